@@ -1,0 +1,132 @@
+"""The entry format, the same in Redis, on the wire and on a client's disk.
+
+    offset  size
+         0     4  "KILN"
+         4     1  format version: 1
+         5     1  kind: "S" for a source entry, "C" for a cubin entry
+         6     4  h, the length of the header, big-endian
+        10     4  p, the length of the payload
+        14     h  header: JSON, which names the entry's own key
+      14+h     p  payload, compressed with zlib: the bytecode, or the cubin
+    14+h+p    32  SHA-256 of all that comes before
+
+An answer to a request is a cubin entry, preceded by the source entry on the source route.
+"""
+
+import hashlib
+import json
+import struct
+import zlib
+from dataclasses import dataclass
+
+from cukiln_core.errors import DamagedEntry
+from cukiln_core.keys import BytecodeKey, Key, SourceKey
+from cukiln_core.limits import MAX_CUBIN_BYTES
+from cukiln_core.requests import Assembly
+from cukiln_core.values import Json, canonical_json
+
+_PREFIX = struct.Struct(">4sBcII")
+_MAGIC = b"KILN"
+_VERSION = 1
+_CHECKSUM_BYTES = 32
+
+
+@dataclass(frozen=True)
+class SourceEntry:
+    """All that the frontend said. Many of these may lead to one cubin entry."""
+
+    key: SourceKey
+    assembly: Assembly
+    bytecode_key: BytecodeKey
+    symbols: list[str]
+    warnings: list[list[str]]  # each the name of a category, and a message
+    seconds: float
+    bytecode: bytes
+
+
+@dataclass(frozen=True)
+class CubinEntry:
+    """All that the assembler made."""
+
+    key: BytecodeKey
+    assembly: Assembly
+    flags: list[str]
+    log: str
+    seconds: float
+    cubin: bytes
+
+
+Entry = SourceEntry | CubinEntry
+_KINDS: dict[bytes, tuple[type[Entry], str]] = {
+    b"S": (SourceEntry, "bytecode"),
+    b"C": (CubinEntry, "cubin"),
+}
+
+
+def encode_entry(entry: Entry) -> bytes:
+    kind = b"S" if isinstance(entry, SourceEntry) else b"C"
+    members: Json = vars(entry) | {"assembly": entry.assembly.to_json()}
+    payload = zlib.compress(members.pop(_KINDS[kind][1]))
+    header = canonical_json(members)
+    body = _PREFIX.pack(_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
+    return body + hashlib.sha256(body).digest()
+
+
+def decode_entry(stored: bytes, key: Key) -> Entry:
+    """Raises DamagedEntry unless `stored` is one whole entry, made for `key`."""
+    kind, header_end, payload_end = _layout(stored)
+    if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
+        raise DamagedEntry("the checksum does not match")
+    try:
+        entry_class, payload_name = _KINDS[kind]
+        members = json.loads(stored[_PREFIX.size : header_end])
+        members["assembly"] = Assembly.from_json(members["assembly"])
+        members[payload_name] = _inflate(stored[header_end:payload_end])
+        entry = entry_class(**members)
+    except (KeyError, TypeError, ValueError, RecursionError, zlib.error) as error:
+        raise DamagedEntry(f"the entry is malformed: {error!r}") from error
+    if entry.key != key:
+        raise DamagedEntry("the entry belongs to another key")
+    return entry
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The checked entries that answer one request, and the bytes of each by its key."""
+
+    source: SourceEntry | None
+    cubin: CubinEntry
+    encoded: dict[Key, bytes]
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self.encoded.values())
+
+    @classmethod
+    def from_bytes(cls, received: bytes, key: Key) -> "Answer":
+        end = _layout(received)[2] + _CHECKSUM_BYTES
+        head, tail = received[:end], received[end:]
+        first = decode_entry(head, key)
+        if isinstance(first, CubinEntry):
+            return cls(None, first, {key: head})
+        second = decode_entry(tail, first.bytecode_key)
+        if not isinstance(second, CubinEntry):
+            raise DamagedEntry("a source entry must lead to a cubin")
+        return cls(first, second, {key: head, second.key: tail})
+
+
+def _layout(stored: bytes) -> tuple[bytes, int, int]:
+    if len(stored) < _PREFIX.size:
+        raise DamagedEntry("the entry is cut short")
+    magic, version, kind, header_size, payload_size = _PREFIX.unpack_from(stored)
+    if (magic, version) != (_MAGIC, _VERSION):
+        raise DamagedEntry(f"not an entry of format {_VERSION}")
+    header_end = _PREFIX.size + header_size
+    return kind, header_end, header_end + payload_size
+
+
+def _inflate(payload: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    content = inflater.decompress(payload, MAX_CUBIN_BYTES + 1)
+    if not inflater.eof or len(content) > MAX_CUBIN_BYTES:
+        raise ValueError("the payload is cut short, or over the size limit")
+    return content

@@ -1,0 +1,27 @@
+"""Every error of cuKiln's own. A mistake in a kernel raises cuda-tile's classes instead."""
+
+from cukiln_core.reasons import Reason
+
+
+class Error(Exception):
+    """The base of cuKiln's errors."""
+
+
+class ConfigurationError(Error, ValueError):
+    """A setting, option or argument is wrong. The user's mistake, so it never falls back."""
+
+
+class CacheError(Error):
+    """The cache could not serve, and strict mode or a missing assembler forbids compiling here."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+class DamagedEntry(Error):
+    """Stored or received bytes are not the entry that they claim to be. Readers take a miss."""

@@ -1,0 +1,60 @@
+"""The codegen mode. It is one value, so device debug above level 0 cannot be written down."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cukiln_core.errors import ConfigurationError
+
+DebugInfo = Literal["none", "line", "full"]
+DEBUG_INFOS: tuple[DebugInfo, ...] = ("none", "line", "full")
+
+
+@dataclass(frozen=True)
+class Debug:
+    """No optimization, and full information for a device debugger."""
+
+
+@dataclass(frozen=True)
+class Optimized:
+    """Optimized at `level`, from 0 to 3, with or without line tables."""
+
+    level: int
+    lineinfo: bool
+
+    def __post_init__(self) -> None:
+        if type(self.level) is not int or not 0 <= self.level <= 3:
+            raise ConfigurationError(f"the optimization level must be 0 to 3, not {self.level!r}")
+        if type(self.lineinfo) is not bool:
+            raise ConfigurationError(f"lineinfo must be True or False, not {self.lineinfo!r}")
+
+
+CodegenMode = Debug | Optimized
+
+
+def with_opt_level(mode: CodegenMode, level: int) -> CodegenMode:
+    return Optimized(level, isinstance(mode, Optimized) and mode.lineinfo)
+
+
+def with_debug_info(mode: CodegenMode, info: str) -> CodegenMode:
+    if info not in DEBUG_INFOS:
+        raise ConfigurationError(f"debug info must be 'none', 'line' or 'full', not {info!r}")
+    if info == "full":
+        return Debug()
+    return Optimized(mode.level if isinstance(mode, Optimized) else 3, info == "line")
+
+
+def debug_info_of(mode: CodegenMode) -> DebugInfo:
+    if isinstance(mode, Debug):
+        return "full"
+    return "line" if mode.lineinfo else "none"
+
+
+def mode_name(mode: CodegenMode) -> str:
+    """The spelling in JSON, keys, entry headers and SQL."""
+    if isinstance(mode, Debug):
+        return "debug"
+    return f"O{mode.level}+line" if mode.lineinfo else f"O{mode.level}"
+
+
+_ALL: list[CodegenMode] = [Optimized(level, line) for level in range(4) for line in (False, True)]
+MODES = {mode_name(mode): mode for mode in [*_ALL, Debug()]}

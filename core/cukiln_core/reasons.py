@@ -1,0 +1,27 @@
+"""Why a compile left the fast path. Statistics count by these, so the set is small and fixed."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    # The client's own frontend ran. The cubin is still shared.
+    NO_SOURCE = "source not found"
+    UNSENDABLE_VALUE = "value that cannot be sent"
+    UNSENDABLE_FUNCTION = "function that cannot be sent"
+    NAMESPACE_AS_VALUE = "module or class used as a value"
+    IMPURE_STATIC = "static expression not provably pure"
+    PRINTS_FUNCTION = "may print a function"
+    PATCHED_FRONTEND = "cuda.tile is patched"
+    OTHER_FRONTEND = "no worker has this frontend"
+    WANTS_DUMPS = "IR or bytecode wanted"
+    # The client's own assembler ran.
+    FOREIGN_CALL = "foreign call"
+    # Faults of the cache, which strict mode raises.
+    SERVER_AWAY = "server away"
+    BAD_REPLY = "bad reply"
+    QUEUE_TOO_LONG = "queue too long"
+    NO_WORKER = "no worker"
+    REFUSED = "request refused"
+    WORKER_FAILED = "worker failed"
+    LOCAL_CACHE = "local cache unusable"
+    UNKNOWN_FRONTEND = "unknown cuda-tile"

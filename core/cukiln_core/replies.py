@@ -1,0 +1,42 @@
+"""The reply to a compile request: lines of JSON, sent as things happen.
+
+{"state": "queued"}                       at least every two seconds: a State
+{"outcome": "compiled", "size": 5120}     the end, followed by that many bytes of answer
+{"failure": {"kind": ..., ...}}           or this end instead
+"""
+
+from typing import Literal, get_args
+
+from cukiln_core.values import Json, canonical_json
+
+Outcome = Literal["compiled", "joined", "hit", "local_hit", "fallback"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+State = Literal["queued", "running"]
+FailureKind = Literal[
+    "frontend",  # the frontend gave no bytecode
+    "assembler",  # the assembler gave no cubin
+    "timeout",  # the waiter's own limit on assembler time has passed
+    "unavailable",  # no worker took the job
+]
+
+
+class Failure(Exception):
+    """A stage gave no result. Never believed: a broken install fails as a bad kernel does."""
+
+    def __init__(self, kind: FailureKind, log: str, exit_code: int | None = None) -> None:
+        super().__init__(kind, log, exit_code)
+        self.kind = kind
+        self.log = log
+        self.exit_code = exit_code
+
+    def to_json(self) -> Json:
+        return {"kind": self.kind, "log": self.log, "exit_code": self.exit_code}
+
+    @classmethod
+    def from_json(cls, sent: Json) -> "Failure":
+        return cls(sent["kind"], sent["log"], sent["exit_code"])
+
+
+def frame(members: Json, payload: bytes = b"") -> bytes:
+    """One line of JSON, and the bytes that go with it."""
+    return canonical_json(members) + b"\n" + payload

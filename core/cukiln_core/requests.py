@@ -1,0 +1,92 @@
+"""What a client asks for. Each request holds all that decides its result, and is sent as JSON."""
+
+import base64
+from dataclasses import dataclass, fields
+from typing import ClassVar, Literal, Self
+
+from cukiln_core.mode import MODES, CodegenMode, Debug, mode_name
+from cukiln_core.values import Json
+
+Route = Literal["source", "bytecode"]
+TILE_IR_MAGIC = b"\x7fTileIR\x00"
+TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Which assembler runs, and what it is told."""
+
+    assembler: str
+    target: str
+    mode: CodegenMode
+    memcheck: bool
+
+    @property
+    def flags(self) -> list[str]:
+        flags = ["--gpu-name", self.target, "--opt-level"]
+        if isinstance(self.mode, Debug):
+            flags += ["0", "--device-debug"]
+        else:
+            flags += [str(self.mode.level), *["--lineinfo"] * self.mode.lineinfo]
+        return flags + ["--sanitize=memcheck"] * self.memcheck
+
+    def to_json(self) -> Json:
+        return vars(self) | {"mode": mode_name(self.mode)}
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(sent["assembler"], sent["target"], MODES[sent["mode"]], sent["memcheck"])
+
+
+@dataclass(frozen=True)
+class BytecodeRequest:
+    route: ClassVar[Route] = "bytecode"
+
+    assembly: Assembly
+    bytecode: bytes
+    kernel: str  # a label for statistics
+
+    def to_json(self) -> Json:
+        bytecode = base64.b64encode(self.bytecode).decode()
+        return {**self.assembly.to_json(), "bytecode": bytecode, "kernel": self.kernel}
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), base64.b64decode(sent["bytecode"]), sent["kernel"])
+
+
+@dataclass(frozen=True)
+class SourceRequest:
+    """A cuTile Python kernel. The JSON parts hold tagged values; /openapi.json has their shapes."""
+
+    route: ClassVar[Route] = "source"
+
+    assembly: Assembly
+    frontend: str  # the cuda-tile version
+    python: str  # the worker's minor version, whose parser reads the text
+    bytecode_version: str
+    switches: list[str]  # variables that change what the frontend emits, and are on
+    hints: Json
+    annotations: Json
+    signatures: Json  # each with its calling convention and symbol
+    functions: Json  # the kernel first, then all that it can reach
+    enums: Json
+    locations: Json  # None without line info
+
+    @property
+    def kernel(self) -> str:
+        return str(self.functions[0]["name"])
+
+    def to_json(self) -> Json:
+        sent = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return self.assembly.to_json() | sent
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), *(sent[field.name] for field in fields(cls)[1:]))
+
+    def second_stage(self, bytecode: bytes) -> BytecodeRequest:
+        return BytecodeRequest(self.assembly, bytecode, self.kernel)
+
+
+Request = SourceRequest | BytecodeRequest

@@ -1,0 +1,40 @@
+"""What a worker can compile with, and how a client's wish is matched to it."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Toolchain(NamedTuple):
+    frontend: str  # the cuda-tile version
+    python: str
+    assembler: str  # a hash of the programs' content, since different builds print one version
+    assembler_version: str  # what `tileiras --version` prints
+    bytecode_version: str  # the newest that this frontend and this assembler share
+    targets: list[str]
+
+    @property
+    def assembler_release(self) -> str:
+        found = re.search(r"\bV(\d+(?:\.\d+)+)", self.assembler_version)
+        return found[1] if found else "0"
+
+
+def choose_toolchain(
+    offered: Iterable[Toolchain], frontend: str | None, assembler: str | None
+) -> Toolchain | None:
+    """The wished assembler, or else the newest; beside the wished frontend if a worker has it."""
+    fitting = [toolchain for toolchain in offered if assembler in (None, toolchain.assembler)]
+    return max(
+        fitting,
+        key=lambda toolchain: (
+            toolchain.frontend == frontend,
+            version_numbers(toolchain.assembler_release),
+            version_numbers(toolchain.python),
+            toolchain.assembler,  # so that every server makes the same choice
+        ),
+        default=None,
+    )
+
+
+def version_numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
