@@ -1,0 +1,1 @@
+"""The compilers, the sandbox that confines them, and the job loop."""

@@ -1,0 +1,71 @@
+"""Turns a request into an entry. The child compiles; the keys are computed out of its reach."""
+
+import time
+
+from cukiln_core.cubin import is_whole_cubin
+from cukiln_core.entries import CubinEntry, Entry, SourceEntry
+from cukiln_core.keys import bytecode_key, source_key
+from cukiln_core.replies import Failure
+from cukiln_core.requests import TILE_IR_MAGIC, BytecodeRequest, Request, SourceRequest
+from cukiln_worker.compilers.toolkit import Toolkit
+from cukiln_worker.sandbox.runner import Sandbox
+
+
+class Builder:
+    """Builds with `toolkit` as it was when `stamp` was taken, or not at all."""
+
+    def __init__(self, sandbox: Sandbox, toolkit: Toolkit, stamp: str) -> None:
+        self._sandbox = sandbox
+        self._toolkit = toolkit
+        self._stamp = stamp
+
+    def is_stale(self) -> bool:
+        return self._toolkit.stamp() != self._stamp
+
+    async def build(self, request: Request) -> Entry:
+        """Raises Failure."""
+        if isinstance(request, SourceRequest):
+            return await self._run_frontend(request)
+        return await self._run_assembler(request)
+
+    async def _run_frontend(self, request: SourceRequest) -> SourceEntry:
+        started = time.monotonic()
+        said, bytecode = await self._sandbox.run("frontend", {"request": request.to_json()})
+        symbols, warnings = said.get("symbols"), said.get("warnings")
+        if not (
+            bytecode.startswith(TILE_IR_MAGIC)
+            and _is_texts(symbols, len(request.signatures))
+            and isinstance(warnings, list)
+            and all(_is_texts(warning, 2) for warning in warnings)
+        ):
+            raise Failure("frontend", "the frontend's result is malformed")
+        return SourceEntry(
+            key=source_key(request),
+            assembly=request.assembly,
+            bytecode_key=bytecode_key(request.second_stage(bytecode)),
+            symbols=symbols,
+            warnings=warnings,
+            seconds=round(time.monotonic() - started, 3),
+            bytecode=bytecode,
+        )
+
+    async def _run_assembler(self, request: BytecodeRequest) -> CubinEntry:
+        started = time.monotonic()
+        job = {"request": request.to_json(), "toolkit": self._toolkit}
+        said, cubin = await self._sandbox.run("assembler", job)
+        if self.is_stale():
+            raise Failure("unavailable", "the worker's assembler was replaced")
+        if not is_whole_cubin(cubin):
+            raise Failure("assembler", "the assembler's result is not a whole cubin")
+        return CubinEntry(
+            key=bytecode_key(request),
+            assembly=request.assembly,
+            flags=request.assembly.flags,
+            log=str(said.get("log", "")),
+            seconds=round(time.monotonic() - started, 3),
+            cubin=cubin,
+        )
+
+
+def _is_texts(value: object, count: int) -> bool:
+    return isinstance(value, list) and [type(item) for item in value] == [str] * count

@@ -1,0 +1,95 @@
+"""The two places where cuda-tile asks for a compile, and what it expects back from each."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cuda.tile as ct
+
+from cukiln_worker.compilers.cutile.calls import KernelCall, annotate, device_target
+
+Undo = Callable[[], None]
+
+
+class Compiled(NamedTuple):
+    cubin: bytes | None
+    symbols: list[str]
+    # cuda-tile's own result, when the frontend ran in this process.
+    stock_result: Any = None
+
+
+class Wanted(NamedTuple):
+    cubin: bool = True
+    bytecode: bool = False
+    ir: bool = False
+
+
+Compiler = Callable[[KernelCall, Wanted], Compiled]
+
+
+def serve_launches(compiler: Compiler) -> Undo:
+    """Launches, `replace_hints` and tuning all reach this class attribute; warm launches do not."""
+    original = ct.kernel._compile
+
+    @functools.wraps(original)
+    def _compile(
+        kernel: Any, signature: Any, context: Any, compute_capability: Any = None
+    ) -> tuple[Any, ...]:
+        call = KernelCall.of_kernel(kernel, signature, device_target(compute_capability))
+        compiled = compiler(replace(call, context=context), Wanted())
+        providers = getattr(compiled.stock_result, "library_lifecycle_providers", ())
+        return compiled.cubin, compiled.symbols[0], None, tuple(providers)
+
+    ct.kernel._compile = _compile
+    return functools.partial(setattr, ct.kernel, "_compile", original)
+
+
+def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
+    """`export_kernel` and JAX reach only `compile_tile`, in the compile module."""
+    original = module.compile_tile
+    parameters = inspect.signature(original)
+    in_service = True
+
+    @functools.wraps(original)
+    def compile_tile(*positional: Any, **named: Any) -> Any:
+        bound = parameters.bind(*positional, **named)
+        bound.apply_defaults()
+        given = bound.arguments
+        wanted = Wanted(given["return_cubin"], given["return_bytecode"], given["return_final_ir"])
+        annotated = annotate(given["ann_func"])
+        # A name imported from the module outlives the undo, so this may be called after it.
+        if not (in_service and hasattr(annotated, "pyfunc") and (wanted.cubin or wanted.bytecode)):
+            return original(*positional, **named)
+        call = KernelCall(
+            annotated,
+            list(given["signatures"]),
+            given["compiler_options"],
+            given["sm_arch"] or (device_target() if wanted.cubin else None),
+            given["context"],
+            given["bytecode_version"] and given["bytecode_version"].as_string(),
+            given["debug_info"],
+        )
+        return _stock_result(module, call.signatures, compiler(call, wanted), wanted)
+
+    def undo() -> None:
+        nonlocal in_service
+        in_service = False
+        vars(module)["compile_tile"] = original
+
+    vars(module)["compile_tile"] = compile_tile
+    return undo
+
+
+def _stock_result(
+    module: ModuleType, signatures: Sequence[Any], compiled: Compiled, wanted: Wanted
+) -> Any:
+    result = compiled.stock_result or module.CompilationResult(
+        [each.with_symbol(name) for each, name in zip(signatures, compiled.symbols, strict=True)]
+    )
+    result.cubin = compiled.cubin
+    if not wanted.bytecode:
+        result.bytecode = None
+    return result

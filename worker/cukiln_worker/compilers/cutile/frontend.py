@@ -1,0 +1,146 @@
+"""Runs cuda-tile's real frontend on snapshots, and names files as the caller says."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from cuda.tile import _compile, _ir2bytecode
+from cuda.tile._passes import ast2hir, hir2ir
+
+from cukiln_core.mode import CodegenMode, debug_info_of
+from cukiln_worker.compilers.cutile.calls import SWITCHES, KernelCall
+from cukiln_worker.compilers.cutile.snapshot import (
+    NoSnapshot,
+    Snapshot,
+    snapshot_of,
+    split_lines,
+    unwrap,
+)
+from cukiln_worker.compilers.cutile.versions import bytecode_version_named
+
+_stock_lower = ast2hir.get_function_hir.__wrapped__
+_StockDebugAttrMap = _ir2bytecode.DebugAttrMap
+_stock_get_bytecode = _compile._get_bytecode
+
+
+class FrontendOutput(NamedTuple):
+    bytecode: bytes
+    symbols: list[str]
+    # What foreign calls add to the assembler's flags. They name files of this machine.
+    link_flags: list[str]
+    stock_result: Any
+
+
+def run_frontend(
+    call: KernelCall,
+    mode: CodegenMode,
+    bytecode_version: str,
+    switches: list[str],
+    name_file: Callable[[str], str] = str,
+    snapshots: Callable[[FunctionType], Snapshot] = snapshot_of,
+    keep_ir: bool = False,
+) -> FrontendOutput:
+    """Raises what cuda-tile raises. Errors name real paths: only debug info gets `name_file`."""
+    link_flags: list[str] = []
+
+    def lower(function: Any, mode: Any) -> Any:
+        try:
+            return _lower_snapshot(unwrap(function), snapshots(unwrap(function)), mode)
+        except NoSnapshot:
+            pass
+        return _stock_lower(function, mode)
+
+    def debug_attributes(table: Any, symbol: str, anonymize: bool) -> Any:
+        return _StockDebugAttrMap(_RenamingTable(table, name_file), symbol, anonymize)
+
+    def get_bytecode(*arguments: Any, **options: Any) -> Any:
+        written = _stock_get_bytecode(*arguments, **options)
+        link_flags.extend(f"--preview={feature}" for feature in written.preview_features)
+        link_flags.extend(flag for path, _ in written.linker_inputs for flag in ("-l", str(path)))
+        return written
+
+    # Under cuda-tile's own lock, no other compile can see what is swapped.
+    with (
+        _compile._compiler_lock,
+        _swapped(ast2hir, get_function_hir=lower),
+        _swapped(hir2ir, get_function_hir=lower),
+        _swapped(_ir2bytecode, DebugAttrMap=debug_attributes),
+        _swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
+        _swapped(_compile, **{name: name in switches for name in SWITCHES}),
+    ):
+        result = _stock_compile(
+            call, mode, bytecode_version, return_final_ir=keep_ir, return_cubin=False
+        )
+    symbols = [signature.symbol for signature in result.kernel_signatures]
+    return FrontendOutput(bytes(result.bytecode), symbols, link_flags, result)
+
+
+def write_crash_dump(call: KernelCall, mode: CodegenMode, bytecode_version: str) -> None:
+    """If crash dumps are on, has cuda-tile meet the assembler's failure, dump it and raise."""
+    if call.context.config.enable_crash_dump:
+        hints = dataclasses.replace(call.hints, opt_level=getattr(mode, "level", 0))
+        _stock_compile(dataclasses.replace(call, hints=hints), mode, bytecode_version)
+
+
+def _stock_compile(call: KernelCall, mode: CodegenMode, version: str, **wanted: bool) -> Any:
+    return inspect.unwrap(_compile.compile_tile)(
+        call.annotated,
+        call.signatures,
+        sm_arch=call.target,
+        compiler_options=call.hints,
+        context=call.context,
+        bytecode_version=bytecode_version_named(version),
+        debug_info=debug_info_of(mode),
+        return_bytecode=True,
+        **wanted,
+    )
+
+
+def _lower_snapshot(function: FunctionType, snapshot: Snapshot, mode: Any) -> Any:
+    """Runs cuda-tile's own first pass, with an `inspect` that answers from the snapshot.
+
+    Neither linecache nor the disk is involved, so two files of one name cannot be confused.
+    """
+    if mode not in snapshot.lowered:
+        from_snapshot = SimpleNamespace(
+            findsource=lambda _: ([], snapshot.line - 1),
+            getblock=lambda _: split_lines(snapshot.text),
+            getfile=lambda _: snapshot.file,
+            signature=lambda _: inspect.signature(function),
+        )
+        lower = FunctionType(_stock_lower.__code__, vars(ast2hir) | {"inspect": from_snapshot})
+        frozen = SimpleNamespace(__builtins__={}, __globals__=snapshot.bindings, __closure__=None)
+        snapshot.lowered[mode] = lower(frozen, mode)
+    return snapshot.lowered[mode]
+
+
+class _RenamingTable:
+    """cuda-tile's table of debug attributes, with each file under its new name."""
+
+    def __init__(self, table: Any, name_file: Callable[[str], str]) -> None:
+        self._table = table
+        self._name_file = name_file
+
+    def file(self, name: str, folder: str) -> Any:
+        folder, name = os.path.split(self._name_file(os.path.join(folder, name)))
+        return self._table.file(name, folder)
+
+    def loc(self, scope: Any, file: str, line: int, column: int) -> Any:
+        return self._table.loc(scope, self._name_file(file), line, column)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._table, name)
+
+
+@contextlib.contextmanager
+def _swapped(module: Any, **replacements: object) -> Iterator[None]:
+    originals = {name: getattr(module, name) for name in replacements}
+    vars(module).update(replacements)
+    try:
+        yield
+    finally:
+        vars(module).update(originals)

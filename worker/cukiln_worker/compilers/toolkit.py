@@ -1,0 +1,126 @@
+"""Finds the assembler, and names it by the content of every file that takes part in a run."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.toolchains import version_numbers
+
+PATH_VARIABLE = "CUTILE_TILEIRAS_PATH"
+# What tileiras loads or starts, below the root of its toolkit. It takes the first libnvvm found.
+_COMPANIONS = (
+    ["bin/ptxas"],
+    ["nvvm/lib64/libnvvm.so", "lib/libnvvm.so.4", "lib64/libnvvm.so.4"],
+    ["nvvm/libdevice/libdevice.10.bc"],
+)
+_PIP_PACKAGES = re.compile(r"nvidia_(?:cuda_tileiras|cuda_nvcc|nvvm)-(\d+\.\d+)\..*\.dist-info")
+_SCRIPT_PATH = re.compile(r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)""")
+_LONGEST_WRAPPER = 1 << 20
+
+
+class Toolkit(NamedTuple):
+    program: str
+    files: list[str]
+    cuda_home: str | None  # set when the companions are not beside the program
+
+    def stamp(self) -> str:
+        """Changes whenever a file does, and costs no read. ctime cannot be set back."""
+        return repr([(path, *_stat(path)) for path in self.files])
+
+    def identity(self) -> str:
+        """Reads about 230 MB: remember it by `stamp`."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as pool:
+            return hashlib.sha256(b"".join(pool.map(_digest, self.files))).hexdigest()
+
+
+def find_toolkit() -> Toolkit | None:
+    """The assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile would run."""
+    named = os.environ.get(PATH_VARIABLE, "").strip()
+    if not named:
+        return _stock_toolkit()
+    if not _is_program(named):
+        raise ConfigurationError(f"{PATH_VARIABLE} names {named!r}, which is not a program")
+    return _toolkit_at(os.path.abspath(named), None, behind_wrapper=_stock_toolkit())
+
+
+def _stock_toolkit() -> Toolkit | None:
+    if program := _pip_program():
+        return _toolkit_at(program, None)
+    cuda_home = os.environ.get("CUDA_HOME")
+    program = shutil.which("tileiras") or (cuda_home and os.path.join(cuda_home, "bin/tileiras"))
+    if program and _is_program(program):
+        return _toolkit_at(os.path.abspath(program), cuda_home)
+    program = next(filter(_is_program, _system_programs()), None)
+    return _toolkit_at(program, None) if program else None
+
+
+def _pip_program() -> str | None:
+    # importlib.metadata would answer this too, at the price of several cache hits.
+    for folder in sys.path:
+        program = os.path.abspath(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
+        if _is_program(program):
+            matches = map(_PIP_PACKAGES.fullmatch, os.listdir(folder or "."))
+            releases = [match[1] for match in matches if match]
+            return program if len(releases) == 3 and len(set(releases)) == 1 else None
+    return None
+
+
+def _system_programs() -> Iterator[str]:
+    import glob
+
+    yield "/usr/local/cuda/bin/tileiras"
+    yield from sorted(glob.glob("/usr/local/cuda-*/bin/tileiras"), key=version_numbers)[::-1]
+
+
+def _toolkit_at(
+    program: str, cuda_home: str | None, behind_wrapper: Toolkit | None = None
+) -> Toolkit:
+    if not (cuda_home and _is_program(os.path.join(cuda_home, "bin/ptxas"))):
+        cuda_home = None
+    files: list[str] = []
+    _collect(program, cuda_home, files)
+    if behind_wrapper and len(files) == 1:
+        # A wrapper that names no program must be finding the usual one by other means.
+        files += behind_wrapper.files
+    return Toolkit(program, list(dict.fromkeys(files)), cuda_home)
+
+
+def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
+    program = os.path.realpath(program)
+    if program in files:
+        return
+    files.append(program)
+    with open(program, "rb") as file:
+        script = file.read(_LONGEST_WRAPPER) if file.read(2) == b"#!" else None
+    if script is not None:
+        for quoted in _SCRIPT_PATH.findall(os.fsdecode(script).partition("\n")[2]):
+            if _is_program(path := "".join(quoted)):
+                _collect(path, cuda_home, files)
+    elif os.path.basename(program).startswith("tileiras"):
+        root = cuda_home or os.path.dirname(os.path.dirname(program))
+        for places in _COMPANIONS:
+            files += [path for p in places if os.path.exists(path := os.path.join(root, p))][:1]
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def _stat(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

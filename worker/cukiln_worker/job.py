@@ -1,0 +1,79 @@
+"""One job, from the queue to the cache: build the entry, store it, and tell the servers."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cukiln_core.entries import decode_entry, encode_entry
+from cukiln_core.errors import DamagedEntry
+from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, entry_name
+from cukiln_core.keys import Key, key_of
+from cukiln_core.replies import Failure
+from cukiln_core.requests import BytecodeRequest, Request, SourceRequest
+from cukiln_worker.build import Builder
+
+logger = logging.getLogger("cukiln.worker")
+
+
+@dataclass(frozen=True)
+class JobRunner:
+    worker: str
+    stage: Stage
+    builder: Builder
+    cache: Redis
+    queue: Redis
+
+    async def run(self, sent: bytes) -> None:
+        request_class = SourceRequest if self.stage == "frontend" else BytecodeRequest
+        request = request_class.from_json(json.loads(sent))
+        key = key_of(request)
+        # A job may be queued again in the moment between its end and its waiters hearing of it.
+        if stored := await self._stored(key):
+            event = JobEvent(key, self.stage, self.worker, None, 0, entry=stored)
+        else:
+            event = await self._build(key, request)
+        await self._publish(event)
+
+    async def _build(self, key: Key, request: Request) -> JobEvent:
+        run, started = uuid.uuid4().hex, time.monotonic()
+
+        def progress() -> JobEvent:
+            return JobEvent(key, self.stage, self.worker, run, time.monotonic() - started)
+
+        reporting = asyncio.create_task(self._keep_reporting(progress))
+        try:
+            entry = await asyncio.to_thread(encode_entry, await self.builder.build(request))
+        except Failure as failure:
+            return replace(progress(), failure=failure)
+        finally:
+            reporting.cancel()
+        try:
+            await self.cache.set(entry_name(key), entry)
+        except RedisError as error:
+            logger.warning("%s was built but could not be stored: %s", key, error)
+        return replace(progress(), entry=entry)
+
+    async def _stored(self, key: Key) -> bytes | None:
+        with contextlib.suppress(RedisError, DamagedEntry):
+            if isinstance(stored := await self.cache.get(entry_name(key)), bytes):
+                decode_entry(stored, key)
+                return stored
+        return None
+
+    async def _keep_reporting(self, progress: Callable[[], JobEvent]) -> None:
+        while True:
+            await self._publish(progress())
+            await asyncio.sleep(ANNOUNCE_SECONDS)
+
+    async def _publish(self, event: JobEvent) -> None:
+        # Waiters also poll the cache, so a lost event costs only time.
+        with contextlib.suppress(RedisError):
+            await self.queue.publish(EVENTS_CHANNEL, event.to_bytes())

@@ -1,0 +1,99 @@
+"""The warmed process that every child is forked from. Its argument is a socket to the worker."""
+
+import contextlib
+import gc
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+
+from cukiln_core.replies import Failure, frame
+from cukiln_core.values import canonical_json
+from cukiln_worker.compilers.cutile.warm_up import warm_up
+from cukiln_worker.sandbox import stages
+from cukiln_worker.sandbox.confinement import Limits, confine, find_missing
+
+_DESCRIPTORS_PER_JOB = 3  # the job, its result, and a line to the worker
+
+
+def main(worker: socket.socket) -> None:
+    with contextlib.suppress(RuntimeError):  # find_missing reports an absent libseccomp
+        import pyseccomp  # noqa: F401 - its import starts programs, which a child must not
+    warm_up()
+    missing = find_missing(tempfile.gettempdir())
+    gc.freeze()  # a collection in a child would copy every page that it visits
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    worker.send(canonical_json(missing))
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(worker, 1024, _DESCRIPTORS_PER_JOB)
+        if not message:
+            return
+        _fork(_watch_over_child, worker, Limits(*json.loads(message)), missing, *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _watch_over_child(
+    worker: socket.socket, limits: Limits, missing: list[str], job: int, result: int, line: int
+) -> None:
+    """Ends the child and all that it started: when it is done, late, or no longer wanted."""
+    worker.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    folder = tempfile.mkdtemp(prefix="cukiln-job-")
+    ended, held_by_child = os.pipe()
+    child = _fork(_be_the_child, folder, limits, missing, job, result, line)
+    with contextlib.suppress(OSError):  # the child does the same, and either may come first
+        os.setpgid(child, child)
+    os.close(held_by_child)
+    in_time = select.select([ended, line], [], [], limits.seconds)[0]
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)
+    _, status = os.waitpid(child, 0)
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(BrokenPipeError):
+        os.write(line, canonical_json([not in_time, os.waitstatus_to_exitcode(status)]))
+
+
+def _be_the_child(
+    folder: str, limits: Limits, missing: list[str], job_file: int, result_file: int, line: int
+) -> None:
+    os.setpgid(0, 0)
+    os.close(line)
+    for stream in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    os.chdir(folder)
+    tempfile.tempdir = folder
+    with open(job_file, "rb") as file:
+        job = json.load(file)
+    with open(result_file, "wb") as result:
+        try:
+            confine(folder, stages.allowance_for(job), limits, missing)
+            result.write(frame(*stages.run_stage(job)))
+        except Failure as failure:
+            result.write(frame({"failure": failure.to_json()}))
+        except Exception:
+            result.write(
+                frame({"failure": Failure(job["stage"], traceback.format_exc()).to_json()})
+            )
+
+
+def _fork(run: Callable[..., None], *arguments: object) -> int:
+    if child := os.fork():
+        return child
+    try:
+        run(*arguments)
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,45 @@
+"""The work that a confined child does. Each stage takes JSON and returns JSON and bytes."""
+
+import os
+import sys
+import warnings
+
+from cukiln_core.replies import Failure
+from cukiln_core.requests import BytecodeRequest, SourceRequest
+from cukiln_core.values import Json
+from cukiln_worker.compilers.cutile.rebuild import compile_source
+from cukiln_worker.compilers.tileiras import assemble
+from cukiln_worker.compilers.toolkit import Toolkit
+from cukiln_worker.sandbox.confinement import Allowance
+
+_PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_core", "cukiln_worker")
+
+
+def allowance_for(job: Json) -> Allowance:
+    if job["stage"] == "assembler":
+        return Allowance(Toolkit(*job["toolkit"]).files, starts_programs=True)
+    folders = [os.path.dirname(str(sys.modules[name].__file__)) for name in _PACKAGES_IMPORTED_LATE]
+    return Allowance(folders, starts_programs=False)
+
+
+def run_stage(job: Json) -> tuple[Json, bytes]:
+    """Raises Failure, with what the compiler said."""
+    if job["stage"] == "assembler":
+        request = BytecodeRequest.from_json(job["request"])
+        cubin, log = assemble(Toolkit(*job["toolkit"]), request.bytecode, request.assembly.flags)
+        return {"log": log}, cubin
+    return _run_frontend(SourceRequest.from_json(job["request"]))
+
+
+def _run_frontend(request: SourceRequest) -> tuple[Json, bytes]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            output = compile_source(request)
+        except Exception as error:
+            raise Failure("frontend", f"{type(error).__name__}: {error}") from error
+    if output.link_flags:
+        raise Failure("frontend", "a kernel with foreign calls compiles only on its own machine")
+    # The client's own parse has already raised any warning about the text's syntax.
+    said = [[w.category.__name__, str(w.message)] for w in caught if w.filename != "<unknown>"]
+    return {"symbols": output.symbols, "warnings": said}, output.bytecode
