@@ -1,0 +1,1 @@
+"""The HTTP API, single flight, the stores and the accounting."""

@@ -1,0 +1,38 @@
+"""The ASGI application: the routes, the guard in front of them, and one form for every error."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic.json_schema import models_json_schema
+from sqlalchemy.exc import SQLAlchemyError
+
+from cukiln_server import schemas
+from cukiln_server.bodies import describe_problems
+from cukiln_server.farm import Farm
+from cukiln_server.forgery import RefuseForgeries
+from cukiln_server.routes import router
+
+
+def create_app(farm: Farm, loopback_only: bool) -> FastAPI:
+    # No /docs: its page would load scripts from outside.
+    app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
+    app.state.farm = farm
+    app.include_router(router)
+    app.add_middleware(RefuseForgeries, loopback_only=loopback_only)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:
+        return JSONResponse({"detail": describe_problems(error.errors())}, 422)
+
+    @app.exception_handler(SQLAlchemyError)
+    async def admit_sql_fault(_: Request, __: SQLAlchemyError) -> JSONResponse:
+        return JSONResponse({"detail": "the database cannot be read"}, 503)
+
+    bodies = (schemas.SourceBody, schemas.BytecodeBody, schemas.Report)
+    _, described = models_json_schema(
+        [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
+    )
+    app.openapi()["components"]["schemas"].update(described["$defs"])
+    return app

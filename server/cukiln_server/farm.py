@@ -1,0 +1,58 @@
+"""The parts of one server process, wired together for as long as it runs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from redis.asyncio import BlockingConnectionPool, Redis
+
+from cukiln_core.limits import HEARTBEAT_SECONDS, MIB
+from cukiln_server.database import Database
+from cukiln_server.entry_store import EntryStore
+from cukiln_server.flights import Flights
+from cukiln_server.job_queue import JobQueue
+from cukiln_server.jobs import Jobs
+from cukiln_server.ledger import Ledger
+from cukiln_server.roster import Roster
+
+_MEMORY_BYTES = 128 * MIB
+_REDIS_CONNECTIONS = 32
+
+
+@dataclass(frozen=True)
+class Farm:
+    store: EntryStore
+    roster: Roster
+    flights: Flights
+    ledger: Ledger
+
+
+@contextlib.asynccontextmanager
+async def open_farm(cache_url: str, queue_url: str, database: Database) -> AsyncIterator[Farm]:
+    async with contextlib.AsyncExitStack() as exits:
+        cache = await exits.enter_async_context(_connect(cache_url))
+        queue = await exits.enter_async_context(_connect(queue_url))
+        store, roster, ledger = EntryStore(cache, _MEMORY_BYTES), Roster(queue), Ledger(database)
+        jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
+        flights = Flights(store, jobs, ledger)
+        exits.push_async_callback(ledger.flush)
+        async with asyncio.TaskGroup() as tasks:
+            chores = (jobs.keep_listening(), roster.keep_refreshing(), ledger.keep_flushing())
+            running = [tasks.create_task(chore) for chore in chores]
+            yield Farm(store, roster, flights, ledger)
+            flights.cancel_all()
+            for task in running:
+                task.cancel()
+
+
+def _connect(url: str) -> Redis:
+    # Bounded waits, so that a stalled Redis is a miss well before a client gives up on us.
+    pool = BlockingConnectionPool.from_url(
+        url,
+        max_connections=_REDIS_CONNECTIONS,
+        timeout=HEARTBEAT_SECONDS,
+        socket_timeout=HEARTBEAT_SECONDS,
+        socket_connect_timeout=HEARTBEAT_SECONDS,
+    )
+    return Redis.from_pool(pool)

@@ -1,0 +1,95 @@
+"""Single flight: all requests for one key share one task, which chains the two stages."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from cukiln_core.entries import CubinEntry, SourceEntry
+from cukiln_core.keys import Key, key_of
+from cukiln_core.replies import Failure, Outcome, State
+from cukiln_core.requests import Request, SourceRequest
+from cukiln_server.entry_store import EntryStore
+from cukiln_server.jobs import Jobs, Watch
+from cukiln_server.ledger import Ledger
+
+
+class Landing(NamedTuple):
+    answer: bytes
+    cubin: CubinEntry
+    outcome: Outcome
+
+
+class Flight:
+    """Goes on when its waiters leave, since the next request would only start it again."""
+
+    task: asyncio.Task[Landing | Failure]
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.watch = Watch()
+        self.second_stage: Flight | None = None
+
+    @property
+    def state(self) -> State:
+        return "queued" if (self.second_stage or self).watch.running_since is None else "running"
+
+    @property
+    def assembler_seconds(self) -> float:
+        stage = self.second_stage or self
+        if isinstance(stage.request, SourceRequest) or stage.watch.running_since is None:
+            return 0
+        return time.monotonic() - stage.watch.running_since
+
+
+class Seat(NamedTuple):
+    flight: Flight
+    is_first: bool
+
+    def outcome(self, landing: Landing) -> Outcome:
+        return "joined" if landing.outcome == "compiled" and not self.is_first else landing.outcome
+
+
+class Flights:
+    def __init__(self, store: EntryStore, jobs: Jobs, ledger: Ledger) -> None:
+        self._store = store
+        self._jobs = jobs
+        self._ledger = ledger
+        self._flights: dict[Key, Flight] = {}
+
+    def board(self, request: Request, key: Key) -> Seat:
+        if flight := self._flights.get(key):
+            return Seat(flight, is_first=False)
+        self._flights[key] = flight = Flight(request)
+        flight.task = asyncio.create_task(self._fly(flight, key))
+        return Seat(flight, is_first=True)
+
+    def cancel_all(self) -> None:
+        for flight in self._flights.values():
+            flight.task.cancel()
+
+    async def _fly(self, flight: Flight, key: Key) -> Landing | Failure:
+        try:
+            landing = await self._obtain(flight, key)
+        except Failure as failure:
+            return failure
+        finally:
+            del self._flights[key]
+        self._ledger.record_request(flight.request, landing.cubin)
+        return landing
+
+    async def _obtain(self, flight: Flight, key: Key) -> Landing:
+        outcome: Outcome = "hit"
+        if not (stored := await self._store.entry(key)):
+            stored = await self._jobs.run(flight.request, key, flight.watch)
+            outcome = "compiled" if flight.watch.started_here else "joined"
+        if isinstance(stored.entry, CubinEntry):
+            return Landing(stored.encoded, stored.entry, outcome)
+
+        assert isinstance(flight.request, SourceRequest) and isinstance(stored.entry, SourceEntry)
+        request = flight.request.second_stage(stored.entry.bytecode)
+        seat = self.board(request, key_of(request))
+        flight.second_stage = seat.flight
+        if isinstance(second := await asyncio.shield(seat.flight.task), Failure):
+            raise second
+        costliest = max(outcome, seat.outcome(second), key=("hit", "joined", "compiled").index)
+        return Landing(stored.encoded + second.answer, second.cubin, costliest)

@@ -1,0 +1,43 @@
+"""Refuses what a web page could make a browser send to this server."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+class RefuseForgeries:
+    def __init__(self, app: ASGIApp, loopback_only: bool) -> None:
+        self._app = app
+        self._loopback_only = loopback_only
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        problem = self._problem(Headers(scope=scope)) if scope["type"] == "http" else None
+        reply = JSONResponse({"detail": problem}, 403) if problem else self._app
+        await reply(scope, receive, send)
+
+    def _problem(self, headers: Headers) -> str | None:
+        host, origin = headers.get("host", ""), headers.get("origin")
+        # A page's own name can be made to resolve to 127.0.0.1, but it stays in this header.
+        if self._loopback_only and not is_loopback(_host_name(host)):
+            return "the Host header must name this machine's loopback address"
+        is_foreign = origin is not None and origin.partition("://")[2] != host
+        if is_foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            return "requests from other sites' pages are refused"
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,68 @@
+"""Docket behind two methods: hand in a job, and hear how it goes.
+
+Docket keeps one job for each key, across all servers. Results come over one shared subscription:
+Docket's own way of waiting takes a connection for each waiter.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from docket import Disposition, Docket
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, JobEvent, queue_for
+from cukiln_core.keys import Key
+from cukiln_core.requests import Request
+from cukiln_core.values import canonical_json
+
+logger = logging.getLogger("cukiln.server")
+
+_RECONNECT_SECONDS = 0.5
+# Docket's pool has a limit of its own, which a burst of different kernels would run into.
+_SUBMISSIONS_AT_ONCE = 16
+
+
+class JobQueue:
+    def __init__(self, url: str, redis: Redis, exits: contextlib.AsyncExitStack) -> None:
+        self._url = url
+        self._redis = redis
+        self._exits = exits
+        self._dockets: dict[str, Docket] = {}
+        self._opening = asyncio.Lock()
+        self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
+
+    async def submit(self, request: Request, key: Key) -> bool:
+        """False if a job for `key` was already queued or running. May raise RedisError."""
+        docket = await self._docket(queue_for(request))
+        async with self._submitting:
+            execution = await docket.add(TASK_NAME, key=key)(canonical_json(request.to_json()))
+        return execution.disposition is Disposition.SCHEDULED
+
+    async def events(self) -> AsyncIterator[JobEvent]:
+        """Never ends, and misses what is said while Redis is away."""
+        while True:
+            try:
+                async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                    await subscription.subscribe(EVENTS_CHANNEL)
+                    while True:
+                        if message := await subscription.get_message(timeout=1):
+                            yield JobEvent.from_bytes(message["data"])
+            except RedisError as error:
+                logger.warning("the queue cannot be reached: %s", error)
+                await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _docket(self, name: str) -> Docket:
+        async with self._opening:
+            if name not in self._dockets:
+                docket = Docket(name, self._url, execution_ttl=timedelta(0))
+                docket.register(_runs_on_a_worker, names=[TASK_NAME])
+                self._dockets[name] = await self._exits.enter_async_context(docket)
+            return self._dockets[name]
+
+
+async def _runs_on_a_worker(request: bytes) -> None:
+    """Docket wants a function for each task name, even in a process that only submits."""

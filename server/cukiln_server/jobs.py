@@ -1,0 +1,80 @@
+"""Sees one job through: submits it, listens for its end, and submits it again if it was lost."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass, field
+
+from redis.exceptions import RedisError
+
+from cukiln_core.entries import decode_entry
+from cukiln_core.jobs import LEASE_SECONDS, JobEvent, queue_for
+from cukiln_core.keys import Key
+from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
+from cukiln_core.replies import Failure
+from cukiln_core.requests import Request
+from cukiln_server.entry_store import EntryStore, Stored
+from cukiln_server.job_queue import JobQueue
+from cukiln_server.ledger import Ledger
+from cukiln_server.roster import Roster
+
+# Short at first: a job that has just failed stays known to Docket for a moment, and is silent.
+_FIRST_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Watch:
+    """What this server knows of one job."""
+
+    ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
+    running_since: float | None = None
+    started_here: bool = False
+
+
+class Jobs:
+    def __init__(self, queue: JobQueue, store: EntryStore, roster: Roster, ledger: Ledger) -> None:
+        self._queue = queue
+        self._store = store
+        self._roster = roster
+        self._ledger = ledger
+        self._watches: dict[Key, Watch] = {}
+
+    async def run(self, request: Request, key: Key, watch: Watch) -> Stored:
+        """One caller for each key at a time. Raises Failure."""
+        self._watches[key] = watch
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                return await self._await_entry(request, key, watch)
+        except TimeoutError:
+            raise Failure("unavailable", f"no result in {REQUEST_SECONDS:g} s") from None
+        finally:
+            del self._watches[key]
+
+    async def keep_listening(self) -> None:
+        async for event in self._queue.events():
+            if event.has_ended and event.run:
+                self._ledger.record_run(event)
+            if (watch := self._watches.get(event.key)) and not watch.ended.done():
+                watch.running_since = time.monotonic() - event.seconds
+                if event.has_ended:
+                    watch.ended.set_result(event)
+
+    async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
+        poll, last_servable = _FIRST_POLL_SECONDS, time.monotonic()
+        while not watch.ended.done():
+            with contextlib.suppress(RedisError):
+                if self._roster.serving(queue_for(request)):
+                    watch.started_here |= await self._queue.submit(request, key)
+                    last_servable = time.monotonic()
+            if time.monotonic() - last_servable > LEASE_SECONDS:
+                raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
+            await asyncio.wait([watch.ended], timeout=poll)
+            poll = min(poll * 2, HEARTBEAT_SECONDS)
+            # The event may have been lost. It follows the entry closely, so give it a moment.
+            if not watch.ended.done() and (stored := await self._store.entry(key)):
+                await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)
+                return stored
+        event = watch.ended.result()
+        if event.failure:
+            raise event.failure
+        return Stored(decode_entry(event.entry, key), event.entry)

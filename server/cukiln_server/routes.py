@@ -1,0 +1,153 @@
+"""The HTTP API."""
+
+from typing import Annotated, Any
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Path, Query, Response
+from fastapi.responses import StreamingResponse
+
+from cukiln_core.jobs import Announcement, assembler_queue, queue_for
+from cukiln_core.keys import SourceKey, key_of
+from cukiln_core.replies import OUTCOMES
+from cukiln_core.requests import BytecodeRequest, Request, SourceRequest
+from cukiln_core.toolchains import Toolchain, choose_toolchain
+from cukiln_server import schemas
+from cukiln_server.bodies import documented, read_body
+from cukiln_server.farm import Farm
+from cukiln_server.roster import Roster
+from cukiln_server.waiting import answered, wait_on
+
+_BINARY = "application/octet-stream"
+_GIVES_BYTES: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"content": {_BINARY: {}}}},
+}
+_Timeout = Annotated[
+    float | None,
+    Query(gt=0, allow_inf_nan=False, description="Stop waiting after this much assembler time"),
+]
+
+router = APIRouter(responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}})
+
+
+@router.get("/v1/entries/{key}", **_GIVES_BYTES)
+async def get_entries(
+    http: fastapi.Request, key: Annotated[str, Path(pattern=schemas.DIGEST_PATTERN)]
+) -> Response:
+    """The entries that answer the request with this key."""
+    farm = _farm(http)
+    if not (answer := await farm.store.answer(SourceKey(key))):
+        raise HTTPException(404, "no entry has this key")
+    farm.ledger.count("outcome", "hit")
+    return Response(answer, media_type=_BINARY)
+
+
+@router.post("/v1/compile/source", openapi_extra=documented(schemas.SourceBody), **_GIVES_BYTES)
+async def compile_source(http: fastapi.Request, timeout: _Timeout = None) -> Response:
+    """Compiles a cuTile Python kernel. The reply is lines of JSON, then the entries."""
+    body = await read_body(http, schemas.SourceBody)
+    return await _compile(_farm(http), SourceRequest.from_json(body.model_dump()), timeout)
+
+
+@router.post("/v1/compile/bytecode", openapi_extra=documented(schemas.BytecodeBody), **_GIVES_BYTES)
+async def compile_bytecode(http: fastapi.Request, timeout: _Timeout = None) -> Response:
+    """Assembles Tile IR bytecode. The reply is lines of JSON, then the entry."""
+    body = await read_body(http, schemas.BytecodeBody)
+    return await _compile(_farm(http), BytecodeRequest.from_json(body.model_dump()), timeout)
+
+
+@router.get("/v1/toolchains")
+async def get_toolchains(
+    http: fastapi.Request, frontend: str | None = None, assembler: str | None = None
+) -> schemas.Toolchains:
+    """Picks the toolchain for a client that has this cuda-tile version and this assembler."""
+    roster = _farm(http).roster
+    await roster.refresh()
+    chosen = choose_toolchain(roster.toolchains, frontend, assembler)
+    chosen = chosen or choose_toolchain(roster.past_toolchains, frontend, assembler)
+    offered = [_toolchain_view(toolchain) for toolchain in roster.toolchains]
+    return schemas.Toolchains(chosen=chosen and _toolchain_view(chosen), offered=offered)
+
+
+@router.post("/v1/reports", openapi_extra=documented(schemas.Report))
+async def add_report(http: fastapi.Request) -> schemas.Status:
+    """Takes a client's counts of local hits, fallbacks and their reasons."""
+    report, ledger = await read_body(http, schemas.Report), _farm(http).ledger
+    for outcome, times in report.outcomes.items():
+        ledger.count("outcome", outcome, times)
+    for reason, times in report.reasons.items():
+        ledger.count("reason", reason.value, times)
+    return schemas.Status()
+
+
+@router.get("/v1/stats")
+async def get_stats(http: fastapi.Request) -> schemas.Stats:
+    """Totals since the database was made, and the workers that are alive now."""
+    farm = _farm(http)
+    await farm.roster.refresh()
+    totals = await farm.ledger.totals()
+    outcomes = {outcome: totals.counts.get(("outcome", outcome), 0) for outcome in OUTCOMES}
+    requests = sum(outcomes.values())
+    return schemas.Stats(
+        outcomes=outcomes,
+        hit_rate=(outcomes["hit"] + outcomes["local_hit"]) / requests if requests else None,
+        reasons={name: count for (kind, name), count in totals.counts.items() if kind == "reason"},
+        frontend_runs=totals.runs.get("frontend", 0),
+        assembler_runs=totals.runs.get("assembler", 0),
+        failed_runs=totals.failed_runs,
+        cubins=totals.cubins,
+        workers=[_worker_view(worker) for worker in farm.roster.workers],
+    )
+
+
+@router.get("/healthz")
+async def get_health() -> schemas.Status:
+    """200 while this process answers."""
+    return schemas.Status()
+
+
+@router.get("/readyz")
+async def get_readiness(http: fastapi.Request) -> schemas.Status:
+    """200 once a compile can be served."""
+    roster = _farm(http).roster
+    await roster.refresh()
+    if not roster.workers:
+        raise HTTPException(503, "no worker is alive, or the queue cannot be reached")
+    return schemas.Status()
+
+
+async def _compile(farm: Farm, request: Request, timeout: float | None) -> Response:
+    key = key_of(request)
+    if answer := await farm.store.answer(key):
+        return Response(answered(answer, "hit", farm.ledger), media_type=_BINARY)
+    await _require_workers(farm.roster, request)
+    lines = wait_on(farm.flights.board(request, key), timeout, farm.ledger)
+    # The header keeps nginx from holding heartbeats back.
+    return StreamingResponse(lines, media_type=_BINARY, headers={"X-Accel-Buffering": "no"})
+
+
+async def _require_workers(roster: Roster, request: Request) -> None:
+    assembly = request.assembly
+    if not all(map(roster.serving, (queue_for(request), assembler_queue(assembly.assembler)))):
+        await roster.refresh()
+    if not (worker := roster.serving(assembler_queue(assembly.assembler))):
+        raise HTTPException(503, f"no worker has the assembler {assembly.assembler[:12]}")
+    if assembly.target not in worker.toolchain.targets:
+        known = ", ".join(worker.toolchain.targets)
+        raise HTTPException(422, f"unknown target {assembly.target}: the assembler has {known}")
+    if isinstance(request, SourceRequest) and not roster.serving(queue_for(request)):
+        wanted = f"cuda-tile {request.frontend} on Python {request.python}"
+        raise HTTPException(503, f"no worker has {wanted}")
+
+
+def _farm(http: fastapi.Request) -> Farm:
+    farm: Farm = http.app.state.farm
+    return farm
+
+
+def _toolchain_view(toolchain: Toolchain) -> schemas.ToolchainView:
+    return schemas.ToolchainView(**toolchain._asdict())
+
+
+def _worker_view(worker: Announcement) -> schemas.WorkerView:
+    return schemas.WorkerView.model_validate_json(worker.to_bytes())

@@ -1,0 +1,149 @@
+"""The JSON that the API takes and gives. Whatever passes these checks is safe to key and queue."""
+
+import base64
+import binascii
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from cukiln_core.mode import MODES, debug_info_of
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Outcome
+from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC
+from cukiln_core.values import check_value
+
+DIGEST_PATTERN = "^[0-9a-f]{64}$"
+
+
+def _is_mode(name: str) -> str:
+    if name not in MODES:
+        raise ValueError(f"the mode must be one of {', '.join(MODES)}")
+    return name
+
+
+def _is_tile_ir(encoded: str) -> str:
+    try:
+        bytecode = base64.b64decode(encoded, validate=True)
+    except binascii.Error as error:
+        raise ValueError(f"not base64: {error}") from None
+    if not bytecode.startswith(TILE_IR_MAGIC):
+        raise ValueError("not Tile IR bytecode: it lacks the magic number")
+    return encoded
+
+
+Value = Annotated[Any, AfterValidator(check_value), Field(description="A tagged value")]
+Name = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
+Version = Annotated[str, Field(pattern=r"^[0-9][0-9A-Za-z.+_-]{0,63}$")]
+Count = Annotated[int, Field(ge=0, le=10**6)]
+
+
+class _Sent(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _Assembly(_Sent):
+    assembler: str = Field(pattern=DIGEST_PATTERN, description="From /v1/toolchains")
+    target: str = Field(pattern=TARGET_PATTERN)
+    mode: Annotated[str, AfterValidator(_is_mode), Field(json_schema_extra={"enum": [*MODES]})]
+    memcheck: bool
+
+
+class BytecodeBody(_Assembly):
+    bytecode: Annotated[str, AfterValidator(_is_tile_ir), Field(description="Tile IR, in base64")]
+    kernel: Name = Field("", description="A label for statistics; not in the key")
+
+
+class Parameter(_Sent):
+    name: Name
+    kind: Literal[
+        "POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL", "KEYWORD_ONLY", "VAR_KEYWORD"
+    ]
+    default: list[Value] = Field(max_length=1)
+
+
+class Function(_Sent):
+    name: Name
+    text: str
+    parameters: list[Parameter]
+    bindings: dict[Name, Value]
+
+
+class Enumeration(_Sent):
+    name: Name
+    module: Name
+    qualname: Name
+    integers: bool
+    members: list[tuple[Name, Value]]
+
+
+class Signature(_Sent):
+    parameters: list[Value]
+    calling_convention: Name
+    symbol: str | None
+
+
+class SourceBody(_Assembly):
+    frontend: Version
+    python: Version
+    bytecode_version: Version
+    switches: list[Name]
+    hints: Value
+    annotations: list[tuple[Name, Value]]
+    signatures: list[Signature] = Field(min_length=1)
+    functions: list[Function] = Field(min_length=1)
+    enums: list[Enumeration]
+    locations: list[tuple[str, Annotated[int, Field(ge=1, lt=2**31)]]] | None
+
+    @model_validator(mode="after")
+    def _locations_follow_the_mode(self) -> Self:
+        wanted = None if debug_info_of(MODES[self.mode]) == "none" else len(self.functions)
+        if wanted != (None if self.locations is None else len(self.locations)):
+            raise ValueError("locations must be null without line info, else one for each function")
+        return self
+
+
+class Report(_Sent):
+    """What a client saw and the server could not."""
+
+    outcomes: dict[Literal["local_hit", "fallback"], Count]
+    reasons: dict[Reason, Count]
+
+
+class ToolchainView(BaseModel):
+    frontend: str
+    python: str
+    assembler: str
+    assembler_version: str
+    bytecode_version: str
+    targets: list[str]
+
+
+class Toolchains(BaseModel):
+    chosen: ToolchainView | None
+    offered: list[ToolchainView]
+
+
+class WorkerView(BaseModel):
+    name: str
+    slots: int
+    toolchain: ToolchainView
+    missing_confinement: list[str] = Field(description="Empty when jobs are fully confined")
+
+
+class Stats(BaseModel):
+    outcomes: dict[Outcome, int]
+    hit_rate: float | None = Field(description="Hits and local hits, as a share of all outcomes")
+    reasons: dict[str, int] = Field(description="Why compiles left the source route")
+    frontend_runs: int
+    assembler_runs: int
+    failed_runs: int
+    cubins: int = Field(description="Different cubins ever built")
+    workers: list[WorkerView]
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Problem(BaseModel):
+    detail: str

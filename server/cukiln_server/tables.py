@@ -1,0 +1,46 @@
+"""The SQL record. Times are seconds since 1970. A test holds this equal to the migrations."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# Each request that a job answered, whole, so that any cubin can be built again.
+requests = sa.Table(
+    "requests",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("route", sa.String, nullable=False),
+    sa.Column("kernel", sa.String, nullable=False, index=True),
+    sa.Column("assembler", sa.String(64), nullable=False),
+    sa.Column("target", sa.String, nullable=False),
+    sa.Column("mode", sa.String, nullable=False),
+    sa.Column("memcheck", sa.Boolean, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),  # the request's JSON, compressed with zlib
+    sa.Column("bytecode_key", sa.String(64), nullable=False, index=True),
+    sa.Column("cubin_sha256", sa.String(64), nullable=False),
+    sa.Column("cubin_bytes", sa.Integer, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+# Each run of a frontend or an assembler on a worker.
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("key", sa.String(64), nullable=False, index=True),
+    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("worker", sa.String, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("failure", sa.Text),
+    sa.Column("ended_at", sa.Double, nullable=False),
+)
+
+# How often each outcome and each reason occurred.
+counts = sa.Table(
+    "counts",
+    metadata,
+    sa.Column("minute", sa.BigInteger, primary_key=True),
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("count", sa.BigInteger, nullable=False),
+)
