@@ -1,0 +1,3 @@
+from cukiln._cli.main import main
+
+main()

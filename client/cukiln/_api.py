@@ -1,0 +1,104 @@
+"""The server's routes as functions. What they return has been checked; faults are CacheErrors."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from urllib.parse import urlencode
+
+from cukiln._http import Http, Response, read_body
+from cukiln_core import limits
+from cukiln_core.entries import Answer
+from cukiln_core.errors import CacheError, DamagedEntry
+from cukiln_core.keys import Key
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import OUTCOMES, Failure, Outcome
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json, canonical_json
+
+_LONGEST_JSON = 8 * limits.MIB
+_LONGEST_ANSWER = 3 * limits.MAX_CUBIN_BYTES
+
+
+class Api:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._http = Http(url, token)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, path: str, body: Json = None, silence: float = limits.SILENCE_SECONDS) -> Json:
+        with self._exchange(path, body and canonical_json(body), silence) as response:
+            return json.loads(read_body(_accepted(response), _LONGEST_JSON))
+
+    def toolchain(self, frontend: str | None, assembler: str | None) -> Toolchain:
+        wish = {"frontend": frontend, "assembler": assembler}
+        query = urlencode({name: wished for name, wished in wish.items() if wished})
+        with self._exchange(f"/v1/toolchains?{query}") as response:
+            chosen = json.loads(read_body(_accepted(response), _LONGEST_JSON))["chosen"]
+            if chosen is None:
+                wanted = f"this machine's assembler ({assembler[:12]})" if assembler else "joined"
+                raise CacheError(Reason.NO_WORKER, f"no worker has {wanted}")
+            return Toolchain(*(chosen[name] for name in Toolchain._fields))
+
+    def look_up(self, key: Key) -> Answer | None:
+        with self._exchange(f"/v1/entries/{key}") as response:
+            if response.status == 404:
+                read_body(response, _LONGEST_JSON)
+                return None
+            return Answer.from_bytes(read_body(_accepted(response), _LONGEST_ANSWER), key)
+
+    def compile(
+        self, request: Request, key: Key, timeout: float | None, queue_seconds: float
+    ) -> tuple[Answer, Outcome]:
+        """Raises Failure for a stage that failed on a worker."""
+        body = canonical_json(request.to_json())
+        if len(body) > limits.MAX_REQUEST_BYTES:
+            most = limits.MAX_REQUEST_BYTES // limits.MIB
+            raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
+        query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
+        with self._exchange(f"/v1/compile/{request.route}{query}", body) as response:
+            last_line = _await_end(_accepted(response), queue_seconds)
+            rest = read_body(response, _LONGEST_ANSWER)
+            if "failure" not in last_line:
+                return Answer.from_bytes(rest, key), OUTCOMES[OUTCOMES.index(last_line["outcome"])]
+            failure = Failure.from_json(last_line["failure"])
+        if failure.kind == "unavailable":
+            raise CacheError(Reason.NO_WORKER, failure.log)
+        raise failure
+
+    @contextlib.contextmanager
+    def _exchange(
+        self, path: str, body: bytes | None = None, silence: float = limits.SILENCE_SECONDS
+    ) -> Iterator[Response]:
+        try:
+            with self._http.request(path, body, silence) as response:
+                yield response
+        except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise CacheError(Reason.BAD_REPLY, repr(error)) from error
+
+
+def _accepted(response: Response) -> Response:
+    if response.status == 200:
+        return response
+    text = read_body(response, _LONGEST_JSON).decode(errors="replace")
+    try:
+        detail = json.loads(text)["detail"]
+    except (LookupError, TypeError, ValueError):
+        raise CacheError(Reason.SERVER_AWAY, f"HTTP {response.status} {response.reason}") from None
+    if response.status == 503:
+        raise CacheError(Reason.NO_WORKER, detail)
+    reason = Reason.REFUSED if 400 <= response.status < 500 else Reason.SERVER_AWAY
+    raise CacheError(reason, f"{detail} (HTTP {response.status})")
+
+
+def _await_end(response: Response, queue_seconds: float) -> Json:
+    started = last_running = time.monotonic()
+    while "state" in (line := json.loads(response.readline(_LONGEST_JSON))):
+        now = time.monotonic()
+        if line["state"] != "queued":
+            last_running = now
+        if now - last_running > queue_seconds or now - started > limits.REQUEST_SECONDS:
+            raise CacheError(Reason.QUEUE_TOO_LONG, f"no result after {now - started:.0f} s")
+    return line

@@ -1,0 +1,42 @@
+"""Builds the source request for one call."""
+
+from cukiln._capture.values import Describer
+from cukiln._paths import FileNames
+from cukiln_core.mode import debug_info_of
+from cukiln_core.requests import Assembly, SourceRequest
+from cukiln_core.toolchains import Toolchain
+from cukiln_worker.compilers.cutile.calls import KernelCall, active_switches
+
+
+def capture(
+    call: KernelCall, assembly: Assembly, toolchain: Toolchain, names: FileNames
+) -> SourceRequest:
+    """Raises Uncapturable unless the request holds all that the frontend could read."""
+    describer = Describer(call.function)
+    hints = describer.value(call.hints_without_level())
+    annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
+    signatures = [
+        {
+            "parameters": [describer.value(parameter) for parameter in signature.parameters],
+            "calling_convention": signature.calling_convention.code,
+            "symbol": signature.symbol,
+        }
+        for signature in call.signatures
+    ]
+    functions = describer.functions()
+    locations = None
+    if debug_info_of(assembly.mode) != "none":
+        locations = [[names.name(snapshot.file), snapshot.line] for _, snapshot in functions]
+    return SourceRequest(
+        assembly=assembly,
+        frontend=toolchain.frontend,
+        python=toolchain.python,
+        bytecode_version=call.bytecode_version or toolchain.bytecode_version,
+        switches=active_switches(),
+        hints=hints,
+        annotations=annotations,
+        signatures=signatures,
+        functions=[described for described, _ in functions],
+        enums=describer.enums,
+        locations=locations,
+    )

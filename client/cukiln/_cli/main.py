@@ -1,0 +1,31 @@
+"""Parses the command line, and turns cuKiln's errors into one line and an exit code."""
+
+import argparse
+import sys
+
+from cukiln._cli import run, serve, stats, worker
+from cukiln_core.errors import ConfigurationError, Error
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cukiln", description="A compile server with a shared cache for cuTile GPU kernels."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (serve, worker, run, stats):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main() -> None:
+    arguments = build_parser().parse_args()
+    try:
+        sys.exit(arguments.execute(arguments))
+    except Error as error:
+        print(f"cukiln: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigurationError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

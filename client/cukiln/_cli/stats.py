@@ -1,0 +1,44 @@
+"""Show the server's counts and its workers."""
+
+import argparse
+import json
+
+from cukiln._cli.tables import OUTCOME_LABELS, section
+from cukiln._settings import read_settings
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+_WORK = ("frontend_runs", "assembler_runs", "failed_runs", "cubins")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", help="the server (default: $CUKILN_URL, or this machine's)")
+    parser.add_argument("--json", action="store_true", help="print /v1/stats as it is")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from cukiln._api import Api
+
+    settings = read_settings(arguments.url)
+    stats = Api(settings.url, settings.token).call("/v1/stats")
+    print(json.dumps(stats, indent=2) if arguments.json else _as_text(stats))
+    return 0
+
+
+def _as_text(stats: Json) -> str:
+    rate = "no requests yet" if stats["hit_rate"] is None else f"{stats['hit_rate']:.1%}"
+    outcomes = [(label, stats["outcomes"][name]) for name, label in OUTCOME_LABELS.items()]
+    work = [(name.replace("_", " "), stats[name]) for name in _WORK]
+    sections = [section("Requests", [*outcomes, ("hit rate", rate)]), section("Work", work)]
+    if stats["reasons"]:
+        sections.append(section("Left the source route", stats["reasons"].items()))
+    workers = [(worker["name"], _describe(worker)) for worker in stats["workers"]]
+    sections.append(section("Workers" if workers else "No workers", workers))
+    return "\n\n".join(sections)
+
+
+def _describe(worker: Json) -> str:
+    toolchain, missing = Toolchain(**worker["toolchain"]), worker["missing_confinement"]
+    confinement = f"NOT CONFINED: no {' or '.join(missing)}" if missing else "confined"
+    versions = f"cuda-tile {toolchain.frontend}, tileiras {toolchain.assembler_release}"
+    return f"slots: {worker['slots']}, {versions}, {confinement}"

@@ -1,0 +1,34 @@
+"""The three CUTILE_JIT_* variables, which have the last word on the mode."""
+
+import functools
+import os
+
+from cukiln._options import CompileOptions
+from cukiln._settings import choice
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.mode import DEBUG_INFOS
+
+_DEBUG, _OPT_LEVEL, _SANITIZE = "CUTILE_JIT_DEBUG", "CUTILE_JIT_OPT_LEVEL", "CUTILE_JIT_SANITIZE"
+
+
+@functools.cache
+def _read_once() -> dict[str, str]:
+    return {name: os.environ.get(name, "") for name in (_DEBUG, _OPT_LEVEL, _SANITIZE)}
+
+
+def options_from_environment() -> CompileOptions:
+    variables = _read_once()
+    debug = choice(variables, _DEBUG, DEBUG_INFOS)
+    level = choice(variables, _OPT_LEVEL, ("0", "1", "2", "3"))
+    sanitize = choice(variables, _SANITIZE, ("memcheck", "none"))
+    if debug == "full" and level:
+        raise ConfigurationError(
+            f"{_DEBUG}=full cannot be combined with {_OPT_LEVEL}={level}: "
+            "full debug information turns optimization off. Unset one of them"
+        )
+    options = CompileOptions()
+    if debug:
+        options = options.debug_info(debug)
+    if level:
+        options = options.opt_level(int(level))
+    return options.sanitize_memcheck(sanitize == "memcheck") if sanitize else options

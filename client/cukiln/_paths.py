@@ -1,0 +1,68 @@
+"""The names that debug info gives to source files, chosen so that checkouts share cubins."""
+
+import os
+from pathlib import PurePath
+from typing import NamedTuple
+
+from cukiln_core.errors import ConfigurationError
+
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+_PROJECT_MARKERS = (".git", "pyproject.toml")
+
+
+class PathMap(NamedTuple):
+    enabled: bool
+    pairs: tuple[tuple[str, str], ...] = ()
+
+
+def parse_path_map(text: str) -> PathMap:
+    if text.lower() == "off":
+        return PathMap(enabled=False)
+    pairs = []
+    for pair in filter(None, text.split(os.pathsep)):
+        source, separator, replacement = pair.partition("=")
+        if not (separator and os.path.isabs(source)):
+            raise ConfigurationError(
+                f"CUKILN_PATH_MAP takes 'off', or FROM=TO pairs separated by {os.pathsep!r} "
+                f"in which FROM is an absolute folder, not {pair!r}"
+            )
+        pairs.append((source, replacement))
+    return PathMap(True, tuple(pairs))
+
+
+class FileNames:
+    """Names the files of one compile. No two get the same name, and each keeps its base name."""
+
+    def __init__(self, path_map: PathMap) -> None:
+        self._path_map = path_map
+        self._names: dict[str, str] = {}
+
+    def name(self, path: str) -> str:
+        if path not in self._names:
+            name = self._remap(path)
+            # The real path costs sharing between checkouts, but a debugger cannot mistake it.
+            self._names[path] = os.path.abspath(path) if name in self._names.values() else name
+        return self._names[path]
+
+    @property
+    def real_paths(self) -> dict[str, str]:
+        return {name: path for path, name in self._names.items()}
+
+    def _remap(self, path: str) -> str:
+        if not self._path_map.enabled or path.startswith("<"):
+            return path
+        file = PurePath(os.path.abspath(path))
+        for source, replacement in self._path_map.pairs:
+            if file.parent.is_relative_to(source):
+                return str(replacement / file.relative_to(source))
+        return str(file.relative_to(_root_of(file)))
+
+
+def _root_of(file: PurePath) -> PurePath:
+    for folder in file.parents:
+        if folder.name in _INSTALL_FOLDERS:
+            return folder
+    for folder in file.parents:
+        if any(os.path.exists(folder / marker) for marker in _PROJECT_MARKERS):
+            return folder
+    return file.parent

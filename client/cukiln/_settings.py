@@ -1,0 +1,81 @@
+"""The client's CUKILN_* variables, parsed once for each client."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+from cukiln._paths import PathMap, parse_path_map
+from cukiln_core.errors import ConfigurationError
+
+DEFAULT_PORT = 8470
+_DEFAULT_CACHE_BYTES = 2 << 30
+
+_Choice = TypeVar("_Choice", bound=str)
+
+
+class Settings(NamedTuple):
+    url: str
+    token: str | None
+    strict: bool
+    cache_dir: str | None
+    cache_bytes: int
+    path_map: PathMap
+
+
+def read_settings(url: str | None = None, token: str | None = None) -> Settings:
+    token = token or _text("CUKILN_TOKEN") or None
+    if token and not (token.isascii() and token.isprintable()):
+        raise ConfigurationError("the token (CUKILN_TOKEN) may hold only printable ASCII")
+    return Settings(
+        url=_checked_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
+        token=token,
+        strict=is_on(os.environ, "CUKILN_STRICT"),
+        cache_dir=_cache_dir(_text("CUKILN_CACHE_DIR")),
+        cache_bytes=_cache_bytes(_text("CUKILN_CACHE_SIZE")),
+        path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
+    )
+
+
+def choice(variables: Mapping[str, str], name: str, allowed: Sequence[_Choice]) -> _Choice | None:
+    """Empty means unset; case and surrounding spaces do not matter."""
+    given = variables.get(name, "").strip().lower()
+    if given and given not in allowed:
+        raise ConfigurationError(f"{name} must be one of {', '.join(allowed)}, not {given!r}")
+    return next((option for option in allowed if option == given), None)
+
+
+def is_on(variables: Mapping[str, str], name: str) -> bool:
+    on = ("1", "true", "yes", "on")
+    return choice(variables, name, (*on, "0", "false", "no", "off")) in on
+
+
+def _text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or set(url) & set("@?# \n\t"):
+        raise ConfigurationError(
+            "the server's URL (CUKILN_URL) must look like http://HOST:PORT or https://HOST/PATH, "
+            "with no user, query or space"
+        )
+    return url.rstrip("/")
+
+
+def _cache_dir(given: str) -> str | None:
+    if given.lower() == "off":
+        return None
+    default = os.path.join(_text("XDG_CACHE_HOME") or "~/.cache", "cukiln")
+    return os.path.abspath(os.path.expanduser(given or default))
+
+
+def _cache_bytes(given: str) -> int:
+    if given and not given.isdecimal():
+        raise ConfigurationError(f"CUKILN_CACHE_SIZE must be a number of bytes, not {given!r}")
+    return int(given or _DEFAULT_CACHE_BYTES)
