@@ -1,0 +1,90 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import programs
+from tests.support.kernels import filling
+from tests.support.service import CUKILN
+
+EXPORT = "from tests.support.kernels import *; export(load({!r}).kernel)"
+
+
+def cukiln(*arguments, **variables):
+    return subprocess.run(
+        [*CUKILN, *arguments], env=programs.environment(**variables), capture_output=True, text=True
+    )
+
+
+def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
+    child = EXPORT.format(write(filling()).__file__)
+    parent = (
+        f"{child}; import subprocess, sys; subprocess.check_call([sys.executable, '-c', {child!r}])"
+    )
+    with online.expect_runs(frontend=1, assembler=1):
+        first = cukiln("run", "--", sys.executable, "-c", parent)
+        second = cukiln("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
+    assert (first.returncode, first.stderr) == (0, "cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
+    assert second.stderr == "cuKiln: 1 kernel: 1 hit\n"
+
+
+@pytest.mark.parametrize(
+    "first", ["cukiln.Client()", "cukiln.install()", "cukiln.CompileOptions().codegen"]
+)
+def test_run_works_for_a_program_that_uses_cukiln_before_cuda_tile(online, write, first):
+    code = f"import cukiln; {first}; " + EXPORT.format(write(filling()).__file__)
+    assert (
+        cukiln("run", "--", sys.executable, "-c", code).stderr == "cuKiln: 1 kernel: 1 compiled\n"
+    )
+
+
+def test_run_falls_back_unless_it_is_strict(write):
+    command = ["--", sys.executable, "-c", EXPORT.format(write(filling()).__file__)]
+    strict, lenient = cukiln("run", "--strict", *command), cukiln("run", *command)
+    assert strict.returncode == 1
+    assert "CacheError: server away" in strict.stderr
+    assert lenient.returncode == 0
+    assert lenient.stderr.endswith("1 kernel: 1 fallback\n  1 left the source route: server away\n")
+
+
+def test_run_leaves_other_programs_as_they_are(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('own sitecustomize')")
+    code = "import sys; print('cuda.tile' in sys.modules, sys.argv[1:]); sys.exit(7)"
+    ran = cukiln("run", "--", sys.executable, "-c", code, "--strict", "a b", PYTHONPATH=tmp_path)
+    assert ran.returncode == 7
+    assert ran.stdout.splitlines()[-2:] == ["own sitecustomize", "False ['--strict', 'a b']"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_run_passes_signals_on(number):
+    command = [*CUKILN, "run", "--", "sh", "-c", "echo; exec sleep 60"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as running:
+        running.stdout.readline()
+        running.send_signal(number)
+        assert running.wait(20) == 128 + number
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "status", "said"),
+    [
+        (["run"], {}, 2, "name a program"),
+        (["run", "--", "no-such-program"], {}, 127, "cannot run no-such-program"),
+        (["run", "--", "true"], {"CUTILE_JIT_DEBUG": "yes"}, 2, "CUTILE_JIT_DEBUG"),
+        (["stats"], {}, 1, "server away"),
+        (["worker"], {}, 2, "--redis-cache-url"),
+        (["serve", "--port", "http"], {}, 2, "not a number from 0 to 65535"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(arguments, variables, status, said):
+    ran = cukiln(*arguments, **variables)
+    assert (ran.returncode, said in ran.stderr, "Traceback" in ran.stderr) == (status, True, False)
+
+
+def test_stats_prints_what_the_server_says(online):
+    stats = json.loads(cukiln("stats", "--json").stdout)
+    assert stats == online.stats()
+    text = cukiln("stats").stdout
+    assert f"assembler runs  {stats['assembler_runs']}\n" in text
+    assert ", confined" in text

@@ -1,0 +1,149 @@
+import dataclasses
+import os
+
+import cuda.tile as ct
+import pytest
+
+import cukiln
+from tests.support import programs
+from tests.support.kernels import (
+    array,
+    bytecode,
+    export,
+    filling,
+    launch_compile,
+    signature,
+)
+
+
+def test_a_launch_and_its_new_hints_are_served(online, cold):
+    kernel = cold()
+    stock = [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))]
+    cukiln.install()
+    with online.expect_runs(frontend=2, assembler=2):
+        assert [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))] == stock
+
+
+@pytest.mark.parametrize("version", [None, "13.2"])
+def test_an_export_of_several_signatures_is_served(online, cold, version):
+    kernel = cold()
+    signatures = [signature(symbol="named"), signature(array(base_addr_divisible_by=16))]
+    stock = export(kernel, signatures, "none", bytecode_version=version)
+    cukiln.install()
+    with online.expect_runs(frontend=1, assembler=1):
+        assert export(kernel, signatures, "none", bytecode_version=version) == stock
+
+
+def test_a_launch_an_export_and_the_client_share_one_entry(online, client, cold):
+    kernel = cold()
+    cukiln.install()
+    with online.expect_runs(frontend=1, assembler=1):
+        cubin = client.compile(kernel, signature(), "sm_90").cubin
+        assert launch_compile(kernel)[0] == export(kernel) == cubin
+
+
+def test_exported_bytecode_is_stocks_with_real_paths(online, cold, monkeypatch):
+    kernel = cold()
+    stock = bytecode(kernel, debug_info="line")
+    monkeypatch.delenv("CUKILN_PATH_MAP")
+    cukiln.install()
+    with online.expect_runs(frontend=0, assembler=0):
+        assert bytecode(kernel, debug_info="line") == stock
+
+
+def test_a_call_that_wants_ir_gets_it_with_a_shared_cubin(online, cold):
+    from cuda.tile import _compile
+
+    kernel = cold()
+    cukiln.install()
+    with online.expect_runs(frontend=0, assembler=1):
+        result = _compile.compile_tile(kernel._pyfunc, [signature()], "sm_90", return_final_ir=True)
+    cukiln.uninstall()
+    assert (len(result.final_ir), result.bytecode, result.cubin) == (1, None, export(kernel))
+
+
+def test_dumps_are_written_also_when_the_cubin_is_cached(client, write, tmp_path):
+    module = write(filling())
+    client.compile(module.kernel, signature(), "sm_90")
+    result = programs.compile_in_new_process(module.__file__, CUDA_TILE_DUMP_BYTECODE=tmp_path)
+    assert (result["route"], result["outcome"]) == ("bytecode", "local_hit")
+    assert len(list(tmp_path.glob("kernel.*.tileirbc"))) == 1
+
+
+def test_uninstall_undoes_any_number_of_installs(online, cold):
+    from cuda.tile import _compile
+
+    stock = ct.kernel._compile, _compile.compile_tile
+    cukiln.install()
+    cukiln.install(options=cukiln.CompileOptions().opt_level(1))
+    imported_meanwhile = _compile.compile_tile
+    cukiln.uninstall()
+    assert (ct.kernel._compile, _compile.compile_tile) == stock
+    with online.expect_runs(frontend=0, assembler=0):
+        assert imported_meanwhile(cold()._pyfunc, [signature()], "sm_90").cubin
+
+
+def test_a_hit_repeats_the_frontends_warnings(online, new_cache, cold, monkeypatch):
+    kernel = cold().replace_hints(num_worker_warps=4)
+    for runs in (1, 0):
+        monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
+        cukiln.install()
+        with online.expect_runs(runs, runs), pytest.warns(UserWarning, match="is ignored") as said:
+            export(kernel, bytecode_version="13.2")
+        assert len(said) == 1
+
+
+def test_a_hit_imports_no_compiler_and_starts_no_process(client, write, new_cache):
+    module = write(filling())
+    client.compile(module.kernel, signature(), "sm_90")
+    code = f"""
+        started = []
+        kernel = load({module.__file__!r}).kernel
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
+        cukiln.install()
+        launch_compile(kernel)
+        heavy = ["cuda.tile._compile", "http.client", "httpx", "redis", "pydantic"]
+        print(json.dumps(started + [name for name in heavy if name in sys.modules]))
+    """
+    assert programs.reports(programs.start(code)) == [[]]
+    assert programs.reports(programs.start(code, CUKILN_CACHE_DIR=new_cache())) == [["http.client"]]
+
+
+def test_an_unknown_cuda_tile_is_left_alone(online, monkeypatch, warnings_of):
+    monkeypatch.setattr(ct, "__version__", "99.0.0")
+    stock = ct.kernel._compile
+    with pytest.raises(cukiln.CacheError, match=r"this is 99\.0\.0"):
+        cukiln.install()
+    monkeypatch.delenv("CUKILN_STRICT")
+    cukiln.install()
+    assert ct.kernel._compile is stock
+    assert len(warnings_of()) == 1
+
+
+def test_a_frontend_that_no_worker_has_takes_the_bytecode_route(
+    online, new_client, cold, monkeypatch
+):
+    from cukiln_worker.compilers.cutile.versions import SUPPORTED
+
+    monkeypatch.setitem(SUPPORTED, "1.9.0+patched", SUPPORTED[ct.__version__])
+    monkeypatch.setattr(ct, "__version__", "1.9.0+patched")
+    kernel = cold()
+    result = new_client().compile(kernel, signature(), "sm_90")
+    assert (result.reason, result.outcome) == ("no worker has this frontend", "compiled")
+    assert result.cubin == export(kernel)
+
+
+def test_a_foreign_call_is_assembled_here_and_never_stored(online, client, cold, monkeypatch):
+    """cuda.tile_preview is not public, so the frontend is made to report a preview feature."""
+    from cukiln_worker.compilers.cutile import frontend
+
+    def with_preview(*arguments, stock=frontend._stock_get_bytecode, **options):
+        return dataclasses.replace(stock(*arguments, **options), preview_features=("no-such",))
+
+    monkeypatch.setattr(frontend, "_stock_get_bytecode", with_preview)
+    monkeypatch.setattr(
+        "cuda.tile._compile.CUDA_TILE_DUMP_BYTECODE", os.environ["CUKILN_CACHE_DIR"]
+    )
+    with online.expect_runs(0, 0), pytest.raises(ct.TileCompilerExecutionError) as raised:
+        client.compile(cold(), signature(), "sm_90")
+    assert "no-such" in raised.value.message

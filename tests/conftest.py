@@ -1,0 +1,101 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+# Before cuda-tile is imported: the developer's own settings must not reach a test or its children.
+for _name in list(os.environ):
+    ours = _name.startswith(("CUKILN_", "_CUKILN_", "CUTILE_", "CUDA_TILE_", "EXPERIMENTAL_CUDA_"))
+    if ours or _name.lower().endswith("_proxy"):
+        del os.environ[_name]
+os.environ["CUDA_TILE_CACHE_DIR"] = "off"
+
+import cukiln  # noqa: E402
+from tests.support import kernels, network  # noqa: E402
+from tests.support.service import Service  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("service"), "--workers", "2") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def cache_that_knows_the_assembler(tmp_path_factory):
+    """Spares each test the hashing of 230 MB. It holds no entry."""
+    from cukiln._compiler import Compiler
+    from cukiln._settings import read_settings
+
+    folder = tmp_path_factory.mktemp("cache")
+    Compiler(read_settings()._replace(cache_dir=str(folder)))._parts.toolchains.own_assembler()
+    return folder
+
+
+@pytest.fixture
+def new_cache(tmp_path_factory, cache_that_knows_the_assembler):
+    def make():
+        folder = tmp_path_factory.mktemp("cache")
+        return shutil.copytree(cache_that_knows_the_assembler, folder, dirs_exist_ok=True)
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, new_cache):
+    """No server, real paths so that cubins equal stock's, and a local cache for this test alone."""
+    monkeypatch.setenv("CUKILN_URL", network.unused_url())
+    monkeypatch.setenv("CUKILN_PATH_MAP", "off")
+    monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
+    yield
+    cukiln.uninstall()
+
+
+@pytest.fixture
+def online(service, monkeypatch):
+    """The shared service, in strict mode, so that no fallback can hide a fault."""
+    monkeypatch.setenv("CUKILN_URL", service.url)
+    monkeypatch.setenv("CUKILN_STRICT", "1")
+    return service
+
+
+@pytest.fixture
+def new_client(monkeypatch, new_cache):
+    """Makes clients that each have an empty local cache, as on another machine."""
+    with contextlib.ExitStack() as clients:
+
+        def make(url=None, **variables):
+            for name, value in ({"CUKILN_CACHE_DIR": new_cache()} | variables).items():
+                monkeypatch.setenv(name, str(value))
+            return clients.enter_context(cukiln.Client(url))
+
+        yield make
+
+
+@pytest.fixture
+def client(online, new_client):
+    return new_client()
+
+
+@pytest.fixture
+def write(tmp_path_factory):
+    """Writes a module to a new folder, and imports it."""
+    return lambda source, name="kernels.py": kernels.load(
+        tmp_path_factory.mktemp("k") / name, source
+    )
+
+
+@pytest.fixture
+def cold(write):
+    """Makes kernels that nothing has compiled yet."""
+    return lambda: write(kernels.filling()).kernel
+
+
+@pytest.fixture
+def warnings_of(caplog):
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "cukiln"]

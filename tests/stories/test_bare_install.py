@@ -1,0 +1,82 @@
+"""The thin client alone: cuda-tile without its assembler, and nothing of the server."""
+
+import hashlib
+import importlib.metadata
+import os
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support import programs
+from tests.support.kernels import export, filling
+from tests.support.service import CUKILN
+
+
+def environment_with(folder, *packages):
+    venv.create(folder, symlinks=True)
+    [site_packages] = folder.glob("lib/*/site-packages")
+    for name in ("cuda-tile", "typing-extensions"):
+        for file in importlib.metadata.files(name):
+            if ".." not in file.parts and file.locate().exists():
+                (site_packages / file).parent.mkdir(parents=True, exist_ok=True)
+                (site_packages / file).symlink_to(file.locate())
+    for package in packages:
+        (site_packages / package).symlink_to(Path(importlib.import_module(package).__path__[0]))
+    return str(folder / "bin/python")
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    packages = ("cukiln", "cukiln_core", "cukiln_server", "cukiln_worker")
+    return environment_with(tmp_path_factory.mktemp("bare"), *packages)
+
+
+@pytest.fixture(autouse=True)
+def _no_toolkit_on_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.delenv("CUDA_HOME", raising=False)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def test_a_bare_install_requires_only_cuda_tile():
+    required = importlib.metadata.requires("cukiln")
+    assert [name for name in required if "extra ==" not in name] == ["cuda-tile"]
+
+
+@pytest.mark.parametrize(
+    "unsendable", ["", " + ct.static_eval(hash(0))"], ids=["source", "bytecode"]
+)
+def test_a_client_with_no_assembler_gets_stocks_cubin(online, bare_python, write, unsendable):
+    module = write(filling(f"7{unsendable}"))
+    code = f"""
+        from cukiln_worker.compilers.toolkit import find_toolkit
+        assert find_toolkit() is None
+        cukiln.install()
+        print(json.dumps(hashlib.sha256(export(load({module.__file__!r}).kernel)).hexdigest()))
+    """
+    stock = hashlib.sha256(export(module.kernel)).hexdigest()
+    assert programs.reports(programs.start(code, bare_python)) == [stock]
+
+
+def test_with_no_assembler_and_no_server_the_error_says_both(bare_python, write):
+    ran = programs.finish(
+        programs.start(programs.compiling(write(filling()).__file__), bare_python)
+    )
+    assert "server away" in ran.stderr.splitlines()[-1]
+    assert "this machine has no tileiras" in ran.stderr.splitlines()[-1]
+
+
+def test_serve_names_the_missing_extra(bare_python):
+    ran = subprocess.run([bare_python, "-m", "cukiln", "serve"], capture_output=True, text=True)
+    assert (ran.returncode, "`server` extra" in ran.stderr) == (2, True)
+
+
+def test_run_serves_an_environment_that_has_no_cukiln(online, write, tmp_path):
+    code = (
+        f"from tests.support.kernels import *; export(load({write(filling()).__file__!r}).kernel)"
+    )
+    command = [*CUKILN, "run", "--", environment_with(tmp_path), "-c", code]
+    ran = subprocess.run(command, env=programs.environment(), capture_output=True, text=True)
+    assert ran.stderr == "cuKiln: 1 kernel: 1 compiled\n"

@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from cukiln import CompileOptions
+from examples import EXAMPLES
+from tests.support import programs
+from tests.support.kernels import export
+from tests.support.service import CUKILN
+
+
+@pytest.mark.parametrize("info", ["none", "line", "full"])
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_takes_the_source_route_to_stocks_cubin(client, name, info):
+    kernel, signature = EXAMPLES[name].kernel, EXAMPLES[name].signature()
+    result = client.compile(kernel, signature, "sm_90", CompileOptions().debug_info(info))
+    assert (result.route, result.cubin) == ("source", export(kernel, signature, info))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_untouched_output_would_fail_its_reference(name):
+    case = EXAMPLES[name].case()
+    assert case.expected().shape == case.output.shape
+    assert np.abs(case.expected() - case.output).max() > 100 * EXAMPLES[name].tolerance
+
+
+def test_a_newcomer_sees_a_miss_become_a_hit(online):
+    command = [*CUKILN, "run", "--", sys.executable, "-m", "examples", "vector_add", "transpose"]
+    environment = programs.environment(CUDA_VISIBLE_DEVICES="", CUKILN_PATH_MAP="")
+    first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
+    assert b"No GPU here, so the kernels are compiled" in first.stdout
+    assert first.stderr == b"cuKiln: 2 kernels: 2 compiled\n"
+    assert second.stderr == b"cuKiln: 2 kernels: 2 local hit\n"

@@ -1,0 +1,94 @@
+"""The server is away, misbehaves, or sits behind a proxy."""
+
+import base64
+
+import pytest
+
+import cukiln
+from tests.support.kernels import export, signature
+from tests.support.network import Relay, unused_url
+from tests.support.service import Service, wait_until
+
+FAULTS = ["refuse", "stall", "cut", "corrupt", "garbage", "gateway"]
+
+
+@pytest.fixture
+def relay(service):
+    with Relay(service.port) as running:
+        yield running
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_outage_costs_one_warning_and_one_wait(relay, new_client, cold, warnings_of, fault):
+    """Case 16."""
+    client, kernels = new_client(relay.url), [cold() for _ in range(3)]
+    assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
+
+    relay.fault = fault
+    results = [client.compile(kernels[0], signature(), "sm_90")]
+    relay.requests.clear()
+    if fault in ("cut", "corrupt"):
+        relay.fault = "stall"  # or a short reply to a probe would already end the outage
+    results += [client.compile(kernel, signature(), "sm_90") for kernel in kernels[1:]]
+    assert set(relay.paths()) <= {"/healthz"}
+    assert [(r.outcome, r.cubin) for r in results] == [("fallback", export(k)) for k in kernels]
+
+    relay.fault = None
+    wait_until(lambda: client.compile(cold(), signature(), "sm_90").outcome == "compiled")
+    assert len(warnings_of()) == 1
+
+
+@pytest.mark.parametrize("fault", ["refuse", "cut", "garbage"])
+def test_strict_mode_raises_instead(relay, new_client, cold, fault):
+    relay.fault = fault
+    with pytest.raises(cukiln.CacheError):
+        new_client(relay.url, CUKILN_STRICT=1).compile(cold(), signature(), "sm_90")
+
+
+def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, monkeypatch):
+    kernel = cold()
+    new_client(relay.url, CUKILN_STRICT=1).compile(kernel, signature(), "sm_90")
+    relay.fault = "refuse"
+    monkeypatch.setattr("cukiln._toolchains.ANSWER_SECONDS", 0)
+    with cukiln.Client(relay.url) as later:
+        result = later.compile(kernel, signature(), "sm_90")
+    assert (result.outcome, result.route) == ("local_hit", "source")
+
+
+def test_a_fallback_is_kept_under_its_bytecode_key(new_client, cold):
+    client, kernel = new_client(), cold()
+    results = [client.compile(kernel, signature(), "sm_90") for _ in range(2)]
+    assert [(r.outcome, r.route) for r in results] == [
+        ("fallback", "bytecode"),
+        ("local_hit", "bytecode"),
+    ]
+
+
+def test_a_warning_is_no_failure_even_with_warnings_as_errors(new_client, cold, warnings_of):
+    assert new_client().compile(cold(), signature(), "sm_90").outcome == "fallback"
+    [warning] = warnings_of()
+    assert warning.startswith("cuKiln: server away: http://127.0.0.1:")
+
+
+def test_a_server_with_no_worker_is_not_waited_for(tmp_path, new_client, cold):
+    with Service(tmp_path, "--workers", "0") as service:
+        assert service.http.get("/healthz").status_code == 200
+        assert service.http.get("/readyz").status_code == 503
+        result = new_client(service.url).compile(cold(), signature(), "sm_90")
+    assert (result.outcome, result.reason) == ("fallback", "no worker")
+
+
+def test_http_proxy_is_honoured(service, relay, new_client, cold):
+    """Case 19. Nothing listens at the URL itself."""
+    url, proxy = unused_url(), relay.url.replace("//", "//me:p%40ss@")
+    client = new_client(url, HTTP_PROXY=proxy, NO_PROXY="example.invalid", CUKILN_STRICT=1)
+    assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
+    assert all(path.startswith(f"{url}/v1/") for path in relay.paths())
+    assert all(base64.b64encode(b"me:p@ss") in request for request in relay.requests)
+
+
+def test_no_proxy_is_honoured(service, relay, new_client, cold):
+    """Case 19."""
+    client = new_client(service.url, HTTP_PROXY=relay.url, NO_PROXY="other,127.0.0.1")
+    assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
+    assert relay.requests == []

@@ -1,0 +1,66 @@
+"""A relay on loopback that can misbehave, or act as an HTTP proxy."""
+
+import contextlib
+import re
+import socket
+import socketserver
+import threading
+
+_CUT_AFTER_BYTES = 1500
+
+
+def unused_url():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """`fault` is None, "refuse", "stall", "cut", "corrupt", "garbage" or "gateway"."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), _Connection)
+        self.upstream = ("127.0.0.1", int(port))
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.fault = None
+        self.requests = []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def paths(self):
+        return [request.split()[1].decode() for request in self.requests]
+
+
+class _Connection(socketserver.BaseRequestHandler):
+    def handle(self):
+        relay = self.server
+        with contextlib.suppress(OSError), socket.create_connection(relay.upstream) as upstream:
+            threading.Thread(target=self._pass_replies, args=(upstream,), daemon=True).start()
+            while data := self.request.recv(1 << 16):
+                if re.match(rb"(GET|POST) \S+ HTTP/1", data):
+                    relay.requests.append(data)
+                    data = re.sub(rb"^(\w+ )http://[^/]+", rb"\1", data)
+                if relay.fault == "refuse":
+                    break
+                if relay.fault == "garbage":
+                    self.request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n<html>")
+                elif relay.fault == "gateway":
+                    self.request.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+                elif relay.fault != "stall":
+                    upstream.sendall(data)
+            upstream.shutdown(socket.SHUT_RDWR)
+
+    def _pass_replies(self, upstream):
+        with contextlib.suppress(OSError):
+            while data := upstream.recv(1 << 20):
+                if len(data) > _CUT_AFTER_BYTES and self.server.fault == "cut":
+                    self.request.sendall(data[:_CUT_AFTER_BYTES])
+                    break
+                if len(data) > _CUT_AFTER_BYTES and self.server.fault == "corrupt":
+                    data = data[:-200] + bytes([data[-200] ^ 1]) + data[-199:]
+                self.request.sendall(data)
+            self.request.shutdown(socket.SHUT_RDWR)

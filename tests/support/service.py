@@ -1,0 +1,108 @@
+"""A real `cukiln serve`, and ways to look inside it."""
+
+import contextlib
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+import redis
+
+CUKILN = [sys.executable, "-P", "-m", "cukiln"]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Service:
+    def __init__(self, folder, *flags, launcher=(), **variables):
+        self.data_dir = Path(folder)
+        self.data_dir.mkdir(exist_ok=True)
+        self._command = [*launcher, *CUKILN, "serve", "--data-dir", str(folder), *flags]
+        self._environment = os.environ | variables
+        self._log = self.data_dir / "serve.log"
+        self.port = 0
+        self.start()
+
+    def start(self):
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*self._command, "--port", str(self.port)],
+                env=self._environment,
+                stdout=log,
+                stderr=log,
+            )
+        wait_until(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, 120)
+        assert self.process.poll() is None, self.output
+        self.url, self.port = re.search(r"at (http://\S+:(\d+))", self.output).groups()
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+
+    def stop(self, how=signal.SIGINT):
+        self.http.close()
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def stats(self):
+        return self.http.get("/v1/stats").raise_for_status().json()
+
+    def runs(self):
+        stats = self.stats()
+        return stats["frontend_runs"], stats["assembler_runs"]
+
+    @contextlib.contextmanager
+    def expect_runs(self, frontend, assembler):
+        before = self.runs()
+        yield
+        after = self.runs()
+        assert (after[0] - before[0], after[1] - before[1]) == (frontend, assembler)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def redis_process(self, which):
+        return next(
+            child
+            for child in psutil.Process(self.process.pid).children()
+            if f"{which}.sock" in " ".join(child.cmdline()) and "-m" not in child.cmdline()
+        )
+
+    def redis(self, which="cache"):
+        title = " ".join(self.redis_process(which).cmdline())
+        return redis.Redis(unix_socket_path=re.search(r"/\S+\.sock", title)[0])
+
+    def stored_cubins(self):
+        with self.redis() as cache:
+            return [name for name in cache.keys() if cache.getrange(name, 5, 5) == b"C"]  # noqa: SIM118
+
+    def sql(self, query, *parameters):
+        self.stats()  # flushes the ledger
+        with contextlib.closing(sqlite3.connect(self.data_dir / "cukiln.sqlite")) as database:
+            return database.execute(query, parameters).fetchall()

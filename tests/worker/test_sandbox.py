@@ -1,0 +1,146 @@
+"""What a job can do, tried on files, listeners and processes that the test itself made.
+
+A client never sends an impure static expression, so these requests are edited by hand.
+"""
+
+import dataclasses
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.assemblers import wrapper
+from tests.support.kernels import filling, load, signature
+from tests.support.requests import last_line, source_request, toolchain_of
+from tests.support.service import Service, is_gone, wait_until
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sandbox")
+
+
+@pytest.fixture(scope="module")
+def limited(folder):
+    assembler = wrapper(
+        folder / "tileiras",
+        f"""
+        [ -e '{folder}/endless' ] && {{ sleep 777 & sleep 778; }}
+        [ -e '{folder}/curious' ] && {{ cat '{folder}/private' >&2; exit 3; }}""",
+    )
+    flags = ["--workers", "1", "--job-seconds", "3", "--job-memory-mb", "1500"]
+    variables = {"CUTILE_TILEIRAS_PATH": assembler, "A_SECRET": "hunter2"}
+    with Service(folder / "data", *flags, **variables) as service:
+        assert service.stats()["workers"][0]["missing_confinement"] == []
+        yield service
+
+
+@pytest.fixture(scope="module")
+def evaluate(limited, folder):
+    """Evaluates an expression in a job. Gives the failure's log, which shows the value or error."""
+    plain = source_request(load(folder / "k.py", filling("1")).kernel, None, toolchain_of(limited))
+
+    def run(expression):
+        text = f"def kernel(x):\n    ct.static_assert(False, 'value: ' + repr({expression}))\n"
+        request = dataclasses.replace(plain, functions=[plain.functions[0] | {"text": text}])
+        response = limited.http.post("/v1/compile/source", json=request.to_json())
+        return last_line(response)[0]["failure"]["log"].partition("\n")[0]
+
+    return run
+
+
+OS = "__import__('os')"
+
+
+def test_a_job_can_compute_and_use_its_own_folder(evaluate):
+    assert evaluate("open('scratch', 'w').write('abc')").endswith("value: 3")
+    assert evaluate(f"{OS}.listdir('.')").endswith("value: []")
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    ["open({!r}).read()", "open({!r}, 'w')", OS + ".unlink({!r})", OS + ".chmod({!r}, 0o777)"],
+)
+def test_a_job_cannot_touch_other_files(evaluate, tmp_path, attempt):
+    (private := tmp_path / "private").write_text("mine")
+    before = private.stat()
+    assert "Errno" in evaluate(attempt.format(str(private)))
+    assert private.stat() == before
+
+
+def test_the_assembler_cannot_read_other_files(limited, folder, new_client, cold, monkeypatch):
+    (folder / "private").write_text("mine")
+    (folder / "curious").touch()
+    request = source_request(cold(), None, toolchain_of(limited))
+    response = limited.http.post("/v1/compile/source", json=request.to_json())
+    (folder / "curious").unlink()
+    assert "Permission denied" in last_line(response)[0]["failure"]["log"]
+
+
+@pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
+def test_a_job_cannot_connect(evaluate, tmp_path, family):
+    with socket.socket(getattr(socket, family)) as listener:
+        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else str(tmp_path / "s"))
+        listener.listen()
+        listener.setblocking(False)
+        made = f"__import__('socket').socket({int(listener.family)})"
+        assert "Errno" in evaluate(f"{made}.connect({listener.getsockname()!r})")
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_a_job_cannot_signal_fork_or_lift_its_limits(evaluate):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        assert "Errno" in evaluate(f"{OS}.kill({bystander.pid}, 9)")
+        assert bystander.poll() is None
+    assert "Errno" in evaluate(f"{OS}.fork()")
+    assert "Errno" in evaluate("__import__('resource').setrlimit(9, (-1, -1))")
+
+
+def test_a_job_inherits_no_variable_connection_or_trace_of_another_job(evaluate):
+    assert evaluate(
+        f"[name for name in {OS}.environ if 'SECRET' in name or 'REDIS' in name]"
+    ).endswith("[]")
+    is_socket = f"{OS}.path.exists(fd) and {OS}.fstat(fd).st_mode >> 12 == 12"
+    assert evaluate(f"[fd for fd in range(200) if {is_socket}]").endswith("[]")
+    evaluate("setattr(__import__('math'), 'left_behind', 1)")
+    assert evaluate("hasattr(__import__('math'), 'left_behind')").endswith("False")
+
+
+def test_limits_end_a_job_and_free_its_slot(evaluate):
+    assert "MemoryError" in evaluate("len(bytearray(2 << 30))")
+    assert evaluate("__import__('time').sleep(60)") == "ended at the job time limit of 3 s"
+    assert evaluate(f"{OS}._exit(0)") == "the child ended with status 0 and no result"
+    assert evaluate("1 + 1").endswith("value: 2")
+
+
+def test_an_endless_assembler_and_its_child_are_both_ended(limited, folder, new_client, cold):
+    """Case 15."""
+    request = source_request(kernel := cold(), None, toolchain_of(limited))
+    before = limited.stored_cubins()
+    (folder / "endless").touch()
+    with limited.http.stream("POST", "/v1/compile/source", json=request.to_json()) as response:
+
+        def sleepers():
+            return [child for child in limited.descendants() if child.name() == "sleep"]
+
+        started = wait_until(lambda: len(sleepers()) == 2 and sleepers())
+        assert b"job time limit of 3 s" in response.read()
+    (folder / "endless").unlink()
+    wait_until(lambda: all(map(is_gone, started)))
+    assert limited.stored_cubins() == before
+    client = new_client(limited.url, CUTILE_TILEIRAS_PATH=folder / "tileiras")
+    assert client.compile(kernel, signature(), "sm_90").outcome == "compiled"
+
+
+def test_a_killed_fork_server_is_replaced(limited, evaluate):
+    [fork_server] = wait_until(
+        lambda: (
+            (found := [c for c in limited.descendants() if "fork_server" in " ".join(c.cmdline())])
+            and len(found) == 1
+            and found
+        )
+    )
+    fork_server.kill()
+    wait_until(lambda: is_gone(fork_server))
+    assert evaluate("1 + 1").endswith("value: 2")
