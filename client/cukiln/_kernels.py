@@ -14,7 +14,7 @@ from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly, BytecodeRequest
 from cukiln_worker.compilers.cutile import versions
-from cukiln_worker.compilers.cutile.calls import KernelCall, active_switches
+from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 
 
@@ -65,9 +65,7 @@ def _by_bytecode(
     from cukiln_worker.compilers.cutile import frontend
 
     version = call.bytecode_version or attempt.bytecode_version()
-    output = frontend.run_frontend(
-        call, assembly.mode, version, active_switches(), names.name, keep_ir=wanted.ir
-    )
+    output = frontend.run_frontend(call, assembly.mode, version, names.name, keep_ir=wanted.ir)
     if not wanted.cubin:
         return KernelOutput(Compiled(None, output.symbols, output.stock_result), None)
     attempt.frontend_succeeded_here()

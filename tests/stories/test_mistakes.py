@@ -6,7 +6,7 @@ import pytest
 import cukiln
 from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import HEADER, array, export, filling, signature
+from tests.support.kernels import array, export, filling, signature
 from tests.support.service import Service, wait_until
 
 MISTAKES = {
@@ -17,9 +17,7 @@ MISTAKES = {
     "attribute": (filling("math.tau2", "import math"), ct.TileTypeError),
 }
 # Valid for the frontend, and past what tileiras takes.
-TOO_LARGE = (
-    HEADER + "@ct.kernel\ndef kernel(x):\n    ct.store(x, (0,), ct.zeros((2**25,), x.dtype))\n"
-)
+TOO_LARGE = filling("ct.sum(ct.arange(512, dtype=ct.int8))")
 
 
 def raised_by(compile_it):
@@ -63,6 +61,15 @@ def test_an_assembler_error_is_stocks_with_the_users_path(
         assert type(ours) is ct.TileCompilerExecutionError
         assert vars(ours) == vars(stock)
     assert warnings_of() == []
+
+
+def test_a_place_in_the_assemblers_message_gets_its_real_path_back(new_client, write, tmp_path):
+    """No kernel that we know of makes this tileiras print a place, so a wrapper does."""
+    complaint = r"""printf '%s\n' 'loc("\C3\A9t\C3\A9.py":4:2): error: no' >&2; exit 5"""
+    assembler, module = wrapper(tmp_path / "tileiras", complaint), write(filling(), "été.py")
+    client = new_client(CUKILN_PATH_MAP="", CUTILE_TILEIRAS_PATH=assembler)
+    error = raised_by(lambda: client.compile(module.kernel, signature(), "sm_90"))
+    assert (error.loc.filename, error.loc.line) == (module.__file__, 4)
 
 
 def test_an_unknown_target_raises_stocks_error(client, cold):
@@ -160,7 +167,7 @@ def test_a_timeout_does_not_count_queueing(with_fault, cold):
     service, client, marker = with_fault("slow")
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(client.compile, cold(), signature(), "sm_90")
-        wait_until(lambda: any(child.name() == "sleep" for child in service.descendants()))
+        wait_until(lambda: service.running("sleep"))
         marker.unlink()
         with ct.compiler_timeout(4):
             assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
@@ -173,7 +180,7 @@ def test_a_long_queue_is_left_for_the_local_assembler(with_fault, cold, monkeypa
     service, client, _ = with_fault("slow")
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(client.compile, cold(), signature(), "sm_90")
-        wait_until(lambda: any(child.name() == "sleep" for child in service.descendants()))
+        wait_until(lambda: service.running("sleep"))
         monkeypatch.setattr("cukiln_core.limits.QUEUE_SECONDS", 1)
         result = client.compile(cold(), signature(), "sm_90")
         assert (result.outcome, result.reason) == ("fallback", "queue too long")

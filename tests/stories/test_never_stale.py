@@ -159,7 +159,7 @@ def test_an_assembler_swapped_during_a_job_stores_nothing(tmp_path, new_client, 
         client = new_client(service.url, CUTILE_TILEIRAS_PATH=assembler, CUKILN_STRICT=1)
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(client.compile, cold(), signature(), "sm_90")
-            wait_until(lambda: any(child.name() == "sleep" for child in service.descendants()))
+            wait_until(lambda: service.running("sleep"))
             wrapper(assembler, ":")
             with pytest.raises(cukiln.CacheError, match="no worker"):
                 compiling.result()
@@ -240,7 +240,9 @@ def test_a_helper_in_another_projects_file_of_the_same_name(online, new_client, 
     for project in ("app", "library"):
         (tmp_path / project / ".git").mkdir(parents=True)
     right = new_number()
-    library = load(tmp_path / "library/kernels.py", f"{HEADER}def value():\n    return {right}\n")
+    library = load(
+        tmp_path / "library/kernels.py", f"{HEADER}def value():\n    return ct.bid(1) + {right}\n"
+    )
     app = load(tmp_path / "app/kernels.py", filling("theirs()", "def value():\n    return -1"))
     app.theirs = library.value
     options = CompileOptions().debug_info(info)
@@ -250,6 +252,6 @@ def test_a_helper_in_another_projects_file_of_the_same_name(online, new_client, 
         assert result.cubin == export(app.kernel, debug_info="none")
     else:
         # The disassembly in the cubin's debug info shows the constant, and each file has its name.
-        assert f"{right / 1000:.6f}e+03".encode() in result.cubin
+        assert f"<i32: {right}>".encode() in result.cubin
         assert str(tmp_path / "library").encode() in result.cubin
         assert str(tmp_path / "app").encode() not in result.cubin

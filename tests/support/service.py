@@ -87,6 +87,13 @@ class Service:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def running(self, program):
+        found = []
+        for child in self.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [child] * any(word.endswith(program) for word in child.cmdline())
+        return found
+
     def redis_process(self, which):
         return next(
             child

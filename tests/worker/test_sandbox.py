@@ -120,11 +120,8 @@ def test_an_endless_assembler_and_its_child_are_both_ended(limited, folder, new_
     before = limited.stored_cubins()
     (folder / "endless").touch()
     with limited.http.stream("POST", "/v1/compile/source", json=request.to_json()) as response:
-
-        def sleepers():
-            return [child for child in limited.descendants() if child.name() == "sleep"]
-
-        started = wait_until(lambda: len(sleepers()) == 2 and sleepers())
+        wait_until(lambda: len(limited.running("sleep")) == 2)
+        started = limited.running("sleep")
         assert b"job time limit of 3 s" in response.read()
     (folder / "endless").unlink()
     wait_until(lambda: all(map(is_gone, started)))
@@ -134,13 +131,8 @@ def test_an_endless_assembler_and_its_child_are_both_ended(limited, folder, new_
 
 
 def test_a_killed_fork_server_is_replaced(limited, evaluate):
-    [fork_server] = wait_until(
-        lambda: (
-            (found := [c for c in limited.descendants() if "fork_server" in " ".join(c.cmdline())])
-            and len(found) == 1
-            and found
-        )
-    )
+    wait_until(lambda: len(limited.running("fork_server")) == 1)
+    [fork_server] = limited.running("fork_server")
     fork_server.kill()
     wait_until(lambda: is_gone(fork_server))
     assert evaluate("1 + 1").endswith("value: 2")

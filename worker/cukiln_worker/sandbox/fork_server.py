@@ -96,4 +96,5 @@ def _fork(run: Callable[..., None], *arguments: object) -> int:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(ConnectionError):  # the worker has gone
+        main(socket.socket(fileno=int(sys.argv[1])))

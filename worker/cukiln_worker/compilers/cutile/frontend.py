@@ -9,6 +9,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from cuda.tile import _compile, _ir2bytecode
+from cuda.tile._ir import ops
 from cuda.tile._passes import ast2hir, hir2ir
 
 from cukiln_core.mode import CodegenMode, debug_info_of
@@ -39,7 +40,6 @@ def run_frontend(
     call: KernelCall,
     mode: CodegenMode,
     bytecode_version: str,
-    switches: list[str],
     name_file: Callable[[str], str] = str,
     snapshots: Callable[[FunctionType], Snapshot] = snapshot_of,
     keep_ir: bool = False,
@@ -70,13 +70,22 @@ def run_frontend(
         _swapped(hir2ir, get_function_hir=lower),
         _swapped(_ir2bytecode, DebugAttrMap=debug_attributes),
         _swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
-        _swapped(_compile, **{name: name in switches for name in SWITCHES}),
     ):
         result = _stock_compile(
             call, mode, bytecode_version, return_final_ir=keep_ir, return_cubin=False
         )
     symbols = [signature.symbol for signature in result.kernel_signatures]
     return FrontendOutput(bytes(result.bytecode), symbols, link_flags, result)
+
+
+@contextlib.contextmanager
+def with_switches(switches: list[str]) -> Iterator[None]:
+    """As if these variables, and no others, had been set when cuda-tile was imported."""
+    with contextlib.ExitStack() as swaps:
+        for module in (_compile, ops):
+            copies = {name: name in switches for name in SWITCHES if hasattr(module, name)}
+            swaps.enter_context(_swapped(module, **copies))
+        yield
 
 
 def write_crash_dump(call: KernelCall, mode: CodegenMode, bytecode_version: str) -> None:

@@ -12,20 +12,17 @@ from cukiln_core.requests import SourceRequest
 from cukiln_core.values import Json, float_from_bits
 from cukiln_worker.compilers.cutile import library
 from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.frontend import FrontendOutput, run_frontend
+from cukiln_worker.compilers.cutile.frontend import FrontendOutput, run_frontend, with_switches
 from cukiln_worker.compilers.cutile.snapshot import Snapshot
 
 
 def compile_source(request: SourceRequest) -> FrontendOutput:
     rebuilt = _Rebuilt(request)
-    return run_frontend(
-        rebuilt.call(),
-        request.assembly.mode,
-        request.bytecode_version,
-        request.switches,
-        # A KeyError here is right: a function that was not sent would bring this machine's path.
-        snapshots=rebuilt.snapshots.__getitem__,
-    )
+    # A KeyError here is right: a function that was not sent would bring this machine's path.
+    snapshots = rebuilt.snapshots.__getitem__
+    with with_switches(request.switches):
+        mode, version = request.assembly.mode, request.bytecode_version
+        return run_frontend(rebuilt.call(), mode, version, snapshots=snapshots)
 
 
 class _Rebuilt:

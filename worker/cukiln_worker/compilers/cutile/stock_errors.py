@@ -32,7 +32,7 @@ def stock_error(
     else:
         log = failure.log
         for name, path in real_paths.items():
-            log = log.replace(_quoted(name), _quoted(path))
+            log = log.replace(_quoted(name), f'"{path}"')
         message, place = _parse_tileir_stderr(log)
         error = TileCompilerExecutionError(
             failure.exit_code, message, place, flags, assembler_version

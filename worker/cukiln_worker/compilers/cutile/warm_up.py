@@ -30,4 +30,4 @@ def warm_up() -> None:
     )
     signature = KernelSignature([matrix, matrix], CallingConvention.cutile_python_v1())
     call = KernelCall.of_kernel(ct.kernel(_product), signature, "sm_90")
-    run_frontend(call, Optimized(3, True), SUPPORTED[frontend_version()][0], switches=[])
+    run_frontend(call, Optimized(3, True), SUPPORTED[frontend_version()][0])
