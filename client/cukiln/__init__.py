@@ -4,15 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cukiln._checks.declaring import checked, explain
+    from cukiln._checks.launching import launch
     from cukiln._client import Client
     from cukiln._hook import install, uninstall
     from cukiln._options import CompileOptions
     from cukiln._result import CompileResult
-    from cukiln_core.errors import CacheError, ConfigurationError, Error
+    from cukiln_core.checks.report import CheckReport
+    from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error
+    from cukiln_core.hints import SMHints
     from cukiln_core.mode import CodegenMode, Debug, Optimized
+    from cukiln_worker.compilers.cutile.checks.bounded import bounded
 
 __all__ = [
+    "BoundsError",
     "CacheError",
+    "CheckReport",
     "Client",
     "CodegenMode",
     "CompileOptions",
@@ -21,17 +28,27 @@ __all__ = [
     "Debug",
     "Error",
     "Optimized",
+    "SMHints",
+    "bounded",
+    "checked",
+    "explain",
     "install",
+    "launch",
     "uninstall",
 ]
 
 # Imported on first use: `cukiln run` loads this package into every Python child, GPU or not.
 _HOMES = {
+    "cukiln._checks.declaring": ("checked", "explain"),
+    "cukiln._checks.launching": ("launch",),
+    "cukiln_core.checks.report": ("CheckReport",),
+    "cukiln_core.hints": ("SMHints",),
+    "cukiln_worker.compilers.cutile.checks.bounded": ("bounded",),
     "cukiln._client": ("Client",),
     "cukiln._hook": ("install", "uninstall"),
     "cukiln._options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),
-    "cukiln_core.errors": ("CacheError", "ConfigurationError", "Error"),
+    "cukiln_core.errors": ("BoundsError", "CacheError", "ConfigurationError", "Error"),
     "cukiln_core.mode": ("CodegenMode", "Debug", "Optimized"),
 }
 

@@ -18,6 +18,8 @@ from cukiln_core.requests import BytecodeRequest, Request
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.compilers.cutile import versions
 
+_NOT_YET_FAULTS = (Reason.REFUSED, Reason.NOT_INSTALLED)
+
 
 class Parts(NamedTuple):
     """What a client keeps between compiles."""
@@ -102,6 +104,8 @@ class Attempt:
 
     def _choose_toolchain(self) -> Toolchain:
         try:
+            if not self._parts.remote.url:
+                raise CacheError(Reason.NOT_INSTALLED, "call cukiln.install() to use a server")
             frontend = versions.frontend_version()
             return self._parts.toolchains.of_farm(frontend, self._own, self._insists)
         except CacheError as fault:
@@ -123,7 +127,7 @@ class Attempt:
         if isinstance(setback, CacheError):
             if setback.reason is Reason.NO_WORKER:
                 self._parts.toolchains.forget_farm(versions.frontend_version(), self._own)
-            if self._parts.faults.strict and setback.reason is not Reason.REFUSED:
+            if self._parts.faults.strict and setback.reason not in _NOT_YET_FAULTS:
                 raise setback
 
     def _fall_back(self, request: BytecodeRequest) -> Served:
@@ -138,7 +142,8 @@ class Attempt:
             if answer := self._parts.cache.answer(key):
                 return Served(answer, "local_hit")
             answer = self._assemble(request, [])
-            self._parts.faults.report(fault)
+            if fault.reason is not Reason.NOT_INSTALLED:
+                self._parts.faults.report(fault)
             if self._own.toolkit.stamp() == self._own.stamp:
                 self._parts.cache.store(answer)
         self.reason = fault.reason

@@ -6,10 +6,9 @@ from typing import Any, Self
 from cukiln._options import CompileOptions, checked_options
 from cukiln._result import CompileResult
 from cukiln._settings import read_settings
-from cukiln_core.errors import CacheError, ConfigurationError
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import ConfigurationError
 from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC
-from cukiln_worker.compilers.cutile.versions import why_unsupported
+from cukiln_worker.compilers.cutile.versions import require_supported
 
 
 class Client:
@@ -19,8 +18,7 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        if problem := why_unsupported():
-            raise CacheError(Reason.UNKNOWN_FRONTEND, problem)
+        require_supported()
         from cukiln._compiler import Compiler  # on another cuda-tile this import may itself fail
 
         self._compiler = Compiler(read_settings(url, token))
@@ -54,7 +52,9 @@ class Client:
         bytecode = bytes(memoryview(bytecode))
         if not bytecode.startswith(TILE_IR_MAGIC):
             raise ConfigurationError("this is not Tile IR bytecode: it lacks the magic number")
-        return self._compiler.bytecode(bytecode, _checked_target(arch), checked_options(options))
+        if (options := checked_options(options))._hints:
+            raise ConfigurationError("hints cannot be added to ready-made bytecode")
+        return self._compiler.bytecode(bytecode, _checked_target(arch), options)
 
     def close(self) -> None:
         """Sends the last statistics, and closes the connections."""

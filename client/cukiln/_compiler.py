@@ -5,11 +5,11 @@ import weakref
 from cukiln._attempt import Attempt, Parts, Served
 from cukiln._disk import Disk
 from cukiln._faults import Faults
-from cukiln._jit_variables import options_from_environment
 from cukiln._kernels import compile_kernel
 from cukiln._local_cache import LocalCache
 from cukiln._options import CompileOptions
 from cukiln._remote import Remote
+from cukiln._resolving import resolve
 from cukiln._result import CompileResult
 from cukiln._settings import Settings
 from cukiln._tally import Tally
@@ -35,11 +35,10 @@ class Compiler:
         self, call: KernelCall, wanted: Wanted, options: CompileOptions
     ) -> tuple[Compiled, CompileResult | None]:
         """There is no result when no cubin is wanted."""
-        options = options._then(options_from_environment())
-        mode, memcheck = options._mode_over(call.default_mode()), bool(options._memcheck)
+        call, mode, memcheck = resolve(call, options)
         attempt = Attempt(self._parts, call.timeout)
         compiled, served = compile_kernel(call, wanted, mode, memcheck, self._path_map, attempt)
-        return compiled, served and self._counted(served, compiled.symbols[0], attempt)
+        return compiled, served and self._counted(served, compiled, attempt)
 
     def bytecode(self, bytecode: bytes, target: str, options: CompileOptions) -> CompileResult:
         mode, attempt = options._mode_over(Optimized(3, False)), Attempt(self._parts, timeout=None)
@@ -47,18 +46,21 @@ class Compiler:
         served = attempt.finish(BytecodeRequest(assembly, bytecode, kernel=""), real_paths={})
         return self._counted(served, None, attempt)
 
-    def _counted(self, served: Served, symbol: str | None, attempt: Attempt) -> CompileResult:
+    def _counted(
+        self, served: Served, compiled: Compiled | None, attempt: Attempt
+    ) -> CompileResult:
         self._tally.count(served.outcome, attempt.reason)
         source, cubin = served.answer.source, served.answer.cubin
         return CompileResult(
             cubin=cubin.cubin,
-            symbol=symbol,
+            symbol=compiled.symbols[0] if compiled else None,
             log=cubin.log,
             key=(source or cubin).key,
             mode=cubin.assembly.mode,
             route="source" if source else "bytecode",
             outcome=served.outcome,
             reason=attempt.reason and attempt.reason.value,
+            checks=compiled.findings[0].report if compiled and compiled.findings else None,
         )
 
 

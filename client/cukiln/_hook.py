@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING
 
 from cukiln._after_import import after_import
 from cukiln._faults import Faults
+from cukiln._jit_variables import wants_every_kernel_checked
 from cukiln._options import CompileOptions, checked_options
 from cukiln._settings import Settings, read_settings
 from cukiln_core.errors import CacheError
-from cukiln_core.reasons import Reason
 
 if TYPE_CHECKING:
     from cukiln._compiler import Compiler
     from cukiln_worker.compilers.cutile.calls import KernelCall
     from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
-
-_installed = contextlib.ExitStack()
 
 
 def install(url: str | None = None, options: CompileOptions | None = None) -> None:
@@ -28,42 +26,94 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
 
     A second call replaces the first. Kernels that are already loaded stay as they are.
     """
-    from cukiln_worker.compilers.cutile.versions import why_unsupported
+    from cukiln_worker.compilers.cutile.versions import require_supported
 
-    hook = _Hook(read_settings(url), checked_options(options))
-    if problem := why_unsupported():
-        Faults(hook.settings.strict).report(CacheError(Reason.UNKNOWN_FRONTEND, problem))
+    route = _Route(read_settings(url), checked_options(options))
+    try:
+        require_supported()
+    except CacheError as fault:
+        # Standing aside would run the kernels unchecked.
+        Faults(route.settings.strict or wants_every_kernel_checked()).report(fault)
         return
-    # Only now: on another cuda-tile these imports may themselves fail.
-    from cukiln_worker.compilers.cutile.calls import COMPILE_MODULE
-    from cukiln_worker.compilers.cutile.entry_points import serve_exports, serve_launches
-
     uninstall()
-    undo = _installed.callback
-    undo(serve_launches(hook))
-    undo(after_import(COMPILE_MODULE, lambda module: undo(serve_exports(module, hook))))
+    _hook.installed = route
+    _hook.attach()
 
 
 def uninstall() -> None:
-    """Gives cuda-tile its own compiler back."""
-    _installed.close()
+    """Gives cuda-tile its own compiler back, except for checked kernels."""
+    route, _hook.installed = _hook.installed, None
+    if route:
+        route.close()
+    if not _hook.for_checked_kernels:
+        _hook.detach()
 
 
-class _Hook:
+def guard_checked_kernels() -> None:
+    """From now on, for good, no checked kernel can reach cuda-tile's own compiler."""
+    if not _hook.for_checked_kernels:
+        # With no `install`, nobody has asked for a server.
+        _hook.for_checked_kernels = _Route(read_settings()._replace(url=None), CompileOptions())
+    _hook.attach()
+
+
+def compile_checked(call: "KernelCall") -> "Compiled":
+    from cukiln_worker.compilers.cutile.entry_points import Wanted
+
+    compiled = _hook.compile(call, Wanted())
+    assert compiled
+    return compiled
+
+
+class _Route:
+    """Where hooked compiles go."""
+
     def __init__(self, settings: Settings, options: CompileOptions) -> None:
         self.settings = settings
         self._options = options
         self._starting = threading.Lock()
         self._compiler: Compiler | None = None
 
-    def __call__(self, call: "KernelCall", wanted: "Wanted") -> "Compiled":
+    def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled":
         return (self._compiler or self._start()).kernel(call, wanted, self._options)[0]
+
+    def close(self) -> None:
+        if self._compiler:
+            self._compiler.close()
 
     def _start(self) -> "Compiler":
         from cukiln._compiler import Compiler
 
         with self._starting:
-            if self._compiler is None:
-                self._compiler = Compiler(self.settings)
-                _installed.callback(self._compiler.close)
+            self._compiler = self._compiler or Compiler(self.settings)
             return self._compiler
+
+
+class _Hook:
+    def __init__(self) -> None:
+        self.installed: _Route | None = None
+        self.for_checked_kernels: _Route | None = None
+        self._undo: contextlib.ExitStack | None = None
+
+    def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled | None":
+        route = self.installed or (self.for_checked_kernels if call.policy else None)
+        return route.compile(call, wanted) if route else None
+
+    def attach(self) -> None:
+        # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
+        from cukiln_worker.compilers.cutile.calls import COMPILE_MODULE
+        from cukiln_worker.compilers.cutile.entry_points import serve_exports, serve_launches
+
+        if not self._undo:
+            self._undo = contextlib.ExitStack()
+            undo = self._undo.callback
+            undo(serve_launches(self.compile))
+            undo(after_import(COMPILE_MODULE, lambda m: undo(serve_exports(m, self.compile))))
+
+    def detach(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo:
+            undo.close()
+
+
+_hook = _Hook()

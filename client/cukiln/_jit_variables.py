@@ -1,19 +1,36 @@
-"""The three CUTILE_JIT_* variables, which have the last word on the mode."""
+"""The variables that have the last word on the mode, and those that switch checks."""
 
 import functools
 import os
+from typing import NamedTuple
 
 from cukiln._options import CompileOptions
-from cukiln._settings import choice
+from cukiln._settings import choice, is_on
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import DEBUG_INFOS
 
 _DEBUG, _OPT_LEVEL, _SANITIZE = "CUTILE_JIT_DEBUG", "CUTILE_JIT_OPT_LEVEL", "CUTILE_JIT_SANITIZE"
+_SWITCHES = ("CUKILN_CHECKS", "CUTILE_FORCE_DEVICE_CHECKS", "CUTILE_DISABLE_CHECK_HOISTING")
+
+
+class CheckSwitches(NamedTuple):
+    checks_every_kernel: bool
+    force_device_checks: bool
+    disable_hoisting: bool
 
 
 @functools.cache
 def _read_once() -> dict[str, str]:
-    return {name: os.environ.get(name, "") for name in (_DEBUG, _OPT_LEVEL, _SANITIZE)}
+    return {name: os.environ.get(name, "") for name in (_DEBUG, _OPT_LEVEL, _SANITIZE, *_SWITCHES)}
+
+
+def check_switches() -> CheckSwitches:
+    return CheckSwitches(*(is_on(_read_once(), name) for name in _SWITCHES))
+
+
+def wants_every_kernel_checked() -> bool:
+    """Does not fix the variables, which a program may still set before its first compile."""
+    return is_on(os.environ, _SWITCHES[0])
 
 
 def options_from_environment() -> CompileOptions:

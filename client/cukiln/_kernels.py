@@ -3,7 +3,7 @@
 import builtins
 import contextlib
 import warnings
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cukiln._attempt import Attempt, Served
 from cukiln._capture.request import capture
@@ -13,9 +13,14 @@ from cukiln_core.errors import Error
 from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly, BytecodeRequest
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_core.values import Json
 from cukiln_worker.compilers.cutile import versions
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+
+if TYPE_CHECKING:
+    from cukiln_core.checks.report import Findings
 
 
 class KernelOutput(NamedTuple):
@@ -36,7 +41,7 @@ def compile_kernel(
     names = FileNames(path_map if wanted.cubin else PathMap(enabled=False))
     if wanted != Wanted() or call.wants_dumps:
         attempt.reason = Reason.WANTS_DUMPS
-    elif attempt.toolchain.frontend != versions.frontend_version():
+    elif not _has_our_frontend(attempt.toolchain, call):
         attempt.reason = Reason.OTHER_FRONTEND
     elif output := _by_source(call, assembly, names, attempt):
         return output
@@ -56,7 +61,8 @@ def _by_source(
         return None
     for category, message in source.warnings:
         warnings.warn(message, _warning_class(category), stacklevel=2)
-    return KernelOutput(Compiled(served.answer.cubin.cubin, source.symbols), served)
+    findings = _findings(source.findings, names.real_paths)
+    return KernelOutput(Compiled(served.answer.cubin.cubin, source.symbols, None, findings), served)
 
 
 def _by_bytecode(
@@ -80,8 +86,21 @@ def _by_bytecode(
             with contextlib.suppress(Exception):  # the dump is wanted; the error is this one
                 frontend.write_crash_dump(call, assembly.mode, version)
         raise
-    cubin = served.answer.cubin.cubin
-    return KernelOutput(Compiled(cubin, output.symbols, output.stock_result), served)
+    cubin, findings = served.answer.cubin.cubin, _findings(output.findings, {})
+    return KernelOutput(Compiled(cubin, output.symbols, output.stock_result, findings), served)
+
+
+def _has_our_frontend(toolchain: Toolchain, call: KernelCall) -> bool:
+    has_our_checks = not call.policy or toolchain.checks_version == CHECKS_VERSION
+    return toolchain.frontend == versions.frontend_version() and has_our_checks
+
+
+def _findings(sent: Json, real_paths: dict[str, str]) -> list["Findings"]:
+    if not sent:
+        return []
+    from cukiln_core.checks.report import Findings
+
+    return [Findings.from_json(each, real_paths) for each in sent]
 
 
 def _warning_class(name: str) -> type[Warning]:

@@ -1,10 +1,15 @@
 """Options set in code, and how they combine with the build default and the environment."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, with_debug_info, with_opt_level
+
+if TYPE_CHECKING:
+    from cukiln_core.hints import SMHints
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,7 @@ class CompileOptions:
     # A level or a debug info for each call, in order: the default beneath is not known yet.
     _setters: tuple[int | DebugInfo, ...] = ()
     _memcheck: bool | None = None
+    _hints: tuple[tuple[str, "SMHints"], ...] = ()
 
     def opt_level(self, level: int) -> Self:
         """Optimize at `level`, from 0 to 3. This leaves `Debug`."""
@@ -30,6 +36,23 @@ class CompileOptions:
         if not isinstance(enabled, bool):
             raise ConfigurationError(f"sanitize_memcheck takes True or False, not {enabled!r}")
         return replace(self, _memcheck=enabled)
+
+    def hints(self, by_target: Mapping[str, "SMHints"]) -> Self:
+        """Entry hints for each architecture, as `{"sm_90": SMHints(occupancy=2)}`.
+
+        Each hint that is set wins over the kernel's own.
+        """
+        from cukiln_core.hints import SMHints
+
+        if not isinstance(by_target, Mapping):
+            raise ConfigurationError(f"hints takes a dictionary by architecture, not {by_target!r}")
+        for target, hints in by_target.items():
+            if not re.fullmatch("sm_[0-9]+", str(target)):
+                raise ConfigurationError(f"hints need an architecture like 'sm_90', not {target!r}")
+            if not isinstance(hints, SMHints):
+                raise ConfigurationError(f"the hints for {target} must be SMHints, not {hints!r}")
+        given = sorted((t, hints) for t, hints in by_target.items() if hints != SMHints())
+        return replace(self, _hints=(*self._hints, *given))
 
     @property
     def codegen(self) -> CodegenMode:

@@ -22,7 +22,7 @@ _LONGEST_HOLD_OFF_SECONDS = 600.0
 class Remote:
     """After an outage no kernel waits for the server again until a probe has seen it answer."""
 
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str | None, token: str | None) -> None:
         self.url = url
         self._token = token
         self._api: Api | None = None
@@ -60,6 +60,7 @@ class Remote:
 
     def _connected(self) -> "Api":
         if self._api is None:
+            assert self.url
             from cukiln._api import Api  # a local hit never pays for http.client
 
             self._api = Api(self.url, self._token)

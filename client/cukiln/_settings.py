@@ -15,7 +15,7 @@ _Choice = TypeVar("_Choice", bound=str)
 
 
 class Settings(NamedTuple):
-    url: str
+    url: str | None  # None for no server at all
     token: str | None
     strict: bool
     cache_dir: str | None

@@ -12,6 +12,8 @@ from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
 
 # How long the server's answer is used without asking again, unless the server is away.
 ANSWER_SECONDS = 300
+# In each note's name, so that releases which describe a toolchain differently can share a folder.
+_LAYOUT = ",".join(Toolchain._fields)
 
 
 class OwnAssembler(NamedTuple):
@@ -41,7 +43,7 @@ class Toolchains:
 
     def of_farm(self, frontend: str | None, own: OwnAssembler | None, insist: bool) -> Toolchain:
         """Raises CacheError if the server has never named a fitting one, and cannot now."""
-        topic = "farm", self._remote.url, frontend, own and own.identity
+        topic = "farm", _LAYOUT, self._remote.url, frontend, own and own.identity
         asked_at, known = self._cache.note(*topic) or (0, None)
         if known and 0 <= time.time() - asked_at < ANSWER_SECONDS:
             return Toolchain(*known)
@@ -57,7 +59,7 @@ class Toolchains:
 
     def forget_farm(self, frontend: str | None, own: OwnAssembler | None) -> None:
         """Makes the next compile ask again, though the old answer still serves in an outage."""
-        topic = "farm", self._remote.url, frontend, own and own.identity
+        topic = "farm", _LAYOUT, self._remote.url, frontend, own and own.identity
         if note := self._cache.note(*topic):
             self._cache.remember([0, note[1]], *topic)
 
@@ -65,7 +67,7 @@ class Toolchains:
         """Raises Failure if the assembler does not work."""
         from cukiln_worker.compilers.tileiras import describe_toolchain
 
-        if not (known := self._cache.note("own", frontend, own.identity)):
+        if not (known := self._cache.note("own", _LAYOUT, frontend, own.identity)):
             known = describe_toolchain(own.toolkit, own.identity)
-            self._cache.remember(known, "own", frontend, own.identity)
+            self._cache.remember(known, "own", _LAYOUT, frontend, own.identity)
         return Toolchain(*known)

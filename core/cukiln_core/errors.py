@@ -23,5 +23,9 @@ class CacheError(Error):
         return f"{self.reason}: {self.detail}"
 
 
+class BoundsError(Error):
+    """A bounds check or a precondition failed at launch, or a checked kernel cannot be compiled."""
+
+
 class DamagedEntry(Error):
     """Stored or received bytes are not the entry that they claim to be. Readers take a miss."""

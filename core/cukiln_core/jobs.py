@@ -24,8 +24,9 @@ def entry_name(key: Key) -> str:
     return f"cukiln:entry:{key}"
 
 
-def frontend_queue(frontend: str, python: str) -> str:
-    return f"cukiln-frontend-{frontend}-py{python}"
+def frontend_queue(frontend: str, python: str, checks_version: int | None = None) -> str:
+    checks = f"-checks{checks_version}" if checks_version else ""
+    return f"cukiln-frontend-{frontend}-py{python}{checks}"
 
 
 def assembler_queue(assembler: str) -> str:
@@ -34,7 +35,9 @@ def assembler_queue(assembler: str) -> str:
 
 def queue_for(request: Request) -> str:
     if isinstance(request, SourceRequest):
-        return frontend_queue(request.frontend, request.python)
+        return frontend_queue(
+            request.frontend, request.python, request.checks and request.checks["version"]
+        )
     return assembler_queue(request.assembly.assembler)
 
 
@@ -48,10 +51,12 @@ class Announcement:
     missing_confinement: list[str]
 
     @property
-    def queues(self) -> dict[Stage, str]:
+    def queues(self) -> dict[str, Stage]:
+        frontend = self.toolchain.frontend, self.toolchain.python
         return {
-            "frontend": frontend_queue(self.toolchain.frontend, self.toolchain.python),
-            "assembler": assembler_queue(self.toolchain.assembler),
+            frontend_queue(*frontend): "frontend",
+            frontend_queue(*frontend, self.toolchain.checks_version): "frontend",
+            assembler_queue(self.toolchain.assembler): "assembler",
         }
 
     def to_bytes(self) -> bytes:

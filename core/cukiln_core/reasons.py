@@ -16,6 +16,7 @@ class Reason(StrEnum):
     WANTS_DUMPS = "IR or bytecode wanted"
     # The client's own assembler ran.
     FOREIGN_CALL = "foreign call"
+    NOT_INSTALLED = "cuKiln not installed"
     # Faults of the cache, which strict mode raises.
     SERVER_AWAY = "server away"
     BAD_REPLY = "bad reply"

@@ -71,7 +71,8 @@ class SourceRequest:
     signatures: Json  # each with its calling convention and symbol
     functions: Json  # the kernel first, then all that it can reach
     enums: Json
-    locations: Json  # None without line info
+    locations: Json  # None without line info, unless the report of checks needs them
+    checks: Json  # the policy and the ladder's version; None for an unchecked kernel
 
     @property
     def kernel(self) -> str:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# Raise this whenever the ladder may give other bytecode or findings for the same request.
+CHECKS_VERSION = 1
+
 
 class Toolchain(NamedTuple):
     frontend: str  # the cuda-tile version
@@ -12,6 +15,7 @@ class Toolchain(NamedTuple):
     assembler_version: str  # what `tileiras --version` prints
     bytecode_version: str  # the newest that this frontend and this assembler share
     targets: list[str]
+    checks_version: int
 
     @property
     def assembler_release(self) -> str:

@@ -22,7 +22,7 @@ class Roster:
         return list({repr(worker.toolchain): worker.toolchain for worker in self.workers}.values())
 
     def serving(self, queue: str) -> Announcement | None:
-        return next((worker for worker in self.workers if queue in worker.queues.values()), None)
+        return next((worker for worker in self.workers if queue in worker.queues), None)
 
     async def refresh(self) -> None:
         workers = []

@@ -137,6 +137,9 @@ async def _require_workers(roster: Roster, request: Request) -> None:
         raise HTTPException(422, f"unknown target {assembly.target}: the assembler has {known}")
     if isinstance(request, SourceRequest) and not roster.serving(queue_for(request)):
         wanted = f"cuda-tile {request.frontend} on Python {request.python}"
+        wanted += (
+            f" with version {request.checks['version']} of the checks" if request.checks else ""
+        )
         raise HTTPException(503, f"no worker has {wanted}")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.mode import MODES, debug_info_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
@@ -13,6 +14,7 @@ from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC
 from cukiln_core.values import check_value
 
 DIGEST_PATTERN = "^[0-9a-f]{64}$"
+_PRECONDITION_OPS = ("add", "sub", "mul", "floordiv", "mod", "lt", "le", "eq", "ne")
 
 
 def _is_mode(name: str) -> str:
@@ -29,6 +31,21 @@ def _is_tile_ir(encoded: str) -> str:
     if not bytecode.startswith(TILE_IR_MAGIC):
         raise ValueError("not Tile IR bytecode: it lacks the magic number")
     return encoded
+
+
+def _is_precondition(sent: Any, depth: int = 0) -> Any:
+    match sent:
+        case (
+            ["constant", "i64", int()] | ["scalar", "i64", str()] | ["extent", "i64", str(), int()]
+        ):
+            return sent
+        case [str(op), "i64" | "u1", left, right] if op in _PRECONDITION_OPS:
+            if depth >= MAX_VALUE_DEPTH:
+                raise ValueError(f"values may be nested at most {MAX_VALUE_DEPTH} deep")
+            _is_precondition(left, depth + 1)
+            _is_precondition(right, depth + 1)
+            return sent
+    raise ValueError("not a term of a precondition")
 
 
 Value = Annotated[Any, AfterValidator(check_value), Field(description="A tagged value")]
@@ -82,6 +99,15 @@ class Signature(_Sent):
     symbol: str | None
 
 
+class Checks(_Sent):
+    version: Annotated[int, Field(ge=1, le=10**6)]
+    requires: list[Annotated[Any, AfterValidator(_is_precondition)]]
+    deny_in_kernel_checks: bool
+    force_device_checks: bool
+    disable_hoisting: bool
+    verified_at_launch: bool
+
+
 class SourceBody(_Assembly):
     frontend: Version
     python: Version
@@ -93,12 +119,16 @@ class SourceBody(_Assembly):
     functions: list[Function] = Field(min_length=1)
     enums: list[Enumeration]
     locations: list[tuple[str, Annotated[int, Field(ge=1, lt=2**31)]]] | None
+    checks: Checks | None
 
     @model_validator(mode="after")
     def _locations_follow_the_mode(self) -> Self:
-        wanted = None if debug_info_of(MODES[self.mode]) == "none" else len(self.functions)
+        is_placeless = debug_info_of(MODES[self.mode]) == "none" and not self.checks
+        wanted = None if is_placeless else len(self.functions)
         if wanted != (None if self.locations is None else len(self.locations)):
-            raise ValueError("locations must be null without line info, else one for each function")
+            raise ValueError(
+                "locations must be null without line info or checks, else one a function"
+            )
         return self
 
 
@@ -116,6 +146,7 @@ class ToolchainView(BaseModel):
     assembler_version: str
     bytecode_version: str
     targets: list[str]
+    checks_version: int
 
 
 class Toolchains(BaseModel):

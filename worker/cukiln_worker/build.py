@@ -45,6 +45,7 @@ class Builder:
             bytecode_key=bytecode_key(request.second_stage(bytecode)),
             symbols=symbols,
             warnings=warnings,
+            findings=said.get("findings"),
             seconds=round(time.monotonic() - started, 3),
             bytecode=bytecode,
         )

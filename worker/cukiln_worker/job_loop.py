@@ -19,6 +19,7 @@ from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
+from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
 from cukiln_worker.compilers.cutile.versions import why_unsupported
 from cukiln_worker.compilers.tileiras import describe_toolchain
 from cukiln_worker.compilers.toolkit import find_toolkit
@@ -42,6 +43,8 @@ async def run_worker(settings: WorkerSettings) -> None:
     """Serves until SIGINT or SIGTERM."""
     if reason := why_unsupported():
         raise ConfigurationError(reason)
+    if mismatches := encoding_mismatches():
+        raise ConfigurationError(f"this cuda-tile encodes Tile IR wrongly: {'; '.join(mismatches)}")
     serving = asyncio.create_task(_serve(settings))
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
@@ -86,7 +89,7 @@ async def _serve_toolchain(
             tasks.create_task(
                 _take_jobs(settings, name, JobRunner(ours.name, stage, builder, cache, queue))
             )
-            for stage, name in ours.queues.items()
+            for name, stage in ours.queues.items()
         ]
         try:
             while not builder.is_stale():

@@ -4,7 +4,7 @@ from cukiln._capture.values import Describer
 from cukiln._paths import FileNames
 from cukiln_core.mode import debug_info_of
 from cukiln_core.requests import Assembly, SourceRequest
-from cukiln_core.toolchains import Toolchain
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_worker.compilers.cutile.calls import KernelCall, active_switches
 
 
@@ -13,7 +13,7 @@ def capture(
 ) -> SourceRequest:
     """Raises Uncapturable unless the request holds all that the frontend could read."""
     describer = Describer(call.function)
-    hints = describer.value(call.hints_without_level())
+    hints = describer.value(call.hints_for_key())
     annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
     signatures = [
         {
@@ -25,7 +25,7 @@ def capture(
     ]
     functions = describer.functions()
     locations = None
-    if debug_info_of(assembly.mode) != "none":
+    if debug_info_of(assembly.mode) != "none" or call.policy:
         locations = [[names.name(snapshot.file), snapshot.line] for _, snapshot in functions]
     return SourceRequest(
         assembly=assembly,
@@ -39,4 +39,5 @@ def capture(
         functions=[described for described, _ in functions],
         enums=describer.enums,
         locations=locations,
+        checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
     )

@@ -14,7 +14,7 @@ import cukiln
 import cukiln_core
 import cukiln_worker
 from cukiln._cli.tables import OUTCOME_LABELS
-from cukiln._jit_variables import options_from_environment
+from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._settings import read_settings
 from cukiln._tally import RUN_LOG_VARIABLE
 from cukiln_core.errors import ConfigurationError
@@ -38,6 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
     read_settings()
     options_from_environment()
+    check_switches()
     with tempfile.NamedTemporaryFile(prefix="cukiln-run-") as log:
         try:
             status = _wait_for(command, _environment(log.name, arguments.strict))

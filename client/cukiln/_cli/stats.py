@@ -20,6 +20,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from cukiln._api import Api
 
     settings = read_settings(arguments.url)
+    assert settings.url
     stats = Api(settings.url, settings.token).call("/v1/stats")
     print(json.dumps(stats, indent=2) if arguments.json else _as_text(stats))
     return 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.replies import Failure
-from cukiln_core.toolchains import Toolchain
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_worker.compilers.cutile import versions
 from cukiln_worker.compilers.toolkit import Toolkit
 
@@ -44,6 +44,7 @@ def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
         assembler_version=_run(toolkit, ["--version"], _PROBE_SECONDS).stdout,
         bytecode_version=_newest_bytecode_version(toolkit),
         targets=re.findall(r"=(sm_\w+)", _run(toolkit, ["--help"], _PROBE_SECONDS).stdout),
+        checks_version=CHECKS_VERSION,
     )
 
 

@@ -42,4 +42,8 @@ def _run_frontend(request: SourceRequest) -> tuple[Json, bytes]:
         raise Failure("frontend", "a kernel with foreign calls compiles only on its own machine")
     # The client's own parse has already raised any warning about the text's syntax.
     said = [[w.category.__name__, str(w.message)] for w in caught if w.filename != "<unknown>"]
-    return {"symbols": output.symbols, "warnings": said}, output.bytecode
+    return {
+        "symbols": output.symbols,
+        "warnings": said,
+        "findings": output.findings,
+    }, output.bytecode

@@ -1,17 +1,23 @@
 """A call to cuda-tile's compiler as one value, and the settings that cuda-tile would apply."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import cuda.tile as ct
 from cuda.tile import _cext, _debug
 from cuda.tile._annotated_function import get_annotated_function
+from cuda.tile._by_target import UNSPECIFIED
 
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 
+if TYPE_CHECKING:
+    from cukiln_core.checks.policy import Policy
+    from cukiln_core.hints import SMHints
+
+POLICY_MARK = "_cukiln_policy"
 COMPILE_MODULE = "cuda.tile._compile"
 SWITCHES = ("CUDA_TILE_TESTING_DISABLE_DIV", "CUDA_TILE_TESTING_DISABLE_TOKEN_ORDER")
 
@@ -25,6 +31,7 @@ class KernelCall:
     context: Any = _cext.default_tile_context
     bytecode_version: str | None = None
     debug_info: DebugInfo | None = None
+    _policy: "Policy | None" = None
 
     @classmethod
     def of_kernel(cls, kernel: Any, signature: Any, target: str | None) -> Self:
@@ -37,6 +44,27 @@ class KernelCall:
     @property
     def function(self) -> Any:
         return self.annotated.pyfunc
+
+    @property
+    def policy(self) -> "Policy | None":
+        """None for a kernel that is not to be checked."""
+        return self._policy or getattr(self.function, POLICY_MARK, None)
+
+    def checked(self, **changes: Any) -> Self:
+        from cukiln_core.checks.policy import Policy
+
+        return replace(self, _policy=(self.policy or Policy())._replace(**changes))
+
+    def with_hints(self, by_target: Iterable[tuple[str, "SMHints"]]) -> Self:
+        """Each hint that is given replaces the kernel's own for that target."""
+        hints = self.hints
+        for target, given in by_target:
+            for name, value in vars(given).items():
+                if value is not None:
+                    name = "num_ctas" if name == "num_cta_in_cga" else name
+                    merged = _values_by_target(getattr(hints, name)) | {target: value}
+                    hints = replace(hints, **{name: ct.ByTarget(**merged)})
+        return replace(self, hints=hints)
 
     @property
     def timeout(self) -> float | None:
@@ -53,15 +81,28 @@ class KernelCall:
         """What cuda-tile would do for this call."""
         return build_default(self.hints.opt_level_for_target(self.target), self.debug_info)
 
-    def hints_without_level(self) -> Any:
-        """The level lives in the mode. The targets that it names stay, as the bytecode has them."""
-        level = self.hints.opt_level
-        named = dict.fromkeys(level._by_target, 3) if isinstance(level, ct.ByTarget) else None
-        return replace(self.hints, opt_level=ct.ByTarget(**named) if named else 3)
+    def hints_for_key(self) -> Any:
+        """One spelling for hints that mean the same, and no level: that lives in the mode."""
+        spelled = {}
+        for name, hint in vars(self.hints).items():
+            values = _values_by_target(hint)
+            if name == "opt_level":
+                # The targets that it names stay, since the bytecode lists them.
+                values = dict.fromkeys(values, 3) | {"default": 3}
+            names_targets = values.keys() - {"default"}
+            spelled[name] = ct.ByTarget(**values) if names_targets else values.get("default")
+        return replace(self.hints, **spelled)
 
     def named_parameters(self) -> list[tuple[str, Any]]:
         names = self.annotated.pysig.parameters
         return list(zip(names, self.annotated.parameter_annotations, strict=True))
+
+
+def _values_by_target(hint: Any) -> dict[str, Any]:
+    if not isinstance(hint, ct.ByTarget):
+        return {} if hint is None else {"default": hint}
+    default = None if hint._default is UNSPECIFIED else hint._default
+    return dict(hint._by_target) | _values_by_target(default)
 
 
 def annotate(function: Any) -> Any:

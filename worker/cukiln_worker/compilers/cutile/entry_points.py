@@ -5,11 +5,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cuda.tile as ct
 
 from cukiln_worker.compilers.cutile.calls import KernelCall, annotate, device_target
+
+if TYPE_CHECKING:
+    from cukiln_core.checks.report import Findings
 
 Undo = Callable[[], None]
 
@@ -19,6 +22,7 @@ class Compiled(NamedTuple):
     symbols: list[str]
     # cuda-tile's own result, when the frontend ran in this process.
     stock_result: Any = None
+    findings: Sequence["Findings"] = ()
 
 
 class Wanted(NamedTuple):
@@ -27,7 +31,18 @@ class Wanted(NamedTuple):
     ir: bool = False
 
 
-Compiler = Callable[[KernelCall, Wanted], Compiled]
+# None leaves the call to cuda-tile.
+Compiler = Callable[[KernelCall, Wanted], Compiled | None]
+
+
+def launch_call(kernel: Any, signature: Any, context: Any, capability: Any) -> KernelCall:
+    call = KernelCall.of_kernel(kernel, signature, device_target(capability))
+    return replace(call, context=context)
+
+
+def for_launcher(compiled: Compiled) -> tuple[Any, ...]:
+    providers = getattr(compiled.stock_result, "library_lifecycle_providers", ())
+    return compiled.cubin, compiled.symbols[0], None, tuple(providers)
 
 
 def serve_launches(compiler: Compiler) -> Undo:
@@ -35,13 +50,12 @@ def serve_launches(compiler: Compiler) -> Undo:
     original = ct.kernel._compile
 
     @functools.wraps(original)
-    def _compile(
-        kernel: Any, signature: Any, context: Any, compute_capability: Any = None
-    ) -> tuple[Any, ...]:
-        call = KernelCall.of_kernel(kernel, signature, device_target(compute_capability))
-        compiled = compiler(replace(call, context=context), Wanted())
-        providers = getattr(compiled.stock_result, "library_lifecycle_providers", ())
-        return compiled.cubin, compiled.symbols[0], None, tuple(providers)
+    def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
+        if compiled := compiler(
+            launch_call(kernel, signature, context, compute_capability), Wanted()
+        ):
+            return for_launcher(compiled)
+        return original(kernel, signature, context, compute_capability)
 
     ct.kernel._compile = _compile
     return functools.partial(setattr, ct.kernel, "_compile", original)
@@ -51,7 +65,6 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
     """`export_kernel` and JAX reach only `compile_tile`, in the compile module."""
     original = module.compile_tile
     parameters = inspect.signature(original)
-    in_service = True
 
     @functools.wraps(original)
     def compile_tile(*positional: Any, **named: Any) -> Any:
@@ -60,8 +73,7 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
         given = bound.arguments
         wanted = Wanted(given["return_cubin"], given["return_bytecode"], given["return_final_ir"])
         annotated = annotate(given["ann_func"])
-        # A name imported from the module outlives the undo, so this may be called after it.
-        if not (in_service and hasattr(annotated, "pyfunc") and (wanted.cubin or wanted.bytecode)):
+        if not (hasattr(annotated, "pyfunc") and (wanted.cubin or wanted.bytecode)):
             return original(*positional, **named)
         call = KernelCall(
             annotated,
@@ -72,15 +84,12 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
             given["bytecode_version"] and given["bytecode_version"].as_string(),
             given["debug_info"],
         )
-        return _stock_result(module, call.signatures, compiler(call, wanted), wanted)
-
-    def undo() -> None:
-        nonlocal in_service
-        in_service = False
-        vars(module)["compile_tile"] = original
+        if compiled := compiler(call, wanted):
+            return _stock_result(module, call.signatures, compiled, wanted)
+        return original(*positional, **named)
 
     vars(module)["compile_tile"] = compile_tile
-    return undo
+    return functools.partial(setattr, module, "compile_tile", original)
 
 
 def _stock_result(

@@ -12,8 +12,13 @@ from cuda.tile import _compile, _ir2bytecode
 from cuda.tile._ir import ops
 from cuda.tile._passes import ast2hir, hir2ir
 
-from cukiln_core.mode import CodegenMode, debug_info_of
+from cukiln_core.mode import CodegenMode, Debug, debug_info_of
+from cukiln_core.values import Json
 from cukiln_worker.compilers.cutile.calls import SWITCHES, KernelCall
+from cukiln_worker.compilers.cutile.checks.apply import add_checks
+from cukiln_worker.compilers.cutile.checks.bounded import LADDER_IS_RUNNING
+from cukiln_worker.compilers.cutile.checks.findings import BOUNDED_FILE
+from cukiln_worker.compilers.cutile.checks.parameters import Parameters
 from cukiln_worker.compilers.cutile.snapshot import (
     NoSnapshot,
     Snapshot,
@@ -34,6 +39,7 @@ class FrontendOutput(NamedTuple):
     # What foreign calls add to the assembler's flags. They name files of this machine.
     link_flags: list[str]
     stock_result: Any
+    findings: Json  # the ladder's, for each signature; None for an unchecked kernel
 
 
 def run_frontend(
@@ -54,8 +60,12 @@ def run_frontend(
             pass
         return _stock_lower(function, mode)
 
+    def name_any_file(path: str) -> str:
+        # Wherever cuKiln is installed, and whatever the path map says.
+        return "cukiln/bounded.py" if path == BOUNDED_FILE else name_file(path)
+
     def debug_attributes(table: Any, symbol: str, anonymize: bool) -> Any:
-        return _StockDebugAttrMap(_RenamingTable(table, name_file), symbol, anonymize)
+        return _StockDebugAttrMap(_RenamingTable(table, name_any_file), symbol, anonymize)
 
     def get_bytecode(*arguments: Any, **options: Any) -> Any:
         written = _stock_get_bytecode(*arguments, **options)
@@ -70,12 +80,42 @@ def run_frontend(
         _swapped(hir2ir, get_function_hir=lower),
         _swapped(_ir2bytecode, DebugAttrMap=debug_attributes),
         _swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
+        _checking(call, mode) if call.policy else contextlib.nullcontext() as findings,
     ):
         result = _stock_compile(
             call, mode, bytecode_version, return_final_ir=keep_ir, return_cubin=False
         )
     symbols = [signature.symbol for signature in result.kernel_signatures]
-    return FrontendOutput(bytes(result.bytecode), symbols, link_flags, result)
+    return FrontendOutput(bytes(result.bytecode), symbols, link_flags, result, findings)
+
+
+@contextlib.contextmanager
+def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
+    """Makes the ladder cuda-tile's last pass. The list gets its findings for each signature."""
+    findings: list[Json] = []
+    latest: list[Parameters] = []
+    create_parameters, transform = _compile._create_kernel_parameters, _compile._transform_ir
+
+    def create_and_note(constraints: Any, annotations: Any, names: Any, context: Any) -> Any:
+        made = create_parameters(constraints, annotations, names, context)
+        flat = [variables for variables, _ in made.nonconstant_flat_vars]
+        latest[:] = [Parameters(names, made.aggregate_vars, flat)]
+        return made
+
+    def transform_and_check(body: Any, *arguments: Any) -> Any:
+        dataflow = transform(body, *arguments)
+        assert call.policy
+        found = add_checks(body, call.function.__name__, latest[0], call.policy, mode == Debug())
+        findings.append(found.to_json())
+        return dataflow
+
+    swaps = {"_create_kernel_parameters": create_and_note, "_transform_ir": transform_and_check}
+    running = LADDER_IS_RUNNING.set(True)
+    try:
+        with _swapped(_compile, **swaps):
+            yield findings
+    finally:
+        LADDER_IS_RUNNING.reset(running)
 
 
 @contextlib.contextmanager

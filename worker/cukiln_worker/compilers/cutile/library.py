@@ -18,6 +18,7 @@ from cukiln_worker.compilers.cutile.snapshot import unwrap
 
 _FOLDER = os.path.dirname(ct.__file__) + os.sep
 _PYTHON_MODULES = ("builtins", "math", "_operator")
+_BOUNDED_NAME, _BOUNDED_MODULE = "cukiln:bounded", f"{__package__}.checks.bounded"
 _PLAIN_MARKS = {
     "_cutile_compiled_host_function",
     "_cutile_function_wrapper",
@@ -48,6 +49,8 @@ _FORMATTERS = (print, str, repr, _stub.print, _stub.printf)
 
 def name_of(value: object) -> str | None:
     """ "module:name" if `object_named` gives this very object on any machine."""
+    if value is getattr(sys.modules.get(_BOUNDED_MODULE), "bounded", _BOUNDED_NAME):
+        return _BOUNDED_NAME
     if isinstance(value, ModuleType):
         name = f"{value.__name__}:"
     elif isinstance(value, ct.DType):
@@ -65,6 +68,8 @@ def name_of(value: object) -> str | None:
 
 
 def object_named(name: str) -> Any:
+    if name == _BOUNDED_NAME:
+        return importlib.import_module(_BOUNDED_MODULE).bounded
     module, _, path = name.partition(":")
     is_cutile = module in ("cuda", "cuda.tile") or (module.startswith("cuda.tile._") and path)
     if not (is_cutile or (module in _PYTHON_MODULES and path)):

@@ -8,21 +8,24 @@ from typing import Any
 from cuda.tile._annotated_function import AnnotatedFunction
 from cuda.tile.compilation import CallingConvention, KernelSignature
 
+from cukiln_core.checks.policy import Policy
 from cukiln_core.requests import SourceRequest
 from cukiln_core.values import Json, float_from_bits
 from cukiln_worker.compilers.cutile import library
 from cukiln_worker.compilers.cutile.calls import KernelCall
+from cukiln_worker.compilers.cutile.checks.findings import BOUNDED_FILE
 from cukiln_worker.compilers.cutile.frontend import FrontendOutput, run_frontend, with_switches
-from cukiln_worker.compilers.cutile.snapshot import Snapshot
+from cukiln_worker.compilers.cutile.snapshot import Snapshot, snapshot_of
 
 
 def compile_source(request: SourceRequest) -> FrontendOutput:
     rebuilt = _Rebuilt(request)
-    # A KeyError here is right: a function that was not sent would bring this machine's path.
-    snapshots = rebuilt.snapshots.__getitem__
+    call = rebuilt.call()
+    if request.checks:
+        call = call.checked(**Policy.from_json(request.checks)._asdict())
     with with_switches(request.switches):
         mode, version = request.assembly.mode, request.bytecode_version
-        return run_frontend(rebuilt.call(), mode, version, snapshots=snapshots)
+        return run_frontend(call, mode, version, snapshots=rebuilt.snapshot_of)
 
 
 class _Rebuilt:
@@ -31,13 +34,19 @@ class _Rebuilt:
         self._enums = [self._enum(sent) for sent in request.enums]
         # Made first and filled in after, since functions may refer to each other.
         self._functions = [_stand_in(sent["name"]) for sent in request.functions]
-        self.snapshots: dict[FunctionType, Snapshot] = {}
+        self._snapshots: dict[FunctionType, Snapshot] = {}
         locations = request.locations or [("kernel.py", 1)] * len(request.functions)
         for function, sent, at in zip(self._functions, request.functions, locations, strict=True):
             parameters = [self._parameter(parameter) for parameter in sent["parameters"]]
             vars(function)["__signature__"] = inspect.Signature(parameters)
             bindings = self._fields(sent["bindings"])
-            self.snapshots[function] = Snapshot(sent["text"], at[0], at[1], bindings)
+            self._snapshots[function] = Snapshot(sent["text"], at[0], at[1], bindings)
+
+    def snapshot_of(self, function: FunctionType) -> Snapshot:
+        if function.__code__.co_filename == BOUNDED_FILE:
+            return snapshot_of(function)
+        # A KeyError here is right: a function that was not sent would bring this machine's path.
+        return self._snapshots[function]
 
     def call(self) -> KernelCall:
         request = self._request

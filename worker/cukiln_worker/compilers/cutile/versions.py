@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import cuda.tile as ct
 
-from cukiln_core.toolchains import Toolchain, version_numbers
+from cukiln_core.errors import CacheError
+from cukiln_core.reasons import Reason
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain, version_numbers
 
 # Each release that the adapter is tested with, and the bytecode versions it writes, newest first.
 SUPPORTED = {"1.9.0": ("13.5", "13.4", "13.3", "13.2", "13.1")}
@@ -23,6 +25,11 @@ def why_unsupported() -> str | None:
     if frontend_version() in SUPPORTED:
         return None
     return f"cuKiln knows cuda-tile {', '.join(SUPPORTED)}, and this is {frontend_version()}"
+
+
+def require_supported() -> None:
+    if problem := why_unsupported():
+        raise CacheError(Reason.UNKNOWN_FRONTEND, problem)
 
 
 def bytecode_version_named(name: str) -> object:
@@ -51,4 +58,6 @@ def newest_up_to(bytecode_version: str) -> str:
 def oldest_toolchain(assembler: str) -> Toolchain:
     """What cuda-tile assumes of an assembler that passes none of its probes."""
     oldest = SUPPORTED[frontend_version()][-1]
-    return Toolchain(frontend_version(), python_version(), assembler, "", oldest, [])
+    return Toolchain(
+        frontend_version(), python_version(), assembler, "", oldest, [], CHECKS_VERSION
+    )

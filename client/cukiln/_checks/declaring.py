@@ -1,0 +1,58 @@
+"""`checked` and `explain`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from cukiln._checks.preconditions import trace
+from cukiln._hook import guard_checked_kernels
+from cukiln._options import CompileOptions, checked_options
+from cukiln._resolving import resolve
+from cukiln_core.checks.policy import Policy
+from cukiln_core.checks.report import CheckReport, Findings
+from cukiln_core.errors import ConfigurationError
+from cukiln_worker.compilers.cutile import versions
+
+
+def checked(
+    kernel: Any = None,
+    /,
+    *,
+    requires: Callable[..., Any] | None = None,
+    deny_in_kernel_checks: bool = False,
+) -> Any:
+    """Gives a copy of a `ct.kernel` whose tile accesses are bounds-checked, however it is run.
+
+    `requires` takes any of the kernel's parameters by name, and returns comparisons of their shapes
+    and integer values. They are verified at every launch, and the proofs may rely on them.
+    `deny_in_kernel_checks` makes any check that would stay on the device a compile error.
+    """
+    if kernel is None:
+        return functools.partial(
+            checked, requires=requires, deny_in_kernel_checks=deny_in_kernel_checks
+        )
+    versions.require_supported()
+    from cukiln_worker.compilers.cutile import kernels
+
+    if not isinstance(deny_in_kernel_checks, bool):
+        raise ConfigurationError("deny_in_kernel_checks must be True or False")
+    names = kernels.parameter_names(kernel)
+    earlier = kernels.policy_of(kernel) or Policy()
+    policy = Policy(
+        earlier.requires + (trace(requires, names) if requires else ()),
+        earlier.deny_in_kernel_checks or deny_in_kernel_checks,
+    )
+    guard_checked_kernels()
+    return kernels.with_policy(kernel, policy)
+
+
+def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) -> CheckReport:
+    """Where each check of any kernel would go. Needs no GPU, server or assembler."""
+    versions.require_supported()
+    from cukiln_worker.compilers.cutile.calls import KernelCall
+    from cukiln_worker.compilers.cutile.frontend import run_frontend
+
+    call = KernelCall.of_kernel(kernel, signature, target=None)
+    call, mode, _ = resolve(call.checked(), checked_options(options))
+    newest = versions.SUPPORTED[versions.frontend_version()][0]
+    return Findings.from_json(run_frontend(call, mode, newest).findings[0], {}).report

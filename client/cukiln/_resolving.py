@@ -1,0 +1,27 @@
+"""Settles mode, hints and check policy for a call, once, before both stages."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from cukiln._jit_variables import check_switches, options_from_environment
+from cukiln._options import CompileOptions
+from cukiln_core.mode import CodegenMode
+
+if TYPE_CHECKING:
+    from cukiln_worker.compilers.cutile.calls import KernelCall
+
+
+class Resolved(NamedTuple):
+    call: "KernelCall"
+    mode: CodegenMode
+    memcheck: bool
+
+
+def resolve(call: "KernelCall", options: CompileOptions) -> Resolved:
+    options, switches = options._then(options_from_environment()), check_switches()
+    if call.policy or switches.checks_every_kernel:
+        call = call.checked(
+            force_device_checks=switches.force_device_checks,
+            disable_hoisting=switches.disable_hoisting,
+        )
+    mode = options._mode_over(call.default_mode())
+    return Resolved(call.with_hints(options._hints), mode, bool(options._memcheck))

@@ -1,0 +1,1 @@
+"""Bounds checks as values: what a kernel asks for, what the ladder found, what a launch owes."""
