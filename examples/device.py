@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 
 def has_gpu() -> bool:
     try:
-        _checked(driver.cuInit(0))
-        return bool(_checked(driver.cuDeviceGetCount()))
+        succeeded(driver.cuInit(0))
+        return bool(succeeded(driver.cuDeviceGetCount()))
     except (RuntimeError, OSError):
         return False
 
 
 class DeviceArray:
     def __init__(self, host: NDArray[Any]) -> None:
-        _checked(driver.cuInit(0))
-        _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(0))))
+        succeeded(driver.cuInit(0))
+        succeeded(driver.cuCtxSetCurrent(succeeded(driver.cuDevicePrimaryCtxRetain(0))))
         self._host = np.ascontiguousarray(host)
-        self._address = int(_checked(driver.cuMemAlloc(max(host.nbytes, 1))))
+        self._address = int(succeeded(driver.cuMemAlloc(max(host.nbytes, 1))))
         weakref.finalize(self, driver.cuMemFree, self._address)
-        _checked(driver.cuMemcpyHtoD(self._address, self._host.ctypes.data, host.nbytes))
+        succeeded(driver.cuMemcpyHtoD(self._address, self._host.ctypes.data, host.nbytes))
         self.shape = host.shape
         self.__cuda_array_interface__ = {
             "version": 3,
@@ -35,12 +35,12 @@ class DeviceArray:
 
     def to_numpy(self) -> NDArray[Any]:
         result = np.empty_like(self._host)
-        _checked(driver.cuCtxSynchronize())
-        _checked(driver.cuMemcpyDtoH(result.ctypes.data, self._address, result.nbytes))
+        succeeded(driver.cuCtxSynchronize())
+        succeeded(driver.cuMemcpyDtoH(result.ctypes.data, self._address, result.nbytes))
         return result
 
 
-def _checked(returned: tuple[Any, ...]) -> Any:
+def succeeded(returned: tuple[Any, ...]) -> Any:
     status, *values = returned
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"the CUDA driver returned {status.name}")

@@ -12,7 +12,7 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 
-import cukiln  # noqa: E402
+import cukiln._hook  # noqa: E402
 from tests.support import kernels, network  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 
@@ -53,6 +53,8 @@ def _own_settings(monkeypatch, new_cache):
     monkeypatch.setenv("CUKILN_PATH_MAP", "off")
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
     yield
+    # `checked` hooks cuda-tile for the life of a process, and each test is meant to be a new one.
+    cukiln._hook._hook.for_checked_kernels = None
     cukiln.uninstall()
 
 

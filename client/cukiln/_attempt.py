@@ -46,11 +46,13 @@ class Attempt:
         # Why the server cannot give this cubin. Reported only once a compile here has succeeded,
         # since until then the kernel itself may be the cause.
         self._setback: CacheError | Failure | None = None
+        self._toolchain: Toolchain | None = None
         self.reason: Reason | None = None
-        self.toolchain = self._choose_toolchain()
 
-    def bytecode_version(self) -> str:
+    def bytecode_version(self, for_a_cubin: bool) -> str:
         """The one that cuda-tile would pick beside the chosen assembler."""
+        if self._own and not for_a_cubin:
+            return self._own_toolchain().bytecode_version
         if self.toolchain.frontend == versions.frontend_version():
             return self.toolchain.bytecode_version
         if self._own:
@@ -101,6 +103,11 @@ class Attempt:
             return Served(self._assemble(request, flags), "fallback")
         except Failure as failure:
             raise self._stock_error(failure, request, real_paths) from None
+
+    @property
+    def toolchain(self) -> Toolchain:
+        self._toolchain = self._toolchain or self._choose_toolchain()
+        return self._toolchain
 
     def _choose_toolchain(self) -> Toolchain:
         try:

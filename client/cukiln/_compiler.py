@@ -1,11 +1,13 @@
 """What the hook and `Client` share: the long-lived parts, and each kind of compile through them."""
 
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
 
 from cukiln._attempt import Attempt, Parts, Served
 from cukiln._disk import Disk
 from cukiln._faults import Faults
-from cukiln._kernels import compile_kernel
+from cukiln._kernels import KernelCompile
 from cukiln._local_cache import LocalCache
 from cukiln._options import CompileOptions
 from cukiln._remote import Remote
@@ -14,10 +16,14 @@ from cukiln._result import CompileResult
 from cukiln._settings import Settings
 from cukiln._tally import Tally
 from cukiln._toolchains import Toolchains
+from cukiln_core.errors import CacheError
 from cukiln_core.mode import Optimized
+from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly, BytecodeRequest
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+
+_Made = TypeVar("_Made")
 
 
 class Compiler:
@@ -35,16 +41,32 @@ class Compiler:
         self, call: KernelCall, wanted: Wanted, options: CompileOptions
     ) -> tuple[Compiled, CompileResult | None]:
         """There is no result when no cubin is wanted."""
-        call, mode, memcheck = resolve(call, options)
-        attempt = Attempt(self._parts, call.timeout)
-        compiled, served = compile_kernel(call, wanted, mode, memcheck, self._path_map, attempt)
-        return compiled, served and self._counted(served, compiled, attempt)
+        resolved = resolve(call, options)
+
+        def run(attempt: Attempt) -> tuple[Compiled, CompileResult | None]:
+            compiled, served = KernelCompile(resolved, wanted, self._path_map, attempt).run()
+            return compiled, served and self._counted(served, compiled, attempt)
+
+        return self._attempt(run, call.timeout)
 
     def bytecode(self, bytecode: bytes, target: str, options: CompileOptions) -> CompileResult:
-        mode, attempt = options._mode_over(Optimized(3, False)), Attempt(self._parts, timeout=None)
-        assembly = Assembly(attempt.toolchain.assembler, target, mode, bool(options._memcheck))
-        served = attempt.finish(BytecodeRequest(assembly, bytecode, kernel=""), real_paths={})
-        return self._counted(served, None, attempt)
+        mode, memcheck = options._mode_over(Optimized(3, False)), bool(options._memcheck)
+
+        def run(attempt: Attempt) -> CompileResult:
+            assembly = Assembly(attempt.toolchain.assembler, target, mode, memcheck)
+            served = attempt.finish(BytecodeRequest(assembly, bytecode, kernel=""), real_paths={})
+            return self._counted(served, None, attempt)
+
+        return self._attempt(run, timeout=None)
+
+    def _attempt(self, run: Callable[[Attempt], _Made], timeout: float | None) -> _Made:
+        try:
+            return run(Attempt(self._parts, timeout))
+        except CacheError as fault:
+            if fault.reason is not Reason.NO_WORKER:
+                raise
+        # The toolchain that we remembered may have been replaced. This time the server is asked.
+        return run(Attempt(self._parts, timeout))
 
     def _counted(
         self, served: Served, compiled: Compiled | None, attempt: Attempt

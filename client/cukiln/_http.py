@@ -112,7 +112,10 @@ def _proxy_for(server: SplitResult) -> SplitResult | None:
     proxy = getproxies().get(server.scheme)
     if not proxy or proxy_bypass(server.netloc):
         return None
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        raise CacheError(Reason.SERVER_AWAY, f"{server.scheme}_proxy is not a URL") from None
 
 
 def _proxy_headers(proxy: SplitResult) -> dict[str, str]:

@@ -69,7 +69,10 @@ class Remote:
     def _watch(self) -> None:
         if self._watcher_process != os.getpid():  # threads do not survive a fork
             self._watcher_process = os.getpid()
-            threading.Thread(target=self._await_return, name="cukiln-probe", daemon=True).start()
+            with contextlib.suppress(RuntimeError):  # no thread can start once Python is exiting
+                threading.Thread(
+                    target=self._await_return, name="cukiln-probe", daemon=True
+                ).start()
 
     def _await_return(self) -> None:
         # A server that answers probes and stalls compiles is tried less and less often.

@@ -18,10 +18,11 @@ class Resolved(NamedTuple):
 
 def resolve(call: "KernelCall", options: CompileOptions) -> Resolved:
     options, switches = options._then(options_from_environment()), check_switches()
-    if call.policy or switches.checks_every_kernel:
-        call = call.checked(
-            force_device_checks=switches.force_device_checks,
-            disable_hoisting=switches.disable_hoisting,
-        )
+    if switches.checks_every_kernel:
+        call = call.checked()
+    if call.policy and switches.force_device_checks:
+        call = call.checked(force_device_checks=True)
+    if call.policy and switches.disable_hoisting:
+        call = call.checked(disable_hoisting=True)
     mode = options._mode_over(call.default_mode())
     return Resolved(call.with_hints(options._hints), mode, bool(options._memcheck))

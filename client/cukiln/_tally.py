@@ -37,7 +37,8 @@ class Tally:
             if self._timer is None:
                 self._timer = timer = threading.Timer(_BATCH_SECONDS, self.send)
                 timer.daemon = True
-                timer.start()
+                with contextlib.suppress(RuntimeError):  # at exit, which sends the batch anyway
+                    timer.start()
 
     def send(self) -> None:
         self._forget_the_parents()

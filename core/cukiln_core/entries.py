@@ -40,6 +40,7 @@ class SourceEntry:
     bytecode_key: BytecodeKey
     symbols: list[str]
     warnings: list[list[str]]  # each the name of a category, and a message
+    reached: list[int]  # the request's functions that the frontend inlined, by index
     findings: Json  # the ladder's, for each signature of a checked kernel
     seconds: float
     bytecode: bytes

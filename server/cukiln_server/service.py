@@ -95,11 +95,12 @@ class Service:
             lock = self._exits.enter_context((data_dir / "lock").open("w"))
         except OSError as error:
             raise ConfigurationError(f"cannot use {data_dir}: {error.strerror}") from error
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while time.monotonic() < deadline:
+        for attempt in range(round(_LOCK_SECONDS / _WATCH_SECONDS)):
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return lock.fileno()
+            if attempt == 0:
+                logger.warning("%s is in use; waiting up to %d s", data_dir, _LOCK_SECONDS)
             time.sleep(_WATCH_SECONDS)
         raise ConfigurationError(f"another `cukiln serve` is using {data_dir}; pass --data-dir")
 

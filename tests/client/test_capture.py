@@ -60,6 +60,16 @@ UNSENDABLE = {
         "    def __eq__(s, o): return True\n    def __hash__(s): return 0",
         Reason.UNSENDABLE_VALUE,
     ),
+    "enum of dtypes": (
+        "E.A == E.B",
+        "import enum, numpy as np\nE = enum.Enum('E', dict(A=np.float32, B=ct.float32))",
+        Reason.UNSENDABLE_VALUE,
+    ),
+    "object that raises when looked at": (
+        "1 if True else P",
+        "import weakref\nP = weakref.proxy(lambda: 1)",
+        Reason.UNSENDABLE_VALUE,
+    ),
     "module passed on": (
         "f(math)",
         "import math\ndef f(m):\n    return m.pi",
@@ -147,6 +157,51 @@ def test_names_freeze_at_the_first_compile_and_attributes_do_not(client, write, 
     assert (
         first != client.compile(module.kernel, signature(), "sm_90").cubin == export(module.kernel)
     )
+
+
+BRANCHING = (
+    HEADER
+    + """
+def helper():
+    return SCALE
+def make(wrap=lambda function: function):
+    called = wrap(helper)
+    @ct.kernel
+    def kernel(x, uses_helper):
+        ct.store(x, (0,), ct.full((16,), called() if uses_helper else 7, ct.float32))
+    return kernel
+"""
+)
+
+
+def assert_as_stock(client, kernel, uses_helper):
+    chosen = signature(array(), uses_helper)
+    result = client.compile(kernel, chosen, "sm_90")
+    assert (result.route, result.cubin) == ("source", export(kernel, chosen))
+    return result.cubin
+
+
+def test_a_helper_freezes_only_when_a_compile_reaches_it(client, write):
+    module = write(BRANCHING)
+    kernel = module.make()
+    assert_as_stock(client, kernel, uses_helper=False)  # SCALE is not even defined yet
+    module.SCALE = 1
+    assert_as_stock(client, kernel, uses_helper=False)
+    module.SCALE = 2
+    frozen = assert_as_stock(client, kernel, uses_helper=True)
+    module.SCALE = 3
+    assert assert_as_stock(client, module.make(), uses_helper=True) == frozen
+    assert assert_as_stock(client, module.make(ct.function), uses_helper=True) != frozen
+
+
+def test_a_helper_thaws_when_cuda_tile_would_forget_it(client, write):
+    module = write(BRANCHING + "SCALE = 1")
+    frozen = assert_as_stock(client, module.make(), uses_helper=True)
+    module.SCALE = 2
+    many = "def make(n):\n    def f(): return n\n    return f\nF = tuple(map(make, range(128)))"
+    other = write(filling("len(tuple(F[n]() for n in ct.static_iter(range(128))))", many)).kernel
+    assert client.compile(other, signature(), "sm_90").cubin == export(other)
+    assert assert_as_stock(client, module.make(), uses_helper=True) != frozen
 
 
 def test_the_fallback_compiles_from_the_same_snapshot(client, new_client, write):

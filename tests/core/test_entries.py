@@ -14,7 +14,9 @@ from tests.support.kernels import export
 
 ASSEMBLY = Assembly("a", "sm_90", Debug(), False)
 CUBIN = CubinEntry("c", ASSEMBLY, ASSEMBLY.flags, "a note", 0.5, b"cubin" * 1000)
-SOURCE = SourceEntry("s", ASSEMBLY, "c", ["symbol"], [["UserWarning", "hm"]], 0.25, b"bytecode")
+SOURCE = SourceEntry(
+    "s", ASSEMBLY, "c", ["symbol"], [["UserWarning", "hm"]], [0], None, 0.25, b"bytecode"
+)
 FLAGS = {
     "O0": '"0"',
     "O1": '"1"',
@@ -40,14 +42,15 @@ def test_entry_bytes_are_pinned_for_every_mode(name):
     start = f'{{"assembly":{{"assembler":"a","memcheck":false,"mode":"{name}","target":"sm_90"}},'
     cubin = f'"flags":["--gpu-name","sm_90","--opt-level",{FLAGS[name]}],"key":"c","log":"",'
     cubin += '"seconds":0.5}'
-    source = '"bytecode_key":"c","key":"s","seconds":0.5,"symbols":["k"],"warnings":[]}'
+    source = '"bytecode_key":"c","findings":null,"key":"s","reached":[0],"seconds":0.5,'
+    source += '"symbols":["k"],"warnings":[]}'
     payload = zlib.compress(b"payload")
     assert encode_entry(CubinEntry("c", assembly, assembly.flags, "", 0.5, b"payload")) == sealed(
         b"C", (start + cubin).encode(), payload
     )
-    assert encode_entry(SourceEntry("s", assembly, "c", ["k"], [], 0.5, b"payload")) == sealed(
-        b"S", (start + source).encode(), payload
-    )
+    assert encode_entry(
+        SourceEntry("s", assembly, "c", ["k"], [], [0], None, 0.5, b"payload")
+    ) == sealed(b"S", (start + source).encode(), payload)
 
 
 def test_an_answer_comes_back_whole_and_compressed():

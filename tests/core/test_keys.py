@@ -10,7 +10,7 @@ from cukiln_server import schemas
 
 ASSEMBLY = Assembly("a" * 64, "sm_90", Optimized(3, True), False)
 BYTECODE = BytecodeRequest(ASSEMBLY, b"\x7fTileIR\x00", "kernel")
-SOURCE = SourceRequest(ASSEMBLY, "1.9.0", "3.11", "13.5", [], None, [], [], [], [], None)
+SOURCE = SourceRequest(ASSEMBLY, "1.9.0", "3.11", "13.5", [], None, [], [], [], [], None, None)
 OTHER_VALUES = {
     "assembler": "b" * 64,
     "target": "sm_100",
@@ -28,42 +28,43 @@ OTHER_VALUES = {
     "functions": [{}],
     "enums": [{}],
     "locations": [],
+    "checks": {"version": 1},
 }
 PINNED = {
     "O0": (
-        "4efa1c62dcd293b740f8b11f8c19a0e68039b5cca6bc374a863114f6723f6d1c",
+        "bb0180b51b59a6bf225dc4587eeb4a123fd44c80a3a5b875462efadff2457979",
         "b641e76e81375006e7fa08eec6c403fff02f4223eb495ef6b19f931be040deee",
     ),
     "O0+line": (
-        "8fefe104fb455f1b194d406cac3eae296782bc38bc2b9d418fb0ab9e40d8ab30",
+        "0e6989dbac034a0b8a09b74ebb96d7f08eb6931e3c60d57758737f2135173973",
         "23cde4e0ccb0ed175e84cbef09c601f361bb32f764bdc9fd3dc3d320b23d7f8a",
     ),
     "O1": (
-        "7e39c48efbf16162faa4d1435b5c9d26fe358a172193d577acaf837bc3d3ce08",
+        "5c26183969ad458166bdcce3eb876480b7eb370b3584525e0a3e9e15a5e9dbfd",
         "1bf2190c01f3aae003cc25c688766935a0f91714f790c97ec16317f36f8ca1a4",
     ),
     "O1+line": (
-        "b4d36d86be11b16961221d69f1fcb850b161f6f48ece141c6bf9189dc816a957",
+        "50896ad54059f97bfab100d5a4cf8166b782b6e99824570ca683d3228618156d",
         "875128d8ed52e0cb8854c4befde8a57f21af14b383fa8ae526c88c0330ae686b",
     ),
     "O2": (
-        "bcea209a88519c4983f662aafec4f6f0703a39d1cd2cdf4080a8d0fb79bfbd05",
+        "8f1d0eb0de3a5d757d28f24271eeda75d59e4d8d76eeb37da85ed8555f70a1fe",
         "7068d799277ab3708fcd82e86da5648ae495b8bb232bd506defe37014118e57d",
     ),
     "O2+line": (
-        "1ddc14cc54d6e3efd67f0ddbd58433e4119b9237236fc4fdadc73d2c236e6a7b",
+        "37930dc6325e876b5e700d024d4619d1009dba7a2c84de7016892a968918fc70",
         "3b6c01a300aebff77813036fcec591d708b8c37fc90d8a04f1498d01ca5afef0",
     ),
     "O3": (
-        "fee6365d818237ef283d15a5d66c6a1fad1e1d4acb75e248b6f674809a7dbca4",
+        "518457dfea3710e689f0450d9aa6b68725990bf7b59ea2313a91d4e2c87d9504",
         "2fcb2197ccb119277dda887b3e14b8000642b11cdef318a6941b69cd50c1ba8d",
     ),
     "O3+line": (
-        "bfa20c04ecb679e37ad936ab3a494d2ce87aa8ef9745cca78bce2fef76ace376",
+        "746c06a4f945ffc2a52ed49c460200408448da6accce2a3bcecf23c372af45f6",
         "f1b9da1a62faa053b8216c5e0a99cf742afb4050a371818aa2d9d6d2a704f06f",
     ),
     "debug": (
-        "3eb76e3acc32d7c0ca72f0b65c02a0f7cc1283e05c1a5b5cbc72d1e6127f7cb8",
+        "3ede3d1df753b27a2afc0a1f56496941588170544660c5fd301ba3288468cbf6",
         "07bacf83033263823138e2bc0b45cbea3f4c2320c2cf769f99fe28955e26bcdb",
     ),
 }

@@ -140,6 +140,6 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
             continue
         stock = bytecode(kernel, chosen, state["debug_info"])
         received = SourceRequest.from_json(json.loads(json.dumps(request.to_json())))
-        assert compile_source(received).bytecode == stock, state
+        assert compile_source(received)[0].bytecode == stock, state
         assert by_key.setdefault(key_of(request), stock) == stock
     assert by_key

@@ -5,7 +5,9 @@ import base64
 import pytest
 
 import cukiln
-from tests.support.kernels import export, signature
+from tests.support import programs
+from tests.support.assemblers import wrapper
+from tests.support.kernels import export, filling, signature
 from tests.support.network import Relay, unused_url
 from tests.support.service import Service, wait_until
 
@@ -92,3 +94,45 @@ def test_no_proxy_is_honoured(service, relay, new_client, cold):
     client = new_client(service.url, HTTP_PROXY=relay.url, NO_PROXY="other,127.0.0.1")
     assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
     assert relay.requests == []
+
+
+def test_a_proxy_that_is_no_url_is_an_outage(new_client, cold, warnings_of):
+    client = new_client(HTTP_PROXY="http://me:se[ret@127.0.0.1:1")
+    assert client.compile(cold(), signature(), "sm_90").outcome == "fallback"
+    assert warnings_of() == ["cuKiln: server away: http_proxy is not a URL; compiling locally"]
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile(write):
+    code = f"""
+        import threading
+        def late():
+            threading.main_thread().join()
+            kernel = load({write(filling()).__file__!r}).kernel
+            report(cukiln.Client().compile(kernel, signature(), "sm_90"))
+        threading.Thread(target=late).start()
+    """
+    [result] = programs.reports(programs.start(code, CUKILN_CACHE_DIR="off"))
+    assert result["outcome"] == "fallback"
+
+
+def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
+    kernel, wanted = cold(), {"output_format": "tileir_bytecode", "bytecode_version": "13.3"}
+    stock = export(kernel, **wanted)
+    monkeypatch.setenv("CUKILN_STRICT", "1")
+    monkeypatch.setattr("cukiln._toolchains.find_toolkit", lambda: None)
+    cukiln.install()
+    assert export(kernel, **wanted) == stock
+
+
+def test_a_client_with_no_assembler_follows_the_farm_to_a_new_one(
+    service, relay, new_client, cold, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cukiln._toolchains.find_toolkit", lambda: None)
+    client = new_client(relay.url)
+    client.compile(cold(), signature(), "sm_90")
+    client.close()
+    assembler = wrapper(tmp_path / "tileiras", ":")
+    with Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as upgraded:
+        relay.upstream = ("127.0.0.1", int(upgraded.port))
+        with cukiln.Client(relay.url) as later:
+            assert later.compile(cold(), signature(), "sm_90").outcome == "compiled"

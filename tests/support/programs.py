@@ -15,7 +15,8 @@ from tests.support.kernels import *
 
 def report(result):
     digest = hashlib.sha256(result.cubin).hexdigest()
-    print(json.dumps(vars(result) | {"cubin": digest, "mode": repr(result.mode)}))
+    shown = {"cubin": digest, "mode": repr(result.mode), "checks": repr(result.checks)}
+    print(json.dumps(vars(result) | shown))
 """
 
 

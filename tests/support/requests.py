@@ -8,10 +8,11 @@ from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.compilers.cutile.calls import KernelCall
+from cukiln_worker.compilers.cutile.snapshot import Snapshots
 from cukiln_worker.compilers.cutile.versions import frontend_version, python_version
 from tests.support.kernels import signature
 
-ANY_TOOLCHAIN = Toolchain(frontend_version(), python_version(), "a" * 64, "", "13.5", ["sm_90"])
+ANY_TOOLCHAIN = Toolchain(frontend_version(), python_version(), "a" * 64, "", "13.5", ["sm_90"], 1)
 WITH_LINES = Optimized(3, True)
 
 
@@ -22,7 +23,7 @@ def toolchain_of(service):
 def source_request(kernel, chosen_signature=None, toolchain=ANY_TOOLCHAIN, mode=WITH_LINES):
     call = KernelCall.of_kernel(kernel, chosen_signature or signature(), "sm_90")
     assembly = Assembly(toolchain.assembler, "sm_90", mode, False)
-    return capture(call, assembly, toolchain, FileNames(PathMap(enabled=False)))
+    return capture(call, assembly, toolchain, FileNames(PathMap(enabled=False)), Snapshots())[0]
 
 
 def last_line(response):

@@ -1,6 +1,7 @@
 """Turns a request into an entry. The child compiles; the keys are computed out of its reach."""
 
 import time
+from typing import TypeGuard
 
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.entries import CubinEntry, Entry, SourceEntry
@@ -31,12 +32,14 @@ class Builder:
     async def _run_frontend(self, request: SourceRequest) -> SourceEntry:
         started = time.monotonic()
         said, bytecode = await self._sandbox.run("frontend", {"request": request.to_json()})
-        symbols, warnings = said.get("symbols"), said.get("warnings")
+        symbols, warnings, reached = map(said.get, ("symbols", "warnings", "reached"))
         if not (
             bytecode.startswith(TILE_IR_MAGIC)
             and _is_texts(symbols, len(request.signatures))
             and isinstance(warnings, list)
             and all(_is_texts(warning, 2) for warning in warnings)
+            and isinstance(reached, list)
+            and all(type(index) is int and 0 <= index < len(request.functions) for index in reached)
         ):
             raise Failure("frontend", "the frontend's result is malformed")
         return SourceEntry(
@@ -45,6 +48,7 @@ class Builder:
             bytecode_key=bytecode_key(request.second_stage(bytecode)),
             symbols=symbols,
             warnings=warnings,
+            reached=reached,
             findings=said.get("findings"),
             seconds=round(time.monotonic() - started, 3),
             bytecode=bytecode,
@@ -68,5 +72,5 @@ class Builder:
         )
 
 
-def _is_texts(value: object, count: int) -> bool:
+def _is_texts(value: object, count: int) -> TypeGuard[list[str]]:
     return isinstance(value, list) and [type(item) for item in value] == [str] * count

@@ -29,7 +29,7 @@ def is_pure(node: ast.AST, uses: Uses, bindings: dict[str, Any]) -> bool:
         return all(is_pure(inner, uses, bindings) for inner in nodes)
 
     if (chain := dotted_chain(node)) and chain[0] in uses.free_names:
-        return chain[0] not in uses.bound_names and _is_data(_resolve(chain, bindings))
+        return chain[0] not in uses.bound_names and is_data(_resolve(chain, bindings))
     match node:
         case ast.Name() | ast.Constant():
             return True
@@ -72,9 +72,10 @@ def _resolve(chain: list[str], bindings: dict[str, Any]) -> object:
     return value
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
+    """Whether Python itself cannot tell the value from a worker's copy of it."""
     if type(value) in (tuple, list):
-        return all(map(_is_data, value))
+        return all(map(is_data, value))
     if type(value) is float:
         return bool(value == value)  # containers compare NaN by identity
     is_scalar = value is None or type(value) in (bool, int, str) or isinstance(value, Enum)

@@ -6,13 +6,18 @@ from cukiln_core.mode import debug_info_of
 from cukiln_core.requests import Assembly, SourceRequest
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_worker.compilers.cutile.calls import KernelCall, active_switches
+from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
 
 
 def capture(
-    call: KernelCall, assembly: Assembly, toolchain: Toolchain, names: FileNames
-) -> SourceRequest:
+    call: KernelCall,
+    assembly: Assembly,
+    toolchain: Toolchain,
+    names: FileNames,
+    snapshots: Snapshots,
+) -> tuple[SourceRequest, list[Reach]]:
     """Raises Uncapturable unless the request holds all that the frontend could read."""
-    describer = Describer(call.function)
+    describer = Describer(call.function, snapshots)
     hints = describer.value(call.hints_for_key())
     annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
     signatures = [
@@ -27,7 +32,7 @@ def capture(
     locations = None
     if debug_info_of(assembly.mode) != "none" or call.policy:
         locations = [[names.name(snapshot.file), snapshot.line] for _, snapshot in functions]
-    return SourceRequest(
+    request = SourceRequest(
         assembly=assembly,
         frontend=toolchain.frontend,
         python=toolchain.python,
@@ -41,3 +46,4 @@ def capture(
         locations=locations,
         checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
     )
+    return request, describer.reaches

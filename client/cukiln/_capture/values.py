@@ -6,13 +6,20 @@ import inspect
 from types import FunctionType, ModuleType
 from typing import Any
 
-from cukiln._capture.purity import is_pure, may_format
+from cukiln._capture.purity import is_data, is_pure, may_format
 from cukiln._capture.uses import Use, Uses, uses_in
 from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.reasons import Reason
 from cukiln_core.values import Json, float_to_bits
 from cukiln_worker.compilers.cutile import library
-from cukiln_worker.compilers.cutile.snapshot import NoSnapshot, Snapshot, snapshot_of, unwrap
+from cukiln_worker.compilers.cutile.snapshot import (
+    KERNEL_ROLE,
+    NoSnapshot,
+    Reach,
+    Snapshot,
+    Snapshots,
+    unwrap,
+)
 
 _WHOLE = Use(as_value=True)
 _LONGEST_INTEGER_BITS = 4096
@@ -27,20 +34,21 @@ class Uncapturable(Exception):
 class Describer:
     """Collects the functions and enums of one request as it meets them, each once."""
 
-    def __init__(self, kernel: FunctionType) -> None:
+    def __init__(self, kernel: FunctionType, snapshots: Snapshots) -> None:
         self.enums: list[Json] = []
         self._enum_indices: dict[type, int] = {}
-        self._functions = [kernel]
-        self._function_indices = {kernel: 0}
+        self._snapshots = snapshots
+        self.reaches = [Reach(kernel, KERNEL_ROLE)]
+        self._function_indices: dict[FunctionType, int] = {}
         # Text made from a function holds its address or its line, which are not sent.
         self._makes_text = False
         self._has_function_value = False
 
     def functions(self) -> list[tuple[Json, Snapshot]]:
         """The kernel and all that it can reach. Call this last."""
-        described = [self._function(function) for function in self._functions]  # the list grows
+        described = [self._function(reach) for reach in self.reaches]  # the list grows
         if self._makes_text and self._has_function_value:
-            raise Uncapturable(Reason.PRINTS_FUNCTION, self._functions[0].__name__)
+            raise Uncapturable(Reason.PRINTS_FUNCTION, self.reaches[0].function.__name__)
         return described
 
     def value(self, value: Any, use: Use = _WHOLE, depth: int = 0) -> Json:
@@ -99,15 +107,16 @@ class Describer:
 
     def _function_index(self, function: FunctionType) -> int:
         if function not in self._function_indices:
-            self._function_indices[function] = len(self._functions)
-            self._functions.append(function)
+            self._function_indices[function] = len(self.reaches)
+            self.reaches.append(Reach(function))
         return self._function_indices[function]
 
-    def _function(self, function: FunctionType) -> tuple[Json, Snapshot]:
+    def _function(self, reach: Reach) -> tuple[Json, Snapshot]:
+        function = reach.function
         if not library.is_plain_function(function):
             raise Uncapturable(Reason.UNSENDABLE_FUNCTION, function.__name__)
         try:
-            snapshot = snapshot_of(unwrap(function))
+            snapshot = self._snapshots.of(reach)
         except NoSnapshot as error:
             raise Uncapturable(Reason.NO_SOURCE, f"{function.__name__}: {error}") from error
         uses = uses_in(snapshot.text)
@@ -163,6 +172,8 @@ def _is_plain_enum(kind: Any) -> bool:
     """Only members: no mixin, method or property that the frontend could run."""
     if kind.__bases__ not in ((enum.Enum,), (enum.IntEnum,)) or type(kind) is not enum.EnumType:
         return False
+    if not all(is_data(member._value_) for member in kind.__members__.values()):
+        return False  # two dtypes that are sent alike would become one member
     blank = vars(kind.__bases__[0]("Blank", ["MEMBER"]))
     return all(
         not hasattr(content, "__get__") or _same_function(content, blank.get(name))

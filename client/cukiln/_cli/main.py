@@ -7,10 +7,19 @@ from cukiln._cli import run, serve, stats, worker
 from cukiln_core.errors import ConfigurationError, Error
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import, so not for every command
+
+        print(f"cukiln {version('cukiln')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cukiln", description="A compile server with a shared cache for cuTile GPU kernels."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (serve, worker, run, stats):
         name = module.__name__.rpartition(".")[2]

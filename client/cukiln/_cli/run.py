@@ -84,7 +84,7 @@ def _is_in_the_foreground() -> bool:
 
 def _summary(compiles: list[list[str]]) -> str:
     if not compiles:
-        return "cuKiln: no kernels were requested"
+        return "cuKiln: no kernel was served"
     outcomes = Counter(outcome for outcome, _ in compiles)
     counts = [
         f"{outcomes[name]} {label}" for name, label in OUTCOME_LABELS.items() if outcomes[name]

@@ -4,6 +4,7 @@ import argparse
 import os
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from cukiln._cli.arguments import add_job_limits, log_to_stderr, needing_extra, whole_number
@@ -75,7 +76,8 @@ def _worker_command(arguments: argparse.Namespace) -> list[str]:
 def _greet(url: str, data_dir: Path, workers: int, redis: dict[str, str]) -> None:
     cukiln = os.environ.get("_CUKILN_COMMAND", "cukiln")
     client = cukiln if url == f"http://127.0.0.1:{DEFAULT_PORT}" else f"CUKILN_URL={url} {cukiln}"
-    program = "-m examples" if Path("examples/__main__.py").exists() else "your_program.py"
+    has_examples = Path("examples/__main__.py").exists() and find_spec("numpy")
+    program = "-m examples" if has_examples else "your_program.py"
     lines = [f"cuKiln is serving at {url} (workers: {workers}, data: {data_dir})", ""]
     if not workers:
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in redis.items())

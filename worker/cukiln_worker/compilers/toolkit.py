@@ -18,7 +18,8 @@ _COMPANIONS = (
     ["nvvm/lib64/libnvvm.so", "lib/libnvvm.so.4", "lib64/libnvvm.so.4"],
     ["nvvm/libdevice/libdevice.10.bc"],
 )
-_PIP_PACKAGES = re.compile(r"nvidia_(?:cuda_tileiras|cuda_nvcc|nvvm)-(\d+\.\d+)\..*\.dist-info")
+_PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
+_PIP_PACKAGES = re.compile(rf"nvidia_(?:{'|'.join(_PIP_NAMES)})-(\d+\.\d+)\..*\.dist-info")
 _SCRIPT_PATH = re.compile(r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)""")
 _LONGEST_WRAPPER = 1 << 20
 
@@ -34,10 +35,7 @@ class Toolkit(NamedTuple):
 
     def identity(self) -> str:
         """Reads about 230 MB: remember it by `stamp`."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor() as pool:
-            return hashlib.sha256(b"".join(pool.map(_digest, self.files))).hexdigest()
+        return hashlib.sha256(b"".join(map(_digest, self.files))).hexdigest()
 
 
 def find_toolkit() -> Toolkit | None:
@@ -62,14 +60,27 @@ def _stock_toolkit() -> Toolkit | None:
 
 
 def _pip_program() -> str | None:
-    # importlib.metadata would answer this too, at the price of several cache hits.
+    """cuda-tile takes pip's assembler only if its three packages are of one release."""
     for folder in sys.path:
         program = os.path.abspath(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
         if _is_program(program):
-            matches = map(_PIP_PACKAGES.fullmatch, os.listdir(folder or "."))
-            releases = [match[1] for match in matches if match]
-            return program if len(releases) == 3 and len(set(releases)) == 1 else None
+            return program if _are_one_release(folder) else None
     return None
+
+
+def _are_one_release(folder: str) -> bool:
+    # The folder's listing nearly always settles it, and importlib.metadata costs ten cache hits.
+    found = filter(None, map(_PIP_PACKAGES.fullmatch, os.listdir(folder or ".")))
+    releases = [match[1] for match in found]
+    if len(releases) != 3:
+        from importlib import metadata
+
+        try:
+            versions = [metadata.version(f"nvidia-{name}") for name in _PIP_NAMES]
+        except metadata.PackageNotFoundError:
+            return False
+        releases = [".".join(version.split(".")[:2]) for version in versions]
+    return len(set(releases)) == 1
 
 
 def _system_programs() -> Iterator[str]:

@@ -35,7 +35,7 @@ def _run_frontend(request: SourceRequest) -> tuple[Json, bytes]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            output = compile_source(request)
+            output, reached = compile_source(request)
         except Exception as error:
             raise Failure("frontend", f"{type(error).__name__}: {error}") from error
     if output.link_flags:
@@ -45,5 +45,6 @@ def _run_frontend(request: SourceRequest) -> tuple[Json, bytes]:
     return {
         "symbols": output.symbols,
         "warnings": said,
+        "reached": reached,
         "findings": output.findings,
     }, output.bytecode

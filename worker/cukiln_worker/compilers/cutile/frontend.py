@@ -21,8 +21,9 @@ from cukiln_worker.compilers.cutile.checks.findings import BOUNDED_FILE
 from cukiln_worker.compilers.cutile.checks.parameters import Parameters
 from cukiln_worker.compilers.cutile.snapshot import (
     NoSnapshot,
+    Reach,
     Snapshot,
-    snapshot_of,
+    Snapshots,
     split_lines,
     unwrap,
 )
@@ -47,17 +48,19 @@ def run_frontend(
     mode: CodegenMode,
     bytecode_version: str,
     name_file: Callable[[str], str] = str,
-    snapshots: Callable[[FunctionType], Snapshot] = snapshot_of,
+    snapshots: Snapshots | None = None,
     keep_ir: bool = False,
 ) -> FrontendOutput:
     """Raises what cuda-tile raises. Errors name real paths: only debug info gets `name_file`."""
     link_flags: list[str] = []
+    taken = snapshots or Snapshots()
 
     def lower(function: Any, mode: Any) -> Any:
-        try:
-            return _lower_snapshot(unwrap(function), snapshots(unwrap(function)), mode)
-        except NoSnapshot:
-            pass
+        with contextlib.suppress(NoSnapshot):
+            reach = Reach(function, mode.name)
+            lowered = _lower_snapshot(unwrap(function), taken.of(reach), mode)
+            taken.freeze(reach)
+            return lowered
         return _stock_lower(function, mode)
 
     def name_any_file(path: str) -> str:
@@ -154,7 +157,7 @@ def _lower_snapshot(function: FunctionType, snapshot: Snapshot, mode: Any) -> An
 
     Neither linecache nor the disk is involved, so two files of one name cannot be confused.
     """
-    if mode not in snapshot.lowered:
+    if snapshot.lowered is None:
         from_snapshot = SimpleNamespace(
             findsource=lambda _: ([], snapshot.line - 1),
             getblock=lambda _: split_lines(snapshot.text),
@@ -163,8 +166,8 @@ def _lower_snapshot(function: FunctionType, snapshot: Snapshot, mode: Any) -> An
         )
         lower = FunctionType(_stock_lower.__code__, vars(ast2hir) | {"inspect": from_snapshot})
         frozen = SimpleNamespace(__builtins__={}, __globals__=snapshot.bindings, __closure__=None)
-        snapshot.lowered[mode] = lower(frozen, mode)
-    return snapshot.lowered[mode]
+        snapshot.lowered = lower(frozen, mode)
+    return snapshot.lowered
 
 
 class _RenamingTable:

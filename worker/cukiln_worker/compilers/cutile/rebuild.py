@@ -15,21 +15,24 @@ from cukiln_worker.compilers.cutile import library
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.checks.findings import BOUNDED_FILE
 from cukiln_worker.compilers.cutile.frontend import FrontendOutput, run_frontend, with_switches
-from cukiln_worker.compilers.cutile.snapshot import Snapshot, snapshot_of
+from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshot, Snapshots
 
 
-def compile_source(request: SourceRequest) -> FrontendOutput:
+def compile_source(request: SourceRequest) -> tuple[FrontendOutput, list[int]]:
+    """Also gives the indices of the functions that the frontend reached, the latest last."""
     rebuilt = _Rebuilt(request)
     call = rebuilt.call()
     if request.checks:
         call = call.checked(**Policy.from_json(request.checks)._asdict())
     with with_switches(request.switches):
         mode, version = request.assembly.mode, request.bytecode_version
-        return run_frontend(call, mode, version, snapshots=rebuilt.snapshot_of)
+        return run_frontend(call, mode, version, snapshots=rebuilt), [*rebuilt.reached]
 
 
-class _Rebuilt:
+class _Rebuilt(Snapshots):
     def __init__(self, request: SourceRequest) -> None:
+        super().__init__()
+        self.reached: dict[int, None] = {}
         self._request = request
         self._enums = [self._enum(sent) for sent in request.enums]
         # Made first and filled in after, since functions may refer to each other.
@@ -42,11 +45,16 @@ class _Rebuilt:
             bindings = self._fields(sent["bindings"])
             self._snapshots[function] = Snapshot(sent["text"], at[0], at[1], bindings)
 
-    def snapshot_of(self, function: FunctionType) -> Snapshot:
-        if function.__code__.co_filename == BOUNDED_FILE:
-            return snapshot_of(function)
+    def of(self, reach: Reach) -> Snapshot:
+        if reach.function.__code__.co_filename == BOUNDED_FILE:
+            return super().of(reach)
         # A KeyError here is right: a function that was not sent would bring this machine's path.
-        return self._snapshots[function]
+        return self._snapshots[reach.function]
+
+    def freeze(self, reach: Reach) -> None:
+        if reach.function in self._snapshots:
+            index = self._functions.index(reach.function)
+            self.reached[index] = self.reached.pop(index, None)
 
     def call(self) -> KernelCall:
         request = self._request

@@ -1,31 +1,41 @@
-"""A function as the frontend first saw it: its text on disk, and what its names were bound to.
+"""A function as the frontend sees it: its text on disk, and what its names are bound to.
 
-cuda-tile freezes both at a function's first compile, and reads attributes and containers afresh
+cuda-tile freezes both when it first reaches a function, and reads attributes and containers afresh
 each time. Every route compiles from one snapshot, so a key and its cubin cannot drift apart.
 """
 
 import ast
+import contextlib
 import functools
 import inspect
-from dataclasses import dataclass, field
-from types import FunctionType
-from typing import Any
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from cuda.tile._execution import is_function_wrapper
 from cuda.tile._passes.ast_util import compute_lexical_scopes
 
 # Through these, a static expression can read a name that the text does not spell.
 _INTROSPECTION = frozenset({"globals", "eval", "exec"})
+# As many as cuda-tile's own cache holds, so that a function thaws here when it would there.
+_MOST_FROZEN = 128
+KERNEL_ROLE = "ENTRY_POINT"
 
 
-@dataclass(frozen=True, eq=False)
+class Reach(NamedTuple):
+    """A function as it is called, and the name of the frontend's mode for that kind of call."""
+
+    function: Any
+    role: str = "HELPER_FUNCTION"
+
+
+@dataclass(eq=False)
 class Snapshot:
     text: str
     file: str
     line: int
     bindings: dict[str, Any]
-    # The frontend's first pass over the function, for each way that it was called.
-    lowered: dict[Any, Any] = field(default_factory=dict)
+    lowered: Any = None  # the result of the frontend's first pass
 
 
 class NoSnapshot(Exception):
@@ -39,9 +49,33 @@ def unwrap(function: Any) -> Any:
     return function
 
 
-# cuda-tile remembers 128 functions, so whatever it would still hold frozen is held here too.
-@functools.lru_cache(maxsize=4096)
-def snapshot_of(function: FunctionType) -> Snapshot:
+class Snapshots:
+    """The snapshots of one compile. One that the frontend reaches is frozen for later compiles.
+
+    A helper behind a branch that is not taken stays free to change, as it does in cuda-tile.
+    """
+
+    def __init__(self) -> None:
+        self._taken: dict[Reach, Snapshot] = {}
+
+    def of(self, reach: Reach) -> Snapshot:
+        """Raises NoSnapshot."""
+        if reach not in self._taken:
+            self._taken[reach] = _frozen.get(reach) or _take(unwrap(reach.function))
+        return self._taken[reach]
+
+    def freeze(self, reach: Reach) -> None:
+        _frozen.setdefault(reach, self._taken[reach])
+        with contextlib.suppress(KeyError):  # another thread may be evicting too
+            _frozen.move_to_end(reach)
+            while len(_frozen) > _MOST_FROZEN:
+                _frozen.popitem(last=False)
+
+
+_frozen: OrderedDict[Reach, Snapshot] = OrderedDict()
+
+
+def _take(function: Any) -> Snapshot:
     try:
         lines, start = inspect.findsource(function)
         text = "".join(inspect.getblock(lines[start:]))

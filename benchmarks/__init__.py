@@ -1,0 +1,1 @@
+"""Each benchmark times cuKiln beside a peer in the same run, and prints ratios."""

@@ -1,0 +1,29 @@
+import os
+import sys
+from pathlib import Path
+
+from cukiln_worker.compilers.toolkit import find_toolkit
+from tests.support.assemblers import REAL, wrapper
+
+
+def test_the_assembler_is_the_one_that_cuda_tile_runs():
+    from cuda.tile._compile import _find_compiler_bin
+
+    assert os.path.samefile(REAL, _find_compiler_bin().path)
+    assert {"tileiras", "ptxas"} <= {Path(path).name for path in find_toolkit().files}
+
+
+def test_pips_packages_may_lie_in_different_folders(tmp_path, monkeypatch):
+    for name, folder in (("cuda_tileiras", "a"), ("cuda_nvcc", "a"), ("nvvm", "b")):
+        (package := tmp_path / folder / f"nvidia_{name}-13.1.2.dist-info").mkdir(parents=True)
+        (package / "METADATA").write_text(f"Name: nvidia-{name}\nVersion: 13.1.2\n")
+    (program := tmp_path / "a/nvidia/cu13/bin/tileiras").parent.mkdir(parents=True)
+    program.symlink_to(REAL)
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "a"), str(tmp_path / "b"), *sys.path])
+    assert find_toolkit().program == str(program)
+
+
+def test_a_wrapper_is_identified_with_the_toolchain_behind_it(tmp_path, monkeypatch):
+    behind = find_toolkit().files
+    monkeypatch.setenv("CUTILE_TILEIRAS_PATH", wrapper(tmp_path / "wrapper", ":"))
+    assert find_toolkit().files == [str(tmp_path / "wrapper"), *map(os.path.realpath, behind)]
