@@ -104,7 +104,7 @@ def test_a_fully_proven_kernel_shares_its_bytecode_with_its_twin(build):
 @pytest.mark.parametrize("index_dtype", [ct.int32, ct.int64])
 @pytest.mark.parametrize("info", ["line", "full"])
 def test_the_real_assembler_takes_every_kind_of_check(write, index_dtype, info):
-    body = THREE_LOOPS + "    touch(B, ct.int64(n) * 3, ct.int8(ct.uint32(at(3)) % 5))\n"
+    body = THREE_LOOPS + "    touch(B, ct.int64(n) * 3, ct.int32(ct.uint32(at(3)) % 5))\n"
     decorator = "@cukiln.checked(requires=lambda A, n: [A.shape[-1] % 8 == 0, n // 2 != 3])"
     matrix = array(ndim=2, index_dtype=index_dtype)
     chosen = signature(matrix, matrix, *SIGNATURE.parameters[2:])

@@ -172,7 +172,8 @@ def _is_plain_enum(kind: Any) -> bool:
     """Only members: no mixin, method or property that the frontend could run."""
     if kind.__bases__ not in ((enum.Enum,), (enum.IntEnum,)) or type(kind) is not enum.EnumType:
         return False
-    if not all(is_data(member._value_) for member in kind.__members__.values()):
+    members: Any = kind.__members__.values()
+    if not all(is_data(member._value_) for member in members):
         return False  # two dtypes that are sent alike would become one member
     blank = vars(kind.__bases__[0]("Blank", ["MEMBER"]))
     return all(

@@ -38,7 +38,10 @@ def launch(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) ->
         verified = None
     if verified is not None:
         try:
-            ct.launch(stream, grid, verified, args, **options)
+            if options:
+                ct.launch(stream, grid, verified, args, **options)
+            else:  # measurably quicker
+                ct.launch(stream, grid, verified, args)
             return
         except _OtherPlan:
             pass

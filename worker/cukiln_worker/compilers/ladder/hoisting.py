@@ -8,7 +8,7 @@ index, and the first plus (turns - 1) strides in 64 bits, are both in range.
 import functools
 from typing import NamedTuple
 
-from cukiln_core.checks.goals import Goal, Loop
+from cukiln_core.checks.goals import Goal
 from cukiln_core.checks.intervals import interval_of
 from cukiln_core.checks.terms import (
     BLOCK,
@@ -66,22 +66,17 @@ def _leave(check: _Check, frame: Frame) -> _Check | str:
     entered = (*check.entered, apply("lt", loop.start, loop.stop))
     if _is_ready(check.first, frame):
         return _Check(check.first, check.travels, entered)
-    if not _is_affine(check.first, frame):
+    if (slope := _slope(check.first, frame)) is None:
         is_computed = all(_is_ready(leaf, frame) for leaf in check.first.leaves - {loop.variable})
         return f"the index is {'not linear in' if is_computed else 'made anew inside'} the loop"
     if interval_of(loop.step, {})[0] <= 0:
         return "the loop's step is known only at run time"
-    first = _on_turn(check.first, loop, loop.start)
-    second = _on_turn(check.first, loop, apply("add", loop.start, loop.step))
+    first = check.first.replacing(lambda leaf: loop.start if leaf == loop.variable else leaf)
     length = apply("sub", cast(loop.stop), cast(loop.start))
     further_turns = apply("floordiv", apply("sub", length, 1), cast(loop.step))
-    travel = apply("mul", cast(apply("sub", second, first)), further_turns)
+    travel = apply("mul", cast(apply("mul", slope, loop.step)), further_turns)
     travel = apply("max", apply("min", travel, _LONGEST_TRAVEL), -_LONGEST_TRAVEL)
     return _Check(first, (*check.travels, travel), entered)
-
-
-def _on_turn(index: Term, loop: Loop, value: Term) -> Term:
-    return index.replacing(lambda leaf: value if leaf == loop.variable else leaf)
 
 
 def _condition(check: _Check, last: Term) -> Term:
@@ -95,14 +90,23 @@ def _condition(check: _Check, last: Term) -> Term:
     )
 
 
-def _is_affine(term: Term, frame: Frame) -> bool:
+def _slope(term: Term, frame: Frame) -> Term | None:
+    """How far the term moves when the loop's variable grows by one, if that is always the same."""
     if term.type != "i32":
-        return False
+        return None
     if term == frame.loop.variable or _is_ready(term, frame):
-        return True
-    if term.op == "mul" and not any(_is_ready(arg, frame) for arg in term.args):
-        return False
-    return term.op in ("add", "sub", "mul") and all(_is_affine(arg, frame) for arg in term.args)
+        return constant(term == frame.loop.variable, "i32")
+    if term.op not in ("add", "sub", "mul"):
+        return None
+    left, right = (_slope(arg, frame) for arg in term.args)
+    if left is None or right is None:
+        return None
+    if term.op != "mul":
+        return apply(term.op, left, right)
+    for factor, slope in ((term.args[0], right), (term.args[1], left)):
+        if _is_ready(factor, frame):
+            return apply("mul", slope, factor)
+    return None
 
 
 def _is_ready(term: Term, frame: Frame) -> bool:
