@@ -29,11 +29,14 @@ def service(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cache_that_knows_the_assembler(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
-    from cukiln._compiler import Compiler
+    from cukiln._session import Session
     from cukiln._settings import read_settings
+    from cukiln._toolchains import Wish
 
     folder = tmp_path_factory.mktemp("cache")
-    Compiler(read_settings()._replace(cache_dir=str(folder)))._parts.toolchains.own_assembler()
+    session = Session(read_settings()._replace(cache_dir=str(folder)))
+    for wish in (Wish("assembler"), Wish("nvrtc")):
+        session.parts.toolchains.own(wish)
     return folder
 
 

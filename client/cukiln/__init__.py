@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from cukiln._checks.launching import launch
     from cukiln._client import Client
     from cukiln._hook import install, uninstall
+    from cukiln._nvrtc.options import NvrtcOptions
     from cukiln._options import CompileOptions
     from cukiln._result import CompileResult
     from cukiln_core.checks.report import CheckReport
-    from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error
+    from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
     from cukiln_core.hints import SMHints
     from cukiln_core.mode import CodegenMode, Debug, Optimized
     from cukiln_worker.compilers.cutile.checks.bounded import bounded
@@ -27,6 +28,8 @@ __all__ = [
     "ConfigurationError",
     "Debug",
     "Error",
+    "NvrtcError",
+    "NvrtcOptions",
     "Optimized",
     "SMHints",
     "bounded",
@@ -46,9 +49,16 @@ _HOMES = {
     "cukiln_worker.compilers.cutile.checks.bounded": ("bounded",),
     "cukiln._client": ("Client",),
     "cukiln._hook": ("install", "uninstall"),
+    "cukiln._nvrtc.options": ("NvrtcOptions",),
     "cukiln._options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),
-    "cukiln_core.errors": ("BoundsError", "CacheError", "ConfigurationError", "Error"),
+    "cukiln_core.errors": (
+        "BoundsError",
+        "CacheError",
+        "ConfigurationError",
+        "Error",
+        "NvrtcError",
+    ),
     "cukiln_core.mode": ("CodegenMode", "Debug", "Optimized"),
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
 from cukiln._http import Http, Response, read_body
@@ -14,7 +14,7 @@ from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome
 from cukiln_core.requests import Request
-from cukiln_core.toolchains import Toolchain
+from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_core.values import Json, canonical_json
 
 _LONGEST_JSON = 8 * limits.MIB
@@ -32,14 +32,14 @@ class Api:
         with self._exchange(path, body and canonical_json(body), silence) as response:
             return json.loads(read_body(_accepted(response), _LONGEST_JSON))
 
-    def toolchain(self, frontend: str | None, assembler: str | None) -> Toolchain:
-        wish = {"frontend": frontend, "assembler": assembler}
+    def toolchain(self, wish: dict[str, str | None], program: str) -> Toolchain:
         query = urlencode({name: wished for name, wished in wish.items() if wished})
         with self._exchange(f"/v1/toolchains?{query}") as response:
-            chosen = json.loads(read_body(_accepted(response), _LONGEST_JSON))["chosen"]
-            if chosen is None:
-                wanted = f"this machine's assembler ({assembler[:12]})" if assembler else "joined"
-                raise CacheError(Reason.NO_WORKER, f"no worker has {wanted}")
+            said = json.loads(read_body(_accepted(response), _LONGEST_JSON))
+            if (chosen := said["chosen"]) is None:
+                whose = "" if ANY in wish.values() else "this machine's "
+                missing = f"has {whose}{program}" if said["offered"] else "has joined"
+                raise CacheError(Reason.NO_WORKER, f"no worker {missing}")
             return Toolchain(*(chosen[name] for name in Toolchain._fields))
 
     def look_up(self, key: Key) -> Answer | None:
@@ -50,16 +50,19 @@ class Api:
             return Answer.from_bytes(read_body(_accepted(response), _LONGEST_ANSWER), key)
 
     def compile(
-        self, request: Request, key: Key, timeout: float | None, queue_seconds: float
+        self, request: Request, key: Key, timeout: float | None, has_waited: Callable[[float], bool]
     ) -> tuple[Answer, Outcome]:
-        """Raises Failure for a stage that failed on a worker."""
+        """Raises Failure for a stage that failed on a worker.
+
+        `has_waited` is asked whether a wait in the queue, begun at the given time, is too long.
+        """
         body = canonical_json(request.to_json())
         if len(body) > limits.MAX_REQUEST_BYTES:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
         query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
         with self._exchange(f"/v1/compile/{request.route}{query}", body) as response:
-            last_line = _await_end(_accepted(response), queue_seconds)
+            last_line = _await_end(_accepted(response), has_waited)
             rest = read_body(response, _LONGEST_ANSWER)
             if "failure" not in last_line:
                 return Answer.from_bytes(rest, key), OUTCOMES[OUTCOMES.index(last_line["outcome"])]
@@ -93,12 +96,12 @@ def _accepted(response: Response) -> Response:
     raise CacheError(reason, f"{detail} (HTTP {response.status})")
 
 
-def _await_end(response: Response, queue_seconds: float) -> Json:
+def _await_end(response: Response, has_waited: Callable[[float], bool]) -> Json:
     started = last_running = time.monotonic()
     while "state" in (line := json.loads(response.readline(_LONGEST_JSON))):
         now = time.monotonic()
         if line["state"] != "queued":
             last_running = now
-        if now - last_running > queue_seconds or now - started > limits.REQUEST_SECONDS:
+        if has_waited(last_running) or now - started > limits.REQUEST_SECONDS:
             raise CacheError(Reason.QUEUE_TOO_LONG, f"no result after {now - started:.0f} s")
     return line

@@ -6,7 +6,8 @@ own modules. So it imports little, and the rest waits for the first compile.
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from cukiln._after_import import after_import
 from cukiln._faults import Faults
@@ -16,7 +17,8 @@ from cukiln._settings import Settings, read_settings
 from cukiln_core.errors import CacheError
 
 if TYPE_CHECKING:
-    from cukiln._compiler import Compiler
+    from cukiln._kernels import KernelCompile
+    from cukiln._session import Session
     from cukiln_worker.compilers.cutile.calls import KernelCall
     from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 
@@ -72,21 +74,21 @@ class _Route:
         self.settings = settings
         self._options = options
         self._starting = threading.Lock()
-        self._compiler: Compiler | None = None
+        self._session: Session | None = None
 
-    def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled":
-        return (self._compiler or self._start()).kernel(call, wanted, self._options)[0]
+    def prepare(self, call: "KernelCall", wanted: "Wanted | None" = None) -> "KernelCompile":
+        from cukiln._kernels import KernelCompile
+        from cukiln._session import Session
+        from cukiln_worker.compilers.cutile.entry_points import Wanted
+
+        if not self._session:
+            with self._starting:
+                self._session = self._session or Session(self.settings)
+        return KernelCompile(self._session, call, self._options, wanted or Wanted())
 
     def close(self) -> None:
-        if self._compiler:
-            self._compiler.close()
-
-    def _start(self) -> "Compiler":
-        from cukiln._compiler import Compiler
-
-        with self._starting:
-            self._compiler = self._compiler or Compiler(self.settings)
-            return self._compiler
+        if self._session:
+            self._session.close()
 
 
 class _Hook:
@@ -97,17 +99,29 @@ class _Hook:
 
     def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled | None":
         route = self.installed or (self.for_checked_kernels if call.policy else None)
-        return route.compile(call, wanted) if route else None
+        return route.prepare(call, wanted).finish()[0] if route else None
+
+    def search(self, stock_search: Callable[..., Any], given: dict[str, Any]) -> Any:
+        from cukiln._sweeps import search_ahead
+
+        if not self.installed:
+            return stock_search(**given)
+        return search_ahead(stock_search, given, self.installed.prepare)
 
     def attach(self) -> None:
         # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
         from cukiln_worker.compilers.cutile.calls import COMPILE_MODULE
-        from cukiln_worker.compilers.cutile.entry_points import serve_exports, serve_launches
+        from cukiln_worker.compilers.cutile.entry_points import (
+            serve_exports,
+            serve_launches,
+            serve_sweeps,
+        )
 
         if not self._undo:
             self._undo = contextlib.ExitStack()
             undo = self._undo.callback
             undo(serve_launches(self.compile))
+            undo(serve_sweeps(self.search))
             undo(after_import(COMPILE_MODULE, lambda m: undo(serve_exports(m, self.compile))))
 
     def detach(self) -> None:

@@ -55,10 +55,10 @@ class FileNames:
         for source, replacement in self._path_map.pairs:
             if file.parent.is_relative_to(source):
                 return str(replacement / file.relative_to(source))
-        return str(file.relative_to(_root_of(file)))
+        return str(file.relative_to(root_of(file)))
 
 
-def _root_of(file: PurePath) -> PurePath:
+def root_of(file: PurePath) -> PurePath:
     for folder in file.parents:
         if folder.name in _INSTALL_FOLDERS:
             return folder

@@ -4,25 +4,50 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cukiln_core.mode import CodegenMode
+from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Route
 
 if TYPE_CHECKING:
+    from cukiln._attempt import Served
     from cukiln_core.checks.report import CheckReport
 
 
 @dataclass(frozen=True)
 class CompileResult:
-    cubin: bytes = field(repr=False)
+    cubin: bytes | None = field(repr=False)
+    """None only from NVRTC, for an architecture that is not `sm_XX`."""
     symbol: str | None
-    """The kernel's name in the cubin. None for ready-made bytecode."""
+    """A cuTile kernel's name in the cubin."""
     log: str
-    """What the assembler wrote to its standard error."""
+    """What the assembler or NVRTC had to say."""
     key: str
     mode: CodegenMode
     route: Route
     outcome: Outcome
     reason: str | None
-    """Why the kernel took the bytecode route or was compiled here, if it did."""
+    """Why the request left the fast path, if it did."""
     checks: "CheckReport | None" = field(repr=False)
     """Where a checked kernel's checks are. This cubin has its launch checks on the device."""
+    ptx: str | None = field(default=None, repr=False)
+    lowered_names: dict[str, str] = field(default_factory=dict)
+
+
+def result_of(
+    served: "Served",
+    reason: Reason | None,
+    symbol: str | None = None,
+    checks: "CheckReport | None" = None,
+) -> CompileResult:
+    source, cubin = served.answer.source, served.answer.cubin
+    return CompileResult(
+        cubin=cubin.cubin or None,
+        symbol=symbol,
+        log=cubin.log,
+        key=(source or cubin).key,
+        mode=cubin.assembly.mode,
+        route="source" if source else "bytecode",
+        outcome=served.outcome,
+        reason=reason and reason.value,
+        checks=checks,
+    )

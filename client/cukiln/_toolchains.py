@@ -1,13 +1,13 @@
-"""Picks the assembler for a compile: this machine's if it has one, else the farm's newest."""
+"""Picks the compiler for a request: this machine's if it has one, else the farm's newest."""
 
 import os
 import time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cukiln._local_cache import LocalCache
 from cukiln._remote import Remote
 from cukiln_core.errors import CacheError
-from cukiln_core.toolchains import Toolchain
+from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
 
 # How long the server's answer is used without asking again, unless the server is away.
@@ -16,7 +16,16 @@ ANSWER_SECONDS = 300
 _LAYOUT = ",".join(Toolchain._fields)
 
 
-class OwnAssembler(NamedTuple):
+class Wish(NamedTuple):
+    compiler: Literal["assembler", "nvrtc"] = "assembler"
+    frontend: str | None = None
+
+    @property
+    def program(self) -> str:
+        return "NVRTC" if self.compiler == "nvrtc" else "tileiras"
+
+
+class OwnCompiler(NamedTuple):
     toolkit: Toolkit
     stamp: str
     identity: str
@@ -26,48 +35,58 @@ class Toolchains:
     def __init__(self, remote: Remote, cache: LocalCache) -> None:
         self._remote = remote
         self._cache = cache
-        self._found: dict[str | None, OwnAssembler] = {}
+        self._found: dict[tuple[str, str | None], OwnCompiler] = {}
 
-    def own_assembler(self) -> OwnAssembler | None:
-        """Looks at the files every time, so a swapped assembler is never taken for the old one."""
-        named = os.environ.get(PATH_VARIABLE)
-        if (own := self._found.get(named)) and own.toolkit.stamp() == own.stamp:
+    def own(self, wish: Wish) -> OwnCompiler | None:
+        """Looks at the files every time, so a swapped compiler is never taken for the old one."""
+        which = wish.compiler, os.environ.get(PATH_VARIABLE)
+        if (own := self._found.get(which)) and own.toolkit.stamp() == own.stamp:
             return own
-        if not (toolkit := find_toolkit()):
+        if not (toolkit := _find(wish)):
             return None
         stamp = toolkit.stamp()
         if not (identity := self._cache.note("identity", stamp)):
             self._cache.remember(identity := toolkit.identity(), "identity", stamp)
-        self._found[named] = OwnAssembler(toolkit, stamp, identity)
-        return self._found[named]
+        self._found[which] = OwnCompiler(toolkit, stamp, identity)
+        return self._found[which]
 
-    def of_farm(self, frontend: str | None, own: OwnAssembler | None, insist: bool) -> Toolchain:
+    def of_farm(self, wish: Wish, own: OwnCompiler | None, insist: bool) -> Toolchain:
         """Raises CacheError if the server has never named a fitting one, and cannot now."""
-        topic = "farm", _LAYOUT, self._remote.url, frontend, own and own.identity
-        asked_at, known = self._cache.note(*topic) or (0, None)
+        asked_at, known = self._cache.note(*self._topic(wish, own)) or (0, None)
         if known and 0 <= time.time() - asked_at < ANSWER_SECONDS:
             return Toolchain(*known)
         try:
             with self._remote.reach(insist and not known) as api:
-                toolchain = api.toolchain(frontend, own and own.identity)
+                wished = {"frontend": wish.frontend, wish.compiler: own.identity if own else ANY}
+                toolchain = api.toolchain(wished, wish.program)
         except CacheError:
             if known:
                 return Toolchain(*known)
             raise
-        self._cache.remember([time.time(), toolchain], *topic)
+        self._cache.remember([time.time(), toolchain], *self._topic(wish, own))
         return toolchain
 
-    def forget_farm(self, frontend: str | None, own: OwnAssembler | None) -> None:
+    def forget_farm(self, wish: Wish, own: OwnCompiler | None) -> None:
         """Makes the next compile ask again, though the old answer still serves in an outage."""
-        topic = "farm", _LAYOUT, self._remote.url, frontend, own and own.identity
-        if note := self._cache.note(*topic):
-            self._cache.remember([0, note[1]], *topic)
+        if note := self._cache.note(*self._topic(wish, own)):
+            self._cache.remember([0, note[1]], *self._topic(wish, own))
 
-    def of_this_machine(self, frontend: str, own: OwnAssembler) -> Toolchain:
+    def of_this_machine(self, frontend: str, own: OwnCompiler) -> Toolchain:
         """Raises Failure if the assembler does not work."""
-        from cukiln_worker.compilers.tileiras import describe_toolchain
+        from cukiln_worker.compilers.cutile.probing import describe_toolchain
 
         if not (known := self._cache.note("own", _LAYOUT, frontend, own.identity)):
             known = describe_toolchain(own.toolkit, own.identity)
             self._cache.remember(known, "own", _LAYOUT, frontend, own.identity)
         return Toolchain(*known)
+
+    def _topic(self, wish: Wish, own: OwnCompiler | None) -> tuple[str | None, ...]:
+        return "farm", _LAYOUT, self._remote.url, *wish, own and own.identity
+
+
+def _find(wish: Wish) -> Toolkit | None:
+    if wish.compiler == "assembler":
+        return find_toolkit()
+    from cukiln_worker.compilers.nvrtc.install import find_nvrtc
+
+    return find_nvrtc()

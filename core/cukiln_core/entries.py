@@ -7,7 +7,7 @@
          6     4  h, the length of the header, big-endian
         10     4  p, the length of the payload
         14     h  header: JSON, which names the entry's own key
-      14+h     p  payload, compressed with zlib: the bytecode, or the cubin
+      14+h     p  payload, compressed with zlib: the bytecode; or extras, a newline, and the cubin
     14+h+p    32  SHA-256 of all that comes before
 
 An answer to a request is a cubin entry, preceded by the source entry on the source route.
@@ -29,6 +29,7 @@ _PREFIX = struct.Struct(">4sBcII")
 _MAGIC = b"KILN"
 _VERSION = 1
 _CHECKSUM_BYTES = 32
+_LONGEST_PAYLOAD = 2 * MAX_CUBIN_BYTES
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,28 @@ class SourceEntry:
 
 @dataclass(frozen=True)
 class CubinEntry:
-    """All that the assembler made."""
+    """All that the assembler, or NVRTC, made."""
 
     key: BytecodeKey
     assembly: Assembly
     flags: list[str]
     log: str
     seconds: float
-    cubin: bytes
+    cubin: bytes  # empty when NVRTC made only PTX
+    # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
+    extras: bytes = b""
 
 
 Entry = SourceEntry | CubinEntry
-_KINDS: dict[bytes, tuple[type[Entry], str]] = {
-    b"S": (SourceEntry, "bytecode"),
-    b"C": (CubinEntry, "cubin"),
-}
 
 
 def encode_entry(entry: Entry) -> bytes:
-    kind = b"S" if isinstance(entry, SourceEntry) else b"C"
     members: Json = vars(entry) | {"assembly": entry.assembly.to_json()}
-    payload = zlib.compress(members.pop(_KINDS[kind][1]))
+    if isinstance(entry, SourceEntry):
+        kind, payload = b"S", members.pop("bytecode")
+    else:
+        kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
+    payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
     return body + hashlib.sha256(body).digest()
@@ -80,11 +82,15 @@ def decode_entry(stored: bytes, key: Key) -> Entry:
     if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
         raise DamagedEntry("the checksum does not match")
     try:
-        entry_class, payload_name = _KINDS[kind]
         members = json.loads(stored[_PREFIX.size : header_end])
         members["assembly"] = Assembly.from_json(members["assembly"])
-        members[payload_name] = _inflate(stored[header_end:payload_end])
-        entry = entry_class(**members)
+        payload = _inflate(stored[header_end:payload_end])
+        entry: Entry
+        if kind == b"S":
+            entry = SourceEntry(**members, bytecode=payload)
+        else:
+            extras, cubin = payload.split(b"\n", 1)
+            entry = CubinEntry(**members, cubin=cubin, extras=extras)
     except (KeyError, TypeError, ValueError, RecursionError, zlib.error) as error:
         raise DamagedEntry(f"the entry is malformed: {error!r}") from error
     if entry.key != key:
@@ -128,7 +134,7 @@ def _layout(stored: bytes) -> tuple[bytes, int, int]:
 
 def _inflate(payload: bytes) -> bytes:
     inflater = zlib.decompressobj()
-    content = inflater.decompress(payload, MAX_CUBIN_BYTES + 1)
-    if not inflater.eof or len(content) > MAX_CUBIN_BYTES:
+    content = inflater.decompress(payload, _LONGEST_PAYLOAD + 1)
+    if not inflater.eof or len(content) > _LONGEST_PAYLOAD:
         raise ValueError("the payload is cut short, or over the size limit")
     return content

@@ -27,5 +27,13 @@ class BoundsError(Error):
     """A bounds check or a precondition failed at launch, or a checked kernel cannot be compiled."""
 
 
+class NvrtcError(Error):
+    """NVRTC did not compile the source. `log` is what it said."""
+
+    @property
+    def log(self) -> str:
+        return str(self.args[0])
+
+
 class DamagedEntry(Error):
     """Stored or received bytes are not the entry that they claim to be. Readers take a miss."""

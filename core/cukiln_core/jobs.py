@@ -10,7 +10,7 @@ from cukiln_core.requests import Request, SourceRequest
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json
 
-Stage = Literal["frontend", "assembler"]
+Stage = Literal["frontend", "assembler", "nvrtc"]
 
 TASK_NAME = "compile"
 EVENTS_CHANNEL = "cukiln:events"
@@ -33,12 +33,17 @@ def assembler_queue(assembler: str) -> str:
     return f"cukiln-assembler-{assembler}"
 
 
+def nvrtc_queue(nvrtc: str) -> str:
+    return f"cukiln-nvrtc-{nvrtc}"
+
+
 def queue_for(request: Request) -> str:
     if isinstance(request, SourceRequest):
         return frontend_queue(
             request.frontend, request.python, request.checks and request.checks["version"]
         )
-    return assembler_queue(request.assembly.assembler)
+    identity = request.assembly.assembler
+    return nvrtc_queue(identity) if request.route == "nvrtc" else assembler_queue(identity)
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,14 @@ class Announcement:
     @property
     def queues(self) -> dict[str, Stage]:
         frontend = self.toolchain.frontend, self.toolchain.python
-        return {
+        queues: dict[str, Stage] = {
             frontend_queue(*frontend): "frontend",
             frontend_queue(*frontend, self.toolchain.checks_version): "frontend",
             assembler_queue(self.toolchain.assembler): "assembler",
         }
+        if self.toolchain.nvrtc:
+            queues[nvrtc_queue(self.toolchain.nvrtc)] = "nvrtc"
+        return queues
 
     def to_bytes(self) -> bytes:
         return canonical_json(vars(self) | {"toolchain": self.toolchain._asdict()})

@@ -7,11 +7,11 @@ without anyone having to remember it.
 import hashlib
 from typing import NewType
 
-from cukiln_core.requests import BytecodeRequest, Request, SourceRequest
+from cukiln_core.requests import FinalRequest, Request, SourceRequest
 from cukiln_core.values import canonical_json
 
 SourceKey = NewType("SourceKey", str)
-BytecodeKey = NewType("BytecodeKey", str)
+BytecodeKey = NewType("BytecodeKey", str)  # CUDA C++ has one stage, and so this kind of key too
 Key = SourceKey | BytecodeKey
 
 # Raise this when equal requests start to mean different output.
@@ -28,7 +28,7 @@ def source_key(request: SourceRequest) -> SourceKey:
     return SourceKey(_hash(request))
 
 
-def bytecode_key(request: BytecodeRequest) -> BytecodeKey:
+def bytecode_key(request: FinalRequest) -> BytecodeKey:
     return BytecodeKey(_hash(request))
 
 

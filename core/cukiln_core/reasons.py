@@ -14,8 +14,12 @@ class Reason(StrEnum):
     PATCHED_FRONTEND = "cuda.tile is patched"
     OTHER_FRONTEND = "no worker has this frontend"
     WANTS_DUMPS = "IR or bytecode wanted"
-    # The client's own assembler ran.
+    # A worker compiled it, and nothing was stored.
+    CLOCK = "depends on the clock"
+    # The client's own assembler or NVRTC ran.
     FOREIGN_CALL = "foreign call"
+    OWN_FILES = "includes that cannot travel"
+    UNKNOWN_FLAG = "flag not understood"
     NOT_INSTALLED = "cuKiln not installed"
     # Faults of the cache, which strict mode raises.
     SERVER_AWAY = "server away"

@@ -15,6 +15,7 @@ State = Literal["queued", "running"]
 FailureKind = Literal[
     "frontend",  # the frontend gave no bytecode
     "assembler",  # the assembler gave no cubin
+    "nvrtc",  # NVRTC gave no output
     "timeout",  # the waiter's own limit on assembler time has passed
     "unavailable",  # no worker took the job
 ]

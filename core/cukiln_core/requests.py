@@ -1,20 +1,23 @@
 """What a client asks for. Each request holds all that decides its result, and is sent as JSON."""
 
 import base64
+import re
 from dataclasses import dataclass, fields
 from typing import ClassVar, Literal, Self
 
-from cukiln_core.mode import MODES, CodegenMode, Debug, mode_name
+from cukiln_core.mode import MODES, CodegenMode, Debug, debug_info_of, mode_name
 from cukiln_core.values import Json
 
-Route = Literal["source", "bytecode"]
+Route = Literal["source", "bytecode", "nvrtc"]
 TILE_IR_MAGIC = b"\x7fTileIR\x00"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
+NVRTC_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
+STANDARD_PATTERN = r"^c\+\+[0-9]{2}$"
 
 
 @dataclass(frozen=True)
 class Assembly:
-    """Which assembler runs, and what it is told."""
+    """Which compiler makes the machine code (the assembler, or NVRTC), and what it is told."""
 
     assembler: str
     target: str
@@ -46,6 +49,10 @@ class BytecodeRequest:
     bytecode: bytes
     kernel: str  # a label for statistics
 
+    @property
+    def flags(self) -> list[str]:
+        return self.assembly.flags
+
     def to_json(self) -> Json:
         bytecode = base64.b64encode(self.bytecode).decode()
         return {**self.assembly.to_json(), "bytecode": bytecode, "kernel": self.kernel}
@@ -56,12 +63,26 @@ class BytecodeRequest:
 
 
 @dataclass(frozen=True)
-class SourceRequest:
+class _ByField:
+    """A request whose fields, after its assembly, are JSON as they are."""
+
+    assembly: Assembly
+
+    def to_json(self) -> Json:
+        sent = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return self.assembly.to_json() | sent
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), *(sent[field.name] for field in fields(cls)[1:]))
+
+
+@dataclass(frozen=True)
+class SourceRequest(_ByField):
     """A cuTile Python kernel. The JSON parts hold tagged values; /openapi.json has their shapes."""
 
     route: ClassVar[Route] = "source"
 
-    assembly: Assembly
     frontend: str  # the cuda-tile version
     python: str  # the worker's minor version, whose parser reads the text
     bytecode_version: str
@@ -78,16 +99,42 @@ class SourceRequest:
     def kernel(self) -> str:
         return str(self.functions[0]["name"])
 
-    def to_json(self) -> Json:
-        sent = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return self.assembly.to_json() | sent
-
-    @classmethod
-    def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[field.name] for field in fields(cls)[1:]))
-
     def second_stage(self, bytecode: bytes) -> BytecodeRequest:
         return BytecodeRequest(self.assembly, bytecode, self.kernel)
 
 
-Request = SourceRequest | BytecodeRequest
+@dataclass(frozen=True)
+class NvrtcRequest(_ByField):
+    """CUDA C++. Its assembly names NVRTC with the toolkit's headers; its target may be empty."""
+
+    route: ClassVar[Route] = "nvrtc"
+
+    source: str
+    std: str | None
+    extra: list[str]
+    headers: dict[str, str]  # by the name that includes them
+    name_expressions: list[str]
+    include_folders: list[str]  # in the order of search; they and `files` are one relative tree
+    files: dict[str, str]  # one character for each byte
+    nonce: str  # set when the output depends on the clock, so that no other request can match
+
+    @property
+    def kernel(self) -> str:
+        named = re.search(r"__global__\s+void\s+(\w+)", self.source[:100_000])
+        return named[1][:200] if named else ""
+
+    @property
+    def flags(self) -> list[str]:
+        settings = {"--gpu-architecture": self.assembly.target, "--std": self.std}
+        for_mode = {"none": [], "line": ["--generate-line-info"], "full": ["--device-debug"]}
+        flags = [f"{flag}={value}" for flag, value in settings.items() if value]
+        return flags + for_mode[debug_info_of(self.assembly.mode)] + self.extra
+
+
+# What gives machine code in one stage.
+FinalRequest = BytecodeRequest | NvrtcRequest
+Request = SourceRequest | FinalRequest
+
+
+def is_shared(request: Request) -> bool:
+    return not getattr(request, "nonce", "")

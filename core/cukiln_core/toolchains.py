@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # Raise this whenever the ladder may give other bytecode or findings for the same request.
 CHECKS_VERSION = 1
+# In a wish, in place of a compiler's hash.
+ANY = "any"
 
 
 class Toolchain(NamedTuple):
@@ -16,6 +18,8 @@ class Toolchain(NamedTuple):
     bytecode_version: str  # the newest that this frontend and this assembler share
     targets: list[str]
     checks_version: int
+    listed_versions: str = ""  # what `tileiras --list-versions` prints
+    nvrtc: str | None = None  # a hash of the library and the toolkit's headers
 
     @property
     def assembler_release(self) -> str:
@@ -24,10 +28,15 @@ class Toolchain(NamedTuple):
 
 
 def choose_toolchain(
-    offered: Iterable[Toolchain], frontend: str | None, assembler: str | None
+    offered: Iterable[Toolchain], frontend: str | None, assembler: str, nvrtc: str | None
 ) -> Toolchain | None:
-    """The wished assembler, or else the newest; beside the wished frontend if a worker has it."""
-    fitting = [toolchain for toolchain in offered if assembler in (None, toolchain.assembler)]
+    """The newest that has the wished compilers; beside the wished frontend if a worker has it."""
+    fitting = [
+        toolchain
+        for toolchain in offered
+        if assembler in (ANY, toolchain.assembler)
+        and (nvrtc is None or (toolchain.nvrtc and nvrtc in (ANY, toolchain.nvrtc)))
+    ]
     return max(
         fitting,
         key=lambda toolchain: (

@@ -30,7 +30,7 @@ def create_app(farm: Farm, loopback_only: bool) -> FastAPI:
     async def admit_sql_fault(_: Request, __: SQLAlchemyError) -> JSONResponse:
         return JSONResponse({"detail": "the database cannot be read"}, 503)
 
-    bodies = (schemas.SourceBody, schemas.BytecodeBody, schemas.Report)
+    bodies = (schemas.SourceBody, schemas.BytecodeBody, schemas.NvrtcBody, schemas.Report)
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cukiln_core.entries import CubinEntry, SourceEntry
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure, Outcome, State
-from cukiln_core.requests import Request, SourceRequest
+from cukiln_core.requests import Request, SourceRequest, is_shared
 from cukiln_server.entry_store import EntryStore
 from cukiln_server.jobs import Jobs, Watch
 from cukiln_server.ledger import Ledger
@@ -74,7 +74,8 @@ class Flights:
             return failure
         finally:
             del self._flights[key]
-        self._ledger.record_request(flight.request, landing.cubin)
+        if is_shared(flight.request):
+            self._ledger.record_request(flight.request, landing.cubin)
         return landing
 
     async def _obtain(self, flight: Flight, key: Key) -> Landing:

@@ -9,8 +9,8 @@ from fastapi.responses import StreamingResponse
 from cukiln_core.jobs import Announcement, assembler_queue, queue_for
 from cukiln_core.keys import SourceKey, key_of
 from cukiln_core.replies import OUTCOMES
-from cukiln_core.requests import BytecodeRequest, Request, SourceRequest
-from cukiln_core.toolchains import Toolchain, choose_toolchain
+from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
+from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.farm import Farm
@@ -56,15 +56,25 @@ async def compile_bytecode(http: fastapi.Request, timeout: _Timeout = None) -> R
     return await _compile(_farm(http), BytecodeRequest.from_json(body.model_dump()), timeout)
 
 
+@router.post("/v1/compile/nvrtc", openapi_extra=documented(schemas.NvrtcBody), **_GIVES_BYTES)
+async def compile_nvrtc(http: fastapi.Request) -> Response:
+    """Compiles CUDA C++. The reply is lines of JSON, then the entry."""
+    body = await read_body(http, schemas.NvrtcBody)
+    return await _compile(_farm(http), NvrtcRequest.from_json(body.model_dump()), None)
+
+
 @router.get("/v1/toolchains")
 async def get_toolchains(
-    http: fastapi.Request, frontend: str | None = None, assembler: str | None = None
+    http: fastapi.Request,
+    frontend: str | None = None,
+    assembler: str = ANY,
+    nvrtc: str | None = None,
 ) -> schemas.Toolchains:
-    """Picks the toolchain for a client that has this cuda-tile version and this assembler."""
+    """Picks the toolchain for a client that has this cuda-tile and these compilers, or "any"."""
     roster = _farm(http).roster
     await roster.refresh()
-    chosen = choose_toolchain(roster.toolchains, frontend, assembler)
-    chosen = chosen or choose_toolchain(roster.past_toolchains, frontend, assembler)
+    chosen = choose_toolchain(roster.toolchains, frontend, assembler, nvrtc)
+    chosen = chosen or choose_toolchain(roster.past_toolchains, frontend, assembler, nvrtc)
     offered = [_toolchain_view(toolchain) for toolchain in roster.toolchains]
     return schemas.Toolchains(chosen=chosen and _toolchain_view(chosen), offered=offered)
 
@@ -94,6 +104,7 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
         reasons={name: count for (kind, name), count in totals.counts.items() if kind == "reason"},
         frontend_runs=totals.runs.get("frontend", 0),
         assembler_runs=totals.runs.get("assembler", 0),
+        nvrtc_runs=totals.runs.get("nvrtc", 0),
         failed_runs=totals.failed_runs,
         cubins=totals.cubins,
         workers=[_worker_view(worker) for worker in farm.roster.workers],
@@ -128,8 +139,12 @@ async def _compile(farm: Farm, request: Request, timeout: float | None) -> Respo
 
 async def _require_workers(roster: Roster, request: Request) -> None:
     assembly = request.assembly
-    if not all(map(roster.serving, (queue_for(request), assembler_queue(assembly.assembler)))):
+    if not roster.serving(queue_for(request)):
         await roster.refresh()
+    if isinstance(request, NvrtcRequest):
+        if not roster.serving(queue_for(request)):
+            raise HTTPException(503, f"no worker has the NVRTC {assembly.assembler[:12]}")
+        return
     if not (worker := roster.serving(assembler_queue(assembly.assembler))):
         raise HTTPException(503, f"no worker has the assembler {assembly.assembler[:12]}")
     if assembly.target not in worker.toolchain.targets:

@@ -10,7 +10,12 @@ from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.mode import MODES, debug_info_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC
+from cukiln_core.requests import (
+    NVRTC_TARGET_PATTERN,
+    STANDARD_PATTERN,
+    TARGET_PATTERN,
+    TILE_IR_MAGIC,
+)
 from cukiln_core.values import check_value
 
 DIGEST_PATTERN = "^[0-9a-f]{64}$"
@@ -68,6 +73,30 @@ class _Assembly(_Sent):
 class BytecodeBody(_Assembly):
     bytecode: Annotated[str, AfterValidator(_is_tile_ir), Field(description="Tile IR, in base64")]
     kernel: Name = Field("", description="A label for statistics; not in the key")
+
+
+def _is_inside_the_tree(path: str) -> str:
+    if {"", ".."} & set(path.split("/")):
+        raise ValueError("a path must be relative, and stay inside the request's own tree")
+    return path
+
+
+CText = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+TreePath = Annotated[Name, AfterValidator(_is_inside_the_tree)]
+
+
+class NvrtcBody(_Assembly):
+    target: str = Field(pattern=f"{NVRTC_TARGET_PATTERN}|^$")
+    mode: Literal["O3", "O3+line", "debug"]
+    memcheck: Literal[False]
+    source: CText
+    std: Annotated[str, Field(pattern=STANDARD_PATTERN)] | None
+    extra: list[CText]
+    headers: dict[Name, CText]
+    name_expressions: list[CText]
+    include_folders: list[TreePath]
+    files: dict[TreePath, Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]]
+    nonce: Name
 
 
 class Parameter(_Sent):
@@ -147,6 +176,8 @@ class ToolchainView(BaseModel):
     bytecode_version: str
     targets: list[str]
     checks_version: int
+    listed_versions: str
+    nvrtc: str | None
 
 
 class Toolchains(BaseModel):
@@ -164,9 +195,10 @@ class WorkerView(BaseModel):
 class Stats(BaseModel):
     outcomes: dict[Outcome, int]
     hit_rate: float | None = Field(description="Hits and local hits, as a share of all outcomes")
-    reasons: dict[str, int] = Field(description="Why compiles left the source route")
+    reasons: dict[str, int] = Field(description="Why compiles left the fast path")
     frontend_runs: int
     assembler_runs: int
+    nvrtc_runs: int
     failed_runs: int
     cubins: int = Field(description="Different cubins ever built")
     workers: list[WorkerView]

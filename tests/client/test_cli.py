@@ -46,7 +46,7 @@ def test_run_falls_back_unless_it_is_strict(write):
     assert strict.returncode == 1
     assert "CacheError: server away" in strict.stderr
     assert lenient.returncode == 0
-    assert lenient.stderr.endswith("1 kernel: 1 fallback\n  1 left the source route: server away\n")
+    assert lenient.stderr.endswith("1 kernel: 1 fallback\n  1 left the fast path: server away\n")
 
 
 def test_run_leaves_other_programs_as_they_are(tmp_path):

@@ -46,7 +46,7 @@ def test_entry_bytes_are_pinned_for_every_mode(name):
     source += '"symbols":["k"],"warnings":[]}'
     payload = zlib.compress(b"payload")
     assert encode_entry(CubinEntry("c", assembly, assembly.flags, "", 0.5, b"payload")) == sealed(
-        b"C", (start + cubin).encode(), payload
+        b"C", (start + cubin).encode(), zlib.compress(b"\npayload")
     )
     assert encode_entry(
         SourceEntry("s", assembly, "c", ["k"], [], [0], None, 0.5, b"payload")

@@ -5,13 +5,22 @@ import pytest
 
 from cukiln_core.keys import HARMLESS_FIELDS, key_of, key_parts
 from cukiln_core.mode import MODES, Debug, Optimized
-from cukiln_core.requests import Assembly, BytecodeRequest, SourceRequest
+from cukiln_core.requests import Assembly, BytecodeRequest, NvrtcRequest, SourceRequest
 from cukiln_server import schemas
 
 ASSEMBLY = Assembly("a" * 64, "sm_90", Optimized(3, True), False)
 BYTECODE = BytecodeRequest(ASSEMBLY, b"\x7fTileIR\x00", "kernel")
 SOURCE = SourceRequest(ASSEMBLY, "1.9.0", "3.11", "13.5", [], None, [], [], [], [], None, None)
+NVRTC = NvrtcRequest(ASSEMBLY, "", None, [], {}, [], [], {}, "")
 OTHER_VALUES = {
+    "source": " ",
+    "std": "c++20",
+    "extra": ["-w"],
+    "headers": {"a": ""},
+    "name_expressions": ["k"],
+    "include_folders": ["0"],
+    "files": {"0/a": ""},
+    "nonce": "1",
     "assembler": "b" * 64,
     "target": "sm_100",
     "mode": Debug(),
@@ -81,7 +90,7 @@ def changed(request, name, value):
     return dataclasses.replace(request, **{name: value})
 
 
-@pytest.mark.parametrize("original", [SOURCE, BYTECODE], ids=["source", "bytecode"])
+@pytest.mark.parametrize("original", [SOURCE, BYTECODE, NVRTC], ids=lambda request: request.route)
 def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
     """Case 4. A new field fails here until it is given another value above."""
     assert {"kernel"} == HARMLESS_FIELDS
@@ -94,6 +103,7 @@ def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
 def test_the_server_accepts_exactly_the_fields_that_are_keyed():
     assert set(schemas.SourceBody.model_fields) == set(field_names(SOURCE))
     assert set(schemas.BytecodeBody.model_fields) == set(field_names(BYTECODE))
+    assert set(schemas.NvrtcBody.model_fields) == set(field_names(NVRTC))
 
 
 def test_a_key_is_the_hash_of_its_named_parts_with_their_lengths():

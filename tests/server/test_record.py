@@ -69,6 +69,7 @@ def test_stats_count_each_thing_once(tmp_path, new_client, cold, write):
         "reasons": {"static expression not provably pure": 1},
         "frontend_runs": 2,
         "assembler_runs": 2,
+        "nvrtc_runs": 0,
         "failed_runs": 1,
         "cubins": 2,
     }

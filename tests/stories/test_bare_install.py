@@ -4,27 +4,13 @@ import hashlib
 import importlib.metadata
 import os
 import subprocess
-import venv
-from pathlib import Path
 
 import pytest
 
 from tests.support import programs
+from tests.support.environments import environment_with
 from tests.support.kernels import export, filling
 from tests.support.service import CUKILN
-
-
-def environment_with(folder, *packages):
-    venv.create(folder, symlinks=True)
-    [site_packages] = folder.glob("lib/*/site-packages")
-    for name in ("cuda-tile", "typing-extensions"):
-        for file in importlib.metadata.files(name):
-            if ".." not in file.parts and file.locate().exists():
-                (site_packages / file).parent.mkdir(parents=True, exist_ok=True)
-                (site_packages / file).symlink_to(file.locate())
-    for package in packages:
-        (site_packages / package).symlink_to(Path(importlib.import_module(package).__path__[0]))
-    return str(folder / "bin/python")
 
 
 @pytest.fixture(scope="module")

@@ -102,4 +102,5 @@ os.execv(sys.argv[1], sys.argv[1:])
     with Service(tmp_path, "--workers", "1", launcher=[sys.executable, "-c", hide]) as service:
         assert "landlock is not available here" in service.output
         assert service.stats()["workers"][0]["missing_confinement"] == ["landlock", "seccomp"]
+        assert service.stats()["workers"][0]["toolchain"]["nvrtc"] is None
         assert new_client(service.url).compile(cold(), signature(), "sm_90").outcome == "compiled"

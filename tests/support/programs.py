@@ -35,6 +35,11 @@ def start(code, python=sys.executable, **variables):
     )
 
 
+def run_alone(code, **variables):
+    """With none of the tests' own imports. Gives the output."""
+    return subprocess.check_output([sys.executable, "-c", code], env=environment(**variables))
+
+
 def finish(process):
     output, errors = process.communicate(timeout=200)
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)

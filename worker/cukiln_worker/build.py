@@ -5,29 +5,32 @@ from typing import TypeGuard
 
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.entries import CubinEntry, Entry, SourceEntry
+from cukiln_core.jobs import Stage
 from cukiln_core.keys import bytecode_key, source_key
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TILE_IR_MAGIC, BytecodeRequest, Request, SourceRequest
+from cukiln_core.requests import TILE_IR_MAGIC, FinalRequest, Request, SourceRequest
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.sandbox.runner import Sandbox
 
 
 class Builder:
-    """Builds with `toolkit` as it was when `stamp` was taken, or not at all."""
+    """Builds with a compiler as it was when this was made, or not at all."""
 
-    def __init__(self, sandbox: Sandbox, toolkit: Toolkit, stamp: str) -> None:
+    def __init__(self, sandbox: Sandbox, toolkit: Toolkit) -> None:
         self._sandbox = sandbox
         self._toolkit = toolkit
-        self._stamp = stamp
+        self._stamp = toolkit.stamp()
+        self.was_stale = False
 
     def is_stale(self) -> bool:
-        return self._toolkit.stamp() != self._stamp
+        self.was_stale |= self._toolkit.stamp() != self._stamp
+        return self.was_stale
 
     async def build(self, request: Request) -> Entry:
         """Raises Failure."""
         if isinstance(request, SourceRequest):
             return await self._run_frontend(request)
-        return await self._run_assembler(request)
+        return await self._run_last_stage(request)
 
     async def _run_frontend(self, request: SourceRequest) -> SourceEntry:
         started = time.monotonic()
@@ -54,21 +57,25 @@ class Builder:
             bytecode=bytecode,
         )
 
-    async def _run_assembler(self, request: BytecodeRequest) -> CubinEntry:
+    async def _run_last_stage(self, request: FinalRequest) -> CubinEntry:
+        stage: Stage = "nvrtc" if request.route == "nvrtc" else "assembler"
         started = time.monotonic()
         job = {"request": request.to_json(), "toolkit": self._toolkit}
-        said, cubin = await self._sandbox.run("assembler", job)
+        said, cubin = await self._sandbox.run(stage, job)
         if self.is_stale():
-            raise Failure("unavailable", "the worker's assembler was replaced")
-        if not is_whole_cubin(cubin):
-            raise Failure("assembler", "the assembler's result is not a whole cubin")
+            raise Failure("unavailable", "the worker's compiler was replaced")
+        extras = str(said.get("extras", "")).encode(errors="replace")
+        may_be_only_ptx = stage == "nvrtc" and not request.assembly.target.startswith("sm_")
+        if b"\n" in extras or not (is_whole_cubin(cubin) or (may_be_only_ptx and not cubin)):
+            raise Failure(stage, "the result is not a whole cubin")
         return CubinEntry(
             key=bytecode_key(request),
             assembly=request.assembly,
-            flags=request.assembly.flags,
+            flags=request.flags,
             log=str(said.get("log", "")),
             seconds=round(time.monotonic() - started, 3),
             cubin=cubin,
+            extras=extras,
         )
 
 

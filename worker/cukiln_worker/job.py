@@ -17,10 +17,16 @@ from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, entry_name
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
-from cukiln_core.requests import BytecodeRequest, Request, SourceRequest
+from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest, is_shared
 from cukiln_worker.build import Builder
 
 logger = logging.getLogger("cukiln.worker")
+
+_REQUEST_CLASSES: dict[Stage, type[Request]] = {
+    "frontend": SourceRequest,
+    "assembler": BytecodeRequest,
+    "nvrtc": NvrtcRequest,
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,7 @@ class JobRunner:
     queue: Redis
 
     async def run(self, sent: bytes) -> None:
-        request_class = SourceRequest if self.stage == "frontend" else BytecodeRequest
-        request = request_class.from_json(json.loads(sent))
+        request = _REQUEST_CLASSES[self.stage].from_json(json.loads(sent))
         key = key_of(request)
         # A job may be queued again in the moment between its end and its waiters hearing of it.
         if stored := await self._stored(key):
@@ -56,7 +61,8 @@ class JobRunner:
         finally:
             reporting.cancel()
         try:
-            await self.cache.set(entry_name(key), entry)
+            if is_shared(request):
+                await self.cache.set(entry_name(key), entry)
         except RedisError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)
         return replace(progress(), entry=entry)

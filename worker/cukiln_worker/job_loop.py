@@ -14,14 +14,22 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.jobs import ANNOUNCE_SECONDS, LEASE_SECONDS, TASK_NAME, WORKERS_HASH, Announcement
+from cukiln_core.jobs import (
+    ANNOUNCE_SECONDS,
+    LEASE_SECONDS,
+    TASK_NAME,
+    WORKERS_HASH,
+    Announcement,
+    Stage,
+)
 from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
 from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
+from cukiln_worker.compilers.cutile.probing import describe_toolchain
 from cukiln_worker.compilers.cutile.versions import why_unsupported
-from cukiln_worker.compilers.tileiras import describe_toolchain
+from cukiln_worker.compilers.nvrtc.install import find_nvrtc
 from cukiln_worker.compilers.toolkit import find_toolkit
 from cukiln_worker.job import JobRunner
 from cukiln_worker.sandbox.confinement import Limits
@@ -60,39 +68,56 @@ async def _serve(settings: WorkerSettings) -> None:
     ):
         with contextlib.closing(sandbox):
             while True:
-                (builder, toolchain), _ = await asyncio.gather(
-                    asyncio.to_thread(_inspect_assembler, sandbox), sandbox.start()
+                (builders, toolchain), _ = await asyncio.gather(
+                    asyncio.to_thread(_inspect_compilers, sandbox), sandbox.start()
                 )
+                if "landlock" in sandbox.missing_confinement:
+                    # Nothing else would keep an #include from reading this machine's files.
+                    toolchain = toolchain._replace(nvrtc=None)
                 name = f"{socket.gethostname()}-{os.getpid()}"
                 ours = Announcement(name, settings.slots, toolchain, sandbox.missing_confinement)
-                await _serve_toolchain(settings, ours, builder, cache, queue)
-                logger.warning("the assembler's files changed; identifying it again")
+                await _serve_toolchain(settings, ours, builders, cache, queue)
+                logger.warning("a compiler's files changed; identifying it again")
 
 
-def _inspect_assembler(sandbox: Sandbox) -> tuple[Builder, Toolchain]:
+def _inspect_compilers(sandbox: Sandbox) -> tuple[dict[Stage, Builder], Toolchain]:
     if not (toolkit := find_toolkit()):
         raise ConfigurationError("a worker needs tileiras: install cuKiln with its `worker` extra")
-    builder = Builder(sandbox, toolkit, toolkit.stamp())
+    builder = Builder(sandbox, toolkit)
+    builders: dict[Stage, Builder] = {"frontend": builder, "assembler": builder}
     try:
-        return builder, describe_toolchain(toolkit, toolkit.identity())
+        toolchain = describe_toolchain(toolkit, toolkit.identity())
     except Failure as failure:
         raise ConfigurationError(f"{toolkit.program} does not work: {failure.log}") from failure
+    if nvrtc := find_nvrtc():
+        builders["nvrtc"] = Builder(sandbox, nvrtc)
+        toolchain = toolchain._replace(nvrtc=nvrtc.identity())
+    return builders, toolchain
 
 
 async def _serve_toolchain(
-    settings: WorkerSettings, ours: Announcement, builder: Builder, cache: Redis, queue: Redis
+    settings: WorkerSettings,
+    ours: Announcement,
+    builders: dict[Stage, Builder],
+    cache: Redis,
+    queue: Redis,
 ) -> None:
     for mechanism in ours.missing_confinement:
         logger.warning("%s is not available here, so jobs are not fully confined", mechanism)
     async with asyncio.TaskGroup() as tasks:
         lanes = [
             tasks.create_task(
-                _take_jobs(settings, name, JobRunner(ours.name, stage, builder, cache, queue))
+                _take_jobs(
+                    settings, name, JobRunner(ours.name, stage, builders[stage], cache, queue)
+                )
             )
             for name, stage in ours.queues.items()
         ]
         try:
-            while not builder.is_stale():
+            # NVRTC has thousands of headers, so it is looked at only around its own jobs.
+            while not (
+                builders["assembler"].is_stale() or any(b.was_stale for b in builders.values())
+            ):
                 await _announce(queue, ours)
                 await asyncio.sleep(ANNOUNCE_SECONDS)
         finally:

@@ -91,5 +91,5 @@ def _summary(compiles: list[list[str]]) -> str:
     ]
     lines = [f"cuKiln: {len(compiles)} kernel{'s' * (len(compiles) > 1)}: {', '.join(counts)}"]
     reasons = Counter(reason for _, reason in compiles if reason)
-    lines += [f"  {count} left the source route: {why}" for why, count in reasons.most_common()]
+    lines += [f"  {count} left the fast path: {why}" for why, count in reasons.most_common()]
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from cukiln._settings import read_settings
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
-_WORK = ("frontend_runs", "assembler_runs", "failed_runs", "cubins")
+_WORK = ("frontend_runs", "assembler_runs", "nvrtc_runs", "failed_runs", "cubins")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def _as_text(stats: Json) -> str:
     work = [(name.replace("_", " "), stats[name]) for name in _WORK]
     sections = [section("Requests", [*outcomes, ("hit rate", rate)]), section("Work", work)]
     if stats["reasons"]:
-        sections.append(section("Left the source route", stats["reasons"].items()))
+        sections.append(section("Left the fast path", stats["reasons"].items()))
     workers = [(worker["name"], _describe(worker)) for worker in stats["workers"]]
     sections.append(section("Workers" if workers else "No workers", workers))
     return "\n\n".join(sections)
@@ -41,5 +41,8 @@ def _as_text(stats: Json) -> str:
 def _describe(worker: Json) -> str:
     toolchain, missing = Toolchain(**worker["toolchain"]), worker["missing_confinement"]
     confinement = f"NOT CONFINED: no {' or '.join(missing)}" if missing else "confined"
-    versions = f"cuda-tile {toolchain.frontend}, tileiras {toolchain.assembler_release}"
+    versions = (
+        f"cuda-tile {toolchain.frontend}, tileiras {toolchain.assembler_release}"
+        + ", NVRTC" * bool(toolchain.nvrtc)
+    )
     return f"slots: {worker['slots']}, {versions}, {confinement}"

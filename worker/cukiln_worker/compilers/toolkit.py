@@ -3,9 +3,8 @@
 import hashlib
 import os
 import re
-import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cukiln_core.errors import ConfigurationError
@@ -21,6 +20,8 @@ _COMPANIONS = (
 _PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
 _PIP_PACKAGES = re.compile(rf"nvidia_(?:{'|'.join(_PIP_NAMES)})-(\d+\.\d+)\..*\.dist-info")
 _SCRIPT_PATH = re.compile(r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)""")
+_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+_DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
 _LONGEST_WRAPPER = 1 << 20
 
 
@@ -28,42 +29,70 @@ class Toolkit(NamedTuple):
     program: str
     files: list[str]
     cuda_home: str | None  # set when the companions are not beside the program
+    header_folder: str | None = None  # all that is below it counts too
 
     def stamp(self) -> str:
         """Changes whenever a file does, and costs no read. ctime cannot be set back."""
-        return repr([(path, *_stat(path)) for path in self.files])
+        stats = [(path, *_stat(path)) for path in (*self.files, *self._headers())]
+        return hashlib.sha256(repr(stats).encode()).hexdigest()
 
     def identity(self) -> str:
-        """Reads about 230 MB: remember it by `stamp`."""
-        return hashlib.sha256(b"".join(map(_digest, self.files))).hexdigest()
+        """Reads about 200 MB: remember it by `stamp`."""
+        digest = hashlib.sha256(b"".join(map(_digest, self.files)))
+        for path in self._headers():
+            digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
+        return digest.hexdigest()
+
+    def environment(self) -> dict[str, str]:
+        """Ours, less what would lead tileiras to companions other than those in its identity."""
+        kept = {name: text for name, text in os.environ.items() if name not in _TOOLKIT_VARIABLES}
+        return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
+
+    def _headers(self) -> list[str]:
+        walked = os.walk(self.header_folder) if self.header_folder else ()
+        return sorted(f"{folder}/{name}" for folder, _, names in walked for name in names)
 
 
 def find_toolkit() -> Toolkit | None:
-    """The assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile would run."""
+    """The assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile would run.
+
+    Our own drop-in is passed over, wherever it is met.
+    """
     named = os.environ.get(PATH_VARIABLE, "").strip()
-    if not named:
-        return _stock_toolkit()
-    if not _is_program(named):
+    if named and not _is_program(named):
         raise ConfigurationError(f"{PATH_VARIABLE} names {named!r}, which is not a program")
+    if not named or is_drop_in(named):
+        return _stock_toolkit()
     return _toolkit_at(os.path.abspath(named), None, behind_wrapper=_stock_toolkit())
+
+
+def is_drop_in(program: str) -> bool:
+    """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
+    files: list[str] = []
+    _collect(program, None, files)
+    return any(mark in (_script_of(path) or "") for path in files for mark in _DROP_IN_MARKS)
 
 
 def _stock_toolkit() -> Toolkit | None:
     if program := _pip_program():
         return _toolkit_at(program, None)
     cuda_home = os.environ.get("CUDA_HOME")
-    program = shutil.which("tileiras") or (cuda_home and os.path.join(cuda_home, "bin/tileiras"))
-    if program and _is_program(program):
+    folders = [*os.get_exec_path(), *([os.path.join(cuda_home, "bin")] if cuda_home else [])]
+    if program := _first_real(os.path.join(folder, "tileiras") for folder in folders):
         return _toolkit_at(os.path.abspath(program), cuda_home)
-    program = next(filter(_is_program, _system_programs()), None)
+    program = _first_real(_system_programs())
     return _toolkit_at(program, None) if program else None
+
+
+def _first_real(programs: Iterable[str]) -> str | None:
+    return next((path for path in programs if _is_program(path) and not is_drop_in(path)), None)
 
 
 def _pip_program() -> str | None:
     """cuda-tile takes pip's assembler only if its three packages are of one release."""
     for folder in sys.path:
         program = os.path.abspath(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
-        if _is_program(program):
+        if _first_real([program]):
             return program if _are_one_release(folder) else None
     return None
 
@@ -108,16 +137,19 @@ def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
     if program in files:
         return
     files.append(program)
-    with open(program, "rb") as file:
-        script = file.read(_LONGEST_WRAPPER) if file.read(2) == b"#!" else None
-    if script is not None:
-        for quoted in _SCRIPT_PATH.findall(os.fsdecode(script).partition("\n")[2]):
+    if (script := _script_of(program)) is not None:
+        for quoted in _SCRIPT_PATH.findall(script.partition("\n")[2]):
             if _is_program(path := "".join(quoted)):
                 _collect(path, cuda_home, files)
     elif os.path.basename(program).startswith("tileiras"):
         root = cuda_home or os.path.dirname(os.path.dirname(program))
         for places in _COMPANIONS:
             files += [path for p in places if os.path.exists(path := os.path.join(root, p))][:1]
+
+
+def _script_of(program: str) -> str | None:
+    with open(program, "rb") as file:
+        return os.fsdecode(file.read(_LONGEST_WRAPPER)) if file.read(2) == b"#!" else None
 
 
 def _is_program(path: str) -> bool:

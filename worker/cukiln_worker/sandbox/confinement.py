@@ -41,7 +41,8 @@ class Allowance(NamedTuple):
     """What a child needs beyond Python itself and its own folder."""
 
     readable: list[str]
-    starts_programs: bool
+    starts_programs: bool  # or threads
+    reads_system: bool = True
 
 
 def confine(folder: str, allowance: Allowance, limits: Limits, missing: list[str]) -> None:
@@ -78,7 +79,8 @@ def find_missing(folder: str) -> list[str]:
 
 def _restrict_files(folder: str, allowance: Allowance) -> None:
     python = [os.path.join(prefix, "lib") for prefix in (sys.base_prefix, sys.prefix)]
-    wanted = (*_SYSTEM_LIBRARIES, *python, *allowance.readable, "/dev/urandom")
+    system = (*_SYSTEM_LIBRARIES, *python, "/dev/urandom") if allowance.reads_system else ()
+    wanted = (*system, *allowance.readable)
     readable = [path for path in wanted if os.path.exists(path)]
     read = AccessFs.READ_FILE | AccessFs.EXECUTE
     rules = Landlock(strict=False).allow_read_write(folder)

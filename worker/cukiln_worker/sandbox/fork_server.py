@@ -12,6 +12,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from importlib import import_module
 
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import canonical_json
@@ -26,6 +27,8 @@ def main(worker: socket.socket) -> None:
     with contextlib.suppress(RuntimeError):  # find_missing reports an absent libseccomp
         import pyseccomp  # noqa: F401 - its import starts programs, which a child must not
     warm_up()
+    with contextlib.suppress(ImportError):
+        import_module("cuda.bindings.nvrtc")  # the library itself is loaded only in a child
     missing = find_missing(tempfile.gettempdir())
     gc.freeze()  # a collection in a child would copy every page that it visits
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -73,7 +76,7 @@ def _be_the_child(
         job = json.load(file)
     with open(result_file, "wb") as result:
         try:
-            confine(folder, stages.allowance_for(job), limits, missing)
+            confine(folder, stages.prepare(job), limits, missing)
             result.write(frame(*stages.run_stage(job)))
         except Failure as failure:
             result.write(frame({"failure": failure.to_json()}))

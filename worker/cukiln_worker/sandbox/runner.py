@@ -17,7 +17,6 @@ from cukiln_worker.sandbox.confinement import Limits
 
 # All that Python needs to find itself. Nothing else of the worker's environment reaches a job.
 _INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TMPDIR")
-_LONGEST_JSON = 8 * MIB
 
 
 class Sandbox:
@@ -86,7 +85,7 @@ def _memory_file() -> IO[bytes]:
 
 def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
     try:
-        said = json.loads(result.readline(_LONGEST_JSON))
+        said = json.loads(result.readline(MAX_CUBIN_BYTES))
     except (ValueError, RecursionError):
         said = None
     match said:

@@ -5,9 +5,10 @@ import sys
 import warnings
 
 from cukiln_core.replies import Failure
-from cukiln_core.requests import BytecodeRequest, SourceRequest
+from cukiln_core.requests import BytecodeRequest, NvrtcRequest, SourceRequest
 from cukiln_core.values import Json
 from cukiln_worker.compilers.cutile.rebuild import compile_source
+from cukiln_worker.compilers.nvrtc import program
 from cukiln_worker.compilers.tileiras import assemble
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.sandbox.confinement import Allowance
@@ -15,9 +16,15 @@ from cukiln_worker.sandbox.confinement import Allowance
 _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_core", "cukiln_worker")
 
 
-def allowance_for(job: Json) -> Allowance:
+def prepare(job: Json) -> Allowance:
+    """The last step before confinement. Says what the stage will need after it."""
     if job["stage"] == "assembler":
         return Allowance(Toolkit(*job["toolkit"]).files, starts_programs=True)
+    if job["stage"] == "nvrtc":
+        # An include can name any path, so all is loaded now, and only headers stay readable.
+        toolkit = Toolkit(*job["toolkit"])
+        program.load(toolkit)
+        return Allowance([str(toolkit.header_folder)], starts_programs=True, reads_system=False)
     folders = [os.path.dirname(str(sys.modules[name].__file__)) for name in _PACKAGES_IMPORTED_LATE]
     return Allowance(folders, starts_programs=False)
 
@@ -26,8 +33,11 @@ def run_stage(job: Json) -> tuple[Json, bytes]:
     """Raises Failure, with what the compiler said."""
     if job["stage"] == "assembler":
         request = BytecodeRequest.from_json(job["request"])
-        cubin, log = assemble(Toolkit(*job["toolkit"]), request.bytecode, request.assembly.flags)
-        return {"log": log}, cubin
+        cubin, log, extras = assemble(Toolkit(*job["toolkit"]), request.bytecode, request.flags)
+        return {"log": log, "extras": extras.decode()}, cubin
+    if job["stage"] == "nvrtc":
+        toolkit = Toolkit(*job["toolkit"])
+        return program.compile_request(toolkit, NvrtcRequest.from_json(job["request"]))
     return _run_frontend(SourceRequest.from_json(job["request"]))
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cuda.tile as ct
@@ -90,6 +90,30 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
 
     vars(module)["compile_tile"] = compile_tile
     return functools.partial(setattr, module, "compile_tile", original)
+
+
+def serve_sweeps(search_ahead: Callable[[Callable[..., Any], dict[str, Any]], Any]) -> Undo:
+    """Changes `exhaustive_search` in place, since libraries have imported it by name."""
+    search = ct.tune.exhaustive_search
+    code, defaults = search.__code__, search.__defaults__
+    original = FunctionType(code, search.__globals__, search.__name__, defaults)
+    original.__kwdefaults__ = search.__kwdefaults__
+    search.__signature__ = parameters = inspect.signature(search)
+
+    def divert(*positional: Any, **named: Any) -> Any:
+        return search_ahead(original, parameters.bind(*positional, **named).arguments)
+
+    def trampoline(*positional: Any, **named: Any) -> Any:
+        # It runs with the tuning module's globals.
+        return globals()["_cukiln_divert"](*positional, **named)
+
+    def undo() -> None:
+        search.__code__, search.__defaults__ = code, defaults
+        del search.__signature__
+
+    search.__globals__["_cukiln_divert"] = divert
+    search.__code__, search.__defaults__ = trampoline.__code__, None
+    return undo
 
 
 def _stock_result(

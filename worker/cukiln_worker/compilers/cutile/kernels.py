@@ -5,6 +5,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import cuda.tile as ct
+from cuda.tile import _cext
 
 from cukiln_worker.compilers.cutile.calls import POLICY_MARK, KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, for_launcher, launch_call
@@ -13,12 +14,16 @@ if TYPE_CHECKING:
     from cukiln_core.checks.policy import Policy
 
 
+def is_kernel(candidate: Any) -> bool:
+    return isinstance(candidate, ct.kernel)
+
+
 def name_of(kernel: Any) -> str:
     return str(kernel._pyfunc.__name__)
 
 
 def parameter_names(kernel: Any) -> list[str]:
-    if not isinstance(kernel, ct.kernel):
+    if not is_kernel(kernel):
         raise TypeError(f"expected a kernel: put @ct.kernel directly on the def, not {kernel!r}")
     return list(kernel._annotated_function.pysig.parameters)
 
@@ -51,8 +56,29 @@ def compiled_by(kernel: Any, compiler: Callable[[KernelCall], Compiled]) -> Any:
     return copy
 
 
+def call_for_launch(stream: Any, kernel: Any, args: Any) -> KernelCall:
+    """What a launch with these arguments would ask to have compiled. Nothing runs."""
+
+    def interrupt(call: KernelCall) -> Compiled:
+        raise _Asked(call)
+
+    try:
+        _cext.launch(stream, (1,), compiled_by(kernel, interrupt), args)
+    except _Asked as asked:
+        call: KernelCall = asked.args[0]
+        return call
+    raise AssertionError("a new kernel object must compile before it can run")
+
+
+class _Asked(Exception):
+    pass
+
+
 class _DelegatingKernel(ct.kernel):  # type: ignore[misc]
     compiler: Callable[[KernelCall], Compiled]
+
+    def replace_hints(self, **hints: Any) -> Any:
+        return super().replace_hints(**hints) if hints else self
 
     def _compile(self, signature: Any, context: Any, compute_capability: Any = None) -> Any:
         return for_launcher(

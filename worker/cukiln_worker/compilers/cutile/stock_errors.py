@@ -12,7 +12,7 @@ from cukiln_core.requests import Assembly
 def stock_error(
     failure: Failure,
     assembly: Assembly,
-    assembler_version: str,
+    assembler_version: str | None,
     timeout: float | None,
     real_paths: Mapping[str, str],
 ) -> Exception:

@@ -1,0 +1,1 @@
+"""`cukiln-tileiras`: a drop-in for NVIDIA's assembler, for any Tile IR frontend."""

@@ -1,0 +1,3 @@
+from cukiln._drop_in.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""Asks an assembler what it can do, beside this cuda-tile."""
+
+import re
+
+from cukiln_core.replies import Failure
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_worker.compilers.cutile import versions
+from cukiln_worker.compilers.tileiras import PROBE_SECONDS, ask, assemble_unchecked
+from cukiln_worker.compilers.toolkit import Toolkit
+
+
+def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
+    """Raises Failure if the assembler does not work."""
+    return Toolchain(
+        frontend=versions.frontend_version(),
+        python=versions.python_version(),
+        assembler=identity,
+        assembler_version=ask(toolkit, "--version"),
+        bytecode_version=_newest_bytecode_version(toolkit),
+        targets=re.findall(r"=(sm_\w+)", ask(toolkit, "--help")),
+        checks_version=CHECKS_VERSION,
+        listed_versions=ask(toolkit, "--list-versions"),
+    )
+
+
+def _newest_bytecode_version(toolkit: Toolkit) -> str:
+    # cuda-tile's own method, so that both arrive at one version.
+    for version, empty_module in versions.empty_modules():
+        try:
+            assemble_unchecked(toolkit, empty_module, ["--gpu-name", "sm_120"], PROBE_SECONDS)
+        except Failure as failure:
+            last_failure = failure
+        else:
+            return version
+    raise last_failure

@@ -1,0 +1,96 @@
+"""Calls NVRTC in this process, which must be a child made for the purpose.
+
+The library reads the working directory, and a program may have loaded another of the same name.
+Run as a module, it takes one job on standard input and writes one frame.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cukiln_core.mode import debug_info_of
+from cukiln_core.replies import Failure, frame
+from cukiln_core.requests import NvrtcRequest
+from cukiln_core.values import Json, canonical_json
+from cukiln_worker.compilers.nvrtc.install import include_flags
+from cukiln_worker.compilers.toolkit import Toolkit
+
+_TREE = ".include"
+# Debug info holds absolute paths. This one is the same for every job, and gdb reads it as its own.
+_HERE = "/proc/self/cwd/"
+
+
+def load(toolkit: Toolkit) -> Any:
+    """Loads the very files that were identified, so that no search finds others."""
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    for library in reversed(toolkit.files):
+        ctypes.CDLL(library, os.RTLD_GLOBAL)
+    from cuda.bindings import nvrtc
+
+    nvrtc.nvrtcVersion()
+    return nvrtc
+
+
+def compile_request(toolkit: Toolkit, request: NvrtcRequest) -> tuple[Json, bytes]:
+    """Gives the log and other texts, and the cubin. Writes the request's files where it runs."""
+    nvrtc = load(toolkit)
+    here = "" if debug_info_of(request.assembly.mode) == "none" else _HERE
+    for folder in request.include_folders:
+        Path(_TREE, folder).mkdir(parents=True, exist_ok=True)
+    for name, text in request.files.items():
+        Path(_TREE, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(_TREE, name).write_bytes(text.encode("latin-1"))
+    headers = {
+        name.encode(): (f"#line 1 {json.dumps(here + name)}\n" * bool(here) + text).encode()
+        for name, text in request.headers.items()
+    }
+    flags = [f"--include-path={here}{_TREE}/{folder}" for folder in request.include_folders]
+    flags += request.flags + include_flags(toolkit)
+
+    _, program = nvrtc.nvrtcCreateProgram(
+        request.source.encode(),
+        f"{here}kernel.cu".encode(),
+        len(headers),
+        list(headers.values()),
+        list(headers),
+    )
+    for expression in request.name_expressions:
+        nvrtc.nvrtcAddNameExpression(program, expression.encode())
+    [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    log = _text(_output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+    log = log.replace(_HERE, "")
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise Failure("nvrtc", log or status.name, int(status))
+    extras = {
+        "ptx": _text(_output(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
+        "lowered_names": {
+            expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1].decode()
+            for expression in request.name_expressions
+        },
+    }
+    cubin = _output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    return {"log": log, "extras": canonical_json(extras).decode()}, cubin
+
+
+def _output(program: Any, size_of: Callable[..., Any], fill: Callable[..., Any]) -> bytes:
+    buffer = bytearray(size_of(program)[1] or 0)
+    if buffer:
+        fill(program, buffer)
+    return bytes(buffer)
+
+
+def _text(terminated: bytes) -> str:
+    return terminated.rstrip(b"\0").decode(errors="replace")
+
+
+if __name__ == "__main__":
+    _job = json.load(sys.stdin)
+    try:
+        _said = compile_request(Toolkit(*_job["toolkit"]), NvrtcRequest.from_json(_job["request"]))
+        sys.stdout.buffer.write(frame(*_said))
+    except Failure as _failure:
+        sys.stdout.buffer.write(frame({"failure": _failure.to_json()}))
