@@ -138,6 +138,27 @@ def kernel(x, many, y):
     assert (report.discharged, report.in_place, report.unchecked) == (1, 1, 5)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "S = A.slice(0, 0, n) if m > 0 else B\ntouch(S, 0, 0)",
+        "S = A\nfor _ in range(m):\n    touch(S, 0, 0)\n    S = S.slice(0, 4, n)",
+    ],
+)
+def test_a_slice_stays_unchecked_through_a_branch_or_a_loop(build, body):
+    assert build(body).findings().report.unchecked == 1
+
+
+def test_arrays_with_64_bit_indices_have_provenance_and_guards(write):
+    guarded = "if 0 <= n < v.num_tiles(0): v.store((n, j), v.load((i, j)))"
+    kernel, wide = (
+        write(source(BOUNDED.format(guarded))).kernel,
+        array(ndim=2, index_dtype=ct.int64),
+    )
+    report = cukiln.explain(kernel, signature(wide, wide, *SIGNATURE.parameters[2:]))
+    assert sorted(row.rung for row in report.axes) == [1, 1, 1, 2]
+
+
 def test_the_report_prints_as_a_table(write):
     lines = str(
         cukiln.explain(write(source("if n > 0:\n    touch(A, at(0), 0)")).kernel, SIGNATURE)

@@ -17,6 +17,8 @@ ACCESSES = [
     "touch({x}, {i}, {j})",
     "touch({x}, {i}, {j})",
     "touch({x}, {i}, 0)",
+    "total = total + ct.load({x}, ({i}, {j}), (4, 8))",
+    "total = total + ct.load({x}, ({i}, 0), (4, 8))",
     "ct.store(B, (0, 0), ct.load({x}, ({i}, {j}), (4, 8), order=(1, 0)))",
     "ct.store({x}, ({i}, {j}), ct.zeros((4, 8), ct.float32), check_bounds=False)",
     "{x}.tiled_view((4, 8), traversal_steps=(3, 11)).store(({i}, {j}), ct.zeros((), A.dtype))",
@@ -95,9 +97,9 @@ class Generator:
 
     def kernel(self):
         requires = self.random.sample(PRECONDITIONS, self.pick([0, 0, 1, 2]))
-        return "\n".join(
-            ["loaded = at(0)", *self.statements([], self.random.randint(1, 3))]
-        ), requires
+        start = ["loaded = at(0)", "total = ct.zeros((4, 8), ct.float32)"]
+        end = "ct.store(I, (0,), ct.sum(total).astype(I.dtype))"
+        return "\n".join([*start, *self.statements([], self.random.randint(1, 3)), end]), requires
 
     def run(self):
         def shape():
@@ -137,7 +139,7 @@ def differential(build, seed):
             # A compile error is a claim about every run.
             for run in runs:
                 with pytest.raises(oracle.OutOfRange):
-                    body = builds.variant("unchecked").stock_result.final_ir[0]
+                    body = builds.variant("as written").stock_result.final_ir[0]
                     oracle.run(body, list(run.values())[:5], run["grid"])
             continue
         for run in runs:

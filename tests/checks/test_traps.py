@@ -120,3 +120,19 @@ def test_7_a_strided_view_advances_by_its_step(build):
     assert builds.is_valid(A=(16, 10), n=7, m=1)
     assert not builds.is_valid(A=(16, 10), n=8, m=0)
     assert not builds.is_valid(A=(16, 9), n=0, m=1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for k in range(n):\n    total += ct.load(A, (m, 0), (4, 8))",
+        "for k in range(3):\n    if n == 0: break\n    total += ct.load(A, (m, 0), (4, 8))",
+        "def guarded():\n    if n == 0: return total\n    return ct.load(A, (-1, 0), (4, 8))\n"
+        "total = guarded()",
+    ],
+)
+def test_a_load_is_not_lifted_past_its_guard(build, body):
+    builds = build(f"total = ct.zeros((4, 8), A.dtype)\n{body}\nct.store(B, (0, 0), total)")
+    assert builds.outcome("unchecked", [(16, 8), (16, 8), [0], 0, 9], (1,)) == "out of range"
+    assert builds.is_valid(n=0, m=9)
+    assert not builds.is_valid(n=1, m=9)

@@ -1,5 +1,6 @@
 """Builds a checked kernel in each of its variants, and runs them on the oracle."""
 
+import contextlib
 import functools
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from cukiln._checks.verifying import verify
 from cukiln_core.checks.report import Findings
 from cukiln_core.checks.search import Undecided
 from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.frontend import run_frontend
+from cukiln_worker.compilers.cutile.frontend import loads_left_in_place, run_frontend
 from tests.support import oracle
 from tests.support.assemblers import REAL
 from tests.support.kernels import HEADER, array, signature
@@ -59,12 +60,13 @@ class Builds:
 
     def _build(self, name):
         call = KernelCall.of_kernel(self.kernel, SIGNATURE, "sm_90")
-        if name == "unchecked":
+        if name in ("unchecked", "as written"):
             plain = type(call.function)(call.function.__code__, call.function.__globals__)
             call = KernelCall.of_kernel(ct.kernel(plain), SIGNATURE, "sm_90")
         else:
             call = call.checked(**VARIANTS[name])
-        return run_frontend(call, cukiln.Optimized(3, False), "13.5", keep_ir=True)
+        with loads_left_in_place() if name == "as written" else contextlib.nullcontext():
+            return run_frontend(call, cukiln.Optimized(3, False), "13.5", keep_ir=True)
 
     def findings(self, name="launch"):
         return Findings.from_json(self.variant(name).findings[0], {})
@@ -89,9 +91,9 @@ class Builds:
         return "ran"
 
     def is_valid(self, A=(16, 32), B=(16, 32), I=(0, 1, 2, 3), n=2, m=2, grid=(2,)):  # noqa: E741
-        """Whether the unchecked run stays in range. Asserts that every variant agrees."""
+        """Whether the source as written stays in range. Asserts that every variant agrees."""
         arguments = [A, B, list(I), n, m]
-        is_valid = self.outcome("unchecked", arguments, grid) == "ran"
+        is_valid = self.outcome("as written", arguments, grid) == "ran"
         for name in VARIANTS:
             allowed = ["ran"] if is_valid else ["refused", "asserted"]
             outcome = self.outcome(name, arguments, grid)

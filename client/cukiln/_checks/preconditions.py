@@ -70,6 +70,9 @@ class _Symbol:
             "return a list, with one comparison in each item"
         )
 
+    def __neg__(self) -> "_Symbol":
+        return _Symbol(apply("sub", constant(0), _number(self)))
+
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)

@@ -33,15 +33,9 @@ def verify(kernel: str, plan: LaunchPlan, grid: Sequence[int], args: Mapping[str
             )
     if 0 in grid:
         return
-    is_decided = True
     for check in plan.checks:
-        try:
-            if violation := search.find_violation(check, values):
-                raise BoundsError(search.describe(check, violation, kernel))
-        except search.Undecided:
-            is_decided = False
-    if not is_decided:
-        raise search.Undecided
+        if violation := search.find_violation(check, values):
+            raise BoundsError(search.describe(check, violation, kernel))
 
 
 def _value_of(leaf: Term, args: Mapping[str, Any]) -> int:

@@ -12,13 +12,16 @@ _MOST_BLOCKS = 2**31 - 1
 def interval_of(term: Term, known: dict[Term, Interval]) -> Interval:
     """`known` gives leaves their ranges, and collects what is worked out on the way."""
     if (found := known.get(term)) is None:
-        if term.args:
-            operands = [interval_of(arg, known) for arg in term.args]
-            found = _fitted(_RULES[term.op](*operands), term.type)
-        else:
-            found = _any_value_of(term)
+        found = (
+            _fitted(before_wrapping(term, known), term.type) if term.args else _any_value_of(term)
+        )
         known[term] = found
     return found
+
+
+def before_wrapping(term: Term, known: dict[Term, Interval]) -> Interval | None:
+    """The exact result of the term's outermost operation. None if that may be undefined."""
+    return _RULES[term.op](*[interval_of(arg, known) for arg in term.args])
 
 
 def _any_value_of(leaf: Term) -> Interval:

@@ -115,10 +115,26 @@ def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
     swaps = {"_create_kernel_parameters": create_and_note, "_transform_ir": transform_and_check}
     running = LADDER_IS_RUNNING.set(True)
     try:
-        with _swapped(_compile, **swaps):
+        with _swapped(_compile, **swaps), loads_left_in_place():
             yield findings
     finally:
         LADDER_IS_RUNNING.reset(running)
+
+
+@contextlib.contextmanager
+def loads_left_in_place() -> Iterator[None]:
+    """cuda-tile lifts an invariant load out of its loop, past the guard that makes it valid."""
+    hoist, effect = _compile.hoist_loop_invariants, vars(ops.TileLoad)["has_observable_effect"]
+
+    def hoist_all_but_loads(body: Any) -> None:
+        ops.TileLoad.has_observable_effect = True
+        try:
+            hoist(body)
+        finally:
+            ops.TileLoad.has_observable_effect = effect
+
+    with _swapped(_compile, hoist_loop_invariants=hoist_all_but_loads):
+        yield
 
 
 @contextlib.contextmanager

@@ -46,7 +46,10 @@ def with_policy(kernel: Any, policy: "Policy") -> Any:
     for name in ("qualname", "module", "doc", "annotations", "defaults", "kwdefaults"):
         setattr(clone, f"__{name}__", getattr(function, f"__{name}__"))
     vars(clone).update(vars(function), **{POLICY_MARK: policy})
-    return ct.kernel(clone, **vars(kernel._compiler_options))
+    copy = ct.kernel(clone, **vars(kernel._compiler_options))
+    # JAX remembers cubins by id(kernel), so the unchecked one's id must not be used again.
+    copy._cukiln_original = kernel
+    return copy
 
 
 def compiled_by(kernel: Any, compiler: Callable[[KernelCall], Compiled]) -> Any:

@@ -67,6 +67,8 @@ def _leave(check: _Check, frame: Frame) -> _Check | str:
     if _is_ready(check.first, frame):
         return _Check(check.first, check.travels, entered)
     if (slope := _slope(check.first, frame)) is None:
+        if check.first.type != "i32":
+            return "a 64-bit index is not hoisted"
         is_computed = all(_is_ready(leaf, frame) for leaf in check.first.leaves - {loop.variable})
         return f"the index is {'not linear in' if is_computed else 'made anew inside'} the loop"
     if interval_of(loop.step, {})[0] <= 0:

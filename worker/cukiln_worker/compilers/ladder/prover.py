@@ -5,10 +5,10 @@ new unknown, tied to its operands by whatever inequalities are true of the opera
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cukiln_core.checks.goals import Goal, Loop
-from cukiln_core.checks.intervals import Interval, interval_of
+from cukiln_core.checks.intervals import Interval, before_wrapping, interval_of
 from cukiln_core.checks.terms import (
     BLOCK,
     COMPARISONS,
@@ -25,6 +25,7 @@ from cukiln_worker.compilers.ladder.inequalities import ONE, Linear, combined, c
 Cases = list[list[Linear]]
 _MOST_CASES = 8
 _MOST_SPLITS = 4
+_MOST_UNKNOWNS = 12
 
 
 class Prover:
@@ -33,45 +34,48 @@ class Prover:
         self._forms: dict[Term, Linear] = {}
         self._intervals: dict[Term, Interval] = {}
         self._ranges: list[Interval] = [(1, 1)]  # for each unknown, ONE first
-        self._known: list[Linear] = []
-        self._splits: list[Cases] = []
+        # What is true of each unknown by its own definition, and what is true here by assumption.
+        self._relations: dict[int, list[Cases]] = {}
+        self._facts: list[Cases] = []
         for fact in facts:
-            self._assume(self._cases(fact))
-        for variable in self._loops:
-            self._form(variable)  # that a loop has been entered is a fact too
+            self._facts.append(self._cases(fact))
+        for variable in self._loops:  # that a loop has been entered is a fact too
+            [unknown] = self._form(variable)
+            self._facts += self._relations.pop(unknown)
 
     def proves(self, goal: Goal) -> bool:
         tile, extent = self._form(goal.tile), self._form(goal.extent)
         room = combined((1, extent), (-goal.step, tile), plus=-goal.span)
-        return self._is_nonnegative(tile, _MOST_SPLITS) and self._is_nonnegative(room, _MOST_SPLITS)
+        if not self._is_nonnegative(room, _MOST_SPLITS):
+            return False
+        is_plain = interval_of(goal.tile, self._intervals)[0] >= 0
+        return is_plain or self._is_nonnegative(tile, _MOST_SPLITS)
 
     def _is_nonnegative(self, form: Linear, most_splits: int = 0) -> bool:
         if sum(min(c * end for end in self._ranges[u]) for u, c in form.items()) >= 0:
             return True
+        unknowns, relevant = self._gather(form)
         known = [combined((-1, form), plus=-1)]
-        unknowns, splits = self._gather(known)
-        for unknown in sorted(unknowns):
+        known += [inequality for cases in relevant if len(cases) == 1 for inequality in cases[0]]
+        for unknown in unknowns:
             least, most = self._ranges[unknown]
             known += [{unknown: 1, ONE: -least}, {unknown: -1, ONE: most}]
-        return _refuted(known, splits[::-1][:most_splits])
+        splits = [cases for cases in relevant if len(cases) > 1 and all(cases)]
+        return len(unknowns) <= 2 * _MOST_UNKNOWNS and _refuted(known, splits[:most_splits])
 
-    def _gather(self, known: list[Linear]) -> tuple[set[int], list[Cases]]:
-        """Adds to `known` all that bears on it, and gives the unknowns and splits that do."""
-        unknowns = known[0].keys() - {ONE}
-        left = [[[inequality]] for inequality in self._known] + self._splits
-        taken: list[Cases] = []
-        while linked := [cases for cases in left if unknowns & _unknowns_in(cases)]:
-            left = [cases for cases in left if not unknowns & _unknowns_in(cases)]
-            unknowns = unknowns.union(*map(_unknowns_in, linked))
-            taken = linked + taken
-        known += [cases[0][0] for cases in taken if len(cases) == 1]
-        return unknowns, [cases for cases in taken if len(cases) > 1]
-
-    def _assume(self, cases: Cases) -> None:
-        if len(cases) == 1:
-            self._known += cases[0]
-        elif cases and all(cases):
-            self._splits.append(cases)
+    def _gather(self, form: Linear) -> tuple[list[int], list[Cases]]:
+        """The nearest unknowns, and all that bears on them. Leaving the rest out is safe."""
+        unknowns, relevant = _unknowns_in([[form]]), []
+        facts = [(cases, _unknowns_in(cases)) for cases in self._facts]
+        for unknown in itertools.islice(unknowns, _MOST_UNKNOWNS):  # the list grows
+            linked = self._relations.get(unknown, []) + [
+                c for c, among in facts if unknown in among
+            ]
+            facts = [(cases, among) for cases, among in facts if unknown not in among]
+            relevant += linked
+            for cases in linked:
+                unknowns += [other for other in _unknowns_in(cases) if other not in unknowns]
+        return unknowns, relevant
 
     def _cases(self, condition: Term, truth: bool = True) -> Cases:
         """Something that `condition == truth` implies; at the least, one empty case."""
@@ -106,10 +110,10 @@ class Prover:
     def _form(self, term: Term) -> Linear:
         if term not in self._forms:
             form = self._exact_form(term)
-            if form is None or not self._fits(form, term.type):
-                form = self._unknown(interval_of(term, self._intervals))
-                self._forms[term] = form
-                self._relate(term, form)
+            if form is None or not self._fits(term, form):
+                self._forms[term] = form = self._unknown(interval_of(term, self._intervals))
+                [unknown] = form
+                self._relations[unknown] = list(self._relate(term, form))
             self._forms[term] = form
         return self._forms[term]
 
@@ -133,8 +137,11 @@ class Prover:
                 return combined((factor, other))
         return None
 
-    def _fits(self, form: Linear, type: str) -> bool:
-        least, most = TYPE_RANGES[type]
+    def _fits(self, term: Term, form: Linear) -> bool:
+        least, most = TYPE_RANGES[term.type]
+        exact = before_wrapping(term, self._intervals) if term.args else (least, most)
+        if exact and least <= exact[0] and exact[1] <= most:
+            return True
         ends = combined((1, form), plus=-least), combined((-1, form), plus=most)
         return all(map(self._is_nonnegative, ends))
 
@@ -142,45 +149,45 @@ class Prover:
         self._ranges.append(within)
         return {len(self._ranges) - 1: 1}
 
-    def _relate(self, term: Term, own: Linear) -> None:
+    def _relate(self, term: Term, own: Linear) -> Iterator[Cases]:
         if term.op == BLOCK:
             # This says nothing about tiles: only the launch can compare the grid with those.
-            self._known.append(_at_most(own, self._form(Term(GRID, "i32", value=term.value)), by=1))
+            yield [[_at_most(own, self._form(Term(GRID, "i32", value=term.value)), by=1)]]
         elif loop := self._loops.get(term):
-            self._relate_loop(own, *map(self._form, loop[1:]))
+            yield [self._of_loop(own, *map(self._form, loop[1:]))]
         elif term.op in ("floordiv", "cdiv", "mod"):
-            self._relate_division(term.op, own, *map(self._form, term.args))
+            yield [self._of_division(term.op, own, *map(self._form, term.args))]
+        elif term.op == "cast" and self._is_nonnegative(wide := self._form(term.args[0])):
+            yield [[_at_most(own, wide)]]
         elif term.op in ("min", "max"):
             pairs = [(own, self._form(arg)) for arg in term.args]
             pairs = pairs if term.op == "min" else [(other, own) for own, other in pairs]
-            self._known += [_at_most(smaller, larger) for smaller, larger in pairs]
-            self._assume([[_at_most(larger, smaller)] for smaller, larger in pairs])
+            yield [[_at_most(smaller, larger) for smaller, larger in pairs]]
+            yield [[_at_most(larger, smaller)] for smaller, larger in pairs]
         elif term.op == "where":
             chooser, if_true, if_false = term.args
             branches = ((chooser, if_true), (negation(chooser), if_false))
-            chosen = (_both(self._cases(c), [_equal(own, self._form(v))]) for c, v in branches)
-            self._assume(_either(*chosen))
+            yield _either(
+                *(_both(self._cases(c), [_equal(own, self._form(v))]) for c, v in branches)
+            )
 
-    def _relate_loop(self, own: Linear, start: Linear, stop: Linear, step: Linear) -> None:
+    def _of_loop(self, own: Linear, start: Linear, stop: Linear, step: Linear) -> list[Linear]:
         if not self._is_nonnegative(combined((1, step), plus=-1)):
-            return  # a step that may not be positive proves nothing
-        self._known += [_at_most(start, own), _at_most(own, stop, by=1)]
+            return []  # a step that may not be positive proves nothing
+        known = [_at_most(start, own), _at_most(own, stop, by=1)]
         if (stride := _constant_of(step) or 0) > 1:
-            turns = self._unknown((0, 2**64))
-            self._known += _equal(own, combined((1, start), (stride, turns)))
+            known += _equal(own, combined((1, start), (stride, self._unknown((0, 2**64)))))
+        return known
 
-    def _relate_division(self, op: str, own: Linear, dividend: Linear, divisor: Linear) -> None:
+    def _of_division(self, op: str, own: Linear, dividend: Linear, divisor: Linear) -> list[Linear]:
         if not self._is_nonnegative(combined((1, divisor), plus=-1)):
-            return
-        if op == "mod":
-            self._known += [own, _at_most(own, divisor, by=1)]
-        elif size := _constant_of(divisor):
+            return []
+        if op != "mod" and (size := _constant_of(divisor)):
             multiple = combined((size, own))
             low, high = (multiple, dividend) if op == "floordiv" else (dividend, multiple)
-            self._known += [_at_most(low, high), _at_most(high, low, by=1 - size)]
-            return
-        if self._is_nonnegative(dividend):
-            self._known += [own, _at_most(own, dividend)]
+            return [_at_most(low, high), _at_most(high, low, by=1 - size)]
+        known = [own, _at_most(own, divisor, by=1)] if op == "mod" else []
+        return known + [own, _at_most(own, dividend)] * self._is_nonnegative(dividend)
 
 
 def _at_most(smaller: Linear, larger: Linear, by: int = 0) -> Linear:
@@ -195,8 +202,10 @@ def _constant_of(form: Linear) -> int | None:
     return form.get(ONE, 0) if form.keys() <= {ONE} else None
 
 
-def _unknowns_in(cases: Cases) -> set[int]:
-    return {unknown for case in cases for inequality in case for unknown in inequality} - {ONE}
+def _unknowns_in(cases: Cases) -> list[int]:
+    return sorted(
+        {unknown for case in cases for inequality in case for unknown in inequality} - {ONE}
+    )
 
 
 def _either(*alternatives: Cases) -> Cases:

@@ -129,6 +129,8 @@ def _loop_of(access: Access) -> Loop | None:
 
 def _tiles_counted_by(count: Term) -> tuple[Term, int] | None:
     """The extent and the step, if `count` is a number of tiles."""
+    # A 64-bit array's count is cut to 32 bits, which can only lower it.
+    count = count.args[0] if (count.op, count.type) == ("cast", "i32") else count
     if count.op == "cdiv" and count.args[1].op == CONSTANT:
         return count.args[0], count.args[1].value
     return None

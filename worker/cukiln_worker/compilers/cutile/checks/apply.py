@@ -10,7 +10,7 @@ from cukiln_worker.compilers.cutile.checks.parameters import (
     define_parameters,
     resolve_preconditions,
 )
-from cukiln_worker.compilers.cutile.checks.values import Values
+from cukiln_worker.compilers.cutile.checks.values import Values, is_slicing
 from cukiln_worker.compilers.cutile.checks.walk import Walk
 from cukiln_worker.compilers.cutile.checks.writer import Site
 from cukiln_worker.compilers.ladder.accesses import Place
@@ -30,7 +30,7 @@ def add_checks(
         entry.require(precondition, message, body.loc)
 
     ladder = Ladder(kernel, policy, preconditions, is_debug)
-    walk = Walk(kernel, ladder, values)
+    walk = Walk(kernel, ladder, values, has_slices=any(map(is_slicing, body.traverse())))
     walk.block(body, Place())
     body.operations = [*entry.operations, *body]
     plan = LaunchPlan(preconditions, tuple(ladder.launch_checks))

@@ -29,6 +29,11 @@ _ASSUMPTIONS = ("assume_bounded", "assume_div_by")
 _SWAPPED_COMPARISONS = {"gt": "lt", "ge": "le"}
 # A larger term is left to the device: it would be slow to compare, to send and to evaluate.
 _LARGEST_TERM = 400
+CHOSEN_LATER = "(an array chosen at run time)"
+
+
+def is_slicing(op: Any) -> bool:
+    return bool(op and op.op == "pointer_offset" and op.result_var.get_type().shape == ())
 
 
 def type_of(var: Any) -> str | None:
@@ -69,7 +74,7 @@ class Values:
         while var.name not in self._array_names:
             op = self._producers.get(var.name)
             if op is None or op.nested_blocks or op.op == "raw_where" or not list(op.all_inputs()):
-                return "(an array chosen at run time)"
+                return CHOSEN_LATER
             if op.op == "get_array_list_item":
                 return f"{self.array_name(op.partition_view)}[…]"
             var = next(op.all_inputs())

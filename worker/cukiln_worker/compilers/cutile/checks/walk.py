@@ -1,6 +1,6 @@
 """Walks a kernel's final IR, asks the ladder about every access, and adds the asserts.
 
-It runs after all of cuda-tile's passes, whose own hoisting would lift a load past an assert.
+It runs after all of cuda-tile's passes, so that none of them can move an access past its assert.
 """
 
 import itertools
@@ -10,7 +10,7 @@ from typing import Any
 from cukiln_core.checks.goals import Goal, Loop
 from cukiln_core.checks.terms import LOOP, OPAQUE, Term, apply, cast, constant, negation
 from cukiln_worker.compilers.cutile.checks.findings import Rows, is_bounded, refusing_at, source_of
-from cukiln_worker.compilers.cutile.checks.values import Values, type_of
+from cukiln_worker.compilers.cutile.checks.values import CHOSEN_LATER, Values, is_slicing, type_of
 from cukiln_worker.compilers.cutile.checks.writer import Site
 from cukiln_worker.compilers.ladder.accesses import Access, Frame, Place
 from cukiln_worker.compilers.ladder.hoisting import last_index
@@ -20,7 +20,8 @@ _JUMPS = ("return", "break", "continue")
 
 
 class Walk:
-    def __init__(self, kernel: str, ladder: Ladder, values: Values) -> None:
+    def __init__(self, kernel: str, ladder: Ladder, values: Values, has_slices: bool) -> None:
+        self._has_slices = has_slices
         self._kernel = kernel
         self._ladder = ladder
         self._values = values
@@ -40,8 +41,10 @@ class Walk:
                 self._access(op, place, site)
             self._values.read(op)
             operations += [*site.operations, op]
-            if op.nested_blocks and (jump := _jump_out_of(op)):
-                place = _conditional(place, f"after a {jump}", *self._facts_after(op))
+            if op.nested_blocks and _jump_out_of(op):
+                place = _conditional(
+                    place, "after a return, break or continue", *self._facts_after(op)
+                )
         block.operations = operations
 
     def _nested(self, block: Any, place: Place, loop_variable: Term | None = None) -> None:
@@ -95,7 +98,7 @@ class Walk:
             for position, axis_tiling in enumerate(tiling):
                 self._axis(op, array, position, axis_tiling, place, site)
             base = values.producer(values.producer(op.view).tensor_view).base_ptr
-            if getattr(values.producer(base), "op", None) == "pointer_offset":
+            if is_slicing(values.producer(base)) or (self._has_slices and array == CHOSEN_LATER):
                 self.rows.unchecked(op, array, None, "whether the slice lies inside its array")
 
     def _axis(
@@ -135,10 +138,9 @@ def _conditional(place: Place, why: str, *facts: Term) -> Place:
     return place._replace(facts=place.facts + facts, frames=(), conditional=why)
 
 
-def _jump_out_of(op: Any, jumps: tuple[str, ...] = _JUMPS) -> str | None:
-    """A jump inside `op` that leaves it for somewhere other than its end."""
+def _jump_out_of(op: Any, jumps: tuple[str, ...] = _JUMPS) -> bool:
+    """Whether a jump inside `op` leaves it for somewhere other than its end."""
     if op.op in jumps:
-        return str(op.op)
+        return True
     jumps = ("return",) if op.op == "loop" else jumps
-    found = (_jump_out_of(inner, jumps) for block in op.nested_blocks for inner in block)
-    return next(filter(None, found), None)
+    return any(_jump_out_of(inner, jumps) for block in op.nested_blocks for inner in block)
