@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,9 @@ os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 import cukiln._hook  # noqa: E402
 from tests.support import kernels, network  # noqa: E402
 from tests.support.service import Service  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and would pass that on to every child of a test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
