@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
@@ -61,12 +62,21 @@ class Api:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
         query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
-        with self._exchange(f"/v1/compile/{request.route}{query}", body) as response:
-            last_line = _await_end(_accepted(response), has_waited)
-            rest = read_body(response, _LONGEST_ANSWER)
-            if "failure" not in last_line:
-                return Answer.from_bytes(rest, key), OUTCOMES[OUTCOMES.index(last_line["outcome"])]
-            failure = Failure.from_json(last_line["failure"])
+        started = time.monotonic()
+        while True:
+            with self._exchange(f"/v1/compile/{request.route}{query}", body) as response:
+                if (pause := _pause_asked(response)) is None:
+                    last_line = _await_end(_accepted(response), started, has_waited)
+                    rest = read_body(response, _LONGEST_ANSWER)
+                    if "failure" not in last_line:
+                        outcome = OUTCOMES[OUTCOMES.index(last_line["outcome"])]
+                        return Answer.from_bytes(rest, key), outcome
+                    failure = Failure.from_json(last_line["failure"])
+                    break
+            if pause > limits.QUEUE_SECONDS or _is_late(started, started - pause, has_waited):
+                raise CacheError(Reason.QUEUE_TOO_LONG, "the server has no room for the request")
+            # Clients that were refused together must not come back together.
+            time.sleep(pause + os.urandom(1)[0] / 512)
         if failure.kind == "unavailable":
             raise CacheError(Reason.NO_WORKER, failure.log)
         raise failure
@@ -96,12 +106,25 @@ def _accepted(response: Response) -> Response:
     raise CacheError(reason, f"{detail} (HTTP {response.status})")
 
 
-def _await_end(response: Response, has_waited: Callable[[float], bool]) -> Json:
-    started = last_running = time.monotonic()
+def _pause_asked(response: Response) -> int | None:
+    """The seconds after which a refused request may be sent again."""
+    seconds = response.getheader("Retry-After", "")
+    if response.status not in (429, 503) or not seconds.isdecimal():
+        return None
+    read_body(response, _LONGEST_JSON)
+    return int(seconds)
+
+
+def _await_end(response: Response, started: float, has_waited: Callable[[float], bool]) -> Json:
+    last_running = started
     while "state" in (line := json.loads(response.readline(_LONGEST_JSON))):
         now = time.monotonic()
         if line["state"] != "queued":
             last_running = now
-        if has_waited(last_running) or now - started > limits.REQUEST_SECONDS:
+        if _is_late(started, last_running, has_waited):
             raise CacheError(Reason.QUEUE_TOO_LONG, f"no result after {now - started:.0f} s")
     return line
+
+
+def _is_late(started: float, queued_since: float, has_waited: Callable[[float], bool]) -> bool:
+    return has_waited(queued_since) or time.monotonic() - started > limits.REQUEST_SECONDS

@@ -7,6 +7,7 @@ import base64
 import contextlib
 import http.client
 import os
+import ssl
 import time
 from collections.abc import Iterator
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -76,7 +77,9 @@ class Http:
                 raise
 
         # The server may have closed a kept connection since its last use.
-        with contextlib.suppress(IndexError, ConnectionError):
+        with contextlib.suppress(
+            IndexError, ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError
+        ):
             return (kept := idle.pop()), send_on(kept)
         return (fresh := self._new_connection(min(silence, CONNECT_SECONDS))), send_on(fresh)
 

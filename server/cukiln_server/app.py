@@ -9,17 +9,19 @@ from pydantic.json_schema import models_json_schema
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_server import schemas
+from cukiln_server.access import OPEN_PATHS, Keyring, RequireToken
 from cukiln_server.bodies import describe_problems
 from cukiln_server.farm import Farm
 from cukiln_server.forgery import RefuseForgeries
 from cukiln_server.routes import router
 
 
-def create_app(farm: Farm, loopback_only: bool) -> FastAPI:
+def create_app(farm: Farm, keyring: Keyring, loopback_only: bool) -> FastAPI:
     # No /docs: its page would load scripts from outside.
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.farm = farm
     app.include_router(router)
+    app.add_middleware(RequireToken, keyring=keyring)
     app.add_middleware(RefuseForgeries, loopback_only=loopback_only)
 
     @app.exception_handler(RequestValidationError)
@@ -34,5 +36,10 @@ def create_app(farm: Farm, loopback_only: bool) -> FastAPI:
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )
-    app.openapi()["components"]["schemas"].update(described["$defs"])
+    spec = app.openapi()
+    spec["components"]["schemas"].update(described["$defs"])
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["security"] = [{"token": []}]
+    for path in OPEN_PATHS:
+        spec["paths"][path]["get"]["security"] = []
     return app

@@ -29,7 +29,9 @@ class Child:
         self.name = name
         self._command = command
         self._stop_seconds = stop_seconds
-        self._environment = {**os.environ, **(variables or {})}
+        # libpq's variables may hold the database's password, which no child needs.
+        inherited = {name: text for name, text in os.environ.items() if not name.startswith("PG")}
+        self._environment = inherited | dict(variables or {})
         self._keeps_open = keeps_open
         self._start()
 

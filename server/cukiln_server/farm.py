@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_core.limits import HEARTBEAT_SECONDS, MIB
+from cukiln_server.access import Keyring
 from cukiln_server.database import Database
 from cukiln_server.entry_store import EntryStore
 from cukiln_server.flights import Flights
@@ -15,6 +16,7 @@ from cukiln_server.job_queue import JobQueue
 from cukiln_server.jobs import Jobs
 from cukiln_server.ledger import Ledger
 from cukiln_server.roster import Roster
+from cukiln_server.settings import ServiceSettings
 
 _MEMORY_BYTES = 128 * MIB
 _REDIS_CONNECTIONS = 32
@@ -29,16 +31,24 @@ class Farm:
 
 
 @contextlib.asynccontextmanager
-async def open_farm(cache_url: str, queue_url: str, database: Database) -> AsyncIterator[Farm]:
+async def open_farm(
+    settings: ServiceSettings, cache_url: str, queue_url: str, database: Database, keyring: Keyring
+) -> AsyncIterator[Farm]:
     async with contextlib.AsyncExitStack() as exits:
         cache = await exits.enter_async_context(_connect(cache_url))
         queue = await exits.enter_async_context(_connect(queue_url))
         store, roster, ledger = EntryStore(cache, _MEMORY_BYTES), Roster(queue), Ledger(database)
         jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
-        flights = Flights(store, jobs, ledger)
+        flights = Flights(store, jobs, ledger, settings.queue_limit)
         exits.push_async_callback(ledger.flush)
         async with asyncio.TaskGroup() as tasks:
-            chores = (jobs.keep_listening(), roster.keep_refreshing(), ledger.keep_flushing())
+            chores = (
+                jobs.keep_listening(),
+                roster.keep_refreshing(),
+                ledger.keep_flushing(),
+                ledger.keep_forgetting(settings.retention_days),
+                keyring.keep_refreshing(),
+            )
             running = [tasks.create_task(chore) for chore in chores]
             yield Farm(store, roster, flights, ledger)
             flights.cancel_all()

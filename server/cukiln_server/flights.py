@@ -24,10 +24,16 @@ class Flight:
 
     task: asyncio.Task[Landing | Failure]
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, is_prewarm: bool) -> None:
         self.request = request
-        self.watch = Watch()
+        self.watch = Watch(is_prewarm)
         self.second_stage: Flight | None = None
+
+    def hurry(self) -> None:
+        """A launch now waits for this."""
+        self.watch.is_prewarm = False
+        if self.second_stage:
+            self.second_stage.hurry()
 
     @property
     def state(self) -> State:
@@ -50,16 +56,24 @@ class Seat(NamedTuple):
 
 
 class Flights:
-    def __init__(self, store: EntryStore, jobs: Jobs, ledger: Ledger) -> None:
+    def __init__(self, store: EntryStore, jobs: Jobs, ledger: Ledger, limit: int) -> None:
         self._store = store
         self._jobs = jobs
         self._ledger = ledger
         self._flights: dict[Key, Flight] = {}
+        self._limit = limit
 
-    def board(self, request: Request, key: Key) -> Seat:
+    def has_room(self, key: Key, is_prewarm: bool) -> bool:
+        """Joining is always possible. Prewarming leaves half of the room to launches."""
+        in_hand = sum(flight.second_stage is None for flight in self._flights.values())
+        return key in self._flights or in_hand < self._limit / (2 if is_prewarm else 1)
+
+    def board(self, request: Request, key: Key, is_prewarm: bool) -> Seat:
         if flight := self._flights.get(key):
+            if not is_prewarm:
+                flight.hurry()
             return Seat(flight, is_first=False)
-        self._flights[key] = flight = Flight(request)
+        self._flights[key] = flight = Flight(request, is_prewarm)
         flight.task = asyncio.create_task(self._fly(flight, key))
         return Seat(flight, is_first=True)
 
@@ -88,7 +102,7 @@ class Flights:
 
         assert isinstance(flight.request, SourceRequest) and isinstance(stored.entry, SourceEntry)
         request = flight.request.second_stage(stored.entry.bytecode)
-        seat = self.board(request, key_of(request))
+        seat = self.board(request, key_of(request), flight.watch.is_prewarm)
         flight.second_stage = seat.flight
         if isinstance(second := await asyncio.shield(seat.flight.task), Failure):
             raise second

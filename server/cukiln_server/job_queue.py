@@ -33,11 +33,23 @@ class JobQueue:
         self._exits = exits
         self._dockets: dict[str, Docket] = {}
         self._opening = asyncio.Lock()
+        self._counting = asyncio.Lock()
         self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
 
-    async def submit(self, request: Request, key: Key) -> bool:
-        """False if a job for `key` was already queued or running. May raise RedisError."""
+    async def submit(self, request: Request, key: Key, below: int | None = None) -> bool:
+        """False if a job for `key` was there, or the queue's jobs are not fewer than `below`.
+
+        May raise RedisError.
+        """
         docket = await self._docket(queue_for(request))
+        if below is None:
+            return await self._add(docket, request, key)
+        async with self._counting:
+            # A job stays in Docket's stream until it has ended.
+            has_room = await self._redis.xlen(docket.stream_key) < below
+            return has_room and await self._add(docket, request, key)
+
+    async def _add(self, docket: Docket, request: Request, key: Key) -> bool:
         async with self._submitting:
             execution = await docket.add(TASK_NAME, key=key)(canonical_json(request.to_json()))
         return execution.disposition is Disposition.SCHEDULED

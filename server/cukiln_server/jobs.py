@@ -20,12 +20,15 @@ from cukiln_server.roster import Roster
 
 # Short at first: a job that has just failed stays known to Docket for a moment, and is silent.
 _FIRST_POLL_SECONDS = 0.1
+# How soon a prewarming job that is held back notices a free slot, or a launch that joined it.
+_HELD_POLL_SECONDS = 0.25
 
 
 @dataclass
 class Watch:
     """What this server knows of one job."""
 
+    is_prewarm: bool
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     running_since: float | None = None
     started_here: bool = False
@@ -63,13 +66,15 @@ class Jobs:
         poll, last_servable = _FIRST_POLL_SECONDS, time.monotonic()
         while not watch.ended.done():
             with contextlib.suppress(RedisError):
-                if self._roster.serving(queue_for(request)):
-                    watch.started_here |= await self._queue.submit(request, key)
+                if slots := self._roster.slots(queue_for(request)):
+                    # Never queued behind other jobs, so a launch waits only for running ones.
+                    below = slots if watch.is_prewarm else None
+                    watch.started_here |= await self._queue.submit(request, key, below)
                     last_servable = time.monotonic()
             if time.monotonic() - last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
             await asyncio.wait([watch.ended], timeout=poll)
-            poll = min(poll * 2, HEARTBEAT_SECONDS)
+            poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)
             # The event may have been lost. It follows the entry closely, so give it a moment.
             if not watch.ended.done() and (stored := await self._store.entry(key)):
                 await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)

@@ -1,22 +1,27 @@
 """Collects what happens in memory and writes it in batches, so that no request waits for SQL."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from dataclasses import replace
+from itertools import accumulate
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
+from cukiln_core.limits import MIB
 from cukiln_core.requests import Request
-from cukiln_server.database import Batch, CountKind, Database, Totals
+from cukiln_server.database import Batch, CountKind, Database, Row, Totals, request_row, run_row
 
 logger = logging.getLogger("cukiln.server")
 
 _FLUSH_SECONDS = 0.5
 # While SQL is failing, only this many of the newest records of each sort are held.
 _MOST_HELD = 1000
+_MOST_HELD_BYTES = 64 * MIB
+_FORGET_SECONDS = 3600
+_DAY_SECONDS = 86_400
 
 
 class Ledger:
@@ -30,14 +35,25 @@ class Ledger:
         self._batch.counts[int(time.time()) // 60, kind, name] += times
 
     def record_run(self, event: JobEvent) -> None:
-        self._batch.runs.append(replace(event, entry=b""))
+        self._batch.runs.append(run_row(event))
 
     def record_request(self, request: Request, entry: CubinEntry) -> None:
-        self._batch.requests.append((request, entry))
+        self._batch.requests.append(request_row(request, entry))
 
     async def totals(self) -> Totals:
         await self.flush()
         return await asyncio.to_thread(self._database.totals)
+
+    async def request(self, key: str) -> bytes | None:
+        await self.flush()
+        return await asyncio.to_thread(self._database.request, key)
+
+    async def keep_forgetting(self, retention_days: int) -> None:
+        while retention_days:
+            moment = time.time() - retention_days * _DAY_SECONDS
+            with contextlib.suppress(SQLAlchemyError):
+                await asyncio.to_thread(self._database.forget_before, moment)
+            await asyncio.sleep(_FORGET_SECONDS)
 
     async def keep_flushing(self) -> None:
         while True:
@@ -57,7 +73,12 @@ class Ledger:
                     logger.warning("SQL is failing: %s", getattr(error, "orig", error))
                 self._is_failing = True
                 self._batch = Batch(
-                    (batch.requests + self._batch.requests)[-_MOST_HELD:],
+                    _newest_that_fit(batch.requests + self._batch.requests),
                     (batch.runs + self._batch.runs)[-_MOST_HELD:],
                     batch.counts + self._batch.counts,
                 )
+
+
+def _newest_that_fit(requests: list[Row]) -> list[Row]:
+    sizes = accumulate(len(row["body"]) for row in reversed(requests[-_MOST_HELD:]))
+    return requests[len(requests) - sum(size <= _MOST_HELD_BYTES for size in sizes) :]

@@ -24,6 +24,9 @@ class Roster:
     def serving(self, queue: str) -> Announcement | None:
         return next((worker for worker in self.workers if queue in worker.queues), None)
 
+    def slots(self, queue: str) -> int:
+        return sum(worker.slots for worker in self.workers if queue in worker.queues)
+
     async def refresh(self) -> None:
         workers = []
         with contextlib.suppress(RedisError):

@@ -1,6 +1,6 @@
 """The HTTP API."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Path, Query, Response
@@ -12,6 +12,7 @@ from cukiln_core.replies import OUTCOMES
 from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
+from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.farm import Farm
 from cukiln_server.roster import Roster
@@ -26,14 +27,17 @@ _Timeout = Annotated[
     float | None,
     Query(gt=0, allow_inf_nan=False, description="Stop waiting after this much assembler time"),
 ]
+_Priority = Annotated[
+    Literal["launch", "prewarm"], Query(description="Prewarming takes only idle workers")
+]
+_Key = Annotated[str, Path(pattern=schemas.DIGEST_PATTERN)]
+_RETRY_SECONDS = 1
 
 router = APIRouter(responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}})
 
 
 @router.get("/v1/entries/{key}", **_GIVES_BYTES)
-async def get_entries(
-    http: fastapi.Request, key: Annotated[str, Path(pattern=schemas.DIGEST_PATTERN)]
-) -> Response:
+async def get_entries(http: fastapi.Request, key: _Key) -> Response:
     """The entries that answer the request with this key."""
     farm = _farm(http)
     if not (answer := await farm.store.answer(SourceKey(key))):
@@ -42,25 +46,38 @@ async def get_entries(
     return Response(answer, media_type=_BINARY)
 
 
+@router.get("/v1/requests/{key}")
+async def get_request(http: fastapi.Request, key: _Key) -> Response:
+    """The recorded request with this key, its source included. For admins only."""
+    require_role(http, "admin")
+    if not (sent := await _farm(http).ledger.request(key)):
+        raise HTTPException(404, "no recorded request has this key")
+    return Response(sent, media_type="application/json")
+
+
 @router.post("/v1/compile/source", openapi_extra=documented(schemas.SourceBody), **_GIVES_BYTES)
-async def compile_source(http: fastapi.Request, timeout: _Timeout = None) -> Response:
+async def compile_source(
+    http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+) -> Response:
     """Compiles a cuTile Python kernel. The reply is lines of JSON, then the entries."""
     body = await read_body(http, schemas.SourceBody)
-    return await _compile(_farm(http), SourceRequest.from_json(body.model_dump()), timeout)
+    return await _compile(http, SourceRequest.from_json(body.model_dump()), timeout, priority)
 
 
 @router.post("/v1/compile/bytecode", openapi_extra=documented(schemas.BytecodeBody), **_GIVES_BYTES)
-async def compile_bytecode(http: fastapi.Request, timeout: _Timeout = None) -> Response:
+async def compile_bytecode(
+    http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+) -> Response:
     """Assembles Tile IR bytecode. The reply is lines of JSON, then the entry."""
     body = await read_body(http, schemas.BytecodeBody)
-    return await _compile(_farm(http), BytecodeRequest.from_json(body.model_dump()), timeout)
+    return await _compile(http, BytecodeRequest.from_json(body.model_dump()), timeout, priority)
 
 
 @router.post("/v1/compile/nvrtc", openapi_extra=documented(schemas.NvrtcBody), **_GIVES_BYTES)
-async def compile_nvrtc(http: fastapi.Request) -> Response:
+async def compile_nvrtc(http: fastapi.Request, priority: _Priority = "launch") -> Response:
     """Compiles CUDA C++. The reply is lines of JSON, then the entry."""
     body = await read_body(http, schemas.NvrtcBody)
-    return await _compile(_farm(http), NvrtcRequest.from_json(body.model_dump()), None)
+    return await _compile(http, NvrtcRequest.from_json(body.model_dump()), None, priority)
 
 
 @router.get("/v1/toolchains")
@@ -127,12 +144,17 @@ async def get_readiness(http: fastapi.Request) -> schemas.Status:
     return schemas.Status()
 
 
-async def _compile(farm: Farm, request: Request, timeout: float | None) -> Response:
-    key = key_of(request)
+async def _compile(
+    http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
+) -> Response:
+    farm, key, is_prewarm = _farm(http), key_of(request), priority == "prewarm"
     if answer := await farm.store.answer(key):
         return Response(answered(answer, "hit", farm.ledger), media_type=_BINARY)
+    require_role(http, "compile")
     await _require_workers(farm.roster, request)
-    lines = wait_on(farm.flights.board(request, key), timeout, farm.ledger)
+    if not farm.flights.has_room(key, is_prewarm):
+        raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
+    lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, farm.ledger)
     # The header keeps nginx from holding heartbeats back.
     return StreamingResponse(lines, media_type=_BINARY, headers={"X-Accel-Buffering": "no"})
 

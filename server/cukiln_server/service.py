@@ -4,41 +4,35 @@ import asyncio
 import contextlib
 import fcntl
 import logging
+import resource
 import signal
-import socket
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import uvicorn
 import uvloop
 
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_server import embedded_redis
+from cukiln_server.access import Keyring
 from cukiln_server.app import create_app
 from cukiln_server.children import Child
 from cukiln_server.database import Database
+from cukiln_server.engines import open_engine, sqlite_file
+from cukiln_server.external_redis import check_external
 from cukiln_server.farm import Farm, open_farm
 from cukiln_server.forgery import is_loopback
+from cukiln_server.listening import STOP_SECONDS, HttpServer, listen
+from cukiln_server.settings import ServiceSettings
+from cukiln_server.tokens import Tokens
 
 logger = logging.getLogger("cukiln.server")
 
 _WATCH_SECONDS = 0.1
-_STOP_SECONDS = 2
 # Long enough for the Redis of a killed service to finish saving.
 _LOCK_SECONDS = 10
-_KEEP_ALIVE_SECONDS = 75
-
-
-@dataclass(frozen=True)
-class ServiceSettings:
-    host: str
-    port: int
-    data_dir: Path
-    cache_bytes: int
 
 
 class Service:
@@ -51,20 +45,13 @@ class Service:
         for stop in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.default_int_handler)
         with contextlib.ExitStack() as self._exits:  # undone here only if a step fails
-            self._listener = self._exits.enter_context(_listen(settings.host, settings.port))
-            data_dir = settings.data_dir.absolute()
-            lock = self._lock(data_dir)
-            self._database = Database(data_dir / "cukiln.sqlite")
-            self._exits.callback(self._database.close)
-            # Not in the data folder, whose path may be too long for a socket.
-            sockets = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="cukiln-")))
-            program = embedded_redis.find_program()
-            cache, queue = sockets / "cache.sock", sockets / "queue.sock"
-            self._adopt(embedded_redis.start_queue(program, queue, data_dir))
-            self._adopt(
-                embedded_redis.start_cache(program, cache, data_dir, settings.cache_bytes, lock)
-            )
-            self.cache_url, self.queue_url = f"unix://{cache}", f"unix://{queue}"
+            self._listener = self._exits.enter_context(listen(settings))
+            self._is_loopback = is_loopback(self._listener.getsockname()[0])
+            self.requires_tokens = settings.require_tokens or not self._is_loopback
+            self._open_record()
+            if settings.redis_urls:
+                check_external(*settings.redis_urls)
+            self.cache_url, self.queue_url = settings.redis_urls or self._embed_redis()
             self._exits = self._exits.pop_all()
         return self
 
@@ -76,14 +63,40 @@ class Service:
     @property
     def url(self) -> str:
         host, port = self._listener.getsockname()[:2]
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        scheme = "https" if self._settings.tls_cert else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
     def supervise(self, name: str, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        self._adopt(Child(name, command, _STOP_SECONDS, variables))
+        self._adopt(Child(name, command, STOP_SECONDS, variables))
 
     def run(self, needs_worker: bool, on_ready: Callable[[], None]) -> None:
         """Serves until SIGINT, SIGTERM or SIGHUP."""
+        # Each waiting client holds a descriptor, and the usual limit is 1,024.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         uvloop.run(self._serve(needs_worker, on_ready))
+
+    def _open_record(self) -> None:
+        engine = open_engine(self._settings.database_url or sqlite_file(self._settings.data_dir))
+        self._exits.callback(engine.dispose)
+        self._database = Database(engine)
+        self._keyring = Keyring(Tokens(engine), self.requires_tokens)
+        if self._keyring.locks_everyone_out:
+            raise ConfigurationError(
+                "beyond loopback, or with --require-tokens, a server needs a token: run `cukiln "
+                "token create NAME --role admin` with the same --data-dir or --database-url"
+            )
+
+    def _embed_redis(self) -> tuple[str, str]:
+        data_dir, most_bytes = self._settings.data_dir, self._settings.cache_bytes
+        lock = self._lock(data_dir)
+        # Not in the data folder, whose path may be too long for a socket.
+        sockets = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="cukiln-")))
+        program = embedded_redis.find_program()
+        cache, queue = sockets / "cache.sock", sockets / "queue.sock"
+        self._adopt(embedded_redis.start_queue(program, queue, data_dir))
+        self._adopt(embedded_redis.start_cache(program, cache, data_dir, most_bytes, lock))
+        return f"unix://{cache}", f"unix://{queue}"
 
     def _adopt(self, child: Child) -> None:
         self._children.append(child)
@@ -105,22 +118,13 @@ class Service:
         raise ConfigurationError(f"another `cukiln serve` is using {data_dir}; pass --data-dir")
 
     async def _serve(self, needs_worker: bool, on_ready: Callable[[], None]) -> None:
-        loopback_only = is_loopback(self._listener.getsockname()[0])
-        if not loopback_only:
-            logger.warning("anyone who can reach %s can run jobs and read entries", self.url)
-        async with open_farm(self.cache_url, self.queue_url, self._database) as farm:
-            server = uvicorn.Server(
-                uvicorn.Config(
-                    create_app(farm, loopback_only),
-                    http="httptools",
-                    lifespan="off",
-                    log_config=None,
-                    access_log=False,
-                    server_header=False,
-                    timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                    timeout_graceful_shutdown=_STOP_SECONDS,
-                )
-            )
+        settings, keyring = self._settings, self._keyring
+        if not (self._is_loopback or settings.tls_cert):
+            logger.warning("without --tls-cert, tokens and source cross the network unencrypted")
+        redis_urls = self.cache_url, self.queue_url
+        async with open_farm(settings, *redis_urls, self._database, keyring) as farm:
+            # Where tokens are required, a proxy on this machine may pass on any Host.
+            server = HttpServer(create_app(farm, keyring, not self.requires_tokens), settings)
             for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(stop, server.handle_exit)
             serving = asyncio.create_task(server.serve([self._listener]))
@@ -137,7 +141,7 @@ class Service:
             raise Error(f"the {failed.name} could not start; its error is above")
 
     async def _await_ready(
-        self, server: uvicorn.Server, farm: Farm, needs_worker: bool
+        self, server: HttpServer, farm: Farm, needs_worker: bool
     ) -> Child | None:
         """Returns the child that died on the way, if one did."""
         while not server.should_exit:
@@ -149,13 +153,3 @@ class Service:
                     return child
             await asyncio.sleep(_WATCH_SECONDS)
         return None
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=4096)
-    except OSError as error:
-        raise ConfigurationError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port"
-        ) from error

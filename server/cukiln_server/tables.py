@@ -44,3 +44,12 @@ counts = sa.Table(
     sa.Column("name", sa.String, primary_key=True),
     sa.Column("count", sa.BigInteger, nullable=False),
 )
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("sha256", sa.String(64), nullable=False, unique=True),
+    sa.Column("role", sa.String, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+)

@@ -13,25 +13,25 @@ import cukiln
 from cukiln_core.keys import key_of
 from cukiln_core.requests import SourceRequest
 from cukiln_server import tables
-from cukiln_server.database import Database
+from cukiln_server.engines import open_engine
 from tests.support.kernels import filling, signature
 from tests.support.service import Service
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
     for _ in range(2):
-        Database(tmp_path / "db").close()
+        open_engine(tmp_path / "db").dispose()
     engine = sa.create_engine(f"sqlite:///{tmp_path / 'db'}", poolclass=sa.NullPool)
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 def test_a_later_releases_database_is_refused_untouched(tmp_path):
-    Database(tmp_path / "db").close()
+    open_engine(tmp_path / "db").dispose()
     with closing(sqlite3.connect(tmp_path / "db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(cukiln.ConfigurationError, match="a newer cuKiln wrote it"):
-        Database(tmp_path / "db")
+        open_engine(tmp_path / "db")
 
 
 def test_sql_holds_the_whole_request_and_the_cubins_digest(online, client, cold):

@@ -52,7 +52,7 @@ class Service:
             )
         wait_until(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, 120)
         assert self.process.poll() is None, self.output
-        self.url, self.port = re.search(r"at (http://\S+:(\d+))", self.output).groups()
+        self.url, self.port = re.search(r"at (https?://\S+:(\d+))", self.output).groups()
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
 
     def stop(self, how=signal.SIGINT):

@@ -1,37 +1,16 @@
 """Run a worker that takes jobs from a server's queue."""
 
 import argparse
-import os
 
-from cukiln._cli.arguments import add_job_limits, log_to_stderr, needing_extra, whole_number
+from cukiln._cli import settings
+from cukiln._cli.arguments import log_to_stderr, needing_extra
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MIB
 
-CACHE_URL_VARIABLE = "CUKILN_REDIS_CACHE_URL"
-QUEUE_URL_VARIABLE = "CUKILN_REDIS_QUEUE_URL"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--redis-cache-url",
-        default=os.environ.get(CACHE_URL_VARIABLE),
-        metavar="URL",
-        help=f"the Redis that holds entries (default: ${CACHE_URL_VARIABLE})",
-    )
-    parser.add_argument(
-        "--redis-queue-url",
-        default=os.environ.get(QUEUE_URL_VARIABLE),
-        metavar="URL",
-        help=f"the Redis that holds jobs (default: ${QUEUE_URL_VARIABLE})",
-    )
-    parser.add_argument(
-        "--slots",
-        type=whole_number(1, 1024),
-        default=len(os.sched_getaffinity(0)),
-        metavar="N",
-        help="assembler runs at once (default: one for each core)",
-    )
-    add_job_limits(parser)
+    settings.add_number(parser, "--slots", 1, 1024, settings.CORES, "assembler runs at once")
+    settings.add_worker_settings(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -39,13 +18,19 @@ def execute(arguments: argparse.Namespace) -> int:
 
     with needing_extra("worker"):
         from cukiln_worker.job_loop import WorkerSettings, run_worker
-    urls = arguments.redis_cache_url, arguments.redis_queue_url
-    if not all(url and url.startswith(("redis://", "rediss://", "unix://")) for url in urls):
+    if not (arguments.redis_cache_url and arguments.redis_queue_url):
         raise ConfigurationError(
-            "a worker needs --redis-cache-url and --redis-queue-url, each a redis://, rediss:// "
-            "or unix:// URL; `cukiln serve --workers 0` prints them"
+            "a worker needs --redis-cache-url and --redis-queue-url; "
+            "`cukiln serve --workers 0` prints those of its embedded Redis"
         )
+    settings.hide_secrets_from_children()
     log_to_stderr()
-    memory = arguments.job_memory_mb * MIB
-    asyncio.run(run_worker(WorkerSettings(*urls, arguments.slots, arguments.job_seconds, memory)))
+    worker = WorkerSettings(
+        cache_url=arguments.redis_cache_url,
+        queue_url=arguments.redis_queue_url,
+        slots=arguments.slots,
+        job_seconds=arguments.job_seconds,
+        job_memory_bytes=arguments.job_memory_mb * MIB,
+    )
+    asyncio.run(run_worker(worker))
     return 0

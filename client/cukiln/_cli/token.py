@@ -1,0 +1,49 @@
+"""Create, list and revoke tokens. Run it where the server's database can be reached."""
+
+import argparse
+import re
+from datetime import UTC, datetime
+
+from cukiln._cli.arguments import needing_extra
+from cukiln._cli.settings import add_record_settings
+from cukiln._cli.tables import section
+from cukiln_core.roles import ROLES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    create = actions.add_parser("create", help="print a new token, which is never shown again")
+    create.add_argument("name", type=_name, help="who or what will use it")
+    create.add_argument("--role", choices=ROLES, default="compile", help="default: %(default)s")
+    revoke = actions.add_parser("revoke", help="every server refuses it within seconds")
+    revoke.add_argument("name", type=_name)
+    for action in (create, revoke, actions.add_parser("list", help="show names and roles")):
+        add_record_settings(action)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with needing_extra("server"):
+        from cukiln_server.engines import open_engine, sqlite_file
+        from cukiln_server.tokens import Tokens
+    engine = open_engine(arguments.database_url or sqlite_file(arguments.data_dir))
+    tokens = Tokens(engine)
+    try:
+        if arguments.action == "create":
+            print(tokens.create(arguments.name, arguments.role))
+        elif arguments.action == "revoke":
+            tokens.revoke(arguments.name)
+        else:
+            rows = [
+                (name, f"{role:<7}  {datetime.fromtimestamp(created, UTC):%Y-%m-%d %H:%M} UTC")
+                for name, _, role, created in tokens.all()
+            ]
+            print(section("Tokens" if rows else "No tokens", rows))
+    finally:
+        engine.dispose()
+    return 0
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w.@-]{1,64}", text):
+        raise argparse.ArgumentTypeError("a name is 1 to 64 letters, digits and . _ @ -")
+    return text

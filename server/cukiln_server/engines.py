@@ -1,0 +1,52 @@
+"""Opens SQLite or Postgres, and brings it up to this release's schema."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic.util import CommandError
+
+import cukiln_migrations
+from cukiln_core.errors import ConfigurationError
+
+_MIGRATION_LOCK = int.from_bytes(b"cukiln")
+# libpq would wait for many minutes on a host that has vanished. A URL's own values win.
+_POSTGRES_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
+
+
+def open_engine(location: Path | str) -> sa.Engine:
+    """`location` is a SQLite file or a postgresql:// URL."""
+    engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+    try:
+        with engine.begin() as connection:
+            if engine.name == "postgresql":  # servers that start together take turns
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            cukiln_migrations.upgrade(connection)
+    except (sa.exc.DBAPIError, CommandError) as error:
+        engine.dispose()
+        name = location if isinstance(location, Path) else "the database"
+        cause = str(getattr(error, "orig", f"a newer cuKiln wrote it ({error})"))
+        raise ConfigurationError(f"cannot open {name}: {cause.splitlines()[0]}") from None
+    return engine
+
+
+def sqlite_file(data_dir: Path) -> Path:
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigurationError(f"cannot use {data_dir}: {error.strerror}") from error
+    return data_dir / "cukiln.sqlite"
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    url = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(url, connect_args={"isolation_level": None}, hide_parameters=True)
+    # sqlite3 would leave DDL outside transactions, and a killed migration half done.
+    sa.event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN"))
+    sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA journal_mode=WAL"))
+    return engine
+
+
+def _postgres(given: str) -> sa.Engine:
+    url = sa.make_url(given)
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_LIMITS, **url.query})
+    return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
