@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import LEASE_SECONDS, JobEvent, queue_for
 from cukiln_core.keys import Key
-from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
+from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Request
 from cukiln_server.entry_store import EntryStore, Stored
@@ -65,11 +65,12 @@ class Jobs:
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
         poll, last_servable = _FIRST_POLL_SECONDS, time.monotonic()
         while not watch.ended.done():
-            with contextlib.suppress(RedisError):
+            with contextlib.suppress(RedisError, TimeoutError):
                 if slots := self._roster.slots(queue_for(request)):
                     # Never queued behind other jobs, so a launch waits only for running ones.
                     below = slots if watch.is_prewarm else None
-                    watch.started_here |= await self._queue.submit(request, key, below)
+                    async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
+                        watch.started_here |= await self._queue.submit(request, key, below)
                     last_servable = time.monotonic()
             if time.monotonic() - last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
