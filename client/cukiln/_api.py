@@ -23,8 +23,8 @@ _LONGEST_ANSWER = 3 * limits.MAX_CUBIN_BYTES
 
 
 class Api:
-    def __init__(self, url: str, token: str | None) -> None:
-        self._http = Http(url, token)
+    def __init__(self, url: str, token: str | None, job: str = "") -> None:
+        self._http = Http(url, token, job)
 
     def close(self) -> None:
         self._http.close()
@@ -62,15 +62,27 @@ class Api:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
         query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
+        entries, outcome = self._await(f"/v1/compile/{request.route}{query}", body, has_waited)
+        with _reading_a_reply():
+            return Answer.from_bytes(entries, key), outcome
+
+    def replay(self, key: Key, changes: Json) -> Outcome:
+        """Raises Failure, as `compile` does."""
+        return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), lambda _: False)[
+            1
+        ]
+
+    def _await(
+        self, path: str, body: bytes, has_waited: Callable[[float], bool]
+    ) -> tuple[bytes, Outcome]:
         started = time.monotonic()
         while True:
-            with self._exchange(f"/v1/compile/{request.route}{query}", body) as response:
+            with self._exchange(path, body) as response:
                 if (pause := _pause_asked(response)) is None:
                     last_line = _await_end(_accepted(response), started, has_waited)
                     rest = read_body(response, _LONGEST_ANSWER)
                     if "failure" not in last_line:
-                        outcome = OUTCOMES[OUTCOMES.index(last_line["outcome"])]
-                        return Answer.from_bytes(rest, key), outcome
+                        return rest, OUTCOMES[OUTCOMES.index(last_line["outcome"])]
                     failure = Failure.from_json(last_line["failure"])
                     break
             if pause > limits.QUEUE_SECONDS or _is_late(started, started - pause, has_waited):
@@ -85,11 +97,16 @@ class Api:
     def _exchange(
         self, path: str, body: bytes | None = None, silence: float = limits.SILENCE_SECONDS
     ) -> Iterator[Response]:
-        try:
-            with self._http.request(path, body, silence) as response:
-                yield response
-        except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise CacheError(Reason.BAD_REPLY, repr(error)) from error
+        with _reading_a_reply(), self._http.request(path, body, silence) as response:
+            yield response
+
+
+@contextlib.contextmanager
+def _reading_a_reply() -> Iterator[None]:
+    try:
+        yield
+    except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise CacheError(Reason.BAD_REPLY, repr(error)) from error
 
 
 def _accepted(response: Response) -> Response:

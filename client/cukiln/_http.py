@@ -10,11 +10,12 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.reasons import Reason
+from cukiln_core.requests import JOB_HEADER
 
 CONNECT_SECONDS = 2.0
 # A body must keep up this pace, so that a trickle cannot hold a program for long.
@@ -24,13 +25,15 @@ Response = http.client.HTTPResponse
 
 
 class Http:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, job: str) -> None:
         self._url = url
         self._server = urlsplit(url)
         self._proxy = _proxy_for(self._server)
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
+        if job:
+            self._headers[JOB_HEADER] = quote(job)
         self._prefix = self._server.path
         if self._proxy and self._server.scheme == "http":
             self._prefix = url

@@ -78,7 +78,7 @@ class KernelCompile:
                 return compiled, None
             served = served or self._assemble(request, self._output.link_flags)
         report = compiled.findings[0].report if compiled.findings else None
-        self._session.tally.count(served.outcome, self._attempt.reason)
+        self._session.tally.count(served.outcome, self._attempt.reason, served.answer.key)
         result = result_of(served, self._attempt.reason, compiled.symbols[0], report)
         return compiled._replace(cubin=served.answer.cubin.cubin), result
 

@@ -22,9 +22,10 @@ _LONGEST_HOLD_OFF_SECONDS = 600.0
 class Remote:
     """After an outage no kernel waits for the server again until a probe has seen it answer."""
 
-    def __init__(self, url: str | None, token: str | None) -> None:
+    def __init__(self, url: str | None, token: str | None, job: str) -> None:
         self.url = url
         self._token = token
+        self._job = job
         self._api: Api | None = None
         self._closed = threading.Event()
         self._outage: CacheError | None = None
@@ -63,7 +64,7 @@ class Remote:
             assert self.url
             from cukiln._api import Api  # a local hit never pays for http.client
 
-            self._api = Api(self.url, self._token)
+            self._api = Api(self.url, self._token, self._job)
         return self._api
 
     def _watch(self) -> None:

@@ -26,7 +26,7 @@ _Made = TypeVar("_Made")
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.path_map = settings.path_map
-        remote, faults = Remote(settings.url, settings.token), Faults(settings.strict)
+        remote, faults = Remote(settings.url, settings.token, settings.job), Faults(settings.strict)
         disk = Disk(settings.cache_dir, settings.cache_bytes) if settings.cache_dir else None
         cache = LocalCache(disk, faults)
         self.parts = Parts(remote, cache, Toolchains(remote, cache), faults)

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from cukiln._paths import PathMap, parse_path_map
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.limits import MAX_JOB_LENGTH
 
 DEFAULT_PORT = 8470
 _DEFAULT_CACHE_BYTES = 2 << 30
@@ -17,6 +18,7 @@ _Choice = TypeVar("_Choice", bound=str)
 class Settings(NamedTuple):
     url: str | None  # None for no server at all
     token: str | None
+    job: str
     strict: bool
     cache_dir: str | None
     cache_bytes: int
@@ -27,9 +29,12 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
     token = token or _text("CUKILN_TOKEN") or None
     if token and not (token.isascii() and token.isprintable()):
         raise ConfigurationError("the token (CUKILN_TOKEN) may hold only printable ASCII")
+    if len(job := _text("CUKILN_JOB")) > MAX_JOB_LENGTH or not job.isprintable():
+        raise ConfigurationError(f"CUKILN_JOB must be up to {MAX_JOB_LENGTH} printable characters")
     return Settings(
         url=_checked_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
+        job=job,
         strict=is_on(os.environ, "CUKILN_STRICT"),
         cache_dir=_cache_dir(_text("CUKILN_CACHE_DIR")),
         cache_bytes=_cache_bytes(_text("CUKILN_CACHE_SIZE")),

@@ -106,6 +106,10 @@ class Answer:
     cubin: CubinEntry
     encoded: dict[Key, bytes]
 
+    @property
+    def key(self) -> Key:
+        return (self.source or self.cubin).key
+
     def to_bytes(self) -> bytes:
         return b"".join(self.encoded.values())
 

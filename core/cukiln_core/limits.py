@@ -6,6 +6,8 @@ MIB = 1 << 20
 MAX_REQUEST_BYTES = 8 * MIB
 MAX_CUBIN_BYTES = 32 * MIB
 MAX_VALUE_DEPTH = 32
+MAX_JOB_LENGTH = 200
+MAX_LISTED = 10_000
 
 HEARTBEAT_SECONDS = 2.0
 # Three missed heartbeats: the server is gone, not merely compiling.

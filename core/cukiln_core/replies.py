@@ -5,6 +5,7 @@
 {"failure": {"kind": ..., ...}}           or this end instead
 """
 
+from collections.abc import Mapping
 from typing import Literal, get_args
 
 from cukiln_core.values import Json, canonical_json
@@ -36,6 +37,11 @@ class Failure(Exception):
     @classmethod
     def from_json(cls, sent: Json) -> "Failure":
         return cls(sent["kind"], sent["log"], sent["exit_code"])
+
+
+def hit_rate(outcomes: Mapping[Outcome, int]) -> float | None:
+    requests = sum(outcomes.values())
+    return (outcomes["hit"] + outcomes["local_hit"]) / requests if requests else None
 
 
 def frame(members: Json, payload: bytes = b"") -> bytes:

@@ -9,6 +9,7 @@ from cukiln_core.mode import MODES, CodegenMode, Debug, debug_info_of, mode_name
 from cukiln_core.values import Json
 
 Route = Literal["source", "bytecode", "nvrtc"]
+JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
 TILE_IR_MAGIC = b"\x7fTileIR\x00"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
 NVRTC_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
@@ -134,6 +135,11 @@ class NvrtcRequest(_ByField):
 # What gives machine code in one stage.
 FinalRequest = BytecodeRequest | NvrtcRequest
 Request = SourceRequest | FinalRequest
+REQUEST_CLASSES: dict[Route, type[Request]] = {
+    "source": SourceRequest,
+    "bytecode": BytecodeRequest,
+    "nvrtc": NvrtcRequest,
+}
 
 
 def is_shared(request: Request) -> bool:

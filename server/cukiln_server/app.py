@@ -32,7 +32,13 @@ def create_app(farm: Farm, keyring: Keyring, loopback_only: bool) -> FastAPI:
     async def admit_sql_fault(_: Request, __: SQLAlchemyError) -> JSONResponse:
         return JSONResponse({"detail": "the database cannot be read"}, 503)
 
-    bodies = (schemas.SourceBody, schemas.BytecodeBody, schemas.NvrtcBody, schemas.Report)
+    bodies = (
+        schemas.SourceBody,
+        schemas.BytecodeBody,
+        schemas.NvrtcBody,
+        schemas.Report,
+        schemas.Replay,
+    )
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )

@@ -1,6 +1,7 @@
 """Writes and reads the SQL record. Every method blocks, so call it from a thread."""
 
 import hashlib
+import json
 import time
 import zlib
 from collections import Counter
@@ -13,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.keys import key_of
-from cukiln_core.requests import Request
+from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.values import canonical_json
 from cukiln_server import tables
 
@@ -28,6 +29,7 @@ class Batch:
     requests: list[Row] = field(default_factory=list)
     runs: list[Row] = field(default_factory=list)
     counts: Counter[tuple[int, CountKind, str]] = field(default_factory=Counter)
+    uses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by job and key
 
 
 class Totals(NamedTuple):
@@ -48,10 +50,16 @@ class Database:
             index_elements=tables.counts.primary_key,
             set_={"count": tables.counts.c["count"] + counts.excluded["count"]},
         )
+        uses, now = insert(tables.uses), time.time()
+        using = uses.values(last_used_at=now).on_conflict_do_update(
+            index_elements=tables.uses.primary_key,
+            set_={"count": tables.uses.c["count"] + uses.excluded["count"], "last_used_at": now},
+        )
         # Every server hears of every run, and any of them may answer a request. Each writes in
         # one order, so that they cannot deadlock.
         rows = (
             (adding, [_count_row(*which, count) for which, count in sorted(batch.counts.items())]),
+            (using, [_use_row(*which, count) for which, count in sorted(batch.uses.items())]),
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
             (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
         )
@@ -61,20 +69,38 @@ class Database:
                     connection.execute(statement, values)
 
     def forget_before(self, moment: float) -> None:
+        requests = tables.requests.c
+        is_unused = requests.key.not_in(sa.select(tables.uses.c.key))
         for table, is_old in (
-            (tables.requests, tables.requests.c.created_at < moment),
+            (tables.uses, tables.uses.c.last_used_at < moment),
+            (tables.requests, (requests.created_at < moment) & is_unused),
             (tables.runs, tables.runs.c.ended_at < moment),
             (tables.counts, tables.counts.c.minute < int(moment) // 60),
         ):
             with self._engine.begin() as connection:
                 connection.execute(table.delete().where(is_old))
 
-    def request(self, key: str) -> bytes | None:
-        """The request's JSON, as it was sent."""
-        query = sa.select(tables.requests.c.body).where(tables.requests.c.key == key)
+    def request(self, key: str) -> Request | None:
+        requests = tables.requests.c
+        query = sa.select(requests.route, requests.body).where(requests.key == key)
         with self._engine.connect() as connection:
-            body = connection.scalar(query)
-        return zlib.decompress(body) if body else None
+            if not (row := connection.execute(query).first()):
+                return None
+        return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))
+
+    def most_used(self, job: str | None, limit: int) -> list[Row]:
+        requests, uses = tables.requests.c, tables.uses.c
+        total = sa.func.sum(uses["count"]).label("uses")
+        query = (
+            sa.select(*requests["key", "kernel", "route", "target", "mode"], total)
+            .join_from(tables.requests, tables.uses, uses.key == requests.key)
+            .where(sa.true() if job is None else uses.job == job)
+            .group_by(requests.key)
+            .order_by(total.desc(), requests.key)
+            .limit(limit)
+        )
+        with self._engine.connect() as connection:
+            return [row._asdict() for row in connection.execute(query)]
 
     def totals(self) -> Totals:
         counts, runs = tables.counts.c, tables.runs.c
@@ -94,6 +120,10 @@ class Database:
 
 def _count_row(minute: int, kind: str, name: str, count: int) -> Row:
     return {"minute": minute, "kind": kind, "name": name, "count": count}
+
+
+def _use_row(job: str, key: str, count: int) -> Row:
+    return {"job": job, "key": key, "count": count}
 
 
 def run_row(run: JobEvent) -> Row:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from itertools import accumulate
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -19,6 +20,7 @@ logger = logging.getLogger("cukiln.server")
 _FLUSH_SECONDS = 0.5
 # While SQL is failing, only this many of the newest records of each sort are held.
 _MOST_HELD = 1000
+_MOST_USES_HELD = 100_000
 _MOST_HELD_BYTES = 64 * MIB
 _FORGET_SECONDS = 3600
 _DAY_SECONDS = 86_400
@@ -34,6 +36,10 @@ class Ledger:
     def count(self, kind: CountKind, name: str, times: int = 1) -> None:
         self._batch.counts[int(time.time()) // 60, kind, name] += times
 
+    def count_use(self, job: str, key: str, times: int = 1) -> None:
+        if len(self._batch.uses) < _MOST_USES_HELD or (job, key) in self._batch.uses:
+            self._batch.uses[job, key] += times
+
     def record_run(self, event: JobEvent) -> None:
         self._batch.runs.append(run_row(event))
 
@@ -44,9 +50,13 @@ class Ledger:
         await self.flush()
         return await asyncio.to_thread(self._database.totals)
 
-    async def request(self, key: str) -> bytes | None:
+    async def request(self, key: str) -> Request | None:
         await self.flush()
         return await asyncio.to_thread(self._database.request, key)
+
+    async def most_used(self, job: str | None, limit: int) -> list[Row]:
+        await self.flush()
+        return await asyncio.to_thread(self._database.most_used, job, limit)
 
     async def keep_forgetting(self, retention_days: int) -> None:
         while retention_days:
@@ -76,6 +86,7 @@ class Ledger:
                     _newest_that_fit(batch.requests + self._batch.requests),
                     (batch.runs + self._batch.runs)[-_MOST_HELD:],
                     batch.counts + self._batch.counts,
+                    Counter(dict((batch.uses + self._batch.uses).most_common(_MOST_USES_HELD))),
                 )
 
 

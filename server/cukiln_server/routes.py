@@ -1,20 +1,23 @@
 """The HTTP API."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Path, Query, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 
 from cukiln_core.jobs import Announcement, assembler_queue, queue_for
 from cukiln_core.keys import SourceKey, key_of
-from cukiln_core.replies import OUTCOMES
-from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
+from cukiln_core.limits import MAX_JOB_LENGTH, MAX_LISTED
+from cukiln_core.replies import OUTCOMES, Outcome, hit_rate
+from cukiln_core.requests import JOB_HEADER, BytecodeRequest, NvrtcRequest, Request, SourceRequest
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.farm import Farm
+from cukiln_server.replays import replayed
 from cukiln_server.roster import Roster
 from cukiln_server.waiting import answered, wait_on
 
@@ -42,17 +45,35 @@ async def get_entries(http: fastapi.Request, key: _Key) -> Response:
     farm = _farm(http)
     if not (answer := await farm.store.answer(SourceKey(key))):
         raise HTTPException(404, "no entry has this key")
-    farm.ledger.count("outcome", "hit")
+    _count(http, key, "hit")
     return Response(answer, media_type=_BINARY)
+
+
+@router.get("/v1/requests")
+async def list_requests(
+    http: fastapi.Request,
+    job: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+) -> list[schemas.Recorded]:
+    """The most used of the recorded requests: of one CUKILN_JOB, or of all."""
+    require_role(http, "compile")
+    return [schemas.Recorded(**row) for row in await _farm(http).ledger.most_used(job, limit)]
 
 
 @router.get("/v1/requests/{key}")
 async def get_request(http: fastapi.Request, key: _Key) -> Response:
     """The recorded request with this key, its source included. For admins only."""
     require_role(http, "admin")
-    if not (sent := await _farm(http).ledger.request(key)):
-        raise HTTPException(404, "no recorded request has this key")
-    return Response(sent, media_type="application/json")
+    return JSONResponse((await _recorded(http, key)).to_json())
+
+
+@router.post("/v1/requests/{key}/replay", openapi_extra=documented(schemas.Replay), **_GIVES_BYTES)
+async def replay_request(http: fastapi.Request, key: _Key) -> Response:
+    """Compiles a recorded request, with changes, as prewarming. The reply is that of a compile."""
+    require_role(http, "compile")
+    changes, recorded = await read_body(http, schemas.Replay), await _recorded(http, key)
+    request = replayed(recorded, changes, _farm(http).roster.toolchains)
+    return await _compile(http, request, None, "prewarm")
 
 
 @router.post("/v1/compile/source", openapi_extra=documented(schemas.SourceBody), **_GIVES_BYTES)
@@ -104,6 +125,8 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
         ledger.count("outcome", outcome, times)
     for reason, times in report.reasons.items():
         ledger.count("reason", reason.value, times)
+    for key, times in report.uses.items():
+        ledger.count_use(_job_of(http), key, times)
     return schemas.Status()
 
 
@@ -114,10 +137,9 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
     await farm.roster.refresh()
     totals = await farm.ledger.totals()
     outcomes = {outcome: totals.counts.get(("outcome", outcome), 0) for outcome in OUTCOMES}
-    requests = sum(outcomes.values())
     return schemas.Stats(
         outcomes=outcomes,
-        hit_rate=(outcomes["hit"] + outcomes["local_hit"]) / requests if requests else None,
+        hit_rate=hit_rate(outcomes),
         reasons={name: count for (kind, name), count in totals.counts.items() if kind == "reason"},
         frontend_runs=totals.runs.get("frontend", 0),
         assembler_runs=totals.runs.get("assembler", 0),
@@ -148,13 +170,18 @@ async def _compile(
     http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
 ) -> Response:
     farm, key, is_prewarm = _farm(http), key_of(request), priority == "prewarm"
+
+    def count(outcome: Outcome) -> None:
+        if not is_prewarm:
+            _count(http, key, outcome)
+
     if answer := await farm.store.answer(key):
-        return Response(answered(answer, "hit", farm.ledger), media_type=_BINARY)
+        return Response(answered(answer, "hit", count), media_type=_BINARY)
     require_role(http, "compile")
     await _require_workers(farm.roster, request)
     if not farm.flights.has_room(key, is_prewarm):
         raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
-    lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, farm.ledger)
+    lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, count)
     # The header keeps nginx from holding heartbeats back.
     return StreamingResponse(lines, media_type=_BINARY, headers={"X-Accel-Buffering": "no"})
 
@@ -178,6 +205,22 @@ async def _require_workers(roster: Roster, request: Request) -> None:
             f" with version {request.checks['version']} of the checks" if request.checks else ""
         )
         raise HTTPException(503, f"no worker has {wanted}")
+
+
+async def _recorded(http: fastapi.Request, key: str) -> Request:
+    if not (request := await _farm(http).ledger.request(key)):
+        raise HTTPException(404, "no recorded request has this key")
+    return request
+
+
+def _count(http: fastapi.Request, key: str, outcome: Outcome) -> None:
+    ledger = _farm(http).ledger
+    ledger.count("outcome", outcome)
+    ledger.count_use(_job_of(http), key)
+
+
+def _job_of(http: fastapi.Request) -> str:
+    return unquote(http.headers.get(JOB_HEADER, ""))[:MAX_JOB_LENGTH].replace("\0", "?")
 
 
 def _farm(http: fastapi.Request) -> Farm:

@@ -166,6 +166,26 @@ class Report(_Sent):
 
     outcomes: dict[Literal["local_hit", "fallback"], Count]
     reasons: dict[Reason, Count]
+    uses: dict[Annotated[str, Field(pattern=DIGEST_PATTERN)], Count] = Field(
+        {}, description="Local hits, by key"
+    )
+
+
+class Replay(_Sent):
+    """What to change in a recorded request."""
+
+    target: Annotated[str, Field(pattern=TARGET_PATTERN)] | None = None
+    mode: Annotated[str, AfterValidator(_is_mode)] | None = None
+    new_toolchain: bool = False
+
+
+class Recorded(BaseModel):
+    key: str
+    kernel: str
+    route: str
+    target: str
+    mode: str
+    uses: int
 
 
 class ToolchainView(BaseModel):

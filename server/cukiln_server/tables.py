@@ -53,3 +53,13 @@ tokens = sa.Table(
     sa.Column("role", sa.String, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
 )
+
+# How often each request was served, by the client's CUKILN_JOB, which may be empty.
+uses = sa.Table(
+    "uses",
+    metadata,
+    sa.Column("job", sa.String, primary_key=True),
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("count", sa.BigInteger, nullable=False),
+    sa.Column("last_used_at", sa.Double, nullable=False),
+)

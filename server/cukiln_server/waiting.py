@@ -2,23 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.replies import Failure, Outcome, frame
 from cukiln_server.flights import Seat
-from cukiln_server.ledger import Ledger
 
 # How closely a waiter's own limit on assembler time is kept.
 _TIMEOUT_STEP_SECONDS = 0.05
 
 
-def answered(answer: bytes, outcome: Outcome, ledger: Ledger) -> bytes:
-    ledger.count("outcome", outcome)
+def answered(answer: bytes, outcome: Outcome, count: Callable[[Outcome], None]) -> bytes:
+    count(outcome)
     return frame({"outcome": outcome, "size": len(answer)}, answer)
 
 
-async def wait_on(seat: Seat, timeout: float | None, ledger: Ledger) -> AsyncIterator[bytes]:
+async def wait_on(
+    seat: Seat, timeout: float | None, count: Callable[[Outcome], None]
+) -> AsyncIterator[bytes]:
     """`timeout` counts assembler time only. Passing it ends this wait, and not the job."""
     flight, last_spoke = seat.flight, time.monotonic()
     step = _TIMEOUT_STEP_SECONDS if timeout else HEARTBEAT_SECONDS
@@ -33,4 +34,4 @@ async def wait_on(seat: Seat, timeout: float | None, ledger: Ledger) -> AsyncIte
     if isinstance(landing, Failure):
         yield frame({"failure": landing.to_json()})
     else:
-        yield answered(landing.answer, seat.outcome(landing), ledger)
+        yield answered(landing.answer, seat.outcome(landing), count)

@@ -1,10 +1,28 @@
-"""What the service's commands share: extras and logging."""
+"""What the commands share: the server's address, extras and logging."""
 
+import argparse
 import contextlib
 import logging
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from cukiln._api import Api
+
+
+def add_server_url(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", help="the server (default: $CUKILN_URL, or this machine's)")
+
+
+def api_of(arguments: argparse.Namespace) -> "Api":
+    from cukiln._api import Api
+
+    settings = read_settings(arguments.url)
+    assert settings.url
+    return Api(settings.url, settings.token)
 
 
 @contextlib.contextmanager

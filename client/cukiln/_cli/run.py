@@ -1,32 +1,42 @@
 """Run a program, and its Python children, with cuda-tile compiling through cuKiln."""
 
 import argparse
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import cukiln
 import cukiln_core
 import cukiln_worker
-from cukiln._cli.tables import OUTCOME_LABELS
+from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._settings import read_settings
 from cukiln._tally import RUN_LOG_VARIABLE
 from cukiln_core.errors import ConfigurationError
 
+_TOO_COLD_STATUS = 3
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--strict] -- COMMAND ..."
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND ..."
     parser.add_argument(
         "--strict", action="store_true", help="fail on a fault of the cache; never compile locally"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the summary as JSON")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="append it as Markdown")
+    parser.add_argument(
+        "--min-hit-rate",
+        type=_percentage,
+        default=0,
+        metavar="PERCENT",
+        help=f"exit with status {_TOO_COLD_STATUS} below this",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
@@ -39,13 +49,20 @@ def execute(arguments: argparse.Namespace) -> int:
     read_settings()
     options_from_environment()
     check_switches()
+    for path in (arguments.json, arguments.markdown):
+        _write(path, "a", "")  # a bad path must not wait for the program's end
     with tempfile.NamedTemporaryFile(prefix="cukiln-run-") as log:
         try:
             status = _wait_for(command, _environment(log.name, arguments.strict))
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        print(_summary([json.loads(line) for line in log if line.endswith(b"\n")]), file=sys.stderr)
+        summary = Summary([json.loads(line) for line in log if line.endswith(b"\n")])
+    print(summary.as_text(), file=sys.stderr)
+    _write(arguments.json, "w", summary.as_json())
+    _write(arguments.markdown, "a", summary.as_markdown())
+    if status == 0 and _is_too_cold(summary.hit_rate, arguments.min_hit_rate):
+        return _TOO_COLD_STATUS
     return status if status >= 0 else 128 - status
 
 
@@ -82,14 +99,24 @@ def _is_in_the_foreground() -> bool:
         return False
 
 
-def _summary(compiles: list[list[str]]) -> str:
-    if not compiles:
-        return "cuKiln: no kernel was served"
-    outcomes = Counter(outcome for outcome, _ in compiles)
-    counts = [
-        f"{outcomes[name]} {label}" for name, label in OUTCOME_LABELS.items() if outcomes[name]
-    ]
-    lines = [f"cuKiln: {len(compiles)} kernel{'s' * (len(compiles) > 1)}: {', '.join(counts)}"]
-    reasons = Counter(reason for _, reason in compiles if reason)
-    lines += [f"  {count} left the fast path: {why}" for why, count in reasons.most_common()]
-    return "\n".join(lines)
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (percent := float(text.removesuffix("%"))) <= 100:
+            return percent
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0 to 100")
+
+
+def _write(path: Path | None, mode: str, text: str) -> None:
+    try:
+        if path:
+            with path.open(mode, encoding="utf-8") as file:
+                file.write(text)
+    except OSError as error:
+        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _is_too_cold(hit_rate: float | None, least_percent: float) -> bool:
+    if is_too_cold := (hit_rate or 0) < least_percent / 100:
+        message = f"the hit rate, {hit_rate or 0:.1%}, is below {least_percent:g}%"
+        print(f"cukiln: {message}", file=sys.stderr)
+    return is_too_cold

@@ -3,8 +3,8 @@
 import argparse
 import json
 
+from cukiln._cli.arguments import add_server_url, api_of
 from cukiln._cli.tables import OUTCOME_LABELS, section
-from cukiln._settings import read_settings
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
@@ -12,16 +12,12 @@ _WORK = ("frontend_runs", "assembler_runs", "nvrtc_runs", "failed_runs", "cubins
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--url", help="the server (default: $CUKILN_URL, or this machine's)")
+    add_server_url(parser)
     parser.add_argument("--json", action="store_true", help="print /v1/stats as it is")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from cukiln._api import Api
-
-    settings = read_settings(arguments.url)
-    assert settings.url
-    stats = Api(settings.url, settings.token).call("/v1/stats")
+    stats = api_of(arguments).call("/v1/stats")
     print(json.dumps(stats, indent=2) if arguments.json else _as_text(stats))
     return 0
 

@@ -52,7 +52,7 @@ def compile_nvrtc(
             served = _serve(as_given, attempt)
         except Failure as failure:
             raise NvrtcError(failure.log) from None
-        session.tally.count(served.outcome, attempt.reason)
+        session.tally.count(served.outcome, attempt.reason, served.answer.key)
         extras = json.loads(served.answer.cubin.extras)
         return replace(result_of(served, attempt.reason), route="nvrtc", **extras)
 

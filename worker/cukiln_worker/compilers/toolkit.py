@@ -44,8 +44,9 @@ class Toolkit(NamedTuple):
         return digest.hexdigest()
 
     def environment(self) -> dict[str, str]:
-        """Ours, less what would lead tileiras to companions other than those in its identity."""
-        kept = {name: text for name, text in os.environ.items() if name not in _TOOLKIT_VARIABLES}
+        """Ours, less the token and what would lead tileiras to companions outside its identity."""
+        dropped = (*_TOOLKIT_VARIABLES, "CUKILN_TOKEN")
+        kept = {name: text for name, text in os.environ.items() if name not in dropped}
         return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
 
     def _headers(self) -> list[str]:
