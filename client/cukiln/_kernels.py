@@ -22,7 +22,7 @@ from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly, BytecodeRequest, Request
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
-from cukiln_worker.compilers.cutile import versions
+from cukiln_worker.compilers.cutile import releases, versions
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
@@ -46,6 +46,8 @@ class KernelCompile:
         self._again = lambda: KernelCompile(session, call, options, wanted)._finish()
         self._session = session
         self._call, self._mode, self._memcheck = resolve(call, options)
+        if self._call.policy:
+            releases.require_checks()
         self._wanted = wanted
         self._attempt = session.attempt(Wish(frontend=versions.frontend_version()), call.timeout)
         # Bytecode that the caller takes away keeps its real paths: it is not ours to share.

@@ -12,6 +12,7 @@ from cuda.tile._annotated_function import get_annotated_function
 from cuda.tile._by_target import UNSPECIFIED
 
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
+from cukiln_worker.compilers.cutile import releases
 
 if TYPE_CHECKING:
     from cukiln_core.checks.policy import Policy
@@ -110,7 +111,7 @@ def annotate(function: Any) -> Any:
 
 
 def build_default(level: int = 3, debug_info: DebugInfo | None = None) -> CodegenMode:
-    debug_info = debug_info or _debug._DEFAULT_DEVICE_DEBUG_INFO
+    debug_info = debug_info or releases.default_debug_info()
     return Debug() if debug_info == "full" else Optimized(level, debug_info == "line")
 
 

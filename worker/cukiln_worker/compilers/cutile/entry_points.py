@@ -82,7 +82,7 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
             given["sm_arch"] or (device_target() if wanted.cubin else None),
             given["context"],
             given["bytecode_version"] and given["bytecode_version"].as_string(),
-            given["debug_info"],
+            given.get("debug_info"),
         )
         if compiled := compiler(call, wanted):
             return _stock_result(module, call.signatures, compiled, wanted)

@@ -14,6 +14,7 @@ from cuda.tile._passes import ast2hir, hir2ir
 
 from cukiln_core.mode import CodegenMode, Debug, debug_info_of
 from cukiln_core.values import Json
+from cukiln_worker.compilers.cutile import releases
 from cukiln_worker.compilers.cutile.calls import SWITCHES, KernelCall
 from cukiln_worker.compilers.cutile.checks.apply import add_checks
 from cukiln_worker.compilers.cutile.checks.bounded import LADDER_IS_RUNNING
@@ -71,6 +72,7 @@ def run_frontend(
         return _StockDebugAttrMap(_RenamingTable(table, name_any_file), symbol, anonymize)
 
     def get_bytecode(*arguments: Any, **options: Any) -> Any:
+        options |= releases.bytecode_options(debug_info_of(mode))
         written = _stock_get_bytecode(*arguments, **options)
         link_flags.extend(f"--preview={feature}" for feature in written.preview_features)
         link_flags.extend(flag for path, _ in written.linker_inputs for flag in ("-l", str(path)))
@@ -95,6 +97,7 @@ def run_frontend(
 @contextlib.contextmanager
 def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
     """Makes the ladder cuda-tile's last pass. The list gets its findings for each signature."""
+    releases.require_checks()
     findings: list[Json] = []
     latest: list[Parameters] = []
     create_parameters, transform = _compile._create_kernel_parameters, _compile._transform_ir
@@ -162,8 +165,8 @@ def _stock_compile(call: KernelCall, mode: CodegenMode, version: str, **wanted: 
         compiler_options=call.hints,
         context=call.context,
         bytecode_version=bytecode_version_named(version),
-        debug_info=debug_info_of(mode),
         return_bytecode=True,
+        **releases.compile_options(debug_info_of(mode)),
         **wanted,
     )
 

@@ -14,6 +14,7 @@ from cuda.tile._by_target import UNSPECIFIED
 from cuda.tile._compiler_options import CompilerOptions
 from cuda.tile.compilation import _signature
 
+from cukiln_worker.compilers.cutile import releases
 from cukiln_worker.compilers.cutile.snapshot import unwrap
 
 _FOLDER = os.path.dirname(ct.__file__) + os.sep
@@ -35,12 +36,12 @@ _RECORDS = {
         _signature.ArrayConstraint,
         _signature.ConstantConstraint,
         _signature.ListConstraint,
-        _signature.MulticastArrayConstraint,
         _signature.ScalarConstraint,
         _signature.TupleConstraint,
         _stub.ArrayAnnotation,
         _stub.ListAnnotation,
         _stub.ScalarAnnotation,
+        *releases.newer_constraints(),
     )
 }
 _STATIC_FORMS = ("static_eval", "static_assert", "static_iter", "static_exception")

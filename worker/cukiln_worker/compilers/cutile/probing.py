@@ -3,8 +3,8 @@
 import re
 
 from cukiln_core.replies import Failure
-from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
-from cukiln_worker.compilers.cutile import versions
+from cukiln_core.toolchains import Toolchain
+from cukiln_worker.compilers.cutile import releases, versions
 from cukiln_worker.compilers.tileiras import PROBE_SECONDS, ask, assemble_unchecked
 from cukiln_worker.compilers.toolkit import Toolkit
 
@@ -18,7 +18,7 @@ def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
         assembler_version=ask(toolkit, "--version"),
         bytecode_version=_newest_bytecode_version(toolkit),
         targets=re.findall(r"=(sm_\w+)", ask(toolkit, "--help")),
-        checks_version=CHECKS_VERSION,
+        checks_version=releases.checks_version(),
         listed_versions=ask(toolkit, "--list-versions"),
     )
 

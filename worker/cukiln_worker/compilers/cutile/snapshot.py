@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cuda.tile._execution import is_function_wrapper
-from cuda.tile._passes.ast_util import compute_lexical_scopes
+
+from cukiln_worker.compilers.cutile import releases
 
 # Through these, a static expression can read a name that the text does not spell.
 _INTROSPECTION = frozenset({"globals", "eval", "exec"})
@@ -96,9 +97,7 @@ def parse_definition(text: str) -> tuple[ast.FunctionDef, frozenset[str]]:
     """The tree of a def at any indentation, and the names that it takes from outside."""
     match ast.parse("if True:\n " + " ".join(split_lines(text))).body:
         case [ast.If(body=[ast.FunctionDef() as definition])]:
-            scopes = [scope.function_info for scope in compute_lexical_scopes(definition).values()]
-            declared = (scope.explicit_globals for scope in scopes)
-            return definition, frozenset(scopes[0].unresolved_free_names.union(*declared))
+            return definition, releases.free_names(definition)
     raise SyntaxError("the source is not a def statement")
 
 

@@ -10,7 +10,10 @@ from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain, version_numbers
 
 # Each release that the adapter is tested with, and the bytecode versions it writes, newest first.
-SUPPORTED = {"1.9.0": ("13.5", "13.4", "13.3", "13.2", "13.1")}
+SUPPORTED = {
+    "1.8.1": ("13.5", "13.4", "13.3", "13.2", "13.1"),
+    "1.9.0": ("13.5", "13.4", "13.3", "13.2", "13.1"),
+}
 
 
 def frontend_version() -> str:
