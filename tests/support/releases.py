@@ -1,0 +1,42 @@
+"""Real releases other than the installed ones, each in a folder to put first on Python's path."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import programs
+
+OLDER_CUDA_TILE = "1.8.1"
+OLDER_TILEIRAS = "13.4.92"
+
+
+def older_cuda_tile():
+    return _installed(OLDER_CUDA_TILE, "cuda-tile")
+
+
+def older_tileiras():
+    return _installed(OLDER_TILEIRAS, "nvidia-cuda-tileiras", "nvidia-cuda-nvcc", "nvidia-nvvm")
+
+
+def path_with(*folders):
+    """A PYTHONPATH on which these releases hide the installed ones."""
+    return os.pathsep.join([*map(str, folders), programs.environment()["PYTHONPATH"]])
+
+
+def _installed(version, *packages):
+    cache = Path.home() / ".cache/cukiln-tests"
+    folder = cache / f"{packages[0]}-{version}-{sys.implementation.cache_tag}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        # Staged, so that neither an interrupted run nor a parallel one can leave half a release.
+        with tempfile.TemporaryDirectory(dir=cache) as staging:
+            staged = Path(staging, "release")
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+            subprocess.run([*pip, staged, *(f"{name}=={version}" for name in packages)], check=True)
+            with contextlib.suppress(OSError):  # another run got there first
+                staged.rename(folder)
+    assert folder.is_dir()
+    return folder
