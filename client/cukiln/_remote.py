@@ -64,7 +64,8 @@ class Remote:
             assert self.url
             from cukiln._api import Api  # a local hit never pays for http.client
 
-            self._api = Api(self.url, self._token, self._job)
+            # Another thread may have come first, while this one waited for the import.
+            self._api = self._api or Api(self.url, self._token, self._job)
         return self._api
 
     def _watch(self) -> None:

@@ -19,17 +19,17 @@ _REFRESH_SECONDS = 1.0
 class Keyring:
     def __init__(self, tokens: Tokens, is_required: bool) -> None:
         self._tokens = tokens
-        self._role_of_strangers: Role | None = None if is_required else "compile"
+        self.is_required = is_required
         self._load()
 
     @property
     def locks_everyone_out(self) -> bool:
-        return not (self._roles or self._role_of_strangers)
+        return self.is_required and not self._roles
 
     def role_of(self, authorization: str) -> Role | None:
         scheme, _, secret = authorization.partition(" ")
         role = self._roles.get(digest_of(secret.strip())) if scheme.lower() == "bearer" else None
-        return role or self._role_of_strangers
+        return role or (None if self.is_required else "compile")
 
     async def keep_refreshing(self) -> None:
         while True:
@@ -62,3 +62,8 @@ class RequireToken:
 def require_role(http: Request, least: Role) -> None:
     if ROLES.index(http.auth) < ROLES.index(least):
         raise HTTPException(403, f"this needs a token with the role {least}")
+
+
+def require_operator(http: Request) -> None:
+    """An admin; or anyone, on a server that trusts its whole machine."""
+    require_role(http, "admin" if http.app.state.keyring.is_required else "compile")

@@ -16,13 +16,15 @@ from cukiln_server.forgery import RefuseForgeries
 from cukiln_server.routes import router
 
 
-def create_app(farm: Farm, keyring: Keyring, loopback_only: bool) -> FastAPI:
+def create_app(farm: Farm, keyring: Keyring) -> FastAPI:
     # No /docs: its page would load scripts from outside.
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.farm = farm
+    app.state.keyring = keyring
     app.include_router(router)
     app.add_middleware(RequireToken, keyring=keyring)
-    app.add_middleware(RefuseForgeries, loopback_only=loopback_only)
+    # Where tokens are required, a proxy on this machine may pass on any Host.
+    app.add_middleware(RefuseForgeries, loopback_only=not keyring.is_required)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -123,8 +123,7 @@ class Service:
             logger.warning("without --tls-cert, tokens and source cross the network unencrypted")
         redis_urls = self.cache_url, self.queue_url
         async with open_farm(settings, *redis_urls, self._database, keyring) as farm:
-            # Where tokens are required, a proxy on this machine may pass on any Host.
-            server = HttpServer(create_app(farm, keyring, not self.requires_tokens), settings)
+            server = HttpServer(create_app(farm, keyring), settings)
             for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(stop, server.handle_exit)
             serving = asyncio.create_task(server.serve([self._listener]))

@@ -83,6 +83,9 @@ def test_only_an_admin_sees_stored_source(guarded, cold):
     replies = [guarded.http.get(path, headers=bearing(guarded.secrets[role])) for role in ROLES]
     assert [reply.status_code for reply in replies] == [403, 403, 200]
     assert "def kernel" in replies[2].text
+    # A failed replay's log could quote the source.
+    assert guarded.http.post(f"{path}/replay", json={}).status_code == 403
+    assert guarded.http.get("/v1/requests").status_code == 403
 
 
 def test_a_server_without_tokens_shows_stored_source_to_nobody(online, client, cold):

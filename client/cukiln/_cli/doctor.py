@@ -12,7 +12,7 @@ from cukiln._settings import read_settings
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.toolchains import ANY, Toolchain, version_numbers
 from cukiln_core.values import Json
 from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
 
@@ -44,7 +44,9 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     options_from_environment()
     check_switches()
     frontend, problem = versions.frontend_version(), versions.why_unsupported()
-    fix = f"pip install cuda-tile=={next(iter(versions.SUPPORTED))}" if problem else ""
+    fix = (
+        f"pip install cuda-tile=={max(versions.SUPPORTED, key=version_numbers)}" if problem else ""
+    )
     yield Finding("cuda-tile", problem or frontend, fix)
     yield _assembler(toolkit := find_toolkit())
     yield _local_cache(settings.cache_dir)

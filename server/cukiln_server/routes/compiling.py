@@ -1,0 +1,113 @@
+"""The routes that give entries: from the cache, or by a job."""
+
+from typing import Annotated, Literal
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import StreamingResponse
+
+from cukiln_core.jobs import assembler_queue, queue_for
+from cukiln_core.keys import SourceKey, key_of
+from cukiln_core.replies import Outcome
+from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
+from cukiln_server import schemas
+from cukiln_server.access import require_role
+from cukiln_server.bodies import documented, read_body
+from cukiln_server.roster import Roster
+from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of, job_of
+from cukiln_server.waiting import answered, wait_on
+
+_Timeout = Annotated[
+    float | None,
+    Query(gt=0, allow_inf_nan=False, description="Stop waiting after this much assembler time"),
+]
+_Priority = Annotated[
+    Literal["launch", "prewarm"], Query(description="Prewarming takes only idle workers")
+]
+_RETRY_SECONDS = 1
+
+router = APIRouter()
+
+
+@router.get("/v1/entries/{key}", **GIVES_BYTES)
+async def get_entries(http: fastapi.Request, key: KeyInPath) -> Response:
+    """The entries that answer the request with this key."""
+    farm = farm_of(http)
+    if not (answer := await farm.store.answer(SourceKey(key))):
+        raise HTTPException(404, "no entry has this key")
+    _count(http, key, "hit")
+    return Response(answer, media_type=BINARY)
+
+
+@router.post("/v1/compile/source", openapi_extra=documented(schemas.SourceBody), **GIVES_BYTES)
+async def compile_source(
+    http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+) -> Response:
+    """Compiles a cuTile Python kernel. The reply is lines of JSON, then the entries."""
+    body = await read_body(http, schemas.SourceBody)
+    return await serve_compile(http, SourceRequest.from_json(body.model_dump()), timeout, priority)
+
+
+@router.post("/v1/compile/bytecode", openapi_extra=documented(schemas.BytecodeBody), **GIVES_BYTES)
+async def compile_bytecode(
+    http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+) -> Response:
+    """Assembles Tile IR bytecode. The reply is lines of JSON, then the entry."""
+    body = await read_body(http, schemas.BytecodeBody)
+    return await serve_compile(
+        http, BytecodeRequest.from_json(body.model_dump()), timeout, priority
+    )
+
+
+@router.post("/v1/compile/nvrtc", openapi_extra=documented(schemas.NvrtcBody), **GIVES_BYTES)
+async def compile_nvrtc(http: fastapi.Request, priority: _Priority = "launch") -> Response:
+    """Compiles CUDA C++. The reply is lines of JSON, then the entry."""
+    body = await read_body(http, schemas.NvrtcBody)
+    return await serve_compile(http, NvrtcRequest.from_json(body.model_dump()), None, priority)
+
+
+async def serve_compile(
+    http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
+) -> Response:
+    farm, key, is_prewarm = farm_of(http), key_of(request), priority == "prewarm"
+
+    def count(outcome: Outcome) -> None:
+        if not is_prewarm:
+            _count(http, key, outcome)
+
+    if answer := await farm.store.answer(key):
+        return Response(answered(answer, "hit", count), media_type=BINARY)
+    require_role(http, "compile")
+    await _require_workers(farm.roster, request)
+    if not farm.flights.has_room(key, is_prewarm):
+        raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
+    lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, count)
+    # The header keeps nginx from holding heartbeats back.
+    return StreamingResponse(lines, media_type=BINARY, headers={"X-Accel-Buffering": "no"})
+
+
+async def _require_workers(roster: Roster, request: Request) -> None:
+    assembly = request.assembly
+    if not roster.serving(queue_for(request)):
+        await roster.refresh()
+    if isinstance(request, NvrtcRequest):
+        if not roster.serving(queue_for(request)):
+            raise HTTPException(503, f"no worker has the NVRTC {assembly.assembler[:12]}")
+        return
+    if not (worker := roster.serving(assembler_queue(assembly.assembler))):
+        raise HTTPException(503, f"no worker has the assembler {assembly.assembler[:12]}")
+    if assembly.target not in worker.toolchain.targets:
+        known = ", ".join(worker.toolchain.targets)
+        raise HTTPException(422, f"unknown target {assembly.target}: the assembler has {known}")
+    if isinstance(request, SourceRequest) and not roster.serving(queue_for(request)):
+        wanted = f"cuda-tile {request.frontend} on Python {request.python}"
+        wanted += (
+            f" with version {request.checks['version']} of the checks" if request.checks else ""
+        )
+        raise HTTPException(503, f"no worker has {wanted}")
+
+
+def _count(http: fastapi.Request, key: str, outcome: Outcome) -> None:
+    ledger = farm_of(http).ledger
+    ledger.count("outcome", outcome)
+    ledger.count_use(job_of(http), key)

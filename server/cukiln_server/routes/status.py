@@ -1,0 +1,86 @@
+"""The routes that say what the farm has, and how it is doing."""
+
+import fastapi
+from fastapi import APIRouter, HTTPException
+
+from cukiln_core.jobs import Announcement
+from cukiln_core.replies import OUTCOMES, hit_rate
+from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
+from cukiln_server import schemas
+from cukiln_server.bodies import documented, read_body
+from cukiln_server.routes.shared import farm_of, job_of
+
+router = APIRouter()
+
+
+@router.get("/v1/toolchains")
+async def get_toolchains(
+    http: fastapi.Request,
+    frontend: str | None = None,
+    assembler: str = ANY,
+    nvrtc: str | None = None,
+) -> schemas.Toolchains:
+    """Picks the toolchain for a client that has this cuda-tile and these compilers, or "any"."""
+    roster = farm_of(http).roster
+    await roster.refresh()
+    chosen = choose_toolchain(roster.toolchains, frontend, assembler, nvrtc)
+    chosen = chosen or choose_toolchain(roster.past_toolchains, frontend, assembler, nvrtc)
+    offered = [_toolchain_view(toolchain) for toolchain in roster.toolchains]
+    return schemas.Toolchains(chosen=chosen and _toolchain_view(chosen), offered=offered)
+
+
+@router.post("/v1/reports", openapi_extra=documented(schemas.Report))
+async def add_report(http: fastapi.Request) -> schemas.Status:
+    """Takes a client's counts of local hits, fallbacks and their reasons."""
+    report, ledger = await read_body(http, schemas.Report), farm_of(http).ledger
+    for outcome, times in report.outcomes.items():
+        ledger.count("outcome", outcome, times)
+    for reason, times in report.reasons.items():
+        ledger.count("reason", reason.value, times)
+    for key, times in report.uses.items():
+        ledger.count_use(job_of(http), key, times)
+    return schemas.Status()
+
+
+@router.get("/v1/stats")
+async def get_stats(http: fastapi.Request) -> schemas.Stats:
+    """Totals over all that the database holds, and the workers that are alive now."""
+    farm = farm_of(http)
+    await farm.roster.refresh()
+    totals = await farm.ledger.totals()
+    outcomes = {outcome: totals.counts.get(("outcome", outcome), 0) for outcome in OUTCOMES}
+    return schemas.Stats(
+        outcomes=outcomes,
+        hit_rate=hit_rate(outcomes),
+        reasons={name: count for (kind, name), count in totals.counts.items() if kind == "reason"},
+        frontend_runs=totals.runs.get("frontend", 0),
+        assembler_runs=totals.runs.get("assembler", 0),
+        nvrtc_runs=totals.runs.get("nvrtc", 0),
+        failed_runs=totals.failed_runs,
+        cubins=totals.cubins,
+        workers=[_worker_view(worker) for worker in farm.roster.workers],
+    )
+
+
+@router.get("/healthz")
+async def get_health() -> schemas.Status:
+    """200 while this process answers."""
+    return schemas.Status()
+
+
+@router.get("/readyz")
+async def get_readiness(http: fastapi.Request) -> schemas.Status:
+    """200 once a compile can be served."""
+    roster = farm_of(http).roster
+    await roster.refresh()
+    if not roster.workers:
+        raise HTTPException(503, "no worker is alive, or the queue cannot be reached")
+    return schemas.Status()
+
+
+def _toolchain_view(toolchain: Toolchain) -> schemas.ToolchainView:
+    return schemas.ToolchainView(**toolchain._asdict())
+
+
+def _worker_view(worker: Announcement) -> schemas.WorkerView:
+    return schemas.WorkerView.model_validate_json(worker.to_bytes())
