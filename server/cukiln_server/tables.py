@@ -63,3 +63,15 @@ uses = sa.Table(
     sa.Column("count", sa.BigInteger, nullable=False),
     sa.Column("last_used_at", sa.Double, nullable=False),
 )
+
+# Each request that started a job, and what set it apart from the nearest earlier one.
+misses = sa.Table(
+    "misses",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("created_at", sa.Double, primary_key=True, index=True),
+    sa.Column("kernel", sa.String, nullable=False, index=True),
+    sa.Column("job", sa.String, nullable=False, index=True),
+    sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
+    sa.Column("reason", sa.Text, nullable=False),
+)
