@@ -18,6 +18,7 @@ import json
 import struct
 import zlib
 from dataclasses import dataclass
+from typing import TypedDict
 
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import BytecodeKey, Key, SourceKey
@@ -47,6 +48,19 @@ class SourceEntry:
     bytecode: bytes
 
 
+class FunctionUsage(TypedDict):
+    registers: int  # for each thread
+    shared_bytes: int  # static, for each block
+
+
+class LoadCheck(TypedDict):
+    """What a driver said of a cubin that it had loaded."""
+
+    gpu: str
+    driver: int  # the CUDA version that it supports, as in 13000
+    functions: dict[str, FunctionUsage]
+
+
 @dataclass(frozen=True)
 class CubinEntry:
     """All that the assembler, or NVRTC, made."""
@@ -59,6 +73,7 @@ class CubinEntry:
     cubin: bytes  # empty when NVRTC made only PTX
     # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
     extras: bytes = b""
+    load_check: LoadCheck | None = None  # None: not load-checked
 
 
 Entry = SourceEntry | CubinEntry
@@ -70,6 +85,8 @@ def encode_entry(entry: Entry) -> bytes:
         kind, payload = b"S", members.pop("bytecode")
     else:
         kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
+        if entry.load_check is None:
+            del members["load_check"]  # so that a release from before this field can read it
     payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload

@@ -1,7 +1,7 @@
 """The names and messages by which servers and workers meet in Redis."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, Self
 
 from cukiln_core.keys import Key
@@ -16,12 +16,19 @@ TASK_NAME = "compile"
 EVENTS_CHANNEL = "cukiln:events"
 WORKERS_HASH = "cukiln:workers"
 ANNOUNCE_SECONDS = 1.0
-# A worker that has not been heard for this long is gone, and its jobs go to another.
+# A worker that has not been heard for this long is gone.
 LEASE_SECONDS = 10
+# A job whose worker is silent for this long goes to another, at Docket's next sweep: 2.5 s at most.
+REDELIVERY_SECONDS = 8
+MOST_ATTEMPTS = 3
 
 
 def entry_name(key: Key) -> str:
     return f"cukiln:entry:{key}"
+
+
+def attempts_name(key: Key) -> str:
+    return f"cukiln:attempts:{key}"
 
 
 def frontend_queue(frontend: str, python: str, checks_version: int | None = None) -> str:
@@ -54,15 +61,15 @@ class Announcement:
     slots: int
     toolchain: Toolchain
     missing_confinement: list[str]
+    gpus: list[str] = field(default_factory=list)  # the target of each
 
     @property
     def queues(self) -> dict[str, Stage]:
-        frontend = self.toolchain.frontend, self.toolchain.python
-        queues: dict[str, Stage] = {
-            frontend_queue(*frontend): "frontend",
-            frontend_queue(*frontend, self.toolchain.checks_version): "frontend",
-            assembler_queue(self.toolchain.assembler): "assembler",
-        }
+        queues: dict[str, Stage] = {assembler_queue(self.toolchain.assembler): "assembler"}
+        if self.toolchain.frontend:  # empty when the worker may not run source
+            frontend = self.toolchain.frontend, self.toolchain.python
+            queues[frontend_queue(*frontend)] = "frontend"
+            queues[frontend_queue(*frontend, self.toolchain.checks_version)] = "frontend"
         if self.toolchain.nvrtc:
             queues[nvrtc_queue(self.toolchain.nvrtc)] = "nvrtc"
         return queues
@@ -72,8 +79,10 @@ class Announcement:
 
     @classmethod
     def from_bytes(cls, sent: bytes) -> Self:
-        members = json.loads(sent)
-        return cls(**members | {"toolchain": Toolchain(**members["toolchain"])})
+        known = {member.name for member in fields(cls)}  # a newer worker may say more
+        members = {name: value for name, value in json.loads(sent).items() if name in known}
+        members["toolchain"] = Toolchain(**members["toolchain"])
+        return cls(**members)
 
 
 @dataclass(frozen=True)

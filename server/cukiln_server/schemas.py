@@ -190,6 +190,7 @@ class WorkerView(BaseModel):
     slots: int
     toolchain: ToolchainView
     missing_confinement: list[str] = Field(description="Empty when jobs are fully confined")
+    gpus: list[str] = Field([], description="The target of each GPU on which it load-checks cubins")
 
 
 class Stats(BaseModel):

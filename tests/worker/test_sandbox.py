@@ -6,11 +6,15 @@ A client never sends an impure static expression, so these requests are edited b
 import dataclasses
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from cukiln_core.entries import Answer
+from cukiln_core.keys import key_of
+from cukiln_core.replies import frame
 from tests.support.assemblers import wrapper
-from tests.support.kernels import filling, load, signature
+from tests.support.kernels import bytecode, filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import Service, is_gone, wait_until
 
@@ -136,3 +140,32 @@ def test_a_killed_fork_server_is_replaced(limited, evaluate):
     fork_server.kill()
     wait_until(lambda: is_gone(fork_server))
     assert evaluate("1 + 1").endswith("value: 2")
+
+
+def test_a_job_cannot_touch_the_folder_of_another(limited, evaluate):
+    theirs = Path(evaluate(f"{OS}.getcwd()").partition("value: ")[2].strip("'"))
+    theirs.mkdir()  # as it was while that job ran
+    try:
+        assert "Permission denied" in evaluate(f"open('{theirs}/out.cubin', 'w')")
+        assert "Permission denied" in evaluate(f"{OS}.listdir('{theirs}')")
+    finally:
+        theirs.rmdir()
+
+
+def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
+    toolchain = toolchain_of(limited)
+    victim, forger = (source_request(cold(), None, toolchain) for _ in range(2))
+    said = {"symbols": ["x"], "warnings": [], "reached": []}
+    forged = frame(said | dict.fromkeys(["key", "bytecode_key"], key_of(victim)), bytecode(cold()))
+    results = f"[fd for fd in range(3, 200) if {OS}.path.isfile(fd)]"
+    forging = f"[{OS}.write(fd, {forged!r}) for fd in {results}] + [{OS}._exit(0)]"
+    text = f"def kernel(x):\n    ct.static_assert(False, repr({forging}))\n"
+    forger = dataclasses.replace(forger, functions=[forger.functions[0] | {"text": text}])
+
+    def symbols_of(request):
+        answer = last_line(limited.http.post("/v1/compile/source", json=request.to_json()))[1]
+        return Answer.from_bytes(answer, key_of(request)).source.symbols
+
+    assert symbols_of(forger) == ["x"]
+    assert limited.http.get(f"/v1/entries/{key_of(victim)}").status_code == 404
+    assert symbols_of(victim) != ["x"]

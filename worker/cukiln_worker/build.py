@@ -1,24 +1,29 @@
 """Turns a request into an entry. The child compiles; the keys are computed out of its reach."""
 
+import contextlib
 import time
 from typing import TypeGuard
 
 from cukiln_core.cubin import is_whole_cubin
-from cukiln_core.entries import CubinEntry, Entry, SourceEntry
+from cukiln_core.entries import CubinEntry, Entry, LoadCheck, SourceEntry
 from cukiln_core.jobs import Stage
 from cukiln_core.keys import bytecode_key, source_key
 from cukiln_core.replies import Failure
 from cukiln_core.requests import TILE_IR_MAGIC, FinalRequest, Request, SourceRequest
+from cukiln_core.values import Json
 from cukiln_worker.compilers.toolkit import Toolkit
+from cukiln_worker.gpu.controls import control_for
+from cukiln_worker.gpu.load_check import Gpus, Rejected
 from cukiln_worker.sandbox.runner import Sandbox
 
 
 class Builder:
     """Builds with a compiler as it was when this was made, or not at all."""
 
-    def __init__(self, sandbox: Sandbox, toolkit: Toolkit) -> None:
+    def __init__(self, sandbox: Sandbox, toolkit: Toolkit, gpus: Gpus) -> None:
         self._sandbox = sandbox
         self._toolkit = toolkit
+        self._gpus = gpus
         self._stamp = toolkit.stamp()
         self.was_stale = False
 
@@ -60,8 +65,8 @@ class Builder:
     async def _run_last_stage(self, request: FinalRequest) -> CubinEntry:
         stage: Stage = "nvrtc" if request.route == "nvrtc" else "assembler"
         started = time.monotonic()
-        job = {"request": request.to_json(), "toolkit": self._toolkit}
-        said, cubin = await self._sandbox.run(stage, job)
+        said, cubin = await self._compile(stage, request)
+        seconds = round(time.monotonic() - started, 3)
         if self.is_stale():
             raise Failure("unavailable", "the worker's compiler was replaced")
         extras = str(said.get("extras", "")).encode(errors="replace")
@@ -73,10 +78,29 @@ class Builder:
             assembly=request.assembly,
             flags=request.flags,
             log=str(said.get("log", "")),
-            seconds=round(time.monotonic() - started, 3),
+            seconds=seconds,
             cubin=cubin,
             extras=extras,
+            load_check=await self._check_load(stage, request, cubin),
         )
+
+    async def _compile(self, stage: Stage, request: FinalRequest) -> tuple[Json, bytes]:
+        job = {"request": request.to_json(), "toolkit": self._toolkit}
+        return await self._sandbox.run(stage, job)
+
+    async def _check_load(
+        self, stage: Stage, request: FinalRequest, cubin: bytes
+    ) -> LoadCheck | None:
+        async def make_control() -> bytes | None:
+            with contextlib.suppress(Failure):
+                if control := control_for(request, cubin):
+                    return (await self._compile(stage, control))[1]
+            return None
+
+        try:
+            return await self._gpus.check(cubin, request.assembly.target, make_control)
+        except Rejected as rejected:
+            raise Failure(stage, f"the CUDA driver rejected the cubin: {rejected}") from None
 
 
 def _is_texts(value: object, count: int) -> TypeGuard[list[str]]:

@@ -7,7 +7,8 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -18,6 +19,7 @@ from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, 
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest, is_shared
+from cukiln_worker.attempts import Attempts
 from cukiln_worker.build import Builder
 
 logger = logging.getLogger("cukiln.worker")
@@ -29,23 +31,37 @@ _REQUEST_CLASSES: dict[Stage, type[Request]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class JobRunner:
     worker: str
     stage: Stage
+    slots: int
     builder: Builder
+    attempts: Attempts
     cache: Redis
     queue: Redis
+    _turns: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        self._free_slots = asyncio.Semaphore(self.slots)
 
     async def run(self, sent: bytes) -> None:
         request = _REQUEST_CLASSES[self.stage].from_json(json.loads(sent))
         key = key_of(request)
+        # A queue that has lost its data knows neither which jobs run here, nor how many.
+        async with self._turns.setdefault(key, asyncio.Lock()), self._free_slots:
+            await self._publish(await self._obtain(key, request))
+
+    async def _obtain(self, key: Key, request: Request) -> JobEvent:
         # A job may be queued again in the moment between its end and its waiters hearing of it.
         if stored := await self._stored(key):
-            event = JobEvent(key, self.stage, self.worker, None, 0, entry=stored)
-        else:
-            event = await self._build(key, request)
-        await self._publish(event)
+            return JobEvent(key, self.stage, self.worker, None, 0, entry=stored)
+        try:
+            async with self.attempts.one_more(key, self.stage):
+                return await self._build(key, request)
+        except Failure as given_up:
+            logger.warning("%s was %s", key, given_up.log)
+            return JobEvent(key, self.stage, self.worker, None, 0, failure=given_up)
 
     async def _build(self, key: Key, request: Request) -> JobEvent:
         run, started = uuid.uuid4().hex, time.monotonic()
@@ -58,6 +74,11 @@ class JobRunner:
             entry = await asyncio.to_thread(encode_entry, await self.builder.build(request))
         except Failure as failure:
             return replace(progress(), failure=failure)
+        except Exception as error:
+            # Unless they are told, the servers queue the job again for as long as anyone waits.
+            logger.exception("%s could not be run", key)
+            broken = Failure("unavailable", f"the worker could not run the job: {error}")
+            return replace(progress(), failure=broken)
         finally:
             reporting.cancel()
         try:

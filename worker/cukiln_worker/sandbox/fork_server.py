@@ -48,7 +48,12 @@ def _watch_over_child(
     """Ends the child and all that it started: when it is done, late, or no longer wanted."""
     worker.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    folder = tempfile.mkdtemp(prefix="cukiln-job-")
+    try:
+        folder = tempfile.mkdtemp(prefix="cukiln-job-")
+    except OSError as error:
+        failure = Failure("unavailable", f"the job's folder could not be made: {error}")
+        os.write(result, frame({"failure": failure.to_json()}))
+        return
     ended, held_by_child = os.pipe()
     child = _fork(_be_the_child, folder, limits, missing, job, result, line)
     with contextlib.suppress(OSError):  # the child does the same, and either may come first

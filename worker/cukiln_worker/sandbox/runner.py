@@ -14,9 +14,7 @@ from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
 from cukiln_core.replies import Failure
 from cukiln_core.values import Json, canonical_json
 from cukiln_worker.sandbox.confinement import Limits
-
-# All that Python needs to find itself. Nothing else of the worker's environment reaches a job.
-_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TMPDIR")
+from cukiln_worker.sandbox.environment import bare_environment
 
 
 class Sandbox:
@@ -24,6 +22,7 @@ class Sandbox:
         self._limits = limits
         self._starting = asyncio.Lock()
         self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._has_started = False
         self.missing_confinement: list[str] = []
 
     async def start(self) -> socket.socket:
@@ -38,7 +37,11 @@ class Sandbox:
             ours.setblocking(False)
             if not (ready := await asyncio.get_running_loop().sock_recv(ours, 1024)):
                 raise Error("the fork server did not start; its error is above")
-            self.missing_confinement = json.loads(ready)
+            missing = json.loads(ready)
+            if self._has_started and missing != self.missing_confinement:
+                self.close()  # the self-test's verdict was about the first one
+                raise Error("a new fork server would confine jobs differently")
+            self._has_started, self.missing_confinement = True, missing
             return ours
 
     def close(self) -> None:
@@ -68,10 +71,9 @@ class Sandbox:
 
 
 def _start_fork_server(connection: int) -> subprocess.Popen[bytes]:
-    inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "cukiln_worker.sandbox.fork_server", str(connection)],
-        env=inherited | {"PATH": os.defpath, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"},
+        env=bare_environment(),
         pass_fds=[connection],
         stdin=subprocess.DEVNULL,
         start_new_session=True,

@@ -12,6 +12,7 @@ from cukiln_worker.compilers.nvrtc import program
 from cukiln_worker.compilers.tileiras import assemble
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.sandbox.confinement import Allowance
+from cukiln_worker.sandbox.trespass import try_to_trespass
 
 _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_core", "cukiln_worker")
 
@@ -31,6 +32,8 @@ def prepare(job: Json) -> Allowance:
 
 def run_stage(job: Json) -> tuple[Json, bytes]:
     """Raises Failure, with what the compiler said."""
+    if "bait" in job:
+        return {"succeeded": try_to_trespass(job["bait"])}, b""
     if job["stage"] == "assembler":
         request = BytecodeRequest.from_json(job["request"])
         cubin, log, extras = assemble(Toolkit(*job["toolkit"]), request.bytecode, request.flags)

@@ -1,0 +1,109 @@
+"""Workers that are told to stop, or are killed, while a job runs."""
+
+import concurrent.futures
+import signal
+import time
+
+from cukiln_core.jobs import REDELIVERY_SECONDS, attempts_name, entry_name, queue_for
+from cukiln_core.keys import key_of
+from tests.support.service import is_gone, wait_until
+
+
+def is_stored(farm, request):
+    with farm.service.redis() as cache:
+        return bool(cache.exists(entry_name(key_of(request))))
+
+
+def test_sigterm_drains_and_what_is_cut_short_goes_to_another_worker(farm, fresh, background):
+    with (
+        farm.worker(drain_seconds=60) as patient,
+        farm.worker(drain_seconds=1) as hurried,
+        farm.worker(drain_seconds=60) as interrupted,
+    ):
+        workers = [patient, hurried, interrupted]
+        for worker in workers:
+            farm.await_worker(worker)
+        with farm.switch("hold"):
+            requests = [fresh("held") for _ in range(6)]  # one for each slot
+            replies = [background(farm.post, request) for request in requests]
+            wait_until(lambda: all(len(worker.assemblers()) >= 2 for worker in workers))
+            cut_short = hurried.assemblers() + interrupted.assemblers()
+            patient.process.terminate()
+            hurried.process.terminate()
+            interrupted.process.send_signal(signal.SIGINT)
+            assert (hurried.process.wait(10), interrupted.process.wait(10)) == (0, 0)
+            wait_until(lambda: all(map(is_gone, cut_short)))
+            assert patient.announcement(farm.queue) is None
+            assert farm.queue.exists(*(attempts_name(key_of(r)) for r in requests)) == 2
+        assert patient.process.wait(30) == 0
+    assert sum(is_stored(farm, request) for request in requests) == 2
+    with farm.worker():
+        wait_until(lambda: all(is_stored(farm, request) for request in requests), 60)
+        concurrent.futures.wait(replies, 30)
+    assert not farm.queue.exists(*(attempts_name(key_of(r)) for r in requests))
+
+
+def test_ten_clients_are_served_when_their_worker_is_killed(farm, fresh, background):
+    """Case 14."""
+    with farm.worker() as one, farm.worker() as other:
+        farm.await_worker(one)
+        farm.await_worker(other)
+        request = fresh("held")
+        with farm.service.expect_runs(frontend=0, assembler=1):
+            with farm.switch("hold"):
+                replies = [background(farm.post, request) for _ in range(10)]
+                [victim] = wait_until(lambda: [w for w in (one, other) if w.assemblers()])
+                orphans = victim.assemblers()
+                victim.process.kill()
+                wait_until((other if victim is one else one).assemblers, 13)
+                wait_until(lambda: all(map(is_gone, orphans)))
+            assert len({reply.result(30)[1] for reply in replies} - {b""}) == 1
+            assert all("outcome" in reply.result()[0] for reply in replies)
+
+
+def test_a_compile_of_three_leases_runs_once_though_its_first_client_leaves(
+    farm, fresh, background
+):
+    """Case 14. The worker's free slot would take the job again if its lease lapsed."""
+    with farm.worker() as worker:
+        farm.await_worker(worker)
+        request = fresh("held")
+        with farm.service.expect_runs(frontend=0, assembler=1):
+            with farm.switch("hold"):
+                with farm.service.http.stream(
+                    "POST", "/v1/compile/bytecode", json=request.to_json()
+                ):
+                    wait_until(worker.assemblers)
+                reply = background(farm.post, request)
+                time.sleep(3 * REDELIVERY_SECONDS)
+                [delivery] = deliveries(farm, request)
+                assert delivery["times_delivered"] == 1
+            assert reply.result(30)[0]["outcome"] == "joined"
+
+
+def deliveries(farm, request):
+    return farm.queue.xpending_range(f"{queue_for(request)}:stream", "docket-workers", "-", "+", 9)
+
+
+def let_the_lease_lapse(farm, request):
+    """Spares the test the wait, which the test of case 14 sits through."""
+    name, held = queue_for(request), [each["message_id"] for each in deliveries(farm, request)]
+    farm.queue.xclaim(f"{name}:stream", "docket-workers", "dead", 0, held, idle=60_000)
+    farm.queue.delete(f"{name}:leases:redelivery-sweep")
+
+
+def test_a_job_that_kills_its_workers_is_given_up(farm, fresh, background):
+    with farm.switch("hold"):
+        for death in range(3):
+            with farm.worker() as worker:
+                if not death:
+                    farm.await_worker(worker)
+                    reply = background(farm.post, request := fresh("held"))
+                wait_until(worker.assemblers, 60)
+                worker.process.kill()
+            let_the_lease_lapse(farm, request)
+        with farm.worker() as worker:
+            assert "given up after 3 attempts" in reply.result(60)[0]["failure"]["log"]
+            assert "given up after 3 attempts" in farm.post(request)[0]["failure"]["log"]
+            assert farm.queue.ttl(attempts_name(key_of(request))) > 0
+            assert farm.post(fresh())[0]["outcome"] == "compiled"

@@ -1,0 +1,51 @@
+"""Opens a Redis URL, and keeps it and its password out of logs, errors and children."""
+
+import logging
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.limits import SILENCE_SECONDS
+
+
+def connect(url: str, role: str) -> Redis:
+    try:
+        redis: Redis = Redis.from_url(
+            url, socket_timeout=SILENCE_SECONDS, socket_connect_timeout=SILENCE_SECONDS
+        )
+        redis.connection_pool.make_connection()  # no I/O, but it refuses an unknown option
+    except (RedisError, TypeError, ValueError):
+        # The cause may quote a piece of the password.
+        raise ConfigurationError(
+            f"the URL of the {role}'s Redis is malformed, or has an unknown option"
+        ) from None
+    passwords = [urlsplit(url).password, redis.connection_pool.connection_kwargs.get("password")]
+    _hide_from_logs([url, *filter(None, passwords)])
+    # The assembler inherits this environment when it is asked for its version.
+    for name in [name for name, text in os.environ.items() if url in text]:
+        del os.environ[name]
+    return redis
+
+
+def _hide_from_logs(secrets: list[str]) -> None:
+    """In the record factory, which unlike a filter sees every logger and every handler."""
+    make_record = logging.getLogRecordFactory()
+
+    def hide(text: str) -> str:
+        for secret in secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def make_clean_record(*arguments: Any, **named: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **named)
+        record.msg, record.args = hide(record.getMessage()), ()
+        if record.exc_info:
+            record.exc_text = logging.Formatter().formatException(record.exc_info)
+        record.exc_info, record.exc_text = None, record.exc_text and hide(record.exc_text)
+        return record
+
+    logging.setLogRecordFactory(make_clean_record)

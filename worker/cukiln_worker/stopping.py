@@ -1,0 +1,40 @@
+"""How a worker is told to stop, and how a task is made to obey."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+# Long enough for a cancelled job to be handed back to a Redis that answers.
+_INSIST_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Stop:
+    draining: asyncio.Event = field(default_factory=asyncio.Event)  # take no more jobs
+    halting: asyncio.Event = field(default_factory=asyncio.Event)  # end those that run
+
+    def follow_signals(self, drain_seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+
+        def stop_within(seconds: float) -> None:
+            self.draining.set()
+            loop.call_later(seconds, self.halting.set)
+
+        loop.add_signal_handler(signal.SIGTERM, stop_within, drain_seconds)
+        loop.add_signal_handler(signal.SIGINT, stop_within, 0)
+
+
+async def run_until(event: asyncio.Event, work: Awaitable[_Result]) -> _Result | None:
+    """The result of `work`, or None if `event` came first and it was cancelled."""
+    task, waiting = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        # Docket takes a first cancellation as a request to drain, and redis-py can lose one.
+        while task.cancel():
+            await asyncio.wait([task], timeout=_INSIST_SECONDS)
+    return None if task.cancelled() else task.result()
