@@ -29,12 +29,24 @@ OWN_TMPDIR = [
     'mount -t tmpfs -o size=80m x "$TMPDIR" && exec "$@"',
     "",
 ]
+LANES_DIE_ONCE = """
+import docket
+run_forever, started = docket.Worker.run_forever, set()
+async def die_once(self):
+    if self.docket.name not in started:
+        started.add(self.docket.name)
+        raise RuntimeError("a bug")
+    await run_forever(self)
+docket.Worker.run_forever = die_once
+"""
 
 
 @pytest.fixture(scope="module")
 def worker(_farm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
-    with _farm.worker({"TMPDIR": str(folder)}, launcher=OWN_TMPDIR) as worker:
+    with _farm.worker(
+        {"TMPDIR": str(folder)}, launcher=OWN_TMPDIR, prelude=LANES_DIE_ONCE
+    ) as worker:
         _farm.await_worker(worker)
         worker.tmpdir = Path(f"/proc/{worker.process.pid}/root{folder}")
         yield worker
@@ -48,6 +60,12 @@ def answers(connection):
 
 def is_accepted(farm, request):
     return farm.service.http.post("/v1/compile/bytecode", json=request.to_json()).is_success
+
+
+def test_a_lane_that_dies_is_started_again(worker, farm, fresh):
+    farm.await_worker(worker)
+    assert farm.post(fresh())[0]["outcome"] == "compiled"
+    assert "a lane for assembler jobs failed" in worker.output
 
 
 def test_it_serves_again_after_either_redis_is_flushed_or_killed(worker, farm, fresh, background):

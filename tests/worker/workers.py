@@ -65,7 +65,10 @@ class Worker:
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [child] * ("--opt-level" in child.cmdline())
+                # Not a probe's ptxas, nor a copy that the wrapper has forked.
+                words = child.cmdline()
+                if {"--gpu-name", "--opt-level"} <= {*words} and words != child.parent().cmdline():
+                    found.append(child)
         return found
 
 
