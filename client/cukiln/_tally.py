@@ -31,7 +31,7 @@ class Tally:
         if run_log := os.environ.get(RUN_LOG_VARIABLE):
             # Appended at once, so that a process that is killed has still been counted.
             with contextlib.suppress(OSError), open(run_log, "ab", buffering=0) as file:
-                file.write(canonical_json([outcome, reason]) + b"\n")
+                file.write(canonical_json([outcome, reason, key]) + b"\n")
         if self._remote.url and (outcome in _UNSEEN_BY_SERVER or reason):
             self._forget_the_parents()
             self._unsent.append((outcome, reason, key))

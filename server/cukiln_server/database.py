@@ -17,6 +17,7 @@ from cukiln_core.keys import key_of
 from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.values import canonical_json
 from cukiln_server import tables
+from cukiln_server.misses import Miss, explained, newest
 
 CountKind = Literal["outcome", "reason"]
 Row = dict[str, Any]
@@ -30,6 +31,8 @@ class Batch:
     runs: list[Row] = field(default_factory=list)
     counts: Counter[tuple[int, CountKind, str]] = field(default_factory=Counter)
     uses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by job and key
+    misses: list[Miss] = field(default_factory=list)
+    releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
 
 
 class Totals(NamedTuple):
@@ -67,6 +70,16 @@ class Database:
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)
+            for release in sorted(batch.releases.items()):
+                connection.execute(
+                    insert(tables.assemblers).values(release).on_conflict_do_nothing()
+                )
+            if batch.misses and (reasons := list(explained(connection, batch.misses))):
+                connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
+
+    def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
+        with self._engine.connect() as connection:
+            return newest(connection, keys, kernel, job, limit)
 
     def forget_before(self, moment: float) -> None:
         requests = tables.requests.c
@@ -74,6 +87,7 @@ class Database:
         for table, is_old in (
             (tables.uses, tables.uses.c.last_used_at < moment),
             (tables.requests, (requests.created_at < moment) & is_unused),
+            (tables.misses, tables.misses.c.created_at < moment),
             (tables.runs, tables.runs.c.ended_at < moment),
             (tables.counts, tables.counts.c.minute < int(moment) // 60),
         ):

@@ -32,6 +32,7 @@ class Watch:
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     running_since: float | None = None
     started_here: bool = False
+    last_servable: float = field(default_factory=time.monotonic)
 
 
 class Jobs:
@@ -59,11 +60,12 @@ class Jobs:
                 self._ledger.record_run(event)
             if (watch := self._watches.get(event.key)) and not watch.ended.done():
                 watch.running_since = time.monotonic() - event.seconds
+                watch.last_servable = time.monotonic()  # a draining worker is off the roster
                 if event.has_ended:
                     watch.ended.set_result(event)
 
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
-        poll, last_servable = _FIRST_POLL_SECONDS, time.monotonic()
+        poll = _FIRST_POLL_SECONDS
         while not watch.ended.done():
             with contextlib.suppress(RedisError, TimeoutError):
                 if slots := self._roster.slots(queue_for(request)):
@@ -71,8 +73,8 @@ class Jobs:
                     below = slots if watch.is_prewarm else None
                     async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
                         watch.started_here |= await self._queue.submit(request, key, below)
-                    last_servable = time.monotonic()
-            if time.monotonic() - last_servable > LEASE_SECONDS:
+                    watch.last_servable = time.monotonic()
+            if time.monotonic() - watch.last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
             await asyncio.wait([watch.ended], timeout=poll)
             poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)

@@ -13,7 +13,9 @@ from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.limits import MIB
 from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
 from cukiln_server.database import Batch, CountKind, Database, Row, Totals, request_row, run_row
+from cukiln_server.misses import Miss
 
 logger = logging.getLogger("cukiln.server")
 
@@ -45,6 +47,14 @@ class Ledger:
 
     def record_request(self, request: Request, entry: CubinEntry) -> None:
         self._batch.requests.append(request_row(request, entry))
+
+    def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
+        self._batch.misses.append(miss)
+        self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
+
+    async def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
+        await self.flush()
+        return await asyncio.to_thread(self._database.misses, keys, kernel, job, limit)
 
     async def totals(self) -> Totals:
         await self.flush()
@@ -87,6 +97,8 @@ class Ledger:
                     (batch.runs + self._batch.runs)[-_MOST_HELD:],
                     batch.counts + self._batch.counts,
                     Counter(dict((batch.uses + self._batch.uses).most_common(_MOST_USES_HELD))),
+                    (batch.misses + self._batch.misses)[-_MOST_HELD:],
+                    batch.releases | self._batch.releases,
                 )
 
 

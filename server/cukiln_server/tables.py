@@ -64,6 +64,14 @@ uses = sa.Table(
     sa.Column("last_used_at", sa.Double, nullable=False),
 )
 
+# The release that each assembler prints, kept for when its workers have gone.
+assemblers = sa.Table(
+    "assemblers",
+    metadata,
+    sa.Column("identity", sa.String(64), primary_key=True),
+    sa.Column("release", sa.String, nullable=False),
+)
+
 # Each request that started a job, and what set it apart from the nearest earlier one.
 misses = sa.Table(
     "misses",

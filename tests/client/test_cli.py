@@ -26,7 +26,8 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
     with online.expect_runs(frontend=1, assembler=1):
         first = cukiln("run", "--", sys.executable, "-c", parent)
         second = cukiln("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
-    assert (first.returncode, first.stderr) == (0, "cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
+    assert first.returncode == 0
+    assert first.stderr.startswith("cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
     assert second.stderr == "cuKiln: 1 kernel: 1 hit\n"
 
 
@@ -35,8 +36,8 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
 )
 def test_run_works_for_a_program_that_uses_cukiln_before_cuda_tile(online, write, first):
     code = f"import cukiln; {first}; " + EXPORT.format(write(filling()).__file__)
-    assert (
-        cukiln("run", "--", sys.executable, "-c", code).stderr == "cuKiln: 1 kernel: 1 compiled\n"
+    assert cukiln("run", "--", sys.executable, "-c", code).stderr.startswith(
+        "cuKiln: 1 kernel: 1 compiled\n"
     )
 
 

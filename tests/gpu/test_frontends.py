@@ -51,7 +51,7 @@ def test_a_jax_call_is_served(online, new_cache):
     for outcome in ("compiled", "hit"):
         variables = {"CUKILN_CACHE_DIR": new_cache(), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         ran = run(sys.executable, "-c", JAX_PROGRAM, **variables)
-        assert ran.stderr.endswith(f"cuKiln: 1 kernel: 1 {outcome}\n")
+        assert f"cuKiln: 1 kernel: 1 {outcome}\n" in ran.stderr
 
 
 @pytest.mark.parametrize("timeout", [None, 30])

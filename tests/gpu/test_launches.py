@@ -45,7 +45,7 @@ def test_results_are_right_and_a_second_process_compiles_nothing(online, new_cac
             variables = MODE_VARIABLES[mode] | {"CUKILN_CACHE_DIR": new_cache()}
             ran = run(sys.executable, "-m", "examples", **variables)
         assert ran.stdout.count("matches its reference") == len(EXAMPLES)
-        assert ran.stderr == f"cuKiln: 10 kernels: 10 {outcome}\n"
+        assert ran.stderr.startswith(f"cuKiln: 10 kernels: 10 {outcome}\n")
 
 
 def test_the_launcher_and_the_client_share_an_entry(online, client):

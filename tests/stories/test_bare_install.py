@@ -65,4 +65,4 @@ def test_run_serves_an_environment_that_has_no_cukiln(online, write, tmp_path):
     )
     command = [*CUKILN, "run", "--", environment_with(tmp_path), "-c", code]
     ran = subprocess.run(command, env=programs.environment(), capture_output=True, text=True)
-    assert ran.stderr == "cuKiln: 1 kernel: 1 compiled\n"
+    assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")

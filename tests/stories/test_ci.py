@@ -38,6 +38,7 @@ def test_run_writes_its_summary_and_holds_a_hit_rate(online, write, tmp_path):
         "outcomes": {"local_hit": 1, "hit": 0, "joined": 0, "compiled": 0, "fallback": 0},
         "hit_rate": 1,
         "reasons": {},
+        "misses": [],
     }
     table = (tmp_path / "run.md").read_text()
     assert table.index("| compiled | 1 |") < table.index("hit rate 100.0%")

@@ -31,5 +31,5 @@ def test_a_newcomer_sees_a_miss_become_a_hit(online):
     environment = programs.environment(CUDA_VISIBLE_DEVICES="", CUKILN_PATH_MAP="")
     first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
     assert b"No GPU here, so the kernels are compiled" in first.stdout
-    assert first.stderr == b"cuKiln: 2 kernels: 2 compiled\n"
+    assert first.stderr.startswith(b"cuKiln: 2 kernels: 2 compiled\n")
     assert second.stderr == b"cuKiln: 2 kernels: 2 local hit\n"

@@ -46,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not command:
         raise ConfigurationError("name a program, as in: cukiln run -- python train.py")
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
-    read_settings()
+    settings = read_settings()
     options_from_environment()
     check_switches()
     for path in (arguments.json, arguments.markdown):
@@ -58,6 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
         summary = Summary([json.loads(line) for line in log if line.endswith(b"\n")])
+    summary.ask_why(settings)
     print(summary.as_text(), file=sys.stderr)
     _write(arguments.json, "w", summary.as_json())
     _write(arguments.markdown, "a", summary.as_markdown())

@@ -38,7 +38,9 @@ def _describe(worker: Json) -> str:
     toolchain, missing = Toolchain(**worker["toolchain"]), worker["missing_confinement"]
     confinement = f"NOT CONFINED: no {' or '.join(missing)}" if missing else "confined"
     versions = (
-        f"cuda-tile {toolchain.frontend}, tileiras {toolchain.assembler_release}"
+        f"cuda-tile {toolchain.frontend}, " * bool(toolchain.frontend)
+        + f"tileiras {toolchain.assembler_release}"
         + ", NVRTC" * bool(toolchain.nvrtc)
     )
-    return f"slots: {worker['slots']}, {versions}, {confinement}"
+    gpus = "".join(f", GPU {target}" for target in worker["gpus"])
+    return f"slots: {worker['slots']}, {versions}{gpus}, {confinement}"

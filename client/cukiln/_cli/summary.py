@@ -1,20 +1,43 @@
 """What became of the compiles of one `cukiln run`, as text, JSON and Markdown."""
 
+import contextlib
 import json
 from collections import Counter
+from urllib.parse import urlencode
 
-from cukiln._cli.tables import OUTCOME_LABELS
+from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
+from cukiln._settings import Settings
+from cukiln_core.errors import CacheError
 from cukiln_core.replies import hit_rate
+
+_MOST_EXPLAINED = 100
+_ASK_SECONDS = 2.0
 
 
 class Summary:
     def __init__(self, compiles: list[list[str]]) -> None:
-        """Each compile is its outcome, and its reason for leaving the fast path or None."""
-        seen = Counter(outcome for outcome, _ in compiles)
+        """Each compile is its outcome, any reason for leaving the fast path, and its key."""
+        seen = Counter(outcome for outcome, _, _ in compiles)
         self._kernels = len(compiles)
         self._outcomes = {outcome: seen[outcome] for outcome in OUTCOME_LABELS}
-        self._reasons = dict(Counter(reason for _, reason in compiles if reason).most_common())
+        self._reasons = dict(Counter(reason for _, reason, _ in compiles if reason).most_common())
         self.hit_rate = hit_rate(self._outcomes)
+        self._missed = [key for outcome, _, key in compiles if outcome == "compiled"]
+        self._why: list[str] = []
+
+    def ask_why(self, settings: Settings) -> None:
+        """A server that is away or slow costs the reasons, and little time."""
+        if not (self._missed and settings.url):
+            return
+        from cukiln._api import Api
+
+        query = urlencode({"key": self._missed[:_MOST_EXPLAINED]}, doseq=True)
+        with contextlib.suppress(CacheError, LookupError, TypeError):
+            said = Api(settings.url, settings.token).call(f"/v1/misses?{query}", None, _ASK_SECONDS)
+            latest = {miss["key"]: miss for miss in reversed(said["misses"])}.values()
+            lines = Counter(f"{miss['kernel']} missed: {miss['reason']}" for miss in latest)
+            counted = [line + f" ({times} times)" * (times > 1) for line, times in lines.items()]
+            self._why = [printable(line) for line in counted + churn_lines(said["churn"])]
 
     def as_text(self) -> str:
         if not self._kernels:
@@ -22,11 +45,11 @@ class Summary:
         counts = [f"{n} {OUTCOME_LABELS[name]}" for name, n in self._outcomes.items() if n]
         lines = [f"cuKiln: {self._kernels} kernel{'s' * (self._kernels > 1)}: {', '.join(counts)}"]
         lines += [f"  {count} left the fast path: {why}" for why, count in self._reasons.items()]
-        return "\n".join(lines)
+        return "\n".join(lines + [f"  {line}" for line in self._why])
 
     def as_json(self) -> str:
         figures = {"outcomes": self._outcomes, "hit_rate": self.hit_rate, "reasons": self._reasons}
-        return json.dumps(figures, indent=2) + "\n"
+        return json.dumps(figures | {"misses": self._why}, indent=2) + "\n"
 
     def as_markdown(self) -> str:
         if self.hit_rate is None:
@@ -34,4 +57,6 @@ class Summary:
         rows = [(OUTCOME_LABELS[name], count) for name, count in self._outcomes.items()]
         rows += [(f"left the fast path: {why}", count) for why, count in self._reasons.items()]
         head = f"\n### cuKiln: hit rate {self.hit_rate:.1%}\n\n| Outcome | Kernels |\n|---|--:|\n"
-        return head + "".join(f"| {label} | {count} |\n" for label, count in rows)
+        table = head + "".join(f"| {label} | {count} |\n" for label, count in rows)
+        # Indented, so that a kernel's name stays text.
+        return table + "\n" * bool(self._why) + "".join(f"    {line}\n" for line in self._why)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from cukiln_core.replies import Outcome
+from cukiln_core.values import Json
 
 OUTCOME_LABELS: dict[Outcome, str] = {
     "local_hit": "local hit",
@@ -17,3 +18,13 @@ def section(title: str, rows: Iterable[tuple[str, object]]) -> str:
     rows = list(rows)
     width = max((len(label) for label, _ in rows), default=0)
     return "\n".join([title, *(f"  {label:<{width}}  {value}" for label, value in rows)])
+
+
+def churn_lines(churn: Json) -> list[str]:
+    said = "{kernel} was compiled {compiles} more times for the changing constant `{constant}`"
+    return [said.format(**each) for each in churn]
+
+
+def printable(text: str) -> str:
+    """Another client chose this text, and it must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

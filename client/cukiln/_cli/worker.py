@@ -31,6 +31,8 @@ def execute(arguments: argparse.Namespace) -> int:
         slots=arguments.slots,
         job_seconds=arguments.job_seconds,
         job_memory_bytes=arguments.job_memory_mb * MIB,
+        drain_seconds=arguments.drain_seconds,
+        allow_unconfined=arguments.allow_unconfined,
     )
     asyncio.run(run_worker(worker))
     return 0

@@ -17,3 +17,8 @@ def upgrade() -> None:
         sa.Column("kind", sa.String, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
     )
+    op.create_table(
+        "assemblers",
+        sa.Column("identity", sa.String(64), primary_key=True),
+        sa.Column("release", sa.String, nullable=False),
+    )

@@ -1,5 +1,6 @@
 """The routes that give entries: from the cache, or by a job."""
 
+import time
 from typing import Annotated, Literal
 
 import fastapi
@@ -13,6 +14,7 @@ from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceR
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
+from cukiln_server.misses import Miss
 from cukiln_server.roster import Roster
 from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of, job_of
 from cukiln_server.waiting import answered, wait_on
@@ -70,10 +72,13 @@ async def serve_compile(
     http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
 ) -> Response:
     farm, key, is_prewarm = farm_of(http), key_of(request), priority == "prewarm"
+    asked_at = time.time()
 
     def count(outcome: Outcome) -> None:
         if not is_prewarm:
             _count(http, key, outcome)
+            if outcome == "compiled":
+                farm.ledger.record_miss(Miss(key, asked_at, job_of(http)), farm.roster.toolchains)
 
     if answer := await farm.store.answer(key):
         return Response(answered(answer, "hit", count), media_type=BINARY)

@@ -1,0 +1,33 @@
+"""Say why a key, a kernel or a job missed the cache."""
+
+import argparse
+import json
+import re
+from datetime import datetime
+from urllib.parse import urlencode
+
+from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.tables import churn_lines, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", nargs="?", metavar="KEY|KERNEL", help="default: all kernels")
+    parser.add_argument("--job", help="only what ran under this CUKILN_JOB")
+    parser.add_argument("--limit", type=int, default=50, metavar="N", help="default: %(default)s")
+    parser.add_argument("--json", action="store_true", help="print /v1/misses as it is")
+    add_server_url(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    by = "key" if re.fullmatch("[0-9a-f]{64}", arguments.what or "") else "kernel"
+    query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
+    given = {name: value for name, value in query.items() if value is not None}
+    said = api_of(arguments).call(f"/v1/misses?{urlencode(given)}")
+    lines = [
+        f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
+        f"{miss['kernel'] or '(no name)'}: {miss['reason']}"
+        for miss in said["misses"]
+    ]
+    text = "\n".join(map(printable, lines + churn_lines(said["churn"]))) or "No miss is recorded"
+    print(json.dumps(said, indent=2) if arguments.json else text)
+    return 0

@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+import cukiln
+from cukiln_core.jobs import entry_name
+from tests.support import programs
+from tests.support.kernels import signature
+from tests.support.requests import last_line, source_request, toolchain_of
+from tests.support.service import CUKILN
+
+SOURCE = """
+import cuda.tile as ct
+
+TILE = 64
+
+def swizzle(index):
+    return index + {salt}
+
+@ct.kernel
+def {name}(out):
+    ct.store(out, (swizzle(ct.bid(0)),), ct.full((TILE,), 1.5, ct.float32))
+
+kernel = {name}
+"""
+
+
+@pytest.fixture
+def name():
+    return f"fill_{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def source(name):
+    return SOURCE.format(name=name, salt=uuid.uuid4().int % 10**9)
+
+
+def command(*words):
+    return subprocess.run(
+        [*CUKILN, *words], env=programs.environment(), capture_output=True, text=True, check=True
+    )
+
+
+def reasons(service, name):
+    misses = service.http.get("/v1/misses", params={"kernel": name}).json()["misses"]
+    return [miss["reason"] for miss in reversed(misses)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "changes", "reason"),
+    [
+        (("index + ", "index - "), {}, "helper `swizzle` changed"),
+        (("1.5", "2.5"), {}, "the kernel changed"),
+        (("TILE = 64", "TILE = 128"), {}, "constant `TILE` 64 → 128"),
+        (("ct.kernel", "ct.kernel(occupancy=2)"), {}, "the kernel changed; the hints changed"),
+        (
+            ("TILE = 64", "\nTILE = 64"),
+            {},
+            "only line numbers moved; `CUTILE_JIT_DEBUG=none` would have hit",
+        ),
+        (("", ""), {"arch": "sm_100"}, "target sm_90 → sm_100"),
+        (
+            ("", ""),
+            {"options": cukiln.CompileOptions().debug_info("full")},
+            "mode Optimized(3) → Debug",
+        ),
+    ],
+)
+def test_each_kind_of_miss_gets_its_reason(
+    online, new_client, write, name, source, edit, changes, reason
+):
+    client = new_client(CUKILN_PATH_MAP="")
+    client.compile(write(source).kernel, signature(), "sm_90")
+    client.compile(write(source.replace(*edit)).kernel, signature(), **{"arch": "sm_90"} | changes)
+    first, second = reasons(online, name)
+    assert (first, set(second.split("; "))) == ("first seen", set(reason.split("; ")))
+
+
+def test_an_evicted_entry_is_named(service, write, name, source):
+    from cukiln_core.keys import key_of
+
+    request = source_request(write(source).kernel, toolchain=toolchain_of(service))
+    for _ in range(2):
+        last_line(service.http.post("/v1/compile/source", json=request.to_json()))
+        [(cubin,)] = service.sql("SELECT bytecode_key FROM requests WHERE key = ?", key_of(request))
+        with service.redis() as cache:
+            cache.delete(entry_name(cubin))
+    assert reasons(service, name) == ["first seen", "evicted"]
+
+
+def test_a_changing_constant_argument_is_flagged(online, new_client, write, name, source):
+    from cuda.tile.compilation import ConstantConstraint, KernelSignature
+
+    edited = source.replace("(out):", "(out, STEP: ct.Constant[int]):").replace("1.5", "STEP")
+    kernel, client, plain = write(edited).kernel, new_client(CUKILN_JOB=name), signature()
+    for step in range(6):
+        parameters = [*plain.parameters, ConstantConstraint(step)]
+        result = client.compile(
+            kernel, KernelSignature(parameters, plain.calling_convention), "sm_90"
+        )
+    said = command("why", "--job", name).stdout
+    assert f"{name}: constant `STEP` 4 → 5" in said
+    assert f"{name} was compiled 5 more times for the changing constant `STEP`" in said
+    assert command("why", name).stdout == said
+    [miss] = json.loads(command("why", result.key, "--json").stdout)["misses"]
+    assert (miss["kind"], miss["job"]) == ("constant", name)
+
+
+def test_the_summary_of_run_gives_the_reason(online, write, name, source):
+    program = (
+        f"from tests.support.kernels import *; export(load({write(source).__file__!r}).kernel)"
+    )
+    ran = command("run", "--", sys.executable, "-c", program)
+    assert ran.stderr == f"cuKiln: 1 kernel: 1 compiled\n  {name} missed: first seen\n"
