@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import LEASE_SECONDS, JobEvent, queue_for
 from cukiln_core.keys import Key
-from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
+from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Request
 from cukiln_server.entry_store import EntryStore, Stored
@@ -20,12 +20,15 @@ from cukiln_server.roster import Roster
 
 # Short at first: a job that has just failed stays known to Docket for a moment, and is silent.
 _FIRST_POLL_SECONDS = 0.1
+# How soon a prewarming job that is held back notices a free slot, or a launch that joined it.
+_HELD_POLL_SECONDS = 0.25
 
 
 @dataclass
 class Watch:
     """What this server knows of one job."""
 
+    is_prewarm: bool
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     running_since: float | None = None
     started_here: bool = False
@@ -62,14 +65,17 @@ class Jobs:
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
         poll, last_servable = _FIRST_POLL_SECONDS, time.monotonic()
         while not watch.ended.done():
-            with contextlib.suppress(RedisError):
-                if self._roster.serving(queue_for(request)):
-                    watch.started_here |= await self._queue.submit(request, key)
+            with contextlib.suppress(RedisError, TimeoutError):
+                if slots := self._roster.slots(queue_for(request)):
+                    # Never queued behind other jobs, so a launch waits only for running ones.
+                    below = slots if watch.is_prewarm else None
+                    async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
+                        watch.started_here |= await self._queue.submit(request, key, below)
                     last_servable = time.monotonic()
             if time.monotonic() - last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
             await asyncio.wait([watch.ended], timeout=poll)
-            poll = min(poll * 2, HEARTBEAT_SECONDS)
+            poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)
             # The event may have been lost. It follows the entry closely, so give it a moment.
             if not watch.ended.done() and (stored := await self._store.entry(key)):
                 await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)
