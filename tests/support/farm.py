@@ -170,8 +170,10 @@ class Farm:
         return f"http://127.0.0.1:{self[server].port}"
 
     def get(self, server, path):
-        headers = {"Authorization": f"Bearer {self.token}"}
-        return httpx.get(self.url(server) + path, headers=headers, trust_env=False, timeout=30)
+        return self._http.get(self.url(server) + path)
+
+    def post(self, server, path, body):
+        return self._http.post(self.url(server) + path, json=body)
 
     def redis(self, which):
         return redis.from_url(self._on_loopback("server")[f"CUKILN_REDIS_{which.upper()}_URL"])
@@ -216,6 +218,10 @@ class Farm:
         made = self["server-1"].run(*CUKILN, "token", "create", "tests", "--role", "admin")
         assert made.returncode == 0, made.stderr
         self.token = made.stdout.strip()
+        # No connection is kept, since its server may be killed.
+        headers = {"Authorization": f"Bearer {self.token}", "Connection": "close"}
+        self._http = httpx.Client(headers=headers, trust_env=False, timeout=30)
+        self._exits.callback(self._http.close)
         self.secrets = [self.token, *passwords.values()]
         self.revive()
         for name in WORKERS:
