@@ -77,9 +77,9 @@ def kernels(tmp_path_factory):
 
 @pytest.fixture
 def connect(farm, new_client):
-    """With its entries never kept locally, a client takes every request to the farm."""
+    """With no room in its local cache, a client takes every request to the farm."""
     return lambda server, strict=True: new_client(
-        farm.url(server), CUKILN_TOKEN=farm.token, CUKILN_STRICT=int(strict), CUKILN_CACHE_DIR="off"
+        farm.url(server), CUKILN_TOKEN=farm.token, CUKILN_STRICT=int(strict), CUKILN_CACHE_SIZE=0
     )
 
 
