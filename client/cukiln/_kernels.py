@@ -22,7 +22,7 @@ from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly, BytecodeRequest, Request
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
-from cukiln_worker.compilers.cutile import versions
+from cukiln_worker.compilers.cutile import releases, versions
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
@@ -46,6 +46,8 @@ class KernelCompile:
         self._again = lambda: KernelCompile(session, call, options, wanted)._finish()
         self._session = session
         self._call, self._mode, self._memcheck = resolve(call, options)
+        if self._call.policy:
+            releases.require_checks()
         self._wanted = wanted
         self._attempt = session.attempt(Wish(frontend=versions.frontend_version()), call.timeout)
         # Bytecode that the caller takes away keeps its real paths: it is not ours to share.
@@ -78,7 +80,7 @@ class KernelCompile:
                 return compiled, None
             served = served or self._assemble(request, self._output.link_flags)
         report = compiled.findings[0].report if compiled.findings else None
-        self._session.tally.count(served.outcome, self._attempt.reason)
+        self._session.tally.count(served.outcome, self._attempt.reason, served.answer.key)
         result = result_of(served, self._attempt.reason, compiled.symbols[0], report)
         return compiled._replace(cubin=served.answer.cubin.cubin), result
 
