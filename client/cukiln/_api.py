@@ -33,7 +33,8 @@ class Api:
         with self._exchange(path, body and canonical_json(body), silence) as response:
             return json.loads(read_body(_accepted(response), _LONGEST_JSON))
 
-    def toolchain(self, wish: dict[str, str | None], program: str) -> Toolchain:
+    def toolchain(self, wish: dict[str, str | None], program: str) -> tuple[Toolchain, str]:
+        """Also gives the purge epoch."""
         query = urlencode({name: wished for name, wished in wish.items() if wished})
         with self._exchange(f"/v1/toolchains?{query}") as response:
             said = json.loads(read_body(_accepted(response), _LONGEST_JSON))
@@ -41,7 +42,18 @@ class Api:
                 whose = "" if ANY in wish.values() else "this machine's "
                 missing = f"has {whose}{program}" if said["offered"] else "has joined"
                 raise CacheError(Reason.NO_WORKER, f"no worker {missing}")
-            return Toolchain(*(chosen[name] for name in Toolchain._fields))
+            toolchain = Toolchain(*(chosen[name] for name in Toolchain._fields))
+            return toolchain, str(said.get("purge_epoch", ""))
+
+    def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
+        """The keys, or None for all of them, and the epoch that this brings the caller to."""
+        with self._exchange(f"/v1/purges?{urlencode({'since': epoch})}") as response:
+            said = json.loads(read_body(_accepted(response), _LONGEST_JSON))
+            if said["keys"] is None:
+                return None, str(said["epoch"])
+            # Through bytes, since these become the names of files to remove.
+            keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
+            return keys, str(said["epoch"])
 
     def look_up(self, key: Key) -> Answer | None:
         with self._exchange(f"/v1/entries/{key}") as response:
@@ -71,6 +83,19 @@ class Api:
         return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), lambda _: False)[
             1
         ]
+
+    def prewarm(self, request: Request, key: Key) -> tuple[Answer, Outcome]:
+        """Raises Failure, as `compile` does."""
+        path = f"/v1/compile/{request.route}?priority=prewarm"
+        entries, outcome = self._await(path, canonical_json(request.to_json()), lambda _: False)
+        with _reading_a_reply():
+            return Answer.from_bytes(entries, key), outcome
+
+    def verify(self, key: Key) -> list[str]:
+        """The parts of its entries that a new build gives otherwise. Raises Failure."""
+        verdict, _ = self._await(f"/v1/requests/{key}/verify", b"{}", lambda _: False)
+        with _reading_a_reply():
+            return [str(part) for part in json.loads(verdict)]
 
     def _await(
         self, path: str, body: bytes, has_waited: Callable[[float], bool]

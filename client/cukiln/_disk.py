@@ -3,6 +3,7 @@
     files/ab/abcd…   one file for each name, put in place by rename; its mtime is its last use
     size             the bytes written since the last count, so that a write need not scan
     locks/abc        lets one process compile a key while the others wait
+    imported/abcd…   what a bundle brought: outside the bound, and never evicted
 
 Every method may raise OSError.
 """
@@ -22,6 +23,7 @@ _SIZE_LOCK_SECONDS = 2.0
 class Disk:
     def __init__(self, folder: str, most_bytes: int) -> None:
         self.folder = folder
+        self.imported = os.path.join(folder, "imported")
         self._most_bytes = most_bytes
 
     def read(self, name: str) -> bytes | None:
@@ -37,20 +39,32 @@ class Disk:
         if len(content) > self._most_bytes * _KEPT_SHARE:
             return
         path = self._path(name)
-        unfinished = f"{path}.{os.urandom(8).hex()}"
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with self._locked("size", _SIZE_LOCK_SECONDS) as ledger:
             if ledger is None:
                 return
             # Counted before it is written, so that a crash can only make the count too high.
             self._make_room(ledger, len(content))
-            try:
-                with open(unfinished, "xb") as file:
-                    file.write(content)
-                os.replace(unfinished, path)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(unfinished)
+            write_whole(path, content)
+
+    def has_imports(self) -> bool:
+        return os.path.isdir(self.imported)
+
+    def read_imported(self, name: str) -> bytes:
+        """Empty if it cannot be read."""
+        with contextlib.suppress(OSError), open(os.path.join(self.imported, name), "rb") as file:
+            return file.read()
+        return b""
+
+    def remove(self, name: str) -> None:
+        # Looked for first, since a read-only mount refuses even to remove what is not there.
+        if os.path.exists(path := self._path(name)):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def names(self) -> list[str]:
+        walk = os.walk(os.path.join(self.folder, "files"))
+        return [name for _, _, names in walk for name in names]
 
     def turn(self, name: str, patience: float) -> contextlib.AbstractContextManager[object]:
         """Waits for other holders of `name`, but goes ahead after `patience` seconds."""
@@ -94,6 +108,17 @@ class Disk:
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
             os.close(descriptor)
+
+
+def write_whole(path: str, content: bytes) -> None:
+    unfinished = f"{path}.{os.urandom(8).hex()}"
+    try:
+        with open(unfinished, "xb") as file:
+            file.write(content)
+        os.replace(unfinished, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(unfinished)
 
 
 def _acquire(descriptor: int, deadline: float) -> bool:

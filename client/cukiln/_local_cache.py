@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cukiln._disk import Disk
 from cukiln._faults import Faults
@@ -12,6 +12,7 @@ from cukiln_core.errors import CacheError, DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import QUEUE_SECONDS
 from cukiln_core.reasons import Reason
+from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
 
@@ -20,16 +21,30 @@ class LocalCache:
         self._disk = disk
         self._faults = faults
         self._notes: dict[str, Json] = {}
+        self._holds_purged = False
 
     def answer(self, key: Key) -> Answer | None:
-        with contextlib.suppress(DamagedEntry):
-            first = decode_entry(head := self._read(key), key)
-            if isinstance(first, CubinEntry):
-                return Answer(None, first, {key: head})
-            second = decode_entry(tail := self._read(first.bytecode_key), first.bytecode_key)
-            if not isinstance(second, SourceEntry):
-                return Answer(first, second, {key: head, second.key: tail})
-        return None
+        if not self._holds_purged and (answer := _answer(key, self._read)):
+            return answer
+        return _answer(key, self._disk.read_imported) if self._disk else None
+
+    def imported_toolchains(self) -> list[tuple[float, list[Toolchain]]]:
+        if not (self._disk and self._disk.has_imports()):
+            return []
+        from cukiln._imported import toolchains_in
+
+        return toolchains_in(self._disk)
+
+    def purge(self, keys: list[str] | None) -> bool:
+        """None is every key. False if one would not go: this process then reads no more of them."""
+        if not self._disk:
+            return True
+        try:
+            for name in self._disk.names() if keys is None else keys:
+                self._disk.remove(name)
+        except OSError:
+            self._holds_purged = True
+        return not self._holds_purged
 
     def store(self, answer: Answer) -> None:
         for key, encoded in answer.encoded.items():
@@ -75,6 +90,17 @@ class LocalCache:
         except OSError as error:
             detail = f"{self._disk and self._disk.folder}: {error.strerror}"
             self._faults.report(CacheError(Reason.LOCAL_CACHE, detail))
+
+
+def _answer(key: Key, read: Callable[[str], bytes]) -> Answer | None:
+    with contextlib.suppress(DamagedEntry):
+        first = decode_entry(head := read(key), key)
+        if isinstance(first, CubinEntry):
+            return Answer(None, first, {key: head})
+        second = decode_entry(tail := read(first.bytecode_key), first.bytecode_key)
+        if not isinstance(second, SourceEntry):
+            return Answer(first, second, {key: head, second.key: tail})
+    return None
 
 
 def _digest(content: bytes) -> str:

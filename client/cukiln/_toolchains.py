@@ -2,15 +2,19 @@
 
 import os
 import time
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cukiln._local_cache import LocalCache
 from cukiln._remote import Remote
 from cukiln_core.errors import CacheError
-from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
 
+if TYPE_CHECKING:
+    from cukiln._api import Api
+
 # How long the server's answer is used without asking again, unless the server is away.
+# A purge takes as long to arrive.
 ANSWER_SECONDS = 300
 # In each note's name, so that releases which describe a toolchain differently can share a folder.
 _LAYOUT = ",".join(Toolchain._fields)
@@ -55,15 +59,19 @@ class Toolchains:
         asked_at, known = self._cache.note(*self._topic(wish, own)) or (0, None)
         if known and 0 <= time.time() - asked_at < ANSWER_SECONDS:
             return Toolchain(*known)
+        known = self._imported(wish, own, asked_at if known else 0) or known
         try:
             with self._remote.reach(insist and not known) as api:
                 wished = {"frontend": wish.frontend, wish.compiler: own.identity if own else ANY}
-                toolchain = api.toolchain(wished, wish.program)
+                toolchain, epoch = api.toolchain(wished, wish.program)
+                is_current = self._follow_purges(api, epoch)
         except CacheError:
             if known:
                 return Toolchain(*known)
             raise
-        self._cache.remember([time.time(), toolchain], *self._topic(wish, own))
+        # While a purged entry is still on disk, the next process must ask too.
+        asked_at = time.time() if is_current else 0
+        self._cache.remember([asked_at, toolchain], *self._topic(wish, own))
         return toolchain
 
     def forget_farm(self, wish: Wish, own: OwnCompiler | None) -> None:
@@ -79,6 +87,24 @@ class Toolchains:
             known = describe_toolchain(own.toolkit, own.identity)
             self._cache.remember(known, "own", _LAYOUT, frontend, own.identity)
         return Toolchain(*known)
+
+    def _imported(self, wish: Wish, own: OwnCompiler | None, after: float) -> Toolchain | None:
+        """From the latest bundle that has a fitting one, if that came after the given time."""
+        identity = own.identity if own else ANY
+        compilers = (ANY, identity) if wish.compiler == "nvrtc" else (identity, None)
+        for imported_at, offered in self._cache.imported_toolchains():
+            if imported_at > after and (fit := choose_toolchain(offered, wish.frontend, *compilers)):
+                return fit
+        return None
+
+    def _follow_purges(self, api: "Api", epoch: str) -> bool:
+        seen = self._cache.note("purges", self._remote.url) or ""
+        if epoch and epoch != seen:
+            keys, epoch = api.purged_since(seen)
+            if not self._cache.purge(keys):
+                return False
+            self._cache.remember(epoch, "purges", self._remote.url)
+        return True
 
     def _topic(self, wish: Wish, own: OwnCompiler | None) -> tuple[str | None, ...]:
         return "farm", _LAYOUT, self._remote.url, *wish, own and own.identity

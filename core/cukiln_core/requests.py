@@ -10,6 +10,8 @@ from cukiln_core.values import Json
 
 Route = Literal["source", "bytecode", "nvrtc"]
 JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
+# Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
+TRIAL_FIELD = "trial"
 TILE_IR_MAGIC = b"\x7fTileIR\x00"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
 NVRTC_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"

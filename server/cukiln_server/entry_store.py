@@ -10,9 +10,11 @@ from redis.exceptions import RedisError
 from cukiln_core.entries import Entry, SourceEntry, decode_entry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import Key
+from cukiln_core.keys import Key, SourceKey
 
 logger = logging.getLogger("cukiln.server")
+
+_KEYS_AT_ONCE = 1000
 
 
 class Stored(NamedTuple):
@@ -26,11 +28,13 @@ class EntryStore:
     def __init__(self, redis: Redis, memory_bytes: int) -> None:
         self._redis = redis
         self._answers: LRUCache[Key, bytes] = LRUCache(memory_bytes, getsizeof=len)
+        self._times_forgotten = 0
 
     async def answer(self, key: Key) -> bytes | None:
         """All the entries that answer the request with this key, ready to send."""
         if answer := self._answers.get(key):
             return answer
+        times_forgotten = self._times_forgotten
         if not (first := await self.entry(key)):
             return None
         answer = first.encoded
@@ -38,7 +42,8 @@ class EntryStore:
             if not (second := await self.entry(first.entry.bytecode_key)):
                 return None
             answer += second.encoded
-        if len(answer) <= self._answers.maxsize:
+        # What was read before a purge must not be kept after it.
+        if len(answer) <= self._answers.maxsize and times_forgotten == self._times_forgotten:
             self._answers[key] = answer
         return answer
 
@@ -49,3 +54,28 @@ class EntryStore:
         except (DamagedEntry, RedisError) as error:
             logger.warning("cannot read entry %s: %s", key, error)
         return None
+
+    def forget(self) -> None:
+        """All of the memory, since an answer under any key may hold a purged cubin."""
+        self._answers.clear()
+        self._times_forgotten += 1
+
+    async def holds(self, keys: list[str]) -> list[bool]:
+        """May raise RedisError."""
+        found: list[bool] = []
+        for names in _in_batches(keys):
+            async with self._redis.pipeline(transaction=False) as pipeline:
+                for name in names:
+                    pipeline.exists(name)
+                found += map(bool, await pipeline.execute())
+        return found
+
+    async def remove(self, keys: list[str]) -> None:
+        """From Redis. May raise RedisError."""
+        for names in _in_batches(keys):
+            await self._redis.unlink(*names)
+
+
+def _in_batches(keys: list[str]) -> list[list[str]]:
+    names = [entry_name(SourceKey(key)) for key in keys]
+    return [names[start : start + _KEYS_AT_ONCE] for start in range(0, len(names), _KEYS_AT_ONCE)]

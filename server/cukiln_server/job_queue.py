@@ -16,7 +16,7 @@ from redis.exceptions import RedisError
 
 from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, JobEvent, queue_for
 from cukiln_core.keys import Key
-from cukiln_core.requests import Request
+from cukiln_core.requests import TRIAL_FIELD, Request
 from cukiln_core.values import canonical_json
 
 logger = logging.getLogger("cukiln.server")
@@ -36,22 +36,23 @@ class JobQueue:
         self._counting = asyncio.Lock()
         self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
 
-    async def submit(self, request: Request, key: Key, below: int | None = None) -> bool:
+    async def submit(self, request: Request, key: Key, below: int | None = None, is_trial: bool = False) -> bool:
         """False if a job for `key` was there, or the queue's jobs are not fewer than `below`.
 
         May raise RedisError.
         """
         docket = await self._docket(queue_for(request))
+        sent = canonical_json(request.to_json() | ({TRIAL_FIELD: key} if is_trial else {}))
         if below is None:
-            return await self._add(docket, request, key)
+            return await self._add(docket, sent, key)
         async with self._counting:
             # A job stays in Docket's stream until it has ended.
             has_room = await self._redis.xlen(docket.stream_key) < below
-            return has_room and await self._add(docket, request, key)
+            return has_room and await self._add(docket, sent, key)
 
-    async def _add(self, docket: Docket, request: Request, key: Key) -> bool:
+    async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
         async with self._submitting:
-            execution = await docket.add(TASK_NAME, key=key)(canonical_json(request.to_json()))
+            execution = await docket.add(TASK_NAME, key=key)(sent)
         return execution.disposition is Disposition.SCHEDULED
 
     async def events(self) -> AsyncIterator[JobEvent]:

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError
 
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import LEASE_SECONDS, JobEvent, queue_for
-from cukiln_core.keys import Key
+from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Request
@@ -29,6 +29,7 @@ class Watch:
     """What this server knows of one job."""
 
     is_prewarm: bool
+    is_trial: bool = False  # built whatever is stored, and not kept
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     running_since: float | None = None
     started_here: bool = False
@@ -72,7 +73,7 @@ class Jobs:
                     # Never queued behind other jobs, so a launch waits only for running ones.
                     below = slots if watch.is_prewarm else None
                     async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
-                        watch.started_here |= await self._queue.submit(request, key, below)
+                        watch.started_here |= await self._queue.submit(request, key, below, watch.is_trial)
                     watch.last_servable = time.monotonic()
             if time.monotonic() - watch.last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
@@ -85,4 +86,4 @@ class Jobs:
         event = watch.ended.result()
         if event.failure:
             raise event.failure
-        return Stored(decode_entry(event.entry, key), event.entry)
+        return Stored(decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry)

@@ -18,7 +18,7 @@ from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, entry_name
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
-from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest, is_shared
+from cukiln_core.requests import TRIAL_FIELD, BytecodeRequest, NvrtcRequest, Request, SourceRequest, is_shared
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.build import Builder
 
@@ -46,8 +46,8 @@ class JobRunner:
         self._free_slots = asyncio.Semaphore(self.slots)
 
     async def run(self, sent: bytes) -> None:
-        request = _REQUEST_CLASSES[self.stage].from_json(json.loads(sent))
-        key = key_of(request)
+        request = _REQUEST_CLASSES[self.stage].from_json(members := json.loads(sent))
+        key = members.get(TRIAL_FIELD) or key_of(request)
         # A queue that has lost its data knows neither which jobs run here, nor how many.
         async with self._turns.setdefault(key, asyncio.Lock()), self._free_slots:
             await self._publish(await self._obtain(key, request))
@@ -82,7 +82,7 @@ class JobRunner:
         finally:
             reporting.cancel()
         try:
-            if is_shared(request):
+            if is_shared(request) and key == key_of(request):  # a trial is not kept
                 await self.cache.set(entry_name(key), entry)
         except RedisError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from cukiln._cli import doctor, prewarm, run, serve, stats, tileiras_dir, token, why, worker
+from cukiln._cli import export, import_, purge, verify, doctor, prewarm, run, serve, stats, tileiras_dir, token, why, worker
 from cukiln_core.errors import ConfigurationError, Error
 
 
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (serve, worker, run, stats, why, prewarm, doctor, token, tileiras_dir):
-        name = module.__name__.rpartition(".")[2].replace("_", "-")
+        name = module.__name__.rpartition(".")[2].rstrip("_").replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)

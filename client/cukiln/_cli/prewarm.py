@@ -25,12 +25,16 @@ if TYPE_CHECKING:
 _BAR_WIDTH = 30
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_server_url(parser)
+def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--job", help="only what ran under this CUKILN_JOB")
     parser.add_argument(
         "--top", type=int, metavar="N", help="the N most used (default: 100, or all of a job)"
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server_url(parser)
+    add_selection(parser)
     parser.add_argument("--target", action="append", help="such as sm_100; may be repeated")
     parser.add_argument("--mode", action="append", choices=MODES, help="may be repeated")
     parser.add_argument(
@@ -48,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     work = [
         (recorded, {"target": target, "mode": mode, "new_toolchain": arguments.new_toolchain})
         for recorded, target, mode in itertools.product(
-            _recorded(api, arguments), arguments.target or [None], arguments.mode or [None]
+            selected(api, arguments), arguments.target or [None], arguments.mode or [None]
         )
     ]
     counts = Counter({"compiled": 0, "already cached": 0})
@@ -57,12 +61,12 @@ def execute(arguments: argparse.Namespace) -> int:
         for done, ((recorded, _), result) in enumerate(zip(work, results, strict=True), 1):
             what, why = result()
             counts[what] += 1
-            _show_progress(done, len(work), why and f"{what} {recorded['kernel']!r}: {why}")
+            show_progress(done, len(work), why and f"{what} {recorded['kernel']!r}: {why}")
     print(section("Prewarmed", counts.items()))
     return 1 if counts["failed"] or counts["skipped"] == len(work) else 0
 
 
-def _recorded(api: "Api", arguments: argparse.Namespace) -> list[Json]:
+def selected(api: "Api", arguments: argparse.Namespace) -> list[Json]:
     usual = 100 if arguments.job is None else MAX_LISTED
     query = {"limit": usual if arguments.top is None else arguments.top}
     query |= {} if arguments.job is None else {"job": arguments.job}
@@ -76,13 +80,19 @@ def _replay(api: "Api", recorded: Json, changes: Json) -> tuple[str, str]:
     try:
         outcome = api.replay(recorded["key"], changes)
     except Failure as failure:
-        return "failed", failure.log.strip().partition("\n")[0] or failure.kind
+        return "failed", why_not(failure)
     except CacheError as fault:
         return "skipped" if fault.reason is Reason.REFUSED else "failed", fault.detail
     return "already cached" if outcome == "hit" else "compiled", ""
 
 
-def _show_progress(done: int, total: int, remark: str) -> None:
+def why_not(setback: CacheError | Failure) -> str:
+    if isinstance(setback, CacheError):
+        return setback.detail
+    return setback.log.strip().partition("\n")[0] or setback.kind
+
+
+def show_progress(done: int, total: int, remark: str) -> None:
     is_terminal = sys.stderr.isatty()
     if remark:
         print("\r\x1b[K" * is_terminal + remark, file=sys.stderr)

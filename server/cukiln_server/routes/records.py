@@ -33,19 +33,19 @@ async def list_requests(
 async def get_request(http: fastapi.Request, key: KeyInPath) -> Response:
     """The recorded request with this key, its source included. For admins only."""
     require_role(http, "admin")
-    return JSONResponse((await _recorded(http, key)).to_json())
+    return JSONResponse((await recorded_request(http, key)).to_json())
 
 
 @router.post("/v1/requests/{key}/replay", openapi_extra=documented(schemas.Replay), **GIVES_BYTES)
 async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
     """Compiles a recorded request, with changes, as prewarming. The reply is that of a compile."""
     require_operator(http)
-    changes, recorded = await read_body(http, schemas.Replay), await _recorded(http, key)
+    changes, recorded = await read_body(http, schemas.Replay), await recorded_request(http, key)
     request = replayed(recorded, changes, farm_of(http).roster.toolchains)
     return await serve_compile(http, request, None, "prewarm")
 
 
-async def _recorded(http: fastapi.Request, key: str) -> Request:
+async def recorded_request(http: fastapi.Request, key: str) -> Request:
     if not (request := await farm_of(http).ledger.request(key)):
         raise HTTPException(404, "no recorded request has this key")
     return request

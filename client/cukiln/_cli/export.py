@@ -1,0 +1,77 @@
+"""Write the cubins of a job, or the most used, to one bundle for `cukiln import`."""
+
+import argparse
+import functools
+import hashlib
+import sys
+from typing import TYPE_CHECKING
+
+from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.prewarm import add_selection, selected, show_progress, why_not
+from cukiln._cli.tables import section
+from cukiln._disk import write_whole
+from cukiln_core.bundles import Bundle, Item, encode_bundle
+from cukiln_core.errors import CacheError, ConfigurationError, Error
+from cukiln_core.keys import Key
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure
+from cukiln_core.requests import REQUEST_CLASSES
+from cukiln_core.toolchains import Toolchain
+
+if TYPE_CHECKING:
+    from cukiln._api import Api
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="the bundle to write")
+    add_server_url(parser)
+    add_selection(parser)
+    parser.add_argument(
+        "--no-requests", action="store_true", help="leave out the requests, which hold source"
+    )
+    parser.add_argument(
+        "--partial", action="store_true", help="write the bundle even if some kernels are missing"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from cukiln._ahead import Ahead
+
+    api = api_of(arguments)
+    work, bundle = selected(api, arguments), Bundle([], [])
+    with Ahead() as ahead:
+        results = [ahead.submit(functools.partial(_fetch, api, each["key"])) for each in work]
+        for done, (recorded, result) in enumerate(zip(work, results, strict=True), 1):
+            try:
+                item, toolchains = result()
+            except (CacheError, Failure) as setback:
+                show_progress(done, len(work), f"lacks {recorded['kernel']!r}: {why_not(setback)}")
+                continue
+            bundle.items.append(item._replace(request=None) if arguments.no_requests else item)
+            bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
+            show_progress(done, len(work), "")
+    if (missing := len(work) - len(bundle.items)) and not (arguments.partial and bundle.items):
+        raise Error(f"{missing} of {len(work)} are missing, so nothing was written; see --partial")
+    if len({toolchain.assembler for toolchain in bundle.toolchains}) > 1:
+        print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
+    _write(arguments.file, encoded := encode_bundle(bundle))
+    rows = {"kernels": len(bundle.items), "bytes": len(encoded)}
+    print(section("Exported", [*rows.items(), ("sha256", hashlib.sha256(encoded).hexdigest())]))
+    return 0
+
+
+def _fetch(api: "Api", key: Key) -> tuple[Item, list[Toolchain]]:
+    said = api.call(f"/v1/requests/{key}/export")
+    toolchains = [Toolchain(*(t[name] for name in Toolchain._fields)) for t in said["toolchains"]]
+    if not toolchains:
+        raise CacheError(Reason.NO_WORKER, "the server no longer knows its toolchain")
+    request = REQUEST_CLASSES[said["route"]].from_json(said["request"])
+    # As prewarming, so that an evicted entry is built again and no hit is counted.
+    return Item(key, api.prewarm(request, key)[0].to_bytes(), request), toolchains
+
+
+def _write(path: str, content: bytes) -> None:
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,88 @@
+"""Load a bundle into this machine's local cache, or have a server compile its requests."""
+
+import argparse
+import functools
+import hashlib
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.prewarm import show_progress, why_not
+from cukiln._cli.tables import section
+from cukiln._disk import Disk
+from cukiln._imported import keep
+from cukiln._settings import read_settings
+from cukiln_core.bundles import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
+from cukiln_core.entries import Answer
+from cukiln_core.errors import CacheError, ConfigurationError, Error
+from cukiln_core.replies import Failure
+
+if TYPE_CHECKING:
+    from cukiln._api import Api
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a bundle from `cukiln export`")
+    parser.add_argument("--sha256", metavar="HEX", help="refuse a file with any other digest")
+    parser.add_argument("--server", action="store_true", help="into the server; --url implies it")
+    add_server_url(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    bundle = _read(arguments.file, arguments.sha256)
+    if arguments.server or arguments.url:
+        return _into_server(api_of(arguments), bundle.items)
+    return _into_local_cache(bundle)
+
+
+def _read(path: str, pinned: str | None) -> Bundle:
+    try:
+        with open(path, "rb") as file:
+            if (stored := file.read(len(MAGIC))) == MAGIC:  # the wrong file may be huge
+                stored += file.read()
+        if stored.startswith(MAGIC) and pinned is not None:
+            found = hashlib.sha256(stored).hexdigest()
+            if found != pinned.strip().lower():
+                raise DamagedBundle(f"its SHA-256 is {found}")
+        return decode_bundle(stored)
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from error
+    except DamagedBundle as damage:
+        raise Error(f"{path} is refused: {damage}") from damage
+
+
+def _into_local_cache(bundle: Bundle) -> int:
+    if not (folder := read_settings().cache_dir):
+        raise ConfigurationError("there is no local cache to import into: CUKILN_CACHE_DIR is off")
+    answers = (Answer.from_bytes(item.answer, item.key) for item in bundle.items)
+    try:
+        keep(Disk(folder, 0), answers, bundle.toolchains)
+    except OSError as error:
+        raise Error(f"cannot write to {folder}: {error.strerror}") from error
+    print(section("Imported", [("kernels", len(bundle.items)), ("into", folder)]))
+    return 0
+
+
+def _into_server(api: "Api", items: list[Item]) -> int:
+    from cukiln._ahead import Ahead
+
+    if not all(item.request for item in items):
+        raise ConfigurationError("a server needs requests, and this was exported with none")
+    counts = Counter({"compiled": 0, "already cached": 0})
+    with Ahead() as ahead:
+        results = [ahead.submit(functools.partial(_replay, api, item)) for item in items]
+        for done, (item, result) in enumerate(zip(items, results, strict=True), 1):
+            what, why = result()
+            counts[what] += 1
+            show_progress(done, len(items), why and f"{what} {item.key[:12]}: {why}")
+    print(section("Imported", counts.items()))
+    return 1 if counts["failed"] else 0
+
+
+def _replay(api: "Api", item: Item) -> tuple[str, str]:
+    assert item.request
+    try:
+        _, outcome = api.prewarm(item.request, item.key)
+    except (CacheError, Failure) as setback:
+        return "failed", why_not(setback)
+    return "already cached" if outcome == "hit" else "compiled", ""

@@ -1,0 +1,39 @@
+"""Remove entries from the farm, and within minutes from its clients' local caches."""
+
+import argparse
+import re
+
+from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.tables import section
+from cukiln_core.errors import ConfigurationError
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PATIENCE_SECONDS = 120.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server_url(parser)
+    parser.add_argument("--key", help="a whole key")
+    parser.add_argument("--kernel", metavar="NAME")
+    parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
+    parser.add_argument("--older-than", type=_seconds, metavar="AGE", help="such as 12h or 30d")
+    parser.add_argument("--dry-run", action="store_true", help="say what would go, and stop")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    given = {name: getattr(arguments, name) for name in ("key", "kernel", "toolchain", "older_than")}
+    if all(value is None for value in given.values()):
+        raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
+    body = given | {"dry_run": arguments.dry_run}
+    said = api_of(arguments).call("/v1/purges", body, _PATIENCE_SECONDS)
+    title = "Would purge" if arguments.dry_run else "Purged"
+    print(section(title, [("keys", said["keys"]), ("of them stored", said["stored"])]))
+    if said["kernels"]:
+        print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))
+    return 0
+
+
+def _seconds(age: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,9})([smhd])", age)):
+        raise argparse.ArgumentTypeError("an age looks like 90s, 15m, 12h or 30d")
+    return int(found[1]) * _UNIT_SECONDS[found[2]]
