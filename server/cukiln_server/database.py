@@ -46,6 +46,10 @@ class Database:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
 
+    @property
+    def engine(self) -> sa.Engine:
+        return self._engine
+
     def write(self, batch: Batch) -> None:
         insert: Any = postgresql.insert if self._engine.name == "postgresql" else sqlite.insert
         counts = insert(tables.counts)

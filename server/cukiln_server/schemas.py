@@ -203,6 +203,7 @@ class ToolchainView(BaseModel):
 class Toolchains(BaseModel):
     chosen: ToolchainView | None
     offered: list[ToolchainView]
+    purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
 
 
 class WorkerView(BaseModel):

@@ -26,7 +26,11 @@ async def get_toolchains(
     chosen = choose_toolchain(roster.toolchains, frontend, assembler, nvrtc)
     chosen = chosen or choose_toolchain(roster.past_toolchains, frontend, assembler, nvrtc)
     offered = [_toolchain_view(toolchain) for toolchain in roster.toolchains]
-    return schemas.Toolchains(chosen=chosen and _toolchain_view(chosen), offered=offered)
+    return schemas.Toolchains(
+        chosen=chosen and _toolchain_view(chosen),
+        offered=offered,
+        purge_epoch=farm_of(http).purges.epoch,
+    )
 
 
 @router.post("/v1/reports", openapi_extra=documented(schemas.Report))
