@@ -62,9 +62,13 @@ class Disk:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
-    def names(self) -> list[str]:
-        walk = os.walk(os.path.join(self.folder, "files"))
-        return [name for _, _, names in walk for name in names]
+    def names_of(self, magic: bytes) -> Iterator[str]:
+        """The files that begin with `magic`."""
+        for _, _, names in os.walk(os.path.join(self.folder, "files")):
+            for name in (name for name in names if "." not in name):  # else still being written
+                with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
+                    if file.read(len(magic)) == magic:
+                        yield name
 
     def turn(self, name: str, patience: float) -> contextlib.AbstractContextManager[object]:
         """Waits for other holders of `name`, but goes ahead after `patience` seconds."""

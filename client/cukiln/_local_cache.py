@@ -15,6 +15,8 @@ from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
+_ENTRY_MAGIC = b"KILN"
+
 
 class LocalCache:
     def __init__(self, disk: Disk | None, faults: Faults) -> None:
@@ -40,7 +42,7 @@ class LocalCache:
         if not self._disk:
             return True
         try:
-            for name in self._disk.names() if keys is None else keys:
+            for name in self._disk.names_of(_ENTRY_MAGIC) if keys is None else keys:
                 self._disk.remove(name)
         except OSError:
             self._holds_purged = True

@@ -93,7 +93,9 @@ class Toolchains:
         identity = own.identity if own else ANY
         compilers = (ANY, identity) if wish.compiler == "nvrtc" else (identity, None)
         for imported_at, offered in self._cache.imported_toolchains():
-            if imported_at > after and (fit := choose_toolchain(offered, wish.frontend, *compilers)):
+            if imported_at > after and (
+                fit := choose_toolchain(offered, wish.frontend, *compilers)
+            ):
                 return fit
         return None
 

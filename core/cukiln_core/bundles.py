@@ -101,6 +101,6 @@ def _item(listed: Json, encoded: bytes) -> Item:
 
 def _toolchain(sent: Json) -> Toolchain:
     for name in Toolchain._fields:
-        if not isinstance(sent[name], _TOOLCHAIN_TYPES.get(name, str)):  # type: ignore[arg-type]
+        if not isinstance(sent[name], _TOOLCHAIN_TYPES.get(name, str)):
             raise TypeError(f"a toolchain's {name} has the wrong type")
     return Toolchain(*(sent[name] for name in Toolchain._fields))

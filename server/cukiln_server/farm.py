@@ -15,8 +15,10 @@ from cukiln_server.flights import Flights
 from cukiln_server.job_queue import JobQueue
 from cukiln_server.jobs import Jobs
 from cukiln_server.ledger import Ledger
+from cukiln_server.purges import Purges
 from cukiln_server.roster import Roster
 from cukiln_server.settings import ServiceSettings
+from cukiln_server.upkeep_record import UpkeepRecord
 
 _MEMORY_BYTES = 128 * MIB
 _REDIS_CONNECTIONS = 32
@@ -28,6 +30,8 @@ class Farm:
     roster: Roster
     flights: Flights
     ledger: Ledger
+    jobs: Jobs
+    purges: Purges
 
 
 @contextlib.asynccontextmanager
@@ -40,6 +44,8 @@ async def open_farm(
         store, roster, ledger = EntryStore(cache, _MEMORY_BYTES), Roster(queue), Ledger(database)
         jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
         flights = Flights(store, jobs, ledger, settings.queue_limit)
+        purges = Purges(UpkeepRecord(database.engine), store)
+        await purges.refresh(settle_seconds=0)
         exits.push_async_callback(ledger.flush)
         async with asyncio.TaskGroup() as tasks:
             chores = (
@@ -48,9 +54,10 @@ async def open_farm(
                 ledger.keep_flushing(),
                 ledger.keep_forgetting(settings.retention_days),
                 keyring.keep_refreshing(),
+                purges.keep_refreshing(),
             )
             running = [tasks.create_task(chore) for chore in chores]
-            yield Farm(store, roster, flights, ledger)
+            yield Farm(store, roster, flights, ledger, jobs, purges)
             flights.cancel_all()
             for task in running:
                 task.cancel()

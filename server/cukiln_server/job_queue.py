@@ -36,7 +36,9 @@ class JobQueue:
         self._counting = asyncio.Lock()
         self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
 
-    async def submit(self, request: Request, key: Key, below: int | None = None, is_trial: bool = False) -> bool:
+    async def submit(
+        self, request: Request, key: Key, below: int | None = None, is_trial: bool = False
+    ) -> bool:
         """False if a job for `key` was there, or the queue's jobs are not fewer than `below`.
 
         May raise RedisError.

@@ -73,7 +73,9 @@ class Jobs:
                     # Never queued behind other jobs, so a launch waits only for running ones.
                     below = slots if watch.is_prewarm else None
                     async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
-                        watch.started_here |= await self._queue.submit(request, key, below, watch.is_trial)
+                        watch.started_here |= await self._queue.submit(
+                            request, key, below, watch.is_trial
+                        )
                     watch.last_servable = time.monotonic()
             if time.monotonic() - watch.last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
@@ -86,4 +88,6 @@ class Jobs:
         event = watch.ended.result()
         if event.failure:
             raise event.failure
-        return Stored(decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry)
+        return Stored(
+            decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry
+        )

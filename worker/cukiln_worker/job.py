@@ -18,7 +18,14 @@ from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, entry_name
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TRIAL_FIELD, BytecodeRequest, NvrtcRequest, Request, SourceRequest, is_shared
+from cukiln_core.requests import (
+    TRIAL_FIELD,
+    BytecodeRequest,
+    NvrtcRequest,
+    Request,
+    SourceRequest,
+    is_shared,
+)
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.build import Builder
 

@@ -3,7 +3,21 @@
 import argparse
 import sys
 
-from cukiln._cli import export, import_, purge, verify, doctor, prewarm, run, serve, stats, tileiras_dir, token, why, worker
+from cukiln._cli import (
+    doctor,
+    export,
+    import_,
+    prewarm,
+    purge,
+    run,
+    serve,
+    stats,
+    tileiras_dir,
+    token,
+    verify,
+    why,
+    worker,
+)
 from cukiln_core.errors import ConfigurationError, Error
 
 
@@ -21,7 +35,21 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (serve, worker, run, stats, why, prewarm, doctor, token, tileiras_dir):
+    for module in (
+        serve,
+        worker,
+        run,
+        stats,
+        why,
+        prewarm,
+        export,
+        import_,
+        verify,
+        purge,
+        doctor,
+        token,
+        tileiras_dir,
+    ):
         name = module.__name__.rpartition(".")[2].rstrip("_").replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

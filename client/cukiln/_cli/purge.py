@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    given = {name: getattr(arguments, name) for name in ("key", "kernel", "toolchain", "older_than")}
+    given = {
+        name: getattr(arguments, name) for name in ("key", "kernel", "toolchain", "older_than")
+    }
     if all(value is None for value in given.values()):
         raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
     body = given | {"dry_run": arguments.dry_run}
