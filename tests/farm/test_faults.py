@@ -429,3 +429,13 @@ def test_clients_compile_for_themselves_while_the_workers_disks_are_full(
         assert time.monotonic() - asked < HUNG_SECONDS
     expect_recovery()
     assert compiled(connect(SERVERS[1]), *known).outcome == "compiled"
+
+
+def test_postgres_answers_the_operators_queries(farm, connect, kernels):
+    key = compiled(connect(SERVERS[0]), *kernels.cold()).key
+    [miss] = farm.get(SERVERS[0], f"/v1/misses?key={key}").json()["misses"]
+    assert miss["reason"].startswith("the kernel changed") or miss["reason"] == "first seen"
+    listed = farm.get(SERVERS[1], "/v1/requests?limit=10000").json()
+    assert [each["uses"] for each in listed if each["key"] == key] == [1]
+    replayed = farm.post(SERVERS[1], f"/v1/requests/{key}/replay", {"target": "sm_100"})
+    assert last_line(replayed)[0]["outcome"] == "compiled"

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import time
+import uuid
 
 import cuda.tile as ct
 import pytest
@@ -93,6 +94,18 @@ def test_each_worker_announces_its_own_releases(farm):
     assert OLDER_TILEIRAS in old["assembler_version"]
     assert OLDER_TILEIRAS not in new["assembler_version"]
     assert (old["bytecode_version"], old["checks_version"]) == ("13.4", 0)
+
+
+def test_a_miss_names_both_assembler_releases(farm, paths, write):
+    name = f"fill_{uuid.uuid4().hex}"
+    source = filling().replace("def kernel", f"def {name}") + f"\nkernel = {name}\n"
+    code = programs.compiling(write(source).__file__)
+    for release in ("old", "new"):
+        on_farm(farm, paths[release], code)
+    reason = farm.http.get("/v1/misses", params={"kernel": name}).json()["misses"][0]["reason"]
+    assert re.fullmatch(
+        rf"assembler {OLDER_TILEIRAS} → 13\.\d+\.\d+; cuda-tile 1\.8\.1 → 1\.9\.0(; .*)?", reason
+    )
 
 
 def test_each_client_gets_its_own_releases_stock_cubin(farm, paths, write):

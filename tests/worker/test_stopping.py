@@ -4,7 +4,7 @@ import concurrent.futures
 import signal
 import time
 
-from cukiln_core.jobs import REDELIVERY_SECONDS, attempts_name, entry_name, queue_for
+from cukiln_core.jobs import LEASE_SECONDS, REDELIVERY_SECONDS, attempts_name, entry_name, queue_for
 from cukiln_core.keys import key_of
 from tests.support.service import is_gone, wait_until
 
@@ -41,6 +41,17 @@ def test_sigterm_drains_and_what_is_cut_short_goes_to_another_worker(farm, fresh
         wait_until(lambda: all(is_stored(farm, request) for request in requests), 60)
         concurrent.futures.wait(replies, 30)
     assert not farm.queue.exists(*(attempts_name(key_of(r)) for r in requests))
+
+
+def test_a_client_waits_for_the_last_worker_while_it_drains(farm, fresh, background):
+    with farm.worker(drain_seconds=60) as worker:
+        farm.await_worker(worker)
+        with farm.switch("hold"):
+            reply = background(farm.post, fresh("held"))
+            wait_until(worker.assemblers)
+            worker.process.terminate()
+            time.sleep(LEASE_SECONDS + 4)
+        assert reply.result(30)[0]["outcome"] == "compiled"
 
 
 def test_ten_clients_are_served_when_their_worker_is_killed(farm, fresh, background):
