@@ -29,8 +29,6 @@ def test_an_outage_costs_one_warning_and_one_wait(relay, new_client, cold, warni
     relay.fault = fault
     results = [client.compile(kernels[0], signature(), "sm_90")]
     relay.requests.clear()
-    if fault in ("cut", "corrupt"):
-        relay.fault = "stall"  # or a short reply to a probe would already end the outage
     results += [client.compile(kernel, signature(), "sm_90") for kernel in kernels[1:]]
     assert set(relay.paths()) <= {"/healthz"}
     assert [(r.outcome, r.cubin) for r in results] == [("fallback", export(k)) for k in kernels]

@@ -44,7 +44,9 @@ class _Connection(socketserver.BaseRequestHandler):
                 if re.match(rb"(GET|POST) \S+ HTTP/1", data):
                     relay.requests.append(data)
                     data = re.sub(rb"^(\w+ )http://[^/]+", rb"\1", data)
-                if relay.fault == "refuse":
+                # A probe's reply is too short to spoil, and would end the outage.
+                is_spared = relay.fault in ("cut", "corrupt") and data.startswith(b"GET /healthz")
+                if relay.fault == "refuse" or is_spared:
                     break
                 if relay.fault == "garbage":
                     self.request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n<html>")
