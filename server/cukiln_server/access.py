@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 
 from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
@@ -44,15 +45,16 @@ class Keyring:
 class RequireToken:
     """In front of every route, so that a new one cannot be left open by mistake."""
 
-    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+    def __init__(self, app: ASGIApp, keyring: Keyring, page_paths: Iterable[str]) -> None:
         self._app = app
+        self._open_paths = {*OPEN_PATHS, *page_paths}
         self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         authorization = Headers(scope=scope).get("authorization", "")
         scope["auth"] = self._keyring.role_of(authorization)
         reply = self._app
-        if not (scope["auth"] or scope["path"] in OPEN_PATHS):
+        if not (scope["auth"] or scope["path"] in self._open_paths):
             problem = "the token is unknown or revoked" if authorization else "a token is needed"
             detail = f"{problem}; set CUKILN_TOKEN to one from `cukiln token create`"
             reply = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})

@@ -8,23 +8,30 @@ from fastapi.responses import JSONResponse
 from pydantic.json_schema import models_json_schema
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_server import schemas
+from cukiln_server import metrics, schemas
 from cukiln_server.access import OPEN_PATHS, Keyring, RequireToken
 from cukiln_server.bodies import describe_problems
+from cukiln_server.dashboard import data, page
 from cukiln_server.farm import Farm
 from cukiln_server.forgery import RefuseForgeries
+from cukiln_server.gauges import Gauges
+from cukiln_server.request_ids import IdentifyRequests
 from cukiln_server.routes import router
 
 
-def create_app(farm: Farm, keyring: Keyring) -> FastAPI:
+def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
     # No /docs: its page would load scripts from outside.
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.farm = farm
     app.state.keyring = keyring
+    app.state.gauges = gauges
     app.include_router(router)
-    app.add_middleware(RequireToken, keyring=keyring)
+    for part in (metrics, data, page):
+        app.include_router(part.router, responses=router.responses)
+    app.add_middleware(RequireToken, keyring=keyring, page_paths=page.FILES)
     # Where tokens are required, a proxy on this machine may pass on any Host.
     app.add_middleware(RefuseForgeries, loopback_only=not keyring.is_required)
+    app.add_middleware(IdentifyRequests)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -5,8 +5,9 @@ import json
 import time
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -14,13 +15,16 @@ from sqlalchemy.dialects import postgresql, sqlite
 from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.keys import key_of
+from cukiln_core.replies import Outcome
 from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.values import canonical_json
 from cukiln_server import tables
 from cukiln_server.misses import Miss, explained, newest
+from cukiln_server.rollups import DAY, CountKind, rollup_rows
 
-CountKind = Literal["outcome", "reason"]
 Row = dict[str, Any]
+Found = TypeVar("Found")
+_BY_MINUTE = ("outcome", "reason")
 _LONGEST_FAILURE = 16_000
 _LONGEST_NAME = 500  # Postgres indexes at most 2,704 bytes
 
@@ -33,6 +37,7 @@ class Batch:
     uses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by job and key
     misses: list[Miss] = field(default_factory=list)
     releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
+    served: Counter[tuple[Outcome, str, str]] = field(default_factory=Counter)  # with job and key
 
 
 class Totals(NamedTuple):
@@ -48,11 +53,7 @@ class Database:
 
     def write(self, batch: Batch) -> None:
         insert: Any = postgresql.insert if self._engine.name == "postgresql" else sqlite.insert
-        counts = insert(tables.counts)
-        adding = counts.on_conflict_do_update(
-            index_elements=tables.counts.primary_key,
-            set_={"count": tables.counts.c["count"] + counts.excluded["count"]},
-        )
+        by_minute = sorted(item for item in batch.counts.items() if item[0][1] in _BY_MINUTE)
         uses, now = insert(tables.uses), time.time()
         using = uses.values(last_used_at=now).on_conflict_do_update(
             index_elements=tables.uses.primary_key,
@@ -61,7 +62,7 @@ class Database:
         # Every server hears of every run, and any of them may answer a request. Each writes in
         # one order, so that they cannot deadlock.
         rows = (
-            (adding, [_count_row(*which, count) for which, count in sorted(batch.counts.items())]),
+            (_adding(insert(tables.counts)), [_count_row(*which, n) for which, n in by_minute]),
             (using, [_use_row(*which, count) for which, count in sorted(batch.uses.items())]),
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
             (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
@@ -70,12 +71,18 @@ class Database:
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)
+            if sums := rollup_rows(connection, batch.counts, batch.served):
+                connection.execute(_adding(insert(tables.rollups)), sums)
             for release in sorted(batch.releases.items()):
                 connection.execute(
                     insert(tables.assemblers).values(release).on_conflict_do_nothing()
                 )
             if batch.misses and (reasons := list(explained(connection, batch.misses))):
                 connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
+
+    def read(self, query: Callable[[sa.Connection], Found]) -> Found:
+        with self._engine.connect() as connection:
+            return query(connection)
 
     def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
         with self._engine.connect() as connection:
@@ -90,6 +97,7 @@ class Database:
             (tables.misses, tables.misses.c.created_at < moment),
             (tables.runs, tables.runs.c.ended_at < moment),
             (tables.counts, tables.counts.c.minute < int(moment) // 60),
+            (tables.rollups, tables.rollups.c.minute + tables.rollups.c.span <= int(moment) // 60),
         ):
             with self._engine.begin() as connection:
                 connection.execute(table.delete().where(is_old))
@@ -117,19 +125,28 @@ class Database:
             return [row._asdict() for row in connection.execute(query)]
 
     def totals(self) -> Totals:
-        counts, runs = tables.counts.c, tables.runs.c
+        counts, runs = tables.rollups.c, tables.runs.c
         by_name = sa.select(counts.kind, counts.name, sa.func.sum(counts["count"]))
-        by_stage = sa.select(runs.stage, sa.func.count(), sa.func.count(runs.failure))
+        by_name = by_name.where(counts.span == DAY)
+        by_stage = sa.select(runs.stage, sa.func.count())
+        failed = sa.select(sa.func.count()).where(runs.failure.is_not(None))
         cubins = sa.select(sa.func.count(tables.requests.c.bytecode_key.distinct()))
         with self._engine.connect() as connection:
             named = connection.execute(by_name.group_by(counts.kind, counts.name)).all()
             stages = connection.execute(by_stage.group_by(runs.stage)).all()
             return Totals(
                 counts={(kind, name): int(count) for kind, name, count in named},
-                runs={stage: count for stage, count, _ in stages},
-                failed_runs=sum(failed for _, _, failed in stages),
+                runs={stage: count for stage, count in stages},
+                failed_runs=connection.execute(failed).scalar_one(),
                 cubins=connection.execute(cubins).scalar_one(),
             )
+
+
+def _adding(insert: Any) -> Any:
+    total = insert.table.c["count"] + insert.excluded["count"]
+    return insert.on_conflict_do_update(
+        index_elements=insert.table.primary_key, set_={"count": total}
+    )
 
 
 def _count_row(minute: int, kind: str, name: str, count: int) -> Row:
@@ -152,7 +169,7 @@ def run_row(run: JobEvent) -> Row:
     }
 
 
-def request_row(request: Request, entry: CubinEntry) -> Row:
+def request_row(request: Request, entry: CubinEntry, seconds: float) -> Row:
     return {
         **request.assembly.to_json(),
         "key": key_of(request),
@@ -163,6 +180,7 @@ def request_row(request: Request, entry: CubinEntry) -> Row:
         "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
         "cubin_bytes": len(entry.cubin),
         "created_at": time.time(),
+        "seconds": seconds,
     }
 
 

@@ -17,6 +17,7 @@ class Landing(NamedTuple):
     answer: bytes
     cubin: CubinEntry
     outcome: Outcome
+    seconds: float  # what the request's own stage took, whenever it ran
 
 
 class Flight:
@@ -89,7 +90,7 @@ class Flights:
         finally:
             del self._flights[key]
         if is_shared(flight.request):
-            self._ledger.record_request(flight.request, landing.cubin)
+            self._ledger.record_request(flight.request, landing.cubin, landing.seconds)
         return landing
 
     async def _obtain(self, flight: Flight, key: Key) -> Landing:
@@ -98,7 +99,7 @@ class Flights:
             stored = await self._jobs.run(flight.request, key, flight.watch)
             outcome = "compiled" if flight.watch.started_here else "joined"
         if isinstance(stored.entry, CubinEntry):
-            return Landing(stored.encoded, stored.entry, outcome)
+            return Landing(stored.encoded, stored.entry, outcome, stored.entry.seconds)
 
         assert isinstance(flight.request, SourceRequest) and isinstance(stored.entry, SourceEntry)
         request = flight.request.second_stage(stored.entry.bytecode)
@@ -107,4 +108,6 @@ class Flights:
         if isinstance(second := await asyncio.shield(seat.flight.task), Failure):
             raise second
         costliest = max(outcome, seat.outcome(second), key=("hit", "joined", "compiled").index)
-        return Landing(stored.encoded + second.answer, second.cubin, costliest)
+        return Landing(
+            stored.encoded + second.answer, second.cubin, costliest, stored.entry.seconds
+        )

@@ -5,17 +5,23 @@ import contextlib
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from itertools import accumulate
+from typing import TypeVar
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.limits import MIB
+from cukiln_core.replies import Outcome
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
-from cukiln_server.database import Batch, CountKind, Database, Row, Totals, request_row, run_row
+from cukiln_server.database import Batch, Database, Found, Row, Totals, request_row, run_row
+from cukiln_server.latency import bound_of
 from cukiln_server.misses import Miss
+from cukiln_server.rollups import MICROSECONDS, CountKind
 
 logger = logging.getLogger("cukiln.server")
 
@@ -26,6 +32,7 @@ _MOST_USES_HELD = 100_000
 _MOST_HELD_BYTES = 64 * MIB
 _FORGET_SECONDS = 3600
 _DAY_SECONDS = 86_400
+_Counted = TypeVar("_Counted")
 
 
 class Ledger:
@@ -42,11 +49,20 @@ class Ledger:
         if len(self._batch.uses) < _MOST_USES_HELD or (job, key) in self._batch.uses:
             self._batch.uses[job, key] += times
 
+    def count_served(self, outcome: Outcome, job: str, key: str, times: int = 1) -> None:
+        """For the breakdowns and the time saved. `key` is empty where it is not known."""
+        if len(self._batch.served) < _MOST_USES_HELD or (outcome, job, key) in self._batch.served:
+            self._batch.served[outcome, job, key] += times
+
+    def count_wait(self, outcome: Outcome, seconds: float) -> None:
+        self.count("latency", f"{outcome}:{bound_of(seconds)}")
+        self.count("waited", outcome, round(seconds * MICROSECONDS))
+
     def record_run(self, event: JobEvent) -> None:
         self._batch.runs.append(run_row(event))
 
-    def record_request(self, request: Request, entry: CubinEntry) -> None:
-        self._batch.requests.append(request_row(request, entry))
+    def record_request(self, request: Request, entry: CubinEntry, seconds: float) -> None:
+        self._batch.requests.append(request_row(request, entry, seconds))
 
     def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
         self._batch.misses.append(miss)
@@ -55,6 +71,10 @@ class Ledger:
     async def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
         await self.flush()
         return await asyncio.to_thread(self._database.misses, keys, kernel, job, limit)
+
+    async def read(self, query: Callable[[Connection], Found]) -> Found:
+        await self.flush()
+        return await asyncio.to_thread(self._database.read, query)
 
     async def totals(self) -> Totals:
         await self.flush()
@@ -95,11 +115,16 @@ class Ledger:
                 self._batch = Batch(
                     _newest_that_fit(batch.requests + self._batch.requests),
                     (batch.runs + self._batch.runs)[-_MOST_HELD:],
-                    batch.counts + self._batch.counts,
-                    Counter(dict((batch.uses + self._batch.uses).most_common(_MOST_USES_HELD))),
+                    _commonest(batch.counts + self._batch.counts),
+                    _commonest(batch.uses + self._batch.uses),
                     (batch.misses + self._batch.misses)[-_MOST_HELD:],
                     batch.releases | self._batch.releases,
+                    _commonest(batch.served + self._batch.served),
                 )
+
+
+def _commonest(counts: Counter[_Counted]) -> Counter[_Counted]:
+    return Counter(dict(counts.most_common(_MOST_USES_HELD)))
 
 
 def _newest_that_fit(requests: list[Row]) -> list[Row]:

@@ -24,6 +24,7 @@ from cukiln_server.engines import open_engine, sqlite_file
 from cukiln_server.external_redis import check_external
 from cukiln_server.farm import Farm, open_farm
 from cukiln_server.forgery import is_loopback
+from cukiln_server.gauges import Gauges
 from cukiln_server.listening import STOP_SECONDS, HttpServer, listen
 from cukiln_server.settings import ServiceSettings
 from cukiln_server.tokens import Tokens
@@ -123,7 +124,7 @@ class Service:
             logger.warning("without --tls-cert, tokens and source cross the network unencrypted")
         redis_urls = self.cache_url, self.queue_url
         async with open_farm(settings, *redis_urls, self._database, keyring) as farm:
-            server = HttpServer(create_app(farm, keyring), settings)
+            server = HttpServer(create_app(farm, keyring, Gauges(*redis_urls)), settings)
             for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(stop, server.handle_exit)
             serving = asyncio.create_task(server.serve([self._listener]))

@@ -19,7 +19,9 @@ requests = sa.Table(
     sa.Column("bytecode_key", sa.String(64), nullable=False, index=True),
     sa.Column("cubin_sha256", sa.String(64), nullable=False),
     sa.Column("cubin_bytes", sa.Integer, nullable=False),
-    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+    sa.Column("seconds", sa.Double, nullable=False, server_default="0"),  # of its own stage
+    sa.Index("ix_requests_cost", "kernel", "seconds"),
 )
 
 # Each run of a frontend or an assembler on a worker.
@@ -28,12 +30,14 @@ runs = sa.Table(
     metadata,
     sa.Column("id", sa.String(32), primary_key=True),
     sa.Column("key", sa.String(64), nullable=False, index=True),
-    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("stage", sa.String, nullable=False, index=True),
     sa.Column("worker", sa.String, nullable=False),
     sa.Column("seconds", sa.Double, nullable=False),
     sa.Column("failure", sa.Text),
     sa.Column("ended_at", sa.Double, nullable=False),
 )
+_has_failed = runs.c.failure.is_not(None)
+sa.Index("ix_runs_failed", runs.c.ended_at, sqlite_where=_has_failed, postgresql_where=_has_failed)
 
 # How often each outcome and each reason occurred.
 counts = sa.Table(
@@ -42,6 +46,17 @@ counts = sa.Table(
     sa.Column("minute", sa.BigInteger, primary_key=True),
     sa.Column("kind", sa.String, primary_key=True),
     sa.Column("name", sa.String, primary_key=True),
+    sa.Column("count", sa.BigInteger, nullable=False),
+)
+
+# All that is counted, by day; and outcomes by hour too. rollups.py has the kinds.
+rollups = sa.Table(
+    "rollups",
+    metadata,
+    sa.Column("span", sa.Integer, primary_key=True),  # in minutes
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("minute", sa.BigInteger, primary_key=True),  # the span's first
     sa.Column("count", sa.BigInteger, nullable=False),
 )
 
@@ -59,7 +74,7 @@ uses = sa.Table(
     "uses",
     metadata,
     sa.Column("job", sa.String, primary_key=True),
-    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("key", sa.String(64), primary_key=True, index=True),
     sa.Column("count", sa.BigInteger, nullable=False),
     sa.Column("last_used_at", sa.Double, nullable=False),
 )
@@ -80,6 +95,6 @@ misses = sa.Table(
     sa.Column("created_at", sa.Double, primary_key=True, index=True),
     sa.Column("kernel", sa.String, nullable=False, index=True),
     sa.Column("job", sa.String, nullable=False, index=True),
-    sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
+    sa.Column("kind", sa.String, nullable=False, index=True),  # one of a small set, to count by
     sa.Column("reason", sa.Text, nullable=False),
 )

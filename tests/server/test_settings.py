@@ -94,11 +94,13 @@ def test_retention_removes_only_old_records(tmp_path):
             for values in (
                 "counts VALUES (:at / 60, 'reason', :name, 1)",
                 "runs VALUES (:name, '', 'assembler', '', 1, NULL, :at)",
-                "requests VALUES (:name, '', '', '', '', 'O3', 0, x'', '', '', 0, :at)",
+                "requests VALUES (:name, '', '', '', '', 'O3', 0, x'', '', '', 0, :at, 0)",
+                "rollups VALUES (60, 'outcome', :name, :at / 60, 1)",
             ):
                 database.execute(f"INSERT INTO {values}", row)
     kept = (
         "SELECT name FROM counts UNION ALL SELECT id FROM runs UNION ALL SELECT key FROM requests"
+        " UNION ALL SELECT name FROM rollups"
     )
     with Service(tmp_path, "--workers", "0", "--retention-days", "30") as service:
-        wait_until(lambda: service.sql(kept) == [("new",)] * 3)
+        wait_until(lambda: service.sql(kept) == [("new",)] * 4)

@@ -3,9 +3,11 @@
 import argparse
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from cukiln._cli.log_formats import FORMATS
 from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError
 
@@ -37,4 +39,15 @@ def needing_extra(extra: str) -> Iterator[None]:
 
 
 def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(FORMATS[_choice("CUKILN_LOG_FORMAT", *FORMATS)])
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    # Only ours: Docket would log each job's arguments.
+    logging.getLogger("cukiln").setLevel(_choice("CUKILN_LOG_LEVEL", "warning", "info").upper())
+
+
+def _choice(variable: str, default: str, *others: str) -> str:
+    chosen = os.environ.get(variable, "").lower() or default
+    if chosen not in (default, *others):
+        raise ConfigurationError(f"{variable} must be {' or '.join((default, *others))}")
+    return chosen

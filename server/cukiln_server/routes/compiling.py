@@ -15,6 +15,7 @@ from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.misses import Miss
+from cukiln_server.request_ids import ARRIVAL
 from cukiln_server.roster import Roster
 from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of, job_of
 from cukiln_server.waiting import answered, wait_on
@@ -113,6 +114,8 @@ async def _require_workers(roster: Roster, request: Request) -> None:
 
 
 def _count(http: fastapi.Request, key: str, outcome: Outcome) -> None:
-    ledger = farm_of(http).ledger
+    ledger, job = farm_of(http).ledger, job_of(http)
     ledger.count("outcome", outcome)
-    ledger.count_use(job_of(http), key)
+    ledger.count_use(job, key)
+    ledger.count_served(outcome, job, key)
+    ledger.count_wait(outcome, time.monotonic() - http.scope[ARRIVAL])

@@ -3,11 +3,10 @@
 import fastapi
 from fastapi import APIRouter, HTTPException
 
-from cukiln_core.jobs import Announcement
-from cukiln_core.replies import OUTCOMES, hit_rate
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.bodies import documented, read_body
+from cukiln_server.figures import stats_of
 from cukiln_server.routes.shared import farm_of, job_of
 
 router = APIRouter()
@@ -33,12 +32,17 @@ async def get_toolchains(
 async def add_report(http: fastapi.Request) -> schemas.Status:
     """Takes a client's counts of local hits, fallbacks and their reasons."""
     report, ledger = await read_body(http, schemas.Report), farm_of(http).ledger
+    job = job_of(http)
     for outcome, times in report.outcomes.items():
         ledger.count("outcome", outcome, times)
+        keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
+        if keyless > 0:
+            ledger.count_served(outcome, job, "", keyless)
     for reason, times in report.reasons.items():
         ledger.count("reason", reason.value, times)
     for key, times in report.uses.items():
-        ledger.count_use(job_of(http), key, times)
+        ledger.count_use(job, key, times)
+        ledger.count_served("local_hit", job, key, times)
     return schemas.Status()
 
 
@@ -47,19 +51,7 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
     """Totals over all that the database holds, and the workers that are alive now."""
     farm = farm_of(http)
     await farm.roster.refresh()
-    totals = await farm.ledger.totals()
-    outcomes = {outcome: totals.counts.get(("outcome", outcome), 0) for outcome in OUTCOMES}
-    return schemas.Stats(
-        outcomes=outcomes,
-        hit_rate=hit_rate(outcomes),
-        reasons={name: count for (kind, name), count in totals.counts.items() if kind == "reason"},
-        frontend_runs=totals.runs.get("frontend", 0),
-        assembler_runs=totals.runs.get("assembler", 0),
-        nvrtc_runs=totals.runs.get("nvrtc", 0),
-        failed_runs=totals.failed_runs,
-        cubins=totals.cubins,
-        workers=[_worker_view(worker) for worker in farm.roster.workers],
-    )
+    return stats_of(await farm.ledger.totals(), farm.roster.workers)
 
 
 @router.get("/healthz")
@@ -80,7 +72,3 @@ async def get_readiness(http: fastapi.Request) -> schemas.Status:
 
 def _toolchain_view(toolchain: Toolchain) -> schemas.ToolchainView:
     return schemas.ToolchainView(**toolchain._asdict())
-
-
-def _worker_view(worker: Announcement) -> schemas.WorkerView:
-    return schemas.WorkerView.model_validate_json(worker.to_bytes())

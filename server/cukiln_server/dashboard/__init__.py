@@ -1,0 +1,1 @@
+"""The page at `/`, and the routes and queries behind it."""
