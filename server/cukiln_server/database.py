@@ -136,7 +136,7 @@ class Database:
             stages = connection.execute(by_stage.group_by(runs.stage)).all()
             return Totals(
                 counts={(kind, name): int(count) for kind, name, count in named},
-                runs={stage: count for stage, count in stages},
+                runs={row[0]: row[1] for row in stages},
                 failed_runs=connection.execute(failed).scalar_one(),
                 cubins=connection.execute(cubins).scalar_one(),
             )

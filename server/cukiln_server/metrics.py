@@ -10,7 +10,6 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from cukiln_server import figures, latency
 from cukiln_server.survey import Survey, take_survey
@@ -31,7 +30,7 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         totals, stats, misses, jobs, memory = self._survey
-        outcomes: dict[str, int] = {name: count for name, count in stats.outcomes.items()}
+        outcomes = {str(name): count for name, count in stats.outcomes.items()}
         runs = {stage: totals.runs.get(stage, 0) for stage in ("frontend", "assembler", "nvrtc")}
         yield _counts("requests", "Requests", "outcome", outcomes)
         yield _counts("reasons", "Compiles that left the fast path", "reason", stats.reasons)
@@ -56,7 +55,10 @@ class _Figures(Collector):
             yield CounterMetricFamily("cukiln_evictions", "Keys evicted", memory.evictions)
 
     def _latency(self) -> Metric:
-        totals, bounds = self._survey.totals, [floatToGoString(bound) for bound in latency.BOUNDS]
+        totals, bounds = (
+            self._survey.totals,
+            [str(bound).replace("inf", "+Inf") for bound in latency.BOUNDS],
+        )
         family = HistogramMetricFamily(
             "cukiln_request_seconds", "Time to answer", labels=["outcome"]
         )

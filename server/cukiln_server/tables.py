@@ -95,6 +95,7 @@ misses = sa.Table(
     sa.Column("created_at", sa.Double, primary_key=True, index=True),
     sa.Column("kernel", sa.String, nullable=False, index=True),
     sa.Column("job", sa.String, nullable=False, index=True),
-    sa.Column("kind", sa.String, nullable=False, index=True),  # one of a small set, to count by
+    sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
     sa.Column("reason", sa.Text, nullable=False),
+    sa.Index("ix_misses_kind", "kind", "created_at"),
 )

@@ -35,4 +35,4 @@ def upgrade() -> None:
         "ix_runs_failed", "runs", ["ended_at"], sqlite_where=failed, postgresql_where=failed
     )
     op.create_index("ix_uses_key", "uses", ["key"])
-    op.create_index("ix_misses_kind", "misses", ["kind"])
+    op.create_index("ix_misses_kind", "misses", ["kind", "created_at"])

@@ -41,7 +41,7 @@ def series(connection: sa.Connection, period: Period) -> list[Row]:
 
 def misses_by_kind(connection: sa.Connection) -> dict[str, int]:
     query = sa.select(_misses.kind, sa.func.count()).group_by(_misses.kind)
-    return {kind: count for kind, count in connection.execute(query)}
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
 def costliest(connection: sa.Connection) -> list[Row]:

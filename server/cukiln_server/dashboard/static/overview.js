@@ -5,14 +5,13 @@ import { duration, moment, number, percent, size, sum } from "./formats.js";
 
 const NO_REQUESTS = "No requests yet.";
 const FOR_OPERATORS = "This needs an admin's token.";
-const RECENT_MISSES = 10;
 
 export async function overview(query) {
   const period = query.get("period") ?? "hour";
   const [data, failed, missed] = await Promise.all([
     get(`dashboard/overview?${new URLSearchParams({ period })}`),
     getIfAble("dashboard/failures"),
-    getIfAble("misses"),
+    getIfAble("misses?limit=10"),
   ]);
   return (main) => {
     update(main, [
@@ -84,9 +83,8 @@ function memory(found) {
 function recentMisses(missed) {
   const churn = (missed?.churn ?? []).map(({ kernel, constant, compiles }) =>
     make("p", {}, searchLink(kernel), ` was compiled ${compiles} times for changing values of `, make("code", {}, constant)));
-  const newest = (missed?.misses ?? []).toSorted((a, b) => b.created_at - a.created_at).slice(0, RECENT_MISSES);
-  const rows = newest.map((miss) => [entryLink(miss.key, miss.kernel), miss.reason, miss.job, moment(miss.created_at)]);
-  const list = table(["Kernel", "Why", "Job", "When"], rows, missed ? "No misses." : FOR_OPERATORS);
+  const rows = (missed?.misses ?? []).map((miss) => [entryLink(miss.key, miss.kernel), miss.reason, miss.job, moment(miss.created_at)]);
+  const list = table(["Kernel", "Why", "Job", "When"], rows, missed ? "No misses." : "This needs a token that may compile.");
   return wide("recent-misses", "Recent misses", ...churn, list);
 }
 
