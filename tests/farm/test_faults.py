@@ -429,3 +429,24 @@ def test_clients_compile_for_themselves_while_the_workers_disks_are_full(
         assert time.monotonic() - asked < HUNG_SECONDS
     expect_recovery()
     assert compiled(connect(SERVERS[1]), *known).outcome == "compiled"
+
+
+def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold):
+    def figures(server):
+        text = farm.get(server, "/metrics").raise_for_status().text
+        return [line for line in text.splitlines() if line.startswith("cukiln_request")]
+
+    client = new_client(farm.url("server-1"), CUKILN_TOKEN=farm.token, CUKILN_JOB="figures")
+    key = client.compile(cold(), signature(), "sm_90").key
+    farm.get("server-1", "/v1/stats")  # flushes the ledger
+    farm.get("server-2", f"/v1/entries/{key}").raise_for_status()
+    wait_until(lambda: figures("server-2") == figures("server-1") != [])
+    for period in ("hour", "day", "month"):
+        overview = farm.get("server-2", f"/v1/dashboard/overview?period={period}").json()
+        assert {"value": "figures", "requests": 2, "hit_rate": 0.5} in overview["breakdowns"]["job"]
+        assert overview["saved_seconds"] > 0
+    for text in ("KERN", key[:9], "sm_90"):
+        found = farm.get("server-2", f"/v1/dashboard/entries?text={text}").json()["entries"]
+        assert key in [entry["key"] for entry in found]
+    assert len(farm.get("server-2", f"/v1/dashboard/entries/{key}").json()["runs"]) == 2
+    assert farm.get("server-2", "/v1/dashboard/failures").status_code == 200

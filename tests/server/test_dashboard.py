@@ -142,6 +142,7 @@ def test_an_entry_can_be_found_read_and_downloaded(farm, page):
     page.locator("#entries td a").click()
     facts = dict(rows(page, "facts"))
     assert (facts["Mode"], facts["Flags"]) == ("O3+line", " ".join(farm.answer.cubin.flags))
+    assert facts["Hints"] == "opt_level=3"
     assert 0 < int(facts["Registers"]) < 256
     assert [row[:2] for row in rows(page, "uses")] == [["nightly", "6"]]
     assert len(rows(page, "history")) == 3

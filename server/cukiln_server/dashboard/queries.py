@@ -1,12 +1,15 @@
 """What the dashboard reads from SQL. Every function blocks."""
 
+import re
 import time
 from collections import defaultdict
 from typing import Literal
 
 import sqlalchemy as sa
 
+from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES, Outcome, hit_rate
+from cukiln_core.requests import NVRTC_TARGET_PATTERN, REQUEST_CLASSES
 from cukiln_server import tables
 from cukiln_server.database import Row
 from cukiln_server.rollups import DAY, HOUR
@@ -59,14 +62,23 @@ def failures(connection: sa.Connection) -> list[Row]:
 
 def search(connection: sa.Connection, text: str, offset: int) -> list[Row]:
     """Gives one row more than a page if there is another page."""
-    matches = sa.or_(
-        _requests.kernel.icontains(text, autoescape=True),
-        _requests.key.startswith(text, autoescape=True),
-        *(column == text for column in _requests["target", "mode", "route"]),
-    )
-    query = sa.select(*_FACTS).where(matches if text else sa.true())
+    query = sa.select(*_FACTS).where(_matching(text) if text else sa.true())
     newest = query.order_by(_requests.created_at.desc(), _requests.key)
     return _rows(connection, newest.offset(offset).limit(PAGE + 1))
+
+
+def _matching(text: str) -> sa.ColumnElement[bool]:
+    """Each test is one that an index answers, or that the newest rows soon meet."""
+    if text in MODES or text in REQUEST_CLASSES or re.match(NVRTC_TARGET_PATTERN, text):
+        return sa.or_(
+            *(column == text for column in _requests["target", "mode", "route", "kernel"])
+        )
+    # The limit keeps the comparison outside, where it is made once for each name.
+    names = sa.select(_requests.kernel).distinct().limit(2**31 - 1).subquery().c.kernel
+    is_named = _requests.kernel.in_(sa.select(names).where(names.icontains(text, autoescape=True)))
+    if not re.fullmatch("[0-9a-f]{1,64}", text):
+        return is_named
+    return is_named | _requests.key.between(text.ljust(64, "0"), text.ljust(64, "f"))
 
 
 def entry(connection: sa.Connection, key: str) -> Row | None:

@@ -45,13 +45,19 @@ function facts({ contents, ...found }) {
   const rows = [
     ["Key", found.key], ["Route", found.route], ["Target", found.target], ["Mode", found.mode],
     ["Compiler", found.assembler], ["Flags", contents?.flags.join(" ")],
-    ["Hints", found.hints && JSON.stringify(found.hints)], ["Registers", contents?.registers],
+    ["Hints", found.hints && hints(found.hints)], ["Registers", contents?.registers],
     ["Load check", loaded && `passed on ${loaded.gpu}`],
     ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => [`Shared memory of ${name}`, size(usage.shared_bytes)]),
     ["Cubin", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
     ["Stored", contents && size(contents.stored_bytes)], ["SHA-256", found.cubin_sha256],
   ];
   return table([], rows);
+}
+
+// Hints are a tagged record, in which most members are unset.
+function hints(tagged) {
+  const members = Object.entries(tagged.record?.[1] ?? tagged).filter(([, value]) => value !== null);
+  return members.map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(", ");
 }
 
 function download({ key, contents, cubin_bytes }) {
