@@ -450,3 +450,13 @@ def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold
         assert key in [entry["key"] for entry in found]
     assert len(farm.get("server-2", f"/v1/dashboard/entries/{key}").json()["runs"]) == 2
     assert farm.get("server-2", "/v1/dashboard/failures").status_code == 200
+
+
+def test_postgres_answers_the_operators_queries(farm, connect, kernels):
+    key = compiled(connect(SERVERS[0]), *kernels.cold()).key
+    [miss] = farm.get(SERVERS[0], f"/v1/misses?key={key}").json()["misses"]
+    assert miss["reason"].startswith("the kernel changed") or miss["reason"] == "first seen"
+    listed = farm.get(SERVERS[1], "/v1/requests?limit=10000").json()
+    assert [each["uses"] for each in listed if each["key"] == key] == [1]
+    replayed = farm.post(SERVERS[1], f"/v1/requests/{key}/replay", {"target": "sm_100"})
+    assert last_line(replayed)[0]["outcome"] == "compiled"
