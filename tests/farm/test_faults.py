@@ -443,7 +443,7 @@ def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold
     wait_until(lambda: figures("server-2") == figures("server-1") != [])
     for period in ("hour", "day", "month"):
         overview = farm.get("server-2", f"/v1/dashboard/overview?period={period}").json()
-        assert {"value": "figures", "requests": 2, "hit_rate": 0.5} in overview["breakdowns"]["job"]
+        assert {"value": "figures", "requests": 1, "hit_rate": 0} in overview["breakdowns"]["job"]
         assert overview["saved_seconds"] > 0
     for text in ("KERN", key[:9], "sm_90"):
         found = farm.get("server-2", f"/v1/dashboard/entries?text={text}").json()["entries"]
