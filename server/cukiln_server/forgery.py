@@ -14,15 +14,18 @@ class RefuseForgeries:
         self._loopback_only = loopback_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        problem = self._problem(Headers(scope=scope)) if scope["type"] == "http" else None
+        problem = self._problem(scope) if scope["type"] == "http" else None
         reply = JSONResponse({"detail": problem}, 403) if problem else self._app
         await reply(scope, receive, send)
 
-    def _problem(self, headers: Headers) -> str | None:
+    def _problem(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         # A page's own name can be made to resolve to 127.0.0.1, but it stays in this header.
         if self._loopback_only and not is_loopback(_host_name(host)):
             return "the Host header must name this machine's loopback address"
+        if (scope["path"], headers.get("sec-fetch-dest")) == ("/", "document"):
+            return None  # a link to the dashboard, whose page holds no data
         is_foreign = origin is not None and origin.partition("://")[2] != host
         if is_foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return "requests from other sites' pages are refused"

@@ -178,6 +178,12 @@ def test_an_empty_server_says_so_and_then_follows_what_happens(tmp_path, page):
         expect(page.locator("#totals dd").first).to_have_text("100.0%")
 
 
+def test_a_link_from_another_site_opens_the_page_but_no_data(farm):
+    headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+    replies = [farm.http.get(path, headers=headers) for path in ("/", "/v1/dashboard/overview")]
+    assert [reply.status_code for reply in replies] == [200, 403]
+
+
 def test_a_checked_kernels_page_has_its_check_counts(online, client, cold, page):
     result = client.compile(cukiln.checked(cold()), signature(), "sm_90")
     page.goto(f"{online.url}/#/entries/{result.key}")

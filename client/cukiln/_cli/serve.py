@@ -94,7 +94,7 @@ def _greet(url: str, arguments: argparse.Namespace, redis: dict[str, str]) -> No
     lines += [
         "In another terminal, run this twice to see misses become hits:",
         f"  {client} run -- python {program}",
-        "Then see the counts:",
+        "Then open that address in a browser, or see the counts here:",
         f"  {client} stats",
         "",
         "Ctrl-C stops everything.",
