@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import cukiln
 from cukiln_core.entries import Answer
 from cukiln_core.keys import key_of
 from cukiln_core.requests import JOB_HEADER
+from cukiln_server.latency import bound_of, percentile
 from tests.support.kernels import filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import CUKILN, Service, wait_until
@@ -190,6 +192,40 @@ def test_a_checked_kernels_page_has_its_check_counts(online, client, cold, page)
     report = result.checks
     counts = (report.discharged, report.hoisted, report.in_place, report.unchecked)
     assert rows(page, "checks") == [[str(count) for count in counts]]
+
+
+def test_a_changing_constant_is_flagged(online, new_client, write, page):
+    client = new_client(CUKILN_PATH_MAP="")
+    source = filling("STEP").replace("def kernel", "def churner")
+    for step in range(6):
+        client.compile(write(f"STEP = {step}\n{source}").churner, signature(), "sm_90")
+    page.goto(online.url)
+    expect(page.locator("#recent-misses")).to_contain_text("constant `STEP` 4 → 5")
+    expect(page.locator("#recent-misses p").filter(has_text="churner")).to_contain_text("STEP")
+
+
+def test_percentiles_are_interpolated_within_buckets():
+    waits = Counter(map(bound_of, [0.0015] * 80 + [0.3] * 19 + [10_000]))
+    found = [percentile(waits, share) for share in (0.4, 0.99, 1)]
+    assert found == pytest.approx([0.0015, 0.5, 500])
+
+
+def test_the_gauges_follow_the_queue_and_the_cache(service, cold):
+    def sample(name):
+        lines = service.http.get("/metrics").text.splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+    waiting, [worker] = 'cukiln_jobs{stage="frontend"}', service.running("worker")
+    request = source_request(cold(), toolchain=toolchain_of(service))
+    worker.suspend()
+    try:
+        with service.http.stream("POST", "/v1/compile/source", json=request.to_json()):
+            wait_until(lambda: sample(waiting) == 1)
+    finally:
+        worker.resume()
+    last_line(service.http.post("/v1/compile/source", json=request.to_json()))
+    wait_until(lambda: sample(waiting) == 0)
+    assert 0 < sample("cukiln_cache_bytes") < sample("cukiln_cache_limit_bytes") == 1 << 30
 
 
 def test_metrics_stats_and_the_dashboard_agree(farm):

@@ -56,6 +56,28 @@ def test_a_node_with_no_server_and_no_tileiras_starts(exported, new_client, tmp_
     assert (served.outcome, served.cubin) == ("local_hit", result.cubin)
 
 
+def test_bytecode_and_nvrtc_are_bundled_and_verified(own, new_client, write, tmp_path):
+    purge(own, older_than=0)
+    job, path, folder = str(uuid.uuid4()), tmp_path / "mixed.bundle", tmp_path / "node"
+    kernel = write(filling("ct.static_eval(hash(7))")).kernel
+    source = f'extern "C" __global__ void fill(int *x) {{ *x = 7; }}  // {job}'
+
+    def compile_both(client):
+        return [
+            client.compile(kernel, signature(), "sm_90"),
+            client.compile_nvrtc(source, cukiln.NvrtcOptions(arch="sm_90")),
+        ]
+
+    built = compile_both(new_client(own.url, CUKILN_JOB=job))
+    assert [result.route for result in built] == ["bytecode", "nvrtc"]
+    assert "identical  2" in command("verify", "--url", own.url).stdout
+    assert command("export", path, "--url", own.url, "--job", job, "--no-requests").returncode == 0
+    assert job.encode() not in path.read_bytes()
+    assert command("import", path, CUKILN_CACHE_DIR=folder).returncode == 0
+    served = compile_both(new_client(network.unused_url(), CUKILN_CACHE_DIR=folder))
+    assert [(r.outcome, r.cubin) for r in served] == [("local_hit", r.cubin) for r in built]
+
+
 def test_a_bad_bundle_is_refused_whole(exported, tmp_path):
     path, folder = exported[2], tmp_path / "node"
     sound = path.read_bytes()
@@ -127,7 +149,6 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
 
 
 def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_notes(tmp_path):
-
     log = [Purge(1, "large", ["a" * 64] * 10_001), Purge(2, "small", ["b" * 64])]
     purges = Purges(SimpleNamespace(purges_after=lambda _: log), SimpleNamespace(forget=list))
     asyncio.run(purges.refresh(settle_seconds=0))
