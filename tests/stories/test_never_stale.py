@@ -154,16 +154,21 @@ def test_assemblers_with_one_version_share_nothing_even_when_swapped_live(
 
 def test_an_assembler_swapped_during_a_job_stores_nothing(tmp_path, new_client, cold):
     """Case 5."""
-    assembler = wrapper(tmp_path / "tileiras", "sleep 0.9")
+    assembler = wrapper(tmp_path / "tileiras", "sleep 4")
     with Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as service:
         client = new_client(service.url, CUTILE_TILEIRAS_PATH=assembler, CUKILN_STRICT=1)
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(client.compile, cold(), signature(), "sm_90")
             wait_until(lambda: service.running("sleep"))
+            old = service.stats()["workers"][0]["toolchain"]["assembler"]
             wrapper(assembler, ":")
-            with pytest.raises(cukiln.CacheError, match="no worker"):
-                compiling.result()
-        assert service.stored_cubins() == []
+            # The client's second try may come before or after the worker names the new one.
+            assert compiling.exception() is None or "no worker" in str(compiling.exception())
+        [(key, failure)] = service.sql("SELECT key, failure FROM runs WHERE failure IS NOT NULL")
+        assert "replaced" in failure
+        with service.redis() as cache:
+            stored = [cache.get(name) for name in service.stored_cubins()]
+        assert not any(old.encode() in entry or key.encode() in entry for entry in stored)
 
 
 def test_moving_a_kernel_matters_only_with_line_info(online, client, tmp_path):
