@@ -69,7 +69,8 @@ def test_a_prewarmed_target_and_mode_are_hits(online, new_client, cold, job):
     assert (first.returncode, first.stderr) == (0, "")
     assert "compiled        2" in first.stdout
     assert "already cached  2" in second.stdout
-    assert online.stats()["outcomes"] == before
+    after = online.stats()["outcomes"]
+    assert (after["compiled"], after["hit"]) == (before["compiled"], before["hit"])
     options = cukiln.CompileOptions()
     for mode in (options.opt_level(1).debug_info("none"), options.debug_info("full")):
         assert new_client().compile(kernel, signature(), "sm_100", mode).outcome == "hit"

@@ -10,7 +10,6 @@ from pathlib import Path
 import cuda.tile as ct
 import pytest
 
-import cukiln
 from cukiln import CompileOptions
 from tests.support import programs
 from tests.support.assemblers import wrapper
