@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 
 from cukiln._disk import Disk
 from cukiln._faults import Faults
-from cukiln_core.entries import Answer, CubinEntry, SourceEntry, decode_entry
+from cukiln_core.entries import ENTRY_MAGIC, Answer, CubinEntry, SourceEntry, decode_entry
 from cukiln_core.errors import CacheError, DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import QUEUE_SECONDS
 from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
-
-_ENTRY_MAGIC = b"KILN"
 
 
 class LocalCache:
@@ -42,7 +40,7 @@ class LocalCache:
         if not self._disk:
             return True
         try:
-            for name in self._disk.names_of(_ENTRY_MAGIC) if keys is None else keys:
+            for name in self._disk.names_of(ENTRY_MAGIC) if keys is None else keys:
                 self._disk.remove(name)
         except OSError:
             self._holds_purged = True

@@ -27,7 +27,7 @@ from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, canonical_json
 
 _PREFIX = struct.Struct(">4sBcII")
-_MAGIC = b"KILN"
+ENTRY_MAGIC = b"KILN"
 _VERSION = 1
 _CHECKSUM_BYTES = 32
 _LONGEST_PAYLOAD = 2 * MAX_CUBIN_BYTES
@@ -89,7 +89,7 @@ def encode_entry(entry: Entry) -> bytes:
             del members["load_check"]  # so that a release from before this field can read it
     payload = zlib.compress(payload)
     header = canonical_json(members)
-    body = _PREFIX.pack(_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
+    body = _PREFIX.pack(ENTRY_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
     return body + hashlib.sha256(body).digest()
 
 
@@ -147,7 +147,7 @@ def _layout(stored: bytes) -> tuple[bytes, int, int]:
     if len(stored) < _PREFIX.size:
         raise DamagedEntry("the entry is cut short")
     magic, version, kind, header_size, payload_size = _PREFIX.unpack_from(stored)
-    if (magic, version) != (_MAGIC, _VERSION):
+    if (magic, version) != (ENTRY_MAGIC, _VERSION):
         raise DamagedEntry(f"not an entry of format {_VERSION}")
     header_end = _PREFIX.size + header_size
     return kind, header_end, header_end + payload_size

@@ -1,9 +1,7 @@
 """Writes and reads the SQL record. Every method blocks, so call it from a thread."""
 
 import hashlib
-import json
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,10 +14,10 @@ from cukiln_core.entries import CubinEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.keys import key_of
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import REQUEST_CLASSES, Request
-from cukiln_core.values import canonical_json
+from cukiln_core.requests import Request
 from cukiln_server import tables
-from cukiln_server.misses import Miss, explained, newest
+from cukiln_server.columns import body_of, request_of, storable
+from cukiln_server.misses import Miss, explained
 from cukiln_server.rollups import DAY, CountKind, rollup_rows
 
 Row = dict[str, Any]
@@ -88,10 +86,6 @@ class Database:
         with self._engine.connect() as connection:
             return query(connection)
 
-    def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
-        with self._engine.connect() as connection:
-            return newest(connection, keys, kernel, job, limit)
-
     def forget_before(self, moment: float) -> None:
         requests = tables.requests.c
         is_unused = requests.key.not_in(sa.select(tables.uses.c.key))
@@ -112,7 +106,7 @@ class Database:
         with self._engine.connect() as connection:
             if not (row := connection.execute(query).first()):
                 return None
-        return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))
+        return request_of(row)
 
     def most_used(self, job: str | None, limit: int) -> list[Row]:
         requests, uses = tables.requests.c, tables.uses.c
@@ -168,7 +162,7 @@ def run_row(run: JobEvent) -> Row:
         "stage": run.stage,
         "worker": run.worker,
         "seconds": run.seconds,
-        "failure": run.failure and _storable(run.failure.log, _LONGEST_FAILURE),
+        "failure": run.failure and storable(run.failure.log[:_LONGEST_FAILURE]),
         "ended_at": time.time(),
     }
 
@@ -178,19 +172,14 @@ def request_row(request: Request, entry: CubinEntry, seconds: float) -> Row:
         **request.assembly.to_json(),
         "key": key_of(request),
         "route": request.route,
-        "kernel": _storable(request.kernel, _LONGEST_NAME),
-        "body": zlib.compress(canonical_json(request.to_json())),
+        "kernel": storable(request.kernel[:_LONGEST_NAME]),
+        "body": body_of(request),
         "bytecode_key": entry.key,
         "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
         "cubin_bytes": len(entry.cubin),
         "created_at": time.time(),
         "seconds": seconds,
     }
-
-
-def _storable(text: str, longest: int) -> str:
-    """One surrogate or NUL would make Postgres refuse the whole batch."""
-    return text[:longest].replace("\0", "?").encode(errors="replace").decode()
 
 
 def _sorted(rows: list[Row], column: str) -> list[Row]:

@@ -68,10 +68,6 @@ class Ledger:
         self._batch.misses.append(miss)
         self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
 
-    async def misses(self, keys: list[str], kernel: str | None, job: str | None, limit: int) -> Row:
-        await self.flush()
-        return await asyncio.to_thread(self._database.misses, keys, kernel, job, limit)
-
     async def read(self, query: Callable[[Connection], Found]) -> Found:
         await self.flush()
         return await asyncio.to_thread(self._database.read, query)

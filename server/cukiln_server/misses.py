@@ -1,16 +1,14 @@
 """Explains each miss from the SQL record, and reads the explanations back. Everything blocks."""
 
-import json
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_server import tables
+from cukiln_server.columns import request_of, storable
 from cukiln_server.differences import Difference, differences
 
 _CANDIDATES = 50
@@ -39,7 +37,7 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
                 "kernel": own.kernel,
                 "job": miss.job,
                 "kind": kind,
-                "reason": reason.replace("\0", "?").encode(errors="replace").decode(),
+                "reason": storable(reason),
             }
 
 
@@ -81,8 +79,8 @@ def _reason(
         .order_by(requests.created_at.desc())
         .limit(_CANDIDATES)
     )
-    request = _request_of(own)
-    found = [differences(_request_of(row), request, releases) for row in earlier]
+    request = request_of(own)
+    found = [differences(request_of(row), request, releases) for row in earlier]
     if not own.kernel:  # with no name, only equal code is the same kernel
         found = [each for each in found if "source" not in dict(each)]
     if not (nearest := min(filter(None, found), key=_distance, default=None)):
@@ -96,7 +94,3 @@ def _reason(
 def _distance(found: list[Difference]) -> int:
     """Other code is further than another setting, and moved lines are nearest of all."""
     return sum({"lines": 1, "source": 5}.get(kind, 2) for kind, _ in found)
-
-
-def _request_of(row: Any) -> Request:
-    return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from cukiln_core.limits import MAX_LISTED
 from cukiln_server.access import require_role
+from cukiln_server.misses import newest
 from cukiln_server.routes.shared import farm_of
 from cukiln_server.schemas import DIGEST_PATTERN
 
@@ -50,4 +51,5 @@ async def get_misses(
 ) -> Misses:
     """The newest misses, each with what set it apart from the nearest earlier request."""
     require_role(http, "compile")  # a reason quotes names and constants of the source
-    return Misses(**await farm_of(http).ledger.misses(key, kernel, job, limit))
+    found = await farm_of(http).ledger.read(lambda sql: newest(sql, key, kernel, job, limit))
+    return Misses(**found)
