@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
 from redis.asyncio import BlockingConnectionPool, Redis
@@ -22,6 +22,7 @@ from cukiln_server.upkeep_record import UpkeepRecord
 
 _MEMORY_BYTES = 128 * MIB
 _REDIS_CONNECTIONS = 32
+_CANCEL_AGAIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,15 @@ async def open_farm(
             running = [tasks.create_task(chore) for chore in chores]
             yield Farm(store, roster, flights, ledger, jobs, purges)
             flights.cancel_all()
-            for task in running:
-                task.cancel()
+            await cancel_until_done(running)
+
+
+async def cancel_until_done(tasks: Collection[asyncio.Task[None]]) -> None:
+    """On Python 3.11, redis-py can swallow a cancellation that meets the end of a send."""
+    while tasks:
+        for task in tasks:
+            task.cancel()
+        _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_SECONDS)
 
 
 def _connect(url: str) -> Redis:
