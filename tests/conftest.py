@@ -38,7 +38,7 @@ def cache_that_knows_the_assembler(tmp_path_factory):
     from cukiln._toolchains import Wish
 
     folder = tmp_path_factory.mktemp("cache")
-    session = Session(read_settings()._replace(cache_dir=str(folder)))
+    session = Session(read_settings()._replace(url=None, cache_dir=str(folder)))
     for wish in (Wish("assembler"), Wish("nvrtc")):
         session.parts.toolchains.own(wish)
     return folder

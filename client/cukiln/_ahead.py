@@ -4,15 +4,17 @@ Not a ThreadPoolExecutor, which would hold up a program's exit for compiles that
 """
 
 import contextlib
+import functools
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 # Each holds one connection, and more would only lengthen the server's queue.
 _MOST_AT_ONCE = 64
 
+_Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
 
 
@@ -46,3 +48,10 @@ class Ahead:
                     except Exception as error:
                         future.set_exception(error)
         self._free_threads.release()
+
+
+def map_ahead(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:
+    """As `map`, with the work for later items already under way."""
+    with Ahead() as ahead:
+        for result in [ahead.submit(functools.partial(work, item)) for item in items]:
+            yield result()

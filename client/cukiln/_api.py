@@ -7,16 +7,18 @@ import time
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
-from cukiln._http import Http, Response, read_body
+from cukiln._connection import Reply
+from cukiln._http import Http
 from cukiln_core import limits
 from cukiln_core.entries import Answer
 from cukiln_core.errors import CacheError, DamagedEntry
 from cukiln_core.keys import Key
+from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import ANY, Toolchain
-from cukiln_core.values import Json, canonical_json
+from cukiln_core.values import Json, canonical_json, from_members
 
 _LONGEST_JSON = 8 * limits.MIB
 _LONGEST_ANSWER = 3 * limits.MAX_CUBIN_BYTES
@@ -30,25 +32,30 @@ class Api:
         self._http.close()
 
     def call(self, path: str, body: Json = None, silence: float = limits.SILENCE_SECONDS) -> Json:
-        with self._exchange(path, body and canonical_json(body), silence) as response:
-            return json.loads(read_body(_accepted(response), _LONGEST_JSON))
+        with self._exchange(path, body and canonical_json(body), silence) as reply:
+            return json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
 
     def toolchain(self, wish: dict[str, str | None], program: str) -> tuple[Toolchain, str]:
         """Also gives the purge epoch."""
         query = urlencode({name: wished for name, wished in wish.items() if wished})
-        with self._exchange(f"/v1/toolchains?{query}") as response:
-            said = json.loads(read_body(_accepted(response), _LONGEST_JSON))
+        with self._exchange(f"/v1/toolchains?{query}") as reply:
+            said = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
             if (chosen := said["chosen"]) is None:
                 whose = "" if ANY in wish.values() else "this machine's "
                 missing = f"has {whose}{program}" if said["offered"] else "has joined"
                 raise CacheError(Reason.NO_WORKER, f"no worker {missing}")
-            toolchain = Toolchain(*(chosen[name] for name in Toolchain._fields))
-            return toolchain, str(said.get("purge_epoch", ""))
+            return from_members(Toolchain, chosen), str(said["purge_epoch"])
+
+    def identity(self, stamp: str) -> str | None:
+        """That of a compiler, if a worker has hashed the very same files."""
+        with self._exchange(f"/v1/identities/{stamp}") as reply:
+            identity = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))["identity"]
+            return identity and bytes.fromhex(identity).hex()
 
     def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
-        with self._exchange(f"/v1/purges?{urlencode({'since': epoch})}") as response:
-            said = json.loads(read_body(_accepted(response), _LONGEST_JSON))
+        with self._exchange(f"/v1/purges?{urlencode({'since': epoch})}") as reply:
+            said = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
             if said["keys"] is None:
                 return None, str(said["epoch"])
             # Through bytes, since these become the names of files to remove.
@@ -56,11 +63,11 @@ class Api:
             return keys, str(said["epoch"])
 
     def look_up(self, key: Key) -> Answer | None:
-        with self._exchange(f"/v1/entries/{key}") as response:
-            if response.status == 404:
-                read_body(response, _LONGEST_JSON)
+        with self._exchange(f"/v1/entries/{key}") as reply:
+            if reply.status == 404:
+                reply.read_rest(_LONGEST_JSON)
                 return None
-            return Answer.from_bytes(read_body(_accepted(response), _LONGEST_ANSWER), key)
+            return Answer.from_bytes(_accepted(reply).read_rest(_LONGEST_ANSWER), key)
 
     def compile(
         self, request: Request, key: Key, timeout: float | None, has_waited: Callable[[float], bool]
@@ -102,10 +109,10 @@ class Api:
     ) -> tuple[bytes, Outcome]:
         started = time.monotonic()
         while True:
-            with self._exchange(path, body) as response:
-                if (pause := _pause_asked(response)) is None:
-                    last_line = _await_end(_accepted(response), started, has_waited)
-                    rest = read_body(response, _LONGEST_ANSWER)
+            with self._exchange(path, body) as reply:
+                if (pause := _pause_asked(reply)) is None:
+                    last_line = _await_end(_accepted(reply), started, has_waited)
+                    rest = reply.read_rest(_LONGEST_ANSWER)
                     if "failure" not in last_line:
                         return rest, OUTCOMES[OUTCOMES.index(last_line["outcome"])]
                     failure = Failure.from_json(last_line["failure"])
@@ -121,9 +128,11 @@ class Api:
     @contextlib.contextmanager
     def _exchange(
         self, path: str, body: bytes | None = None, silence: float = limits.SILENCE_SECONDS
-    ) -> Iterator[Response]:
-        with _reading_a_reply(), self._http.request(path, body, silence) as response:
-            yield response
+    ) -> Iterator[Reply]:
+        with _reading_a_reply(), self._http.request(path, body, silence) as reply:
+            if (theirs := reply.headers.get(PROTOCOL_HEADER.lower(), PROTOCOL)) != PROTOCOL:
+                raise CacheError(Reason.OTHER_PROTOCOL, mismatch(PROTOCOL, theirs))
+            yield reply
 
 
 @contextlib.contextmanager
@@ -134,32 +143,32 @@ def _reading_a_reply() -> Iterator[None]:
         raise CacheError(Reason.BAD_REPLY, repr(error)) from error
 
 
-def _accepted(response: Response) -> Response:
-    if response.status == 200:
-        return response
-    text = read_body(response, _LONGEST_JSON).decode(errors="replace")
+def _accepted(reply: Reply) -> Reply:
+    if reply.status == 200:
+        return reply
+    text = reply.read_rest(_LONGEST_JSON).decode(errors="replace")
     try:
         detail = json.loads(text)["detail"]
     except (LookupError, TypeError, ValueError):
-        raise CacheError(Reason.SERVER_AWAY, f"HTTP {response.status} {response.reason}") from None
-    if response.status == 503:
+        raise CacheError(Reason.SERVER_AWAY, f"HTTP {reply.status} {reply.reason}") from None
+    if reply.status == 503:
         raise CacheError(Reason.NO_WORKER, detail)
-    reason = Reason.REFUSED if 400 <= response.status < 500 else Reason.SERVER_AWAY
-    raise CacheError(reason, f"{detail} (HTTP {response.status})")
+    reason = Reason.REFUSED if 400 <= reply.status < 500 else Reason.SERVER_AWAY
+    raise CacheError(reason, f"{detail} (HTTP {reply.status})")
 
 
-def _pause_asked(response: Response) -> int | None:
+def _pause_asked(reply: Reply) -> int | None:
     """The seconds after which a refused request may be sent again."""
-    seconds = response.getheader("Retry-After", "")
-    if response.status not in (429, 503) or not seconds.isdecimal():
+    seconds = reply.headers.get("retry-after", "")
+    if reply.status not in (429, 503) or not seconds.isdecimal():
         return None
-    read_body(response, _LONGEST_JSON)
+    reply.read_rest(_LONGEST_JSON)
     return int(seconds)
 
 
-def _await_end(response: Response, started: float, has_waited: Callable[[float], bool]) -> Json:
+def _await_end(reply: Reply, started: float, has_waited: Callable[[float], bool]) -> Json:
     last_running = started
-    while "state" in (line := json.loads(response.readline(_LONGEST_JSON))):
+    while "state" in (line := json.loads(reply.read_line(_LONGEST_JSON))):
         now = time.monotonic()
         if line["state"] != "queued":
             last_running = now

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cukiln._faults import Faults
 from cukiln._local_cache import LocalCache
 from cukiln._remote import Remote
+from cukiln._tally import Tally
 from cukiln._toolchains import OwnCompiler, Toolchains, Wish
 from cukiln_core import limits
 from cukiln_core.entries import Answer, CubinEntry, encode_entry
@@ -35,11 +36,13 @@ class Parts(NamedTuple):
     cache: LocalCache
     toolchains: Toolchains
     faults: Faults
+    tally: Tally
 
 
 class Served(NamedTuple):
     answer: Answer
     outcome: Outcome
+    reason: Reason | None = None  # why it left the fast path, once concluded
 
 
 class Attempt:
@@ -115,7 +118,7 @@ class Attempt:
         if isinstance(setback, Failure) and (setback.kind == "timeout" or not self.own):
             raise setback
         own = self._require_own(fault := _as_fault(setback))
-        with self._parts.cache.turn_to_compile(key):
+        with self._parts.cache.turn_to_make(key):
             if answer := self._parts.cache.answer(key):
                 return Served(answer, "local_hit")
             answer = _answer_from(request, run_here, own)
@@ -131,6 +134,11 @@ class Attempt:
         self.reason = why
         own = self._require_own(CacheError(why, "this must be compiled where its files are"))
         return Served(_answer_from(request, run_here, own), "fallback")
+
+    def conclude(self, served: Served) -> Served:
+        """Counts the compile."""
+        self._parts.tally.count(served.outcome, self.reason, served.answer.key)
+        return served._replace(reason=self.reason)
 
     def _has_waited(self, queued_since: float) -> bool:
         patience = limits.REQUEST_SECONDS if self._insists else limits.QUEUE_SECONDS

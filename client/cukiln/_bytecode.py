@@ -20,8 +20,7 @@ class BytecodeCompile:
     def run(self) -> Served:
         """Raises the assembler's Failure."""
         served = following_the_farm(self._attempt, self._attempt)
-        self._session.tally.count(served.outcome, self.attempt.reason, served.answer.key)
-        return served
+        return self.attempt.conclude(served)
 
     def _attempt(self) -> Served:
         self.attempt = self._session.attempt(Wish())

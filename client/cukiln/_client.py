@@ -81,7 +81,7 @@ class Client:
         mode, memcheck = options._mode_over(Optimized(3, False)), bool(options._memcheck)
         job = BytecodeCompile(self._session, bytecode, _checked_target(arch), mode, memcheck)
         try:
-            return result_of(job.run(), job.attempt.reason)
+            return result_of(job.run())
         except Failure as failure:
             from cukiln_worker.compilers.cutile.stock_errors import stock_error
 
@@ -136,9 +136,10 @@ class Client:
 
 
 def _finished(prepared: "KernelCompile") -> CompileResult:
-    _, result = prepared.finish()
-    assert result
-    return result
+    compiled, served = prepared.finish()
+    assert served
+    report = compiled.findings[0].report if compiled.findings else None
+    return result_of(served, compiled.symbols[0], report)
 
 
 def _checked_target(arch: str | None) -> str:

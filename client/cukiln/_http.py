@@ -1,27 +1,23 @@
-"""HTTP with kept connections and a limit on every wait. Safe across threads and fork.
+"""Reaches one server, through TLS or a proxy, on kept connections. Safe across threads and fork."""
 
-On http.client, because importing a larger library takes longer than ten cache hits.
-"""
-
-import base64
+import binascii
 import contextlib
-import http.client
+import functools
 import os
-import ssl
-import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from cukiln._connection import Connection, Reply
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import SILENCE_SECONDS
+from cukiln_core.protocol import JOB_HEADER, PROTOCOL, PROTOCOL_HEADER
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import JOB_HEADER
 
-CONNECT_SECONDS = 2.0
-# A body must keep up this pace, so that a trickle cannot hold a program for long.
-_SLOWEST_BYTES_PER_SECOND = 50_000
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
-Response = http.client.HTTPResponse
+_CONNECT_SECONDS = 2.0
 
 
 class Http:
@@ -29,7 +25,7 @@ class Http:
         self._url = url
         self._server = urlsplit(url)
         self._proxy = _proxy_for(self._server)
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = {"Host": self._server.netloc, PROTOCOL_HEADER: PROTOCOL}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
         if job:
@@ -39,24 +35,21 @@ class Http:
             self._prefix = url
             self._headers |= _proxy_headers(self._proxy)
         # By process, since a forked child must not speak on its parent's connections.
-        self._idle: dict[int, list[http.client.HTTPConnection]] = {}
+        self._idle: dict[int, list[Connection]] = {}
 
     @contextlib.contextmanager
     def request(
         self, path: str, body: bytes | None = None, silence: float = SILENCE_SECONDS
-    ) -> Iterator[Response]:
+    ) -> Iterator[Reply]:
         """A GET, or a POST of `body`. Any fault of the network is raised as a CacheError."""
         idle = self._idle.setdefault(os.getpid(), [])
         try:
-            connection, response = self._send(idle, path, body, silence)
-            with contextlib.ExitStack() as unless_reusable:
-                unless_reusable.callback(connection.close)
-                unless_reusable.callback(response.close)
-                yield response
-                if response.isclosed() and not response.will_close:
-                    unless_reusable.pop_all()
-                    idle.append(connection)
-        except (OSError, http.client.HTTPException) as error:
+            connection, reply = self._send(idle, path, body, silence)
+            try:
+                yield reply
+            finally:
+                idle.append(connection) if reply.frees_the_connection else connection.close()
+        except OSError as error:
             raise CacheError(Reason.SERVER_AWAY, f"{self._url}: {error!r}") from error
 
     def close(self) -> None:
@@ -65,53 +58,64 @@ class Http:
                 idle.pop().close()
 
     def _send(
-        self, idle: list[http.client.HTTPConnection], path: str, body: bytes | None, silence: float
-    ) -> tuple[http.client.HTTPConnection, Response]:
-        def send_on(connection: http.client.HTTPConnection) -> Response:
-            try:
-                if connection.sock is None:
-                    connection.connect()
-                connection.sock.settimeout(silence)
-                method = "GET" if body is None else "POST"
-                connection.request(method, self._prefix + path, body, self._headers)
-                return connection.getresponse()
-            except BaseException:
-                connection.close()
-                raise
+        self, idle: list[Connection], path: str, body: bytes | None, silence: float
+    ) -> tuple[Connection, Reply]:
+        method, headers = "GET", self._headers
+        if body is not None:
+            about_body = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+            method, headers = "POST", headers | about_body
 
-        # The server may have closed a kept connection since its last use.
-        with contextlib.suppress(
-            IndexError, ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError
-        ):
-            return (kept := idle.pop()), send_on(kept)
-        return (fresh := self._new_connection(min(silence, CONNECT_SECONDS))), send_on(fresh)
+        def send_on(connection: Connection) -> tuple[Connection, Reply]:
+            with _closed_on_error(connection):
+                start = f"{method} {self._prefix}{path}"
+                return connection, connection.send(start, headers, body or b"", silence)
 
-    def _new_connection(self, timeout: float) -> http.client.HTTPConnection:
-        first_hop = self._proxy or self._server
-        host = first_hop.netloc.rpartition("@")[2]
+        try:
+            return send_on(idle.pop())
+        except TimeoutError:
+            raise
+        except (IndexError, OSError):  # the server may have closed it since its last use
+            pass
+        return send_on(self._connect(min(silence, _CONNECT_SECONDS)))
+
+    def _connect(self, timeout: float) -> Connection:
+        connection = Connection(*_address(self._proxy or self._server), timeout)
         if self._server.scheme == "http":
-            return http.client.HTTPConnection(host, timeout=timeout)
-        connection = http.client.HTTPSConnection(host, timeout=timeout)
-        if self._proxy:
-            connection.set_tunnel(self._server.netloc, headers=_proxy_headers(self._proxy))
+            return connection
+        with _closed_on_error(connection):
+            host, port = _address(self._server)
+            if self._proxy:
+                target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                headers = {"Host": target} | _proxy_headers(self._proxy)
+                reply = connection.send(f"CONNECT {target}", headers, b"", timeout)
+                if reply.status != 200:
+                    raise OSError(f"the proxy said {reply.status} {reply.reason}")
+            connection.start_tls(self._tls, host)
         return connection
 
+    @functools.cached_property
+    def _tls(self) -> "SSLContext":
+        import ssl
 
-def read_body(response: Response, most_bytes: int) -> bytes:
-    """The rest of the body. Raises as the network does, so call it inside `request`."""
-    body, started = bytearray(), time.monotonic()
-    while piece := response.read1(1 << 20):
-        body += piece
-        if len(body) > most_bytes:
-            raise CacheError(Reason.BAD_REPLY, f"the reply is longer than {most_bytes} bytes")
-        if time.monotonic() - started > SILENCE_SECONDS + len(body) / _SLOWEST_BYTES_PER_SECOND:
-            raise TimeoutError("the reply is arriving too slowly")
-    response.read()  # raises if the body was cut short, and frees the connection if not
-    return bytes(body)
+        return ssl.create_default_context()
+
+
+@contextlib.contextmanager
+def _closed_on_error(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _address(url: SplitResult) -> tuple[str, int]:
+    return url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
 
 
 def _proxy_for(server: SplitResult) -> SplitResult | None:
-    if not any(name.lower().endswith("_proxy") for name in os.environ):
+    variable = f"{server.scheme}_proxy"
+    if variable not in map(str.lower, os.environ):
         return None  # spares the import
     from urllib.request import getproxies, proxy_bypass
 
@@ -119,13 +123,16 @@ def _proxy_for(server: SplitResult) -> SplitResult | None:
     if not proxy or proxy_bypass(server.netloc):
         return None
     try:
-        return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        _address(parts)
     except ValueError:
-        raise CacheError(Reason.SERVER_AWAY, f"{server.scheme}_proxy is not a URL") from None
+        raise CacheError(Reason.SERVER_AWAY, f"{variable} is not a URL") from None
+    return parts
 
 
 def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
     if proxy.username is None:
         return {}
     credentials = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-    return {"Proxy-Authorization": f"Basic {base64.b64encode(credentials).decode()}"}
+    encoded = binascii.b2a_base64(credentials, newline=False).decode()
+    return {"Proxy-Authorization": f"Basic {encoded}"}

@@ -12,10 +12,10 @@ from cukiln._attempt import Served
 from cukiln._capture.request import capture
 from cukiln._capture.values import Uncapturable
 from cukiln._options import CompileOptions
-from cukiln._paths import FileNames, PathMap
+from cukiln._paths import FileNames
 from cukiln._resolving import resolve
-from cukiln._result import CompileResult, result_of
 from cukiln._session import Session, assembling, following_the_farm
+from cukiln._settings import PathMap
 from cukiln._toolchains import Wish
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
@@ -26,15 +26,14 @@ from cukiln_worker.compilers.cutile import releases, versions
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
-from cukiln_worker.compilers.cutile.stock_errors import stock_error
 
 if TYPE_CHECKING:
     from cukiln._ahead import Ahead
     from cukiln_core.checks.report import Findings
     from cukiln_worker.compilers.cutile.frontend import FrontendOutput
 
-# There is no result when no cubin is wanted.
-KernelOutput = tuple[Compiled, CompileResult | None]
+# Nothing is served when no cubin is wanted.
+KernelOutput = tuple[Compiled, Served | None]
 
 
 class KernelCompile:
@@ -79,10 +78,8 @@ class KernelCompile:
             if not isinstance(request, BytecodeRequest):
                 return compiled, None
             served = served or self._assemble(request, self._output.link_flags)
-        report = compiled.findings[0].report if compiled.findings else None
-        self._session.tally.count(served.outcome, self._attempt.reason, served.answer.key)
-        result = result_of(served, self._attempt.reason, compiled.symbols[0], report)
-        return compiled._replace(cubin=served.answer.cubin.cubin), result
+        served = self._attempt.conclude(served)
+        return compiled._replace(cubin=served.answer.cubin.cubin), served
 
     def _fetch(self) -> Served | None:
         if not self._request or (self._output and self._output.link_flags):
@@ -142,6 +139,7 @@ class KernelCompile:
             return attempt.finish(request, run_here)
         except Failure as failure:
             from cukiln_worker.compilers.cutile.frontend import write_crash_dump
+            from cukiln_worker.compilers.cutile.stock_errors import stock_error
 
             with contextlib.suppress(Exception):  # the dump is wanted; the error is the one below
                 write_crash_dump(self._call, self._mode, self._bytecode_version())

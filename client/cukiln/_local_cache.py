@@ -65,12 +65,12 @@ class LocalCache:
         self._write(name, f"{_digest(encoded)}\n".encode() + encoded)
 
     @contextlib.contextmanager
-    def turn_to_compile(self, key: Key) -> Iterator[None]:
+    def turn_to_make(self, name: str) -> Iterator[None]:
         """Single flight among the processes that share this folder."""
         with contextlib.ExitStack() as held:
             with self._surviving_faults():
                 if self._disk:
-                    held.enter_context(self._disk.turn(key, QUEUE_SECONDS))
+                    held.enter_context(self._disk.turn(name, QUEUE_SECONDS))
             yield
 
     def _read(self, name: str) -> bytes:

@@ -2,40 +2,42 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.frozen import Frozen
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, with_debug_info, with_opt_level
 
 if TYPE_CHECKING:
     from cukiln_core.hints import SMHints
 
 
-@dataclass(frozen=True)
-class CompileOptions:
+class CompileOptions(Frozen):
     """Each setter returns new options, and applies on top of the setters called before it."""
 
     # A level or a debug info for each call, in order: the default beneath is not known yet.
-    _setters: tuple[int | DebugInfo, ...] = ()
-    _memcheck: bool | None = None
-    _hints: tuple[tuple[str, "SMHints"], ...] = ()
+    _setters: tuple[int | DebugInfo, ...]
+    _memcheck: bool | None
+    _hints: tuple[tuple[str, "SMHints"], ...]
+
+    def __init__(self) -> None:
+        vars(self).update(_setters=(), _memcheck=None, _hints=())
 
     def opt_level(self, level: int) -> Self:
         """Optimize at `level`, from 0 to 3. This leaves `Debug`."""
         with_opt_level(Debug(), level)  # a bad value fails here, not at some later launch
-        return replace(self, _setters=(*self._setters, level))
+        return self._with(_setters=(*self._setters, level))
 
     def debug_info(self, info: DebugInfo) -> Self:
         """Emit "none", "line" for line tables, or "full", which is `Debug`."""
         with_debug_info(Debug(), info)
-        return replace(self, _setters=(*self._setters, info))
+        return self._with(_setters=(*self._setters, info))
 
     def sanitize_memcheck(self, enabled: bool = True) -> Self:
         """Instrument memory accesses for compute-sanitizer."""
         if not isinstance(enabled, bool):
             raise ConfigurationError(f"sanitize_memcheck takes True or False, not {enabled!r}")
-        return replace(self, _memcheck=enabled)
+        return self._with(_memcheck=enabled)
 
     def hints(self, by_target: Mapping[str, "SMHints"]) -> Self:
         """Entry hints for each architecture, as `{"sm_90": SMHints(occupancy=2)}`.
@@ -52,7 +54,7 @@ class CompileOptions:
             if not isinstance(hints, SMHints):
                 raise ConfigurationError(f"the hints for {target} must be SMHints, not {hints!r}")
         given = sorted((t, hints) for t, hints in by_target.items() if hints != SMHints())
-        return replace(self, _hints=(*self._hints, *given))
+        return self._with(_hints=(*self._hints, *given))
 
     @property
     def codegen(self) -> CodegenMode:
@@ -60,6 +62,11 @@ class CompileOptions:
         from cukiln_worker.compilers.cutile.calls import build_default
 
         return self._mode_over(build_default())
+
+    def _with(self, **changes: object) -> Self:
+        changed = type(self)()
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     def _mode_over(self, mode: CodegenMode) -> CodegenMode:
         for setter in self._setters:
@@ -71,7 +78,7 @@ class CompileOptions:
 
     def _then(self, later: Self) -> Self:
         memcheck = self._memcheck if later._memcheck is None else later._memcheck
-        return replace(self, _setters=self._setters + later._setters, _memcheck=memcheck)
+        return self._with(_setters=self._setters + later._setters, _memcheck=memcheck)
 
 
 def checked_options(options: object) -> CompileOptions:

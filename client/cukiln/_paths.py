@@ -2,32 +2,11 @@
 
 import os
 from pathlib import PurePath
-from typing import NamedTuple
 
-from cukiln_core.errors import ConfigurationError
+from cukiln._settings import PathMap
 
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml")
-
-
-class PathMap(NamedTuple):
-    enabled: bool
-    pairs: tuple[tuple[str, str], ...] = ()
-
-
-def parse_path_map(text: str) -> PathMap:
-    if text.lower() == "off":
-        return PathMap(enabled=False)
-    pairs = []
-    for pair in filter(None, text.split(os.pathsep)):
-        source, separator, replacement = pair.partition("=")
-        if not (separator and os.path.isabs(source)):
-            raise ConfigurationError(
-                f"CUKILN_PATH_MAP takes 'off', or FROM=TO pairs separated by {os.pathsep!r} "
-                f"in which FROM is an absolute folder, not {pair!r}"
-            )
-        pairs.append((source, replacement))
-    return PathMap(True, tuple(pairs))
 
 
 class FileNames:

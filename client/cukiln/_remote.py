@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cukiln._api import Api
 
 # The faults that cost a wait, or would if they were tried again.
-_OUTAGES = (Reason.SERVER_AWAY, Reason.BAD_REPLY, Reason.QUEUE_TOO_LONG)
+_OUTAGES = (Reason.SERVER_AWAY, Reason.BAD_REPLY, Reason.QUEUE_TOO_LONG, Reason.OTHER_PROTOCOL)
 _PROBE_SECONDS = 1.0
 _HOLD_OFF_GROWTH = 8
 _LONGEST_HOLD_OFF_SECONDS = 600.0
@@ -62,7 +62,7 @@ class Remote:
     def _connected(self) -> "Api":
         if self._api is None:
             assert self.url
-            from cukiln._api import Api  # a local hit never pays for http.client
+            from cukiln._api import Api
 
             # Another thread may have come first, while this one waited for the import.
             self._api = self._api or Api(self.url, self._token, self._job)

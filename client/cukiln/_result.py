@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cukiln_core.mode import CodegenMode
-from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Route
 
@@ -35,7 +34,6 @@ class CompileResult:
 
 def result_of(
     served: "Served",
-    reason: Reason | None,
     symbol: str | None = None,
     checks: "CheckReport | None" = None,
 ) -> CompileResult:
@@ -48,6 +46,6 @@ def result_of(
         mode=cubin.assembly.mode,
         route="source" if source else "bytecode",
         outcome=served.outcome,
-        reason=reason and reason.value,
+        reason=served.reason and served.reason.value,
         checks=checks,
     )

@@ -26,13 +26,13 @@ _Made = TypeVar("_Made")
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.path_map = settings.path_map
-        remote, faults = Remote(settings.url, settings.token, settings.job), Faults(settings.strict)
+        remote = Remote(settings.url, settings.token, settings.job)
+        faults = Faults(settings.strict, settings.warns)
         disk = Disk(settings.cache_dir, settings.cache_bytes) if settings.cache_dir else None
         cache = LocalCache(disk, faults)
-        self.parts = Parts(remote, cache, Toolchains(remote, cache), faults)
-        self.tally = Tally(remote)
+        self.parts = Parts(remote, cache, Toolchains(remote, cache), faults, Tally(remote))
         # Also runs at exit, for a client that nobody closes.
-        self.close = weakref.finalize(self, _close, self.tally, remote)
+        self.close = weakref.finalize(self, _close, self.parts.tally, remote)
 
     def attempt(self, wish: Wish, timeout: float | None = None) -> Attempt:
         return Attempt(self.parts, wish, timeout)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from cukiln._paths import PathMap, parse_path_map
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_JOB_LENGTH
 
@@ -13,6 +12,11 @@ DEFAULT_PORT = 8470
 _DEFAULT_CACHE_BYTES = 2 << 30
 
 _Choice = TypeVar("_Choice", bound=str)
+
+
+class PathMap(NamedTuple):
+    enabled: bool
+    pairs: tuple[tuple[str, str], ...] = ()
 
 
 class Settings(NamedTuple):
@@ -23,6 +27,7 @@ class Settings(NamedTuple):
     cache_dir: str | None
     cache_bytes: int
     path_map: PathMap
+    warns: bool = True
 
 
 def read_settings(url: str | None = None, token: str | None = None) -> Settings:
@@ -65,12 +70,27 @@ def _checked_url(url: str) -> str:
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_usable = False
-    if not is_usable or set(url) & set("@?# \n\t"):
+    if not (is_usable and url.isascii() and url.isprintable()) or set(url) & set("@?# "):
         raise ConfigurationError(
             "the server's URL (CUKILN_URL) must look like http://HOST:PORT or https://HOST/PATH, "
-            "with no user, query or space"
+            "in ASCII, with no user, query or space"
         )
     return url.rstrip("/")
+
+
+def parse_path_map(text: str) -> PathMap:
+    if text.lower() == "off":
+        return PathMap(enabled=False)
+    pairs = []
+    for pair in filter(None, text.split(os.pathsep)):
+        source, separator, replacement = pair.partition("=")
+        if not (separator and os.path.isabs(source)):
+            raise ConfigurationError(
+                f"CUKILN_PATH_MAP takes 'off', or FROM=TO pairs separated by {os.pathsep!r} "
+                f"in which FROM is an absolute folder, not {pair!r}"
+            )
+        pairs.append((source, replacement))
+    return PathMap(True, tuple(pairs))
 
 
 def _cache_dir(given: str) -> str | None:

@@ -1,5 +1,6 @@
 """Picks the compiler for a request: this machine's if it has one, else the farm's newest."""
 
+import contextlib
 import os
 import time
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -49,8 +50,7 @@ class Toolchains:
         if not (toolkit := _find(wish)):
             return None
         stamp = toolkit.stamp()
-        if not (identity := self._cache.note("identity", stamp)):
-            self._cache.remember(identity := toolkit.identity(), "identity", stamp)
+        identity = self._cache.note("identity", stamp) or self._identify(toolkit, stamp)
         self._found[which] = OwnCompiler(toolkit, stamp, identity)
         return self._found[which]
 
@@ -87,6 +87,21 @@ class Toolchains:
             known = describe_toolchain(own.toolkit, own.identity)
             self._cache.remember(known, "own", _LAYOUT, frontend, own.identity)
         return Toolchain(*known)
+
+    def _identify(self, toolkit: Toolkit, stamp: str) -> str:
+        identity = None
+        if self._remote.url:
+            with contextlib.suppress(CacheError), self._remote.reach() as api:
+                identity = api.identity(stamp)
+        if identity:
+            self._cache.remember(identity, "identity", stamp)
+            return identity
+        from cukiln._ahead import map_ahead
+
+        with self._cache.turn_to_make(stamp):
+            if not (identity := self._cache.note("identity", stamp)):
+                self._cache.remember(identity := toolkit.identity(map_ahead), "identity", stamp)
+        return identity
 
     def _imported(self, wish: Wish, own: OwnCompiler | None, after: float) -> Toolchain | None:
         """From the latest bundle that has a fitting one, if that came after the given time."""

@@ -10,6 +10,7 @@
       14+h     p  payload, compressed with zlib: the bytecode; or extras, a newline, and the cubin
     14+h+p    32  SHA-256 of all that comes before
 
+A reader ignores members of the header that it does not know.
 An answer to a request is a cubin entry, preceded by the source entry on the source route.
 """
 
@@ -17,14 +18,13 @@ import hashlib
 import json
 import struct
 import zlib
-from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import BytecodeKey, Key, SourceKey
 from cukiln_core.limits import MAX_CUBIN_BYTES
 from cukiln_core.requests import Assembly
-from cukiln_core.values import Json, canonical_json
+from cukiln_core.values import Json, canonical_json, from_members
 
 _PREFIX = struct.Struct(">4sBcII")
 ENTRY_MAGIC = b"KILN"
@@ -33,8 +33,7 @@ _CHECKSUM_BYTES = 32
 _LONGEST_PAYLOAD = 2 * MAX_CUBIN_BYTES
 
 
-@dataclass(frozen=True)
-class SourceEntry:
+class SourceEntry(NamedTuple):
     """All that the frontend said. Many of these may lead to one cubin entry."""
 
     key: SourceKey
@@ -61,8 +60,7 @@ class LoadCheck(TypedDict):
     functions: dict[str, FunctionUsage]
 
 
-@dataclass(frozen=True)
-class CubinEntry:
+class CubinEntry(NamedTuple):
     """All that the assembler, or NVRTC, made."""
 
     key: BytecodeKey
@@ -80,13 +78,11 @@ Entry = SourceEntry | CubinEntry
 
 
 def encode_entry(entry: Entry) -> bytes:
-    members: Json = vars(entry) | {"assembly": entry.assembly.to_json()}
+    members: Json = entry._asdict() | {"assembly": entry.assembly.to_json()}
     if isinstance(entry, SourceEntry):
         kind, payload = b"S", members.pop("bytecode")
     else:
         kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
-        if entry.load_check is None:
-            del members["load_check"]  # so that a release from before this field can read it
     payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(ENTRY_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
@@ -95,28 +91,24 @@ def encode_entry(entry: Entry) -> bytes:
 
 def decode_entry(stored: bytes, key: Key) -> Entry:
     """Raises DamagedEntry unless `stored` is one whole entry, made for `key`."""
-    kind, header_end, payload_end = _layout(stored)
-    if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
-        raise DamagedEntry("the checksum does not match")
+    kind, members, packed = _checked_parts(stored, key)
     try:
-        members = json.loads(stored[_PREFIX.size : header_end])
         members["assembly"] = Assembly.from_json(members["assembly"])
-        payload = _inflate(stored[header_end:payload_end])
-        entry: Entry
         if kind == b"S":
-            entry = SourceEntry(**members, bytecode=payload)
-        else:
-            extras, cubin = payload.split(b"\n", 1)
-            entry = CubinEntry(**members, cubin=cubin, extras=extras)
-    except (KeyError, TypeError, ValueError, RecursionError, zlib.error) as error:
+            return from_members(SourceEntry, members | {"bytecode": _inflate(packed)})
+        extras, cubin = _inflate(packed).split(b"\n", 1)
+        return from_members(CubinEntry, members | {"cubin": cubin, "extras": extras})
+    except (KeyError, TypeError, ValueError, zlib.error) as error:
         raise DamagedEntry(f"the entry is malformed: {error!r}") from error
-    if entry.key != key:
-        raise DamagedEntry("the entry belongs to another key")
-    return entry
 
 
-@dataclass(frozen=True)
-class Answer:
+def key_that_follows(stored: bytes, key: Key) -> BytecodeKey | None:
+    """That of a source entry's cubin. Checks as `decode_entry` does, but unpacks no payload."""
+    following: BytecodeKey | None = _checked_parts(stored, key)[1].get("bytecode_key")
+    return following
+
+
+class Answer(NamedTuple):
     """The checked entries that answer one request, and the bytes of each by its key."""
 
     source: SourceEntry | None
@@ -141,6 +133,19 @@ class Answer:
         if not isinstance(second, CubinEntry):
             raise DamagedEntry("a source entry must lead to a cubin")
         return cls(first, second, {key: head, second.key: tail})
+
+
+def _checked_parts(stored: bytes, key: Key) -> tuple[bytes, Json, bytes]:
+    kind, header_end, payload_end = _layout(stored)
+    if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
+        raise DamagedEntry("the checksum does not match")
+    try:
+        members = json.loads(stored[_PREFIX.size : header_end])
+        if members["key"] != key:
+            raise DamagedEntry("the entry belongs to another key")
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise DamagedEntry(f"the entry is malformed: {error!r}") from error
+    return kind, members, stored[header_end:payload_end]
 
 
 def _layout(stored: bytes) -> tuple[bytes, int, int]:

@@ -1,14 +1,13 @@
 """The names and messages by which servers and workers meet in Redis."""
 
 import json
-from dataclasses import dataclass, field, fields
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from cukiln_core.keys import Key
 from cukiln_core.replies import Failure, frame
 from cukiln_core.requests import Request, SourceRequest
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import canonical_json
+from cukiln_core.values import canonical_json, from_members
 
 Stage = Literal["frontend", "assembler", "nvrtc"]
 
@@ -53,15 +52,15 @@ def queue_for(request: Request) -> str:
     return nvrtc_queue(identity) if request.route == "nvrtc" else assembler_queue(identity)
 
 
-@dataclass(frozen=True)
-class Announcement:
+class Announcement(NamedTuple):
     """A worker's word that it is alive, and what it can do."""
 
     name: str
     slots: int
     toolchain: Toolchain
     missing_confinement: list[str]
-    gpus: list[str] = field(default_factory=list)  # the target of each
+    gpus: list[str]  # the target of each
+    identities: dict[str, str]  # of its compilers, by the stamp of their files
 
     @property
     def queues(self) -> dict[str, Stage]:
@@ -75,18 +74,16 @@ class Announcement:
         return queues
 
     def to_bytes(self) -> bytes:
-        return canonical_json(vars(self) | {"toolchain": self.toolchain._asdict()})
+        return canonical_json(self._asdict() | {"toolchain": self.toolchain._asdict()})
 
     @classmethod
     def from_bytes(cls, sent: bytes) -> Self:
-        known = {member.name for member in fields(cls)}  # a newer worker may say more
-        members = {name: value for name, value in json.loads(sent).items() if name in known}
-        members["toolchain"] = Toolchain(**members["toolchain"])
-        return cls(**members)
+        members = json.loads(sent)
+        toolchain = from_members(Toolchain, members["toolchain"])
+        return from_members(cls, members | {"toolchain": toolchain})
 
 
-@dataclass(frozen=True)
-class JobEvent:
+class JobEvent(NamedTuple):
     """A job is running, or has ended with an entry or a failure."""
 
     key: Key
@@ -95,14 +92,14 @@ class JobEvent:
     run: str | None  # names one run of a compiler; None when the job found its entry stored
     seconds: float
     failure: Failure | None = None
-    entry: bytes = field(default=b"", repr=False)
+    entry: bytes = b""
 
     @property
     def has_ended(self) -> bool:
         return bool(self.entry or self.failure)
 
     def to_bytes(self) -> bytes:
-        members = vars(self) | {"failure": self.failure and self.failure.to_json()}
+        members = self._asdict() | {"failure": self.failure and self.failure.to_json()}
         del members["entry"]
         return frame(members, self.entry)
 
@@ -111,4 +108,4 @@ class JobEvent:
         line, _, entry = sent.partition(b"\n")
         members = json.loads(line)
         failure = members["failure"] and Failure.from_json(members["failure"])
-        return cls(**members | {"failure": failure, "entry": entry})
+        return from_members(cls, members | {"failure": failure, "entry": entry})

@@ -1,31 +1,31 @@
 """The codegen mode. It is one value, so device debug above level 0 cannot be written down."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.frozen import Frozen
 
 DebugInfo = Literal["none", "line", "full"]
 DEBUG_INFOS: tuple[DebugInfo, ...] = ("none", "line", "full")
 
 
-@dataclass(frozen=True)
-class Debug:
+class Debug(Frozen):
     """No optimization, and full information for a device debugger."""
 
 
-@dataclass(frozen=True)
-class Optimized:
+class Optimized(Frozen):
     """Optimized at `level`, from 0 to 3, with or without line tables."""
 
+    __match_args__ = ("level", "lineinfo")
     level: int
     lineinfo: bool
 
-    def __post_init__(self) -> None:
-        if type(self.level) is not int or not 0 <= self.level <= 3:
-            raise ConfigurationError(f"the optimization level must be 0 to 3, not {self.level!r}")
-        if type(self.lineinfo) is not bool:
-            raise ConfigurationError(f"lineinfo must be True or False, not {self.lineinfo!r}")
+    def __init__(self, level: int, lineinfo: bool) -> None:
+        if type(level) is not int or not 0 <= level <= 3:
+            raise ConfigurationError(f"the optimization level must be 0 to 3, not {level!r}")
+        if type(lineinfo) is not bool:
+            raise ConfigurationError(f"lineinfo must be True or False, not {lineinfo!r}")
+        vars(self).update(level=level, lineinfo=lineinfo)
 
 
 CodegenMode = Debug | Optimized

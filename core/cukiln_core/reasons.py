@@ -28,5 +28,6 @@ class Reason(StrEnum):
     NO_WORKER = "no worker"
     REFUSED = "request refused"
     WORKER_FAILED = "worker failed"
+    OTHER_PROTOCOL = "another protocol version"
     LOCAL_CACHE = "local cache unusable"
     UNKNOWN_FRONTEND = "unknown cuda-tile"

@@ -1,15 +1,13 @@
 """What a client asks for. Each request holds all that decides its result, and is sent as JSON."""
 
-import base64
+import binascii
 import re
-from dataclasses import dataclass, fields
-from typing import ClassVar, Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from cukiln_core.mode import MODES, CodegenMode, Debug, debug_info_of, mode_name
 from cukiln_core.values import Json
 
 Route = Literal["source", "bytecode", "nvrtc"]
-JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
 # Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
 TRIAL_FIELD = "trial"
 TILE_IR_MAGIC = b"\x7fTileIR\x00"
@@ -18,8 +16,7 @@ NVRTC_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
 STANDARD_PATTERN = r"^c\+\+[0-9]{2}$"
 
 
-@dataclass(frozen=True)
-class Assembly:
+class Assembly(NamedTuple):
     """Which compiler makes the machine code (the assembler, or NVRTC), and what it is told."""
 
     assembler: str
@@ -37,55 +34,39 @@ class Assembly:
         return flags + ["--sanitize=memcheck"] * self.memcheck
 
     def to_json(self) -> Json:
-        return vars(self) | {"mode": mode_name(self.mode)}
+        return self._asdict() | {"mode": mode_name(self.mode)}
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
         return cls(sent["assembler"], sent["target"], MODES[sent["mode"]], sent["memcheck"])
 
 
-@dataclass(frozen=True)
-class BytecodeRequest:
-    route: ClassVar[Route] = "bytecode"
-
+class BytecodeRequest(NamedTuple):
     assembly: Assembly
     bytecode: bytes
     kernel: str  # a label for statistics
+
+    @property
+    def route(self) -> Route:
+        return "bytecode"
 
     @property
     def flags(self) -> list[str]:
         return self.assembly.flags
 
     def to_json(self) -> Json:
-        bytecode = base64.b64encode(self.bytecode).decode()
+        bytecode = binascii.b2a_base64(self.bytecode, newline=False).decode()
         return {**self.assembly.to_json(), "bytecode": bytecode, "kernel": self.kernel}
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), base64.b64decode(sent["bytecode"]), sent["kernel"])
+        return cls(Assembly.from_json(sent), binascii.a2b_base64(sent["bytecode"]), sent["kernel"])
 
 
-@dataclass(frozen=True)
-class _ByField:
-    """A request whose fields, after its assembly, are JSON as they are."""
-
-    assembly: Assembly
-
-    def to_json(self) -> Json:
-        sent = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return self.assembly.to_json() | sent
-
-    @classmethod
-    def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[field.name] for field in fields(cls)[1:]))
-
-
-@dataclass(frozen=True)
-class SourceRequest(_ByField):
+class SourceRequest(NamedTuple):
     """A cuTile Python kernel. The JSON parts hold tagged values; /openapi.json has their shapes."""
 
-    route: ClassVar[Route] = "source"
-
+    assembly: Assembly
     frontend: str  # the cuda-tile version
     python: str  # the worker's minor version, whose parser reads the text
     bytecode_version: str
@@ -99,19 +80,28 @@ class SourceRequest(_ByField):
     checks: Json  # the policy and the ladder's version; None for an unchecked kernel
 
     @property
+    def route(self) -> Route:
+        return "source"
+
+    @property
     def kernel(self) -> str:
         return str(self.functions[0]["name"])
 
     def second_stage(self, bytecode: bytes) -> BytecodeRequest:
         return BytecodeRequest(self.assembly, bytecode, self.kernel)
 
+    def to_json(self) -> Json:
+        return _flattened(self._asdict())
 
-@dataclass(frozen=True)
-class NvrtcRequest(_ByField):
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+
+
+class NvrtcRequest(NamedTuple):
     """CUDA C++. Its assembly names NVRTC with the toolkit's headers; its target may be empty."""
 
-    route: ClassVar[Route] = "nvrtc"
-
+    assembly: Assembly
     source: str
     std: str | None
     extra: list[str]
@@ -120,6 +110,10 @@ class NvrtcRequest(_ByField):
     include_folders: list[str]  # in the order of search; they and `files` are one relative tree
     files: dict[str, str]  # one character for each byte
     nonce: str  # set when the output depends on the clock, so that no other request can match
+
+    @property
+    def route(self) -> Route:
+        return "nvrtc"
 
     @property
     def kernel(self) -> str:
@@ -133,6 +127,13 @@ class NvrtcRequest(_ByField):
         flags = [f"{flag}={value}" for flag, value in settings.items() if value]
         return flags + for_mode[debug_info_of(self.assembly.mode)] + self.extra
 
+    def to_json(self) -> Json:
+        return _flattened(self._asdict())
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+
 
 # What gives machine code in one stage.
 FinalRequest = BytecodeRequest | NvrtcRequest
@@ -142,6 +143,10 @@ REQUEST_CLASSES: dict[Route, type[Request]] = {
     "bytecode": BytecodeRequest,
     "nvrtc": NvrtcRequest,
 }
+
+
+def _flattened(members: Json) -> Json:
+    return members.pop("assembly").to_json() | members
 
 
 def is_shared(request: Request) -> bool:

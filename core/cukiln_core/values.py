@@ -14,15 +14,25 @@ Anything else is an object with one member, whose name is the tag:
 import json
 import re
 import struct
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from cukiln_core.limits import MAX_VALUE_DEPTH
 
 Json: TypeAlias = Any
 
 
+_Record = TypeVar("_Record", bound=tuple[Any, ...])
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
 def canonical_json(value: Json) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _encode(value).encode()
+
+
+def from_members(record: type[_Record], sent: Json) -> _Record:
+    """A NamedTuple from a JSON object. Members that a later release has added are left out."""
+    names = vars(record)["_fields"]
+    return record(**{name: sent[name] for name in names if name in sent})
 
 
 def float_to_bits(number: float) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cukiln_core.roles import ROLES, Role
+from cukiln_server.headers import headers_of
 from cukiln_server.tokens import Tokens, digest_of
 
 OPEN_PATHS = ("/healthz", "/readyz")
@@ -51,7 +51,7 @@ class RequireToken:
         self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        authorization = Headers(scope=scope).get("authorization", "")
+        authorization = headers_of(scope).get("authorization", "")
         scope["auth"] = self._keyring.role_of(authorization)
         reply = self._app
         if not (scope["auth"] or scope["path"] in self._open_paths):

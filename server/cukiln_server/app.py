@@ -1,4 +1,4 @@
-"""The ASGI application: the routes, the guard in front of them, and one form for every error."""
+"""The ASGI application: the routes, the guards in front of them, and one form for every error."""
 
 from importlib.metadata import version
 
@@ -7,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic.json_schema import models_json_schema
 from sqlalchemy.exc import SQLAlchemyError
+from starlette.types import ASGIApp
 
 from cukiln_server import metrics, schemas
 from cukiln_server.access import OPEN_PATHS, Keyring, RequireToken
@@ -15,11 +16,20 @@ from cukiln_server.dashboard import data, page
 from cukiln_server.farm import Farm
 from cukiln_server.forgery import RefuseForgeries
 from cukiln_server.gauges import Gauges
+from cukiln_server.hits import ServeHits
+from cukiln_server.protocol_guard import RefuseOtherProtocols
 from cukiln_server.request_ids import IdentifyRequests
 from cukiln_server.routes import router
 
 
-def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
+def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> ASGIApp:
+    app: ASGIApp = ServeHits(_routed(farm, keyring, gauges), farm)
+    app = RefuseOtherProtocols(RequireToken(app, keyring, page.FILES))
+    # Where tokens are required, a proxy on this machine may pass on any Host.
+    return IdentifyRequests(RefuseForgeries(app, loopback_only=not keyring.is_required))
+
+
+def _routed(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
     # No /docs: its page would load scripts from outside.
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.farm = farm
@@ -28,10 +38,6 @@ def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
     app.include_router(router)
     for part in (metrics, data, page):
         app.include_router(part.router, responses=router.responses)
-    app.add_middleware(RequireToken, keyring=keyring, page_paths=page.FILES)
-    # Where tokens are required, a proxy on this machine may pass on any Host.
-    app.add_middleware(RefuseForgeries, loopback_only=not keyring.is_required)
-    app.add_middleware(IdentifyRequests)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -56,7 +56,7 @@ def _of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> I
 
 
 def _of_fields(old: Request, new: Request) -> Iterator[Difference]:
-    for name in sorted(vars(new).keys() - {"assembly", *_COMPARED_APART}):
+    for name in sorted(set(new._fields) - {"assembly", *_COMPARED_APART}):
         before, after = getattr(old, name), getattr(new, name)
         follows = name == "bytecode_version" and old.assembly.assembler != new.assembly.assembler
         if follows or (before == after and (name == "bytecode" or _same(before, after))):

@@ -1,13 +1,14 @@
 """The server's read side of the cache: its own memory, then Redis. Only workers write to Redis."""
 
 import logging
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_core.entries import Entry, SourceEntry, decode_entry
+from cukiln_core.entries import Entry, decode_entry, key_that_follows
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import entry_name
 from cukiln_core.keys import Key, SourceKey
@@ -15,6 +16,10 @@ from cukiln_core.keys import Key, SourceKey
 logger = logging.getLogger("cukiln.server")
 
 _KEYS_AT_ONCE = 1000
+# The key and the bookkeeping of one answer in memory.
+_OVERHEAD_BYTES = 500
+
+_Found = TypeVar("_Found")
 
 
 class Stored(NamedTuple):
@@ -27,30 +32,41 @@ class EntryStore:
 
     def __init__(self, redis: Redis, memory_bytes: int) -> None:
         self._redis = redis
-        self._answers: LRUCache[Key, bytes] = LRUCache(memory_bytes, getsizeof=len)
+        self._answers: LRUCache[Key, bytes] = LRUCache(memory_bytes, getsizeof=_size_in_memory)
         self._times_forgotten = 0
+
+    def remembered(self, key: Key) -> bytes | None:
+        return self._answers.get(key)
 
     async def answer(self, key: Key) -> bytes | None:
         """All the entries that answer the request with this key, ready to send."""
-        if answer := self._answers.get(key):
+        if answer := self.remembered(key):
             return answer
         times_forgotten = self._times_forgotten
-        if not (first := await self.entry(key)):
+        answer, following = await self._read(key, key_that_follows) or (None, None)
+        if answer and following:
+            second = await self._read(following, key_that_follows)
+            answer = second and answer + second[0]
+        if not answer:
             return None
-        answer = first.encoded
-        if isinstance(first.entry, SourceEntry):
-            if not (second := await self.entry(first.entry.bytecode_key)):
-                return None
-            answer += second.encoded
         # What was read before a purge must not be kept after it.
-        if len(answer) <= self._answers.maxsize and times_forgotten == self._times_forgotten:
+        if (
+            _size_in_memory(answer) <= self._answers.maxsize
+            and times_forgotten == self._times_forgotten
+        ):
             self._answers[key] = answer
         return answer
 
     async def entry(self, key: Key) -> Stored | None:
+        found = await self._read(key, decode_entry)
+        return found and Stored(found[1], found[0])
+
+    async def _read(
+        self, key: Key, check: Callable[[bytes, Key], _Found]
+    ) -> tuple[bytes, _Found] | None:
         try:
             if isinstance(encoded := await self._redis.get(entry_name(key)), bytes):
-                return Stored(decode_entry(encoded, key), encoded)
+                return encoded, check(encoded, key)
         except (DamagedEntry, RedisError) as error:
             logger.warning("cannot read entry %s: %s", key, error)
         return None
@@ -74,6 +90,10 @@ class EntryStore:
         """From Redis. May raise RedisError."""
         for names in _in_batches(keys):
             await self._redis.unlink(*names)
+
+
+def _size_in_memory(answer: bytes) -> int:
+    return len(answer) + _OVERHEAD_BYTES
 
 
 def _in_batches(keys: list[str]) -> list[list[str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from redis.asyncio import BlockingConnectionPool, Redis
 
-from cukiln_core.limits import HEARTBEAT_SECONDS, MIB
+from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_server.access import Keyring
 from cukiln_server.database import Database
 from cukiln_server.entry_store import EntryStore
@@ -20,7 +20,6 @@ from cukiln_server.roster import Roster
 from cukiln_server.settings import ServiceSettings
 from cukiln_server.upkeep_record import UpkeepRecord
 
-_MEMORY_BYTES = 128 * MIB
 _REDIS_CONNECTIONS = 32
 _CANCEL_AGAIN_SECONDS = 0.5
 
@@ -42,7 +41,8 @@ async def open_farm(
     async with contextlib.AsyncExitStack() as exits:
         cache = await exits.enter_async_context(_connect(cache_url))
         queue = await exits.enter_async_context(_connect(queue_url))
-        store, roster, ledger = EntryStore(cache, _MEMORY_BYTES), Roster(queue), Ledger(database)
+        store = EntryStore(cache, settings.memory_bytes)
+        roster, ledger = Roster(queue), Ledger(database)
         jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
         flights = Flights(store, jobs, ledger, settings.queue_limit)
         purges = Purges(UpkeepRecord(database.engine), store)

@@ -1,11 +1,13 @@
 """Refuses what a web page could make a browser send to this server."""
 
+import functools
 import ipaddress
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from cukiln_server.headers import headers_of
 
 
 class RefuseForgeries:
@@ -14,15 +16,15 @@ class RefuseForgeries:
         self._loopback_only = loopback_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        problem = self._problem(scope) if scope["type"] == "http" else None
+        problem = self._problem(scope)
         reply = JSONResponse({"detail": problem}, 403) if problem else self._app
         await reply(scope, receive, send)
 
     def _problem(self, scope: Scope) -> str | None:
-        headers = Headers(scope=scope)
+        headers = headers_of(scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         # A page's own name can be made to resolve to 127.0.0.1, but it stays in this header.
-        if self._loopback_only and not is_loopback(_host_name(host)):
+        if self._loopback_only and not _names_loopback(host):
             return "the Host header must name this machine's loopback address"
         if (scope["path"], headers.get("sec-fetch-dest")) == ("/", "document"):
             return None  # a link to the dashboard, whose page holds no data
@@ -39,8 +41,9 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def _host_name(host: str) -> str:
+@functools.lru_cache(maxsize=16)
+def _names_loopback(host: str) -> bool:
     try:
-        return urlsplit(f"//{host}").hostname or ""
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
-        return ""
+        return False

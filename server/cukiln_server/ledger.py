@@ -54,7 +54,10 @@ class Ledger:
         if len(self._batch.served) < _MOST_USES_HELD or (outcome, job, key) in self._batch.served:
             self._batch.served[outcome, job, key] += times
 
-    def count_wait(self, outcome: Outcome, seconds: float) -> None:
+    def count_answer(self, outcome: Outcome, job: str, key: str, seconds: float) -> None:
+        self.count("outcome", outcome)
+        self.count_use(job, key)
+        self.count_served(outcome, job, key)
         self.count("latency", f"{outcome}:{bound_of(seconds)}")
         self.count("waited", outcome, round(seconds * MICROSECONDS))
 

@@ -6,9 +6,10 @@ import ssl
 from types import FrameType
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from cukiln_core.errors import ConfigurationError
+from cukiln_server.protocol_guard import IN_EVERY_REPLY
 from cukiln_server.settings import ServiceSettings
 
 STOP_SECONDS = 2
@@ -16,7 +17,7 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: FastAPI, settings: ServiceSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
         config = uvicorn.Config(
             app,
             http="httptools",
@@ -25,6 +26,8 @@ class HttpServer(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,
+            headers=IN_EVERY_REPLY,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=STOP_SECONDS,
             ssl_certfile=settings.tls_cert,

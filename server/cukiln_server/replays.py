@@ -1,7 +1,5 @@
 """Makes the request that a client would send for another target, mode or compiler."""
 
-from dataclasses import replace
-
 from fastapi import HTTPException
 
 from cukiln_core.mode import MODES, debug_info_of
@@ -15,7 +13,7 @@ def replayed(request: Request, changes: Replay, offered: list[Toolchain]) -> Req
     if changes.target not in (None, request.assembly.target):
         if not isinstance(request, SourceRequest):
             raise HTTPException(422, "only a request by the source route can change its target")
-        request = replace(request, assembly=replace(request.assembly, target=changes.target or ""))
+        request = request._replace(assembly=request.assembly._replace(target=changes.target or ""))
     if changes.mode and MODES[changes.mode] != request.assembly.mode:
         request = _in_mode(request, changes.mode)
     return _for_newest(request, offered) if changes.new_toolchain else request
@@ -29,10 +27,10 @@ def _in_mode(request: Request, name: str) -> Request:
             raise HTTPException(422, f"NVRTC has no mode {name}")
     elif isinstance(request, SourceRequest) and request.locations:
         if not (wants_lines or request.checks):
-            request = replace(request, locations=None)
+            request = request._replace(locations=None)
     elif had_lines != wants_lines:
         raise HTTPException(422, f"it was recorded {'with' if had_lines else 'without'} line info")
-    return replace(request, assembly=replace(request.assembly, mode=mode))
+    return request._replace(assembly=request.assembly._replace(mode=mode))
 
 
 def _for_newest(request: Request, offered: list[Toolchain]) -> Request:
@@ -41,11 +39,10 @@ def _for_newest(request: Request, offered: list[Toolchain]) -> Request:
     if not (newest := choose_toolchain(offered, frontend, ANY, ANY if is_nvrtc else None)):
         raise HTTPException(503, "no worker that fits has joined")
     if isinstance(request, SourceRequest) and newest.frontend:
-        request = replace(
-            request,
+        request = request._replace(
             frontend=newest.frontend,
             python=newest.python,
             bytecode_version=newest.bytecode_version,
         )
     compiler = str(newest.nvrtc if is_nvrtc else newest.assembler)
-    return replace(request, assembly=replace(request.assembly, assembler=compiler))
+    return request._replace(assembly=request.assembly._replace(assembler=compiler))

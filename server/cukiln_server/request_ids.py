@@ -6,8 +6,9 @@ import re
 import time
 from contextvars import ContextVar
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cukiln_server.headers import headers_of
 
 logger = logging.getLogger("cukiln.server")
 
@@ -23,7 +24,7 @@ class IdentifyRequests:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ARRIVAL] = time.monotonic()
-        given = Headers(scope=scope).get("x-request-id", "")
+        given = headers_of(scope).get("x-request-id", "")
         request_id = given if _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
         _request_id.set(request_id)
         status = 500

@@ -24,6 +24,9 @@ class Roster:
     def serving(self, queue: str) -> Announcement | None:
         return next((worker for worker in self.workers if queue in worker.queues), None)
 
+    def identity(self, stamp: str) -> str | None:
+        return next(filter(None, (worker.identities.get(stamp) for worker in self.workers)), None)
+
     def slots(self, queue: str) -> int:
         return sum(worker.slots for worker in self.workers if queue in worker.queues)
 

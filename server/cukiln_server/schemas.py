@@ -206,6 +206,10 @@ class Toolchains(BaseModel):
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
 
 
+class Identity(BaseModel):
+    identity: str | None = Field(description="Null if no worker has these very files")
+
+
 class WorkerView(BaseModel):
     name: str
     slots: int

@@ -12,6 +12,7 @@ class ServiceSettings:
     database_url: str | None = field(repr=False)  # None for SQLite
     redis_urls: tuple[str, str] | None = field(repr=False)  # cache and queue; None to embed them
     cache_bytes: int
+    memory_bytes: int
     retention_days: int  # 0 for ever
     queue_limit: int
     require_tokens: bool

@@ -47,7 +47,9 @@ async def _differences(jobs: Jobs, stages: list[Stage]) -> list[str]:
     for request, stored in stages:
         # Under a key of its own, so that no launch joins it and no stored entry answers it.
         job = BytecodeKey(secrets.token_hex(32))
-        built = vars((await jobs.run(request, job, Watch(is_prewarm=True, is_trial=True))).entry)
+        built = (await jobs.run(request, job, Watch(is_prewarm=True, is_trial=True))).entry
         compared = _COMPARED[type(request)]
-        differences += [name for name in compared if built[name] != vars(stored).get(name)]
+        differences += [
+            name for name in compared if getattr(built, name) != getattr(stored, name, None)
+        ]
     return differences

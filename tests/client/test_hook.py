@@ -102,11 +102,11 @@ def test_a_hit_imports_no_compiler_and_starts_no_process(client, write, new_cach
         sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
         cukiln.install()
         launch_compile(kernel)
-        heavy = ["cuda.tile._compile", "http.client", "httpx", "redis", "pydantic"]
+        heavy = ["cuda.tile._compile", "http.client", "ssl", "httpx", "redis", "pydantic"]
         print(json.dumps(started + [name for name in heavy if name in sys.modules]))
     """
     assert programs.reports(programs.start(code)) == [[]]
-    assert programs.reports(programs.start(code, CUKILN_CACHE_DIR=new_cache())) == [["http.client"]]
+    assert programs.reports(programs.start(code, CUKILN_CACHE_DIR=new_cache())) == [[]]
 
 
 def test_an_unknown_cuda_tile_is_left_alone(online, monkeypatch, warnings_of):

@@ -1,7 +1,8 @@
 import pytest
 
 import cukiln
-from cukiln._paths import FileNames, parse_path_map
+from cukiln._paths import FileNames
+from cukiln._settings import parse_path_map
 
 
 @pytest.fixture

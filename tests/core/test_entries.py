@@ -1,6 +1,5 @@
 import hashlib
 import zlib
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -95,6 +94,6 @@ def test_no_shortened_cubin_passes_for_whole(cold):
 
 def test_a_cubin_entry_says_whether_it_was_load_checked():
     usage = {"kernel": {"registers": 32, "shared_bytes": 0}}
-    checked = replace(CUBIN, load_check={"gpu": "H100", "driver": 13000, "functions": usage})
+    checked = CUBIN._replace(load_check={"gpu": "H100", "driver": 13000, "functions": usage})
     assert decode_entry(encode_entry(checked), "c") == checked
     assert decode_entry(encode_entry(CUBIN), "c").load_check is None

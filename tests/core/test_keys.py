@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 
 import pytest
@@ -80,14 +79,13 @@ PINNED = {
 
 
 def field_names(request):
-    fields = dataclasses.fields(request) + dataclasses.fields(Assembly)
-    return [field.name for field in fields if field.name != "assembly"]
+    return [name for name in request._fields + Assembly._fields if name != "assembly"]
 
 
 def changed(request, name, value):
     if hasattr(ASSEMBLY, name):
-        name, value = "assembly", dataclasses.replace(ASSEMBLY, **{name: value})
-    return dataclasses.replace(request, **{name: value})
+        name, value = "assembly", ASSEMBLY._replace(**{name: value})
+    return request._replace(**{name: value})
 
 
 @pytest.mark.parametrize("original", [SOURCE, BYTECODE, NVRTC], ids=lambda request: request.route)

@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 import cukiln
@@ -59,7 +57,10 @@ def test_a_bad_value_is_refused_where_it_is_written(mistake):
 
 
 def test_device_debug_above_level_zero_cannot_be_written_down():
-    assert not dataclasses.fields(Debug)
+    with pytest.raises(TypeError):
+        Debug(level=1)
+    with pytest.raises(AttributeError):
+        Debug().level = 1
     assert not hasattr(CompileOptions, "device_debug")
     assert not hasattr(CompileOptions, "lineinfo")
     for mode in MODES.values():

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import cukiln
 from cukiln_core.entries import Answer
 from cukiln_core.keys import key_of
-from cukiln_core.requests import JOB_HEADER
+from cukiln_core.protocol import JOB_HEADER
 from cukiln_server.latency import bound_of, percentile
 from tests.support.kernels import filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import os
 import sys
@@ -249,12 +248,12 @@ def test_an_include_cannot_read_a_workers_files(service, tmp_path):
         {"source": f'#include "{in_python}"'},
         {"source": f'#include "{os.path.realpath(sys.executable)}"'},
     ):
-        sent = dataclasses.replace(plain, **change).to_json()
+        sent = plain._replace(**change).to_json()
         log = last_line(service.http.post("/v1/compile/nvrtc", json=sent))[0]["failure"]["log"]
         assert "open source file" in log
         assert "the contents" not in log
     for path in ("../x.h", "/x.h", "0/../../x.h"):
-        sent = dataclasses.replace(plain, files={path: ""}).to_json()
+        sent = plain._replace(files={path: ""}).to_json()
         assert service.http.post("/v1/compile/nvrtc", json=sent).status_code == 422
 
 

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import re
 import uuid
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -83,13 +82,13 @@ def test_a_bad_bundle_is_refused_whole(exported, tmp_path):
     sound = path.read_bytes()
     bundle = decode_bundle(sound)
     [item] = bundle.items
-    cubin = replace(Answer.from_bytes(item.answer, item.key).cubin, key="../outside")
+    cubin = Answer.from_bytes(item.answer, item.key).cubin._replace(key="../outside")
     malformed = [
         encode_bundle(bundle._replace(items=[item, bad]))
         for bad in (
             item._replace(answer=item.answer[:-1]),
             item._replace(key="0" * 64),
-            item._replace(request=replace(item.request, python="2.7")),
+            item._replace(request=item.request._replace(python="2.7")),
             Item(cubin.key, encode_entry(cubin), None),
         )
     ]
@@ -120,7 +119,7 @@ def test_verify_finds_a_wrong_cubin_and_leaves_it(own, new_client, cold):
     with own.redis() as cache:
         second = decode_entry(cache.get(entry_name(key)), key).bytecode_key
         sound = decode_entry(cache.get(entry_name(second)), second)
-        cache.set(entry_name(second), wrong := encode_entry(replace(sound, cubin=b"wrong")))
+        cache.set(entry_name(second), wrong := encode_entry(sound._replace(cubin=b"wrong")))
         ran = command("verify", "--url", own.url)
         assert (ran.returncode, f"{key}: cubin" in ran.stderr) == (1, True)
         assert (cache.get(entry_name(second)), cache.dbsize()) == (wrong, 2)

@@ -3,7 +3,8 @@
 import json
 
 from cukiln._capture.request import capture
-from cukiln._paths import FileNames, PathMap
+from cukiln._paths import FileNames
+from cukiln._settings import PathMap
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import Toolchain

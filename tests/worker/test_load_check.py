@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -83,10 +82,10 @@ def test_a_worker_publishes_only_what_loads_or_could_not_be_tried(farm, driver, 
         assert "rejected the cubin: CUDA_ERROR_NO_BINARY_FOR_GPU" in failure["log"]
         assert farm.service.http.get(f"/v1/entries/{key_of(bad)}").status_code == 404
 
-        assembly = replace(good.assembly, assembler=view["toolchain"]["nvrtc"], target="sm_90a")
+        assembly = good.assembly._replace(assembler=view["toolchain"]["nvrtc"], target="sm_90a")
         program = NvrtcRequest(assembly, "__global__ void f() {}", None, [], {}, [], [], {}, "")
         assert load_check_of(control_for(program, b""))["functions"] == USAGE
-        unlinked = replace(program, extra=["--relocatable-device-code=true"])
+        unlinked = program._replace(extra=["--relocatable-device-code=true"])
         cubin = decode_entry(farm.post(unlinked)[1], key_of(unlinked)).cubin
         assert control_for(unlinked, cubin) is None
 

@@ -3,7 +3,6 @@
 A client never sends an impure static expression, so these requests are edited by hand.
 """
 
-import dataclasses
 import socket
 import subprocess
 from pathlib import Path
@@ -46,7 +45,7 @@ def evaluate(limited, folder):
 
     def run(expression):
         text = f"def kernel(x):\n    ct.static_assert(False, 'value: ' + repr({expression}))\n"
-        request = dataclasses.replace(plain, functions=[plain.functions[0] | {"text": text}])
+        request = plain._replace(functions=[plain.functions[0] | {"text": text}])
         response = limited.http.post("/v1/compile/source", json=request.to_json())
         return last_line(response)[0]["failure"]["log"].partition("\n")[0]
 
@@ -160,7 +159,7 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
     results = f"[fd for fd in range(3, 200) if {OS}.path.isfile(fd)]"
     forging = f"[{OS}.write(fd, {forged!r}) for fd in {results}] + [{OS}._exit(0)]"
     text = f"def kernel(x):\n    ct.static_assert(False, repr({forging}))\n"
-    forger = dataclasses.replace(forger, functions=[forger.functions[0] | {"text": text}])
+    forger = forger._replace(functions=[forger.functions[0] | {"text": text}])
 
     def symbols_of(request):
         answer = last_line(limited.http.post("/v1/compile/source", json=request.to_json()))[1]

@@ -24,6 +24,15 @@ class Abilities(NamedTuple):
     toolchain: Toolchain
     gpus: list[str]
 
+    def identities(self) -> dict[str, str]:
+        """By stamp, so that a client with the very same files need not hash them."""
+        known = {"assembler": self.toolchain.assembler, "nvrtc": self.toolchain.nvrtc}
+        return {
+            builder.stamp: identity
+            for stage, builder in self.builders.items()
+            if (identity := known.get(stage)) and not builder.is_stale()
+        }
+
     def are_stale(self) -> bool:
         # NVRTC has thousands of headers, so it is looked at only around its own jobs.
         builders = self.builders

@@ -24,11 +24,11 @@ class Builder:
         self._sandbox = sandbox
         self._toolkit = toolkit
         self._gpus = gpus
-        self._stamp = toolkit.stamp()
+        self.stamp = toolkit.stamp()
         self.was_stale = False
 
     def is_stale(self) -> bool:
-        self.was_stale |= self._toolkit.stamp() != self._stamp
+        self.was_stale |= self._toolkit.stamp() != self.stamp
         return self.was_stale
 
     async def build(self, request: Request) -> Entry:

@@ -7,7 +7,7 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from redis.asyncio import Redis
@@ -80,12 +80,12 @@ class JobRunner:
         try:
             entry = await asyncio.to_thread(encode_entry, await self.builder.build(request))
         except Failure as failure:
-            return replace(progress(), failure=failure)
+            return progress()._replace(failure=failure)
         except Exception as error:
             # Unless they are told, the servers queue the job again for as long as anyone waits.
             logger.exception("%s could not be run", key)
             broken = Failure("unavailable", f"the worker could not run the job: {error}")
-            return replace(progress(), failure=broken)
+            return progress()._replace(failure=broken)
         finally:
             reporting.cancel()
         try:
@@ -93,7 +93,7 @@ class JobRunner:
                 await self.cache.set(entry_name(key), entry)
         except RedisError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)
-        return replace(progress(), entry=entry)
+        return progress()._replace(entry=entry)
 
     async def _stored(self, key: Key) -> bytes | None:
         with contextlib.suppress(RedisError, DamagedEntry):

@@ -55,7 +55,12 @@ async def run_worker(settings: WorkerSettings) -> None:
             while abilities := await run_until(stop.draining, finding):
                 name, missing = f"{socket.gethostname()}-{os.getpid()}", sandbox.missing_confinement
                 ours = Announcement(
-                    name, settings.slots, abilities.toolchain, missing, abilities.gpus
+                    name,
+                    settings.slots,
+                    abilities.toolchain,
+                    missing,
+                    abilities.gpus,
+                    abilities.identities(),
                 )
                 await _serve_toolchain(settings, stop, ours, abilities, cache, queue)
                 if stop.draining.is_set():

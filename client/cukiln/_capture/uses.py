@@ -2,55 +2,61 @@
 
 import ast
 import functools
-from dataclasses import dataclass, field
+from collections import defaultdict
 
-from cukiln_worker.compilers.cutile.snapshot import parse_definition
+from cukiln_worker.compilers.cutile.definitions import parse_definition
+from cukiln_worker.compilers.cutile.scopes import children
 
-# Never evaluated by the frontend.
-_IGNORED_FIELDS = ("annotation", "returns", "type_params")
+_NEVER_EVALUATED = ("annotation", "returns", "type_params")
+_SKIPPED_FIELDS = frozenset({*_NEVER_EVALUATED, "ctx", "op", "ops"})
 
 
-@dataclass
 class Use:
     """One outside name, or one attribute reached from it by a chain of dots."""
 
-    as_value: bool = False
-    calls: list[ast.Call] = field(default_factory=list)
-    attributes: dict[str, "Use"] = field(default_factory=dict)
+    def __init__(self, as_value: bool = False) -> None:
+        self.as_value = as_value
+        self.calls: list[ast.Call] = []
+        self.attributes: dict[str, Use] = defaultdict(Use)
 
 
-@dataclass
 class Uses:
-    free_names: frozenset[str]
-    names: dict[str, Use] = field(default_factory=dict)
-    # An inner scope may bind a name that is free elsewhere in the function.
-    bound_names: set[str] = field(default_factory=set)
-    has_nested_function: bool = False
-    has_format_string: bool = False
+    def __init__(self, free_names: frozenset[str]) -> None:
+        self.free_names = free_names
+        self.names: dict[str, Use] = defaultdict(Use)
+        # An inner scope may bind a name that is free elsewhere in the function.
+        self.bound_names: set[str] = set()
+        self.has_nested_function = False
+        self.has_format_string = False
 
     def _visit(self, node: ast.AST, call: ast.Call | None = None) -> None:
-        chain = dotted_chain(node)
-        if chain and chain[0] in self.free_names:
-            use = self.names.setdefault(chain[0], Use())
-            for attribute in chain[1:]:
-                use = use.attributes.setdefault(attribute, Use())
-            use.as_value |= call is None
-            use.calls += [call] if call else []
+        """`call` is given for its callee."""
+        if isinstance(node, (ast.Name, ast.Attribute)):
+            if (chain := dotted_chain(node)) and chain[0] in self.free_names:
+                self._note_use(chain, call)
+            elif isinstance(node, ast.Attribute):
+                self._visit(node.value)
+            elif not chain:
+                self.bound_names.add(node.id)
             return
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            self.bound_names.add(node.id)
-        elif isinstance(node, ast.arg):
+        if isinstance(node, ast.Constant):
+            return
+        if isinstance(node, ast.arg):
             self.bound_names.add(node.arg)
-        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+        elif isinstance(node, (ast.FunctionDef, ast.Lambda)):
             self.has_nested_function = True
             self.bound_names.add(getattr(node, "name", ""))
         elif isinstance(node, ast.JoinedStr):
             self.has_format_string = True
-        for name, content in ast.iter_fields(node):
-            for child in content if isinstance(content, list) else (content,):
-                if isinstance(child, ast.AST) and name not in _IGNORED_FIELDS:
-                    is_callee = isinstance(node, ast.Call) and name == "func"
-                    self._visit(child, node if is_callee else None)  # type: ignore[arg-type]
+        for child in children(node, _SKIPPED_FIELDS):
+            self._visit(child, node if isinstance(node, ast.Call) and child is node.func else None)
+
+    def _note_use(self, chain: list[str], call: ast.Call | None) -> None:
+        use = self.names[chain[0]]
+        for attribute in chain[1:]:
+            use = use.attributes[attribute]
+        use.as_value |= call is None
+        use.calls += [call] if call else []
 
 
 @functools.lru_cache(maxsize=256)

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     settings.add_record_settings(parser)
     add_number(parser, "--retention-days", 0, 36500, 0, "how long SQL keeps records; 0 for ever")
     add_number(parser, "--cache-mb", 1, 1 << 24, 1024, "memory for the embedded Redis's entries")
+    add_number(parser, "--memory-mb", 0, 1 << 24, 128, "memory for recent answers in this process")
     add_number(parser, "--queue-limit", 1, 100_000, 256, "different kernels in hand at once")
     settings.add_switch(parser, "--require-tokens", "also on loopback, as behind a proxy")
     add_setting(parser, "--tls-cert", settings.path, None, "FILE", "serve HTTPS with this chain")
@@ -50,6 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
         database_url=arguments.database_url,
         redis_urls=cache_url and (cache_url, queue_url),
         cache_bytes=arguments.cache_mb * MIB,
+        memory_bytes=arguments.memory_mb * MIB,
         retention_days=arguments.retention_days,
         queue_limit=arguments.queue_limit,
         require_tokens=arguments.require_tokens,

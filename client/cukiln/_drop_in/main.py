@@ -1,11 +1,10 @@
 """Serves what it understands from the cache, and gives all else to the real tileiras untouched."""
 
+import contextlib
 import json
-import logging
 import os
 import sys
 import time
-from pathlib import Path
 from typing import NoReturn
 
 from cukiln._attempt import Served
@@ -29,16 +28,19 @@ _NO_FUNCTIONS = b"\x82\x01"
 
 
 def main() -> NoReturn:
-    # Frontends parse our standard error, so a fault of the cache is only counted.
-    logging.getLogger("cukiln").disabled = True
     try:
-        sys.exit(_run(sys.argv[1:]))
+        # Frontends parse our standard error, so a fault of the cache is only counted.
+        session = Session(read_settings()._replace(warns=False))
+        status = _run(sys.argv[1:], session)
+        session.close()
+        sys.stdout.flush()
+        sys.stderr.flush()
     except (Error, OSError) as error:
         sys.exit(f"cukiln-tileiras: {error}")
+    os._exit(status)  # Python's own teardown would add a tenth to a hit
 
 
-def _run(arguments: list[str]) -> int:
-    session = Session(read_settings())
+def _run(arguments: list[str], session: Session) -> int:
     if arguments in (["--version"], ["--list-versions"], ["--help"]):
         _become_the_real_one(arguments, session, counted=False)
         return _answer(arguments[0], session)
@@ -59,12 +61,12 @@ def _run(arguments: list[str]) -> int:
         if not bytecode[12:].startswith(_NO_FUNCTIONS):
             raise
         _become_the_real_one(arguments, session, counted=False)
-        Path(command.output).touch()
+        _write(command.output, b"")
         return int(f"{bytecode[8]}.{bytecode[9]}" not in _farm(session).listed_versions.split())
     try:
         if command.remarks_file:
-            Path(command.remarks_file).write_bytes(json.loads(entry.extras)["remarks"].encode())
-        Path(command.output).write_bytes(entry.cubin)
+            _write(command.remarks_file, json.loads(entry.extras)["remarks"].encode())
+        _write(command.output, entry.cubin)
     except (OSError, ValueError):  # it cannot be written, or this assembler makes no remarks
         _become_the_real_one(arguments, session, counted=False)
         raise Error(f"cannot write {command.output} or its remarks") from None
@@ -72,12 +74,17 @@ def _run(arguments: list[str]) -> int:
     return 0
 
 
+def _write(path: str, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)
+
+
 def _read_input(command: Command) -> bytes:
-    try:
-        # Only a regular file can be read a second time, by the real assembler.
-        bytecode = Path(command.input).read_bytes() if os.path.isfile(command.input) else b""
-    except OSError:
-        bytecode = b""
+    bytecode = b""
+    # Only a regular file can be read a second time, by the real assembler.
+    if os.path.isfile(command.input):
+        with contextlib.suppress(OSError), open(command.input, "rb") as file:
+            bytecode = file.read()
     if not bytecode.startswith(TILE_IR_MAGIC):
         raise NotUnderstood(f"{command.input} is not a readable file of Tile IR bytecode")
     return bytecode
@@ -126,7 +133,7 @@ def _become_the_real_one(arguments: list[str], session: Session, counted: bool) 
     if not (toolkit := find_toolkit()):
         return
     if counted:
-        session.tally.count("fallback", Reason.UNKNOWN_FLAG)
+        session.parts.tally.count("fallback", Reason.UNKNOWN_FLAG)
     session.close()
     environment = toolkit.environment()
     os.execve(toolkit.program, [toolkit.program, *arguments], environment)

@@ -49,12 +49,11 @@ def compile_nvrtc(
             assembly, source, given.std, [*given.extra], headers, [*name_expressions], [], {}, ""
         )
         try:
-            served = _serve(as_given, attempt)
+            served = attempt.conclude(_serve(as_given, attempt))
         except Failure as failure:
             raise NvrtcError(failure.log) from None
-        session.tally.count(served.outcome, attempt.reason, served.answer.key)
         extras = json.loads(served.answer.cubin.extras)
-        return replace(result_of(served, attempt.reason), route="nvrtc", **extras)
+        return replace(result_of(served), route="nvrtc", **extras)
 
     return following_the_farm(run, run)
 
@@ -70,9 +69,9 @@ def _serve(as_given: NvrtcRequest, attempt: Attempt) -> Served:
         flags, folders, files, reads_the_clock = gather(texts, as_given.headers, as_given.extra)
     except (Unshareable, OSError):
         return in_place()
-    request = replace(as_given, extra=flags, include_folders=folders, files=files)
+    request = as_given._replace(extra=flags, include_folders=folders, files=files)
     if reads_the_clock:
-        request, attempt.reason = replace(request, nonce=os.urandom(16).hex()), Reason.CLOCK
+        request, attempt.reason = request._replace(nonce=os.urandom(16).hex()), Reason.CLOCK
     try:
         return attempt.finish(request, lambda toolkit: run_nvrtc(toolkit, request))
     except Failure:

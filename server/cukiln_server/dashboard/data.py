@@ -15,8 +15,9 @@ from cukiln_server.access import require_operator
 from cukiln_server.dashboard import queries
 from cukiln_server.dashboard.contents import contents_of
 from cukiln_server.database import Row, Totals
+from cukiln_server.hits import BINARY
 from cukiln_server.rollups import Facet
-from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of
+from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
 from cukiln_server.survey import take_survey
 
 _MOST_VALUES = 12

@@ -14,10 +14,10 @@ from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceR
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
+from cukiln_server.hits import BINARY, ENTRIES_PATH, count_answer, job_of
 from cukiln_server.misses import Miss
-from cukiln_server.request_ids import ARRIVAL
 from cukiln_server.roster import Roster
-from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of, job_of
+from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
 from cukiln_server.waiting import answered, wait_on
 
 _Timeout = Annotated[
@@ -32,13 +32,13 @@ _RETRY_SECONDS = 1
 router = APIRouter()
 
 
-@router.get("/v1/entries/{key}", **GIVES_BYTES)
+@router.get(ENTRIES_PATH + "{key}", **GIVES_BYTES)
 async def get_entries(http: fastapi.Request, key: KeyInPath) -> Response:
     """The entries that answer the request with this key."""
     farm = farm_of(http)
     if not (answer := await farm.store.answer(SourceKey(key))):
         raise HTTPException(404, "no entry has this key")
-    _count(http, key, "hit")
+    count_answer(farm, http.scope, key, "hit")
     return Response(answer, media_type=BINARY)
 
 
@@ -77,9 +77,11 @@ async def serve_compile(
 
     def count(outcome: Outcome) -> None:
         if not is_prewarm:
-            _count(http, key, outcome)
+            count_answer(farm, http.scope, key, outcome)
             if outcome == "compiled":
-                farm.ledger.record_miss(Miss(key, asked_at, job_of(http)), farm.roster.toolchains)
+                farm.ledger.record_miss(
+                    Miss(key, asked_at, job_of(http.scope)), farm.roster.toolchains
+                )
 
     if answer := await farm.store.answer(key):
         return Response(answered(answer, "hit", count), media_type=BINARY)
@@ -111,11 +113,3 @@ async def _require_workers(roster: Roster, request: Request) -> None:
             f" with version {request.checks['version']} of the checks" if request.checks else ""
         )
         raise HTTPException(503, f"no worker has {wanted}")
-
-
-def _count(http: fastapi.Request, key: str, outcome: Outcome) -> None:
-    ledger, job = farm_of(http).ledger, job_of(http)
-    ledger.count("outcome", outcome)
-    ledger.count_use(job, key)
-    ledger.count_served(outcome, job, key)
-    ledger.count_wait(outcome, time.monotonic() - http.scope[ARRIVAL])

@@ -7,7 +7,8 @@ from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.figures import stats_of
-from cukiln_server.routes.shared import farm_of, job_of
+from cukiln_server.hits import job_of
+from cukiln_server.routes.shared import KeyInPath, farm_of
 
 router = APIRouter()
 
@@ -32,11 +33,17 @@ async def get_toolchains(
     )
 
 
+@router.get("/v1/identities/{stamp}")
+async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
+    """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
+    return schemas.Identity(identity=farm_of(http).roster.identity(stamp))
+
+
 @router.post("/v1/reports", openapi_extra=documented(schemas.Report))
 async def add_report(http: fastapi.Request) -> schemas.Status:
     """Takes a client's counts of local hits, fallbacks and their reasons."""
     report, ledger = await read_body(http, schemas.Report), farm_of(http).ledger
-    job = job_of(http)
+    job = job_of(http.scope)
     for outcome, times in report.outcomes.items():
         ledger.count("outcome", outcome, times)
         keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)

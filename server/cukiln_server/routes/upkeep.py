@@ -17,8 +17,9 @@ from cukiln_core.requests import NvrtcRequest, Request, SourceRequest
 from cukiln_core.toolchains import Toolchain
 from cukiln_server.access import require_operator
 from cukiln_server.bodies import read_body
+from cukiln_server.hits import BINARY
 from cukiln_server.routes.records import recorded_request
-from cukiln_server.routes.shared import BINARY, GIVES_BYTES, KeyInPath, farm_of
+from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
 from cukiln_server.schemas import ToolchainView
 from cukiln_server.upkeep_schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
 from cukiln_server.verifying import Stage, second_stage, verify

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from cukiln_core.errors import ConfigurationError
@@ -36,9 +36,9 @@ class Toolkit(NamedTuple):
         stats = [(path, *_stat(path)) for path in (*self.files, *self._headers())]
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
-    def identity(self) -> str:
-        """Reads about 200 MB: remember it by `stamp`."""
-        digest = hashlib.sha256(b"".join(map(_digest, self.files)))
+    def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
+        """Reads about 200 MB: remember it by `stamp`, and pass a `map_` that uses threads."""
+        digest = hashlib.sha256(b"".join(map_(_digest, self.files)))
         for path in self._headers():
             digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
         return digest.hexdigest()

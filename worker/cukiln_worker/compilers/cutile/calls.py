@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import cuda.tile as ct
 from cuda.tile import _cext, _debug
@@ -23,8 +23,7 @@ COMPILE_MODULE = "cuda.tile._compile"
 SWITCHES = ("CUDA_TILE_TESTING_DISABLE_DIV", "CUDA_TILE_TESTING_DISABLE_TOKEN_ORDER")
 
 
-@dataclass(frozen=True)
-class KernelCall:
+class KernelCall(NamedTuple):
     annotated: Any  # the function, with its parameters' resolved annotations
     signatures: Sequence[Any]
     hints: Any  # the kernel object's CompilerOptions
@@ -32,7 +31,7 @@ class KernelCall:
     context: Any = _cext.default_tile_context
     bytecode_version: str | None = None
     debug_info: DebugInfo | None = None
-    _policy: "Policy | None" = None
+    given_policy: "Policy | None" = None
 
     @classmethod
     def of_kernel(cls, kernel: Any, signature: Any, target: str | None) -> Self:
@@ -49,12 +48,12 @@ class KernelCall:
     @property
     def policy(self) -> "Policy | None":
         """None for a kernel that is not to be checked."""
-        return self._policy or getattr(self.function, POLICY_MARK, None)
+        return self.given_policy or getattr(self.function, POLICY_MARK, None)
 
     def checked(self, **changes: Any) -> Self:
         from cukiln_core.checks.policy import Policy
 
-        return replace(self, _policy=(self.policy or Policy())._replace(**changes))
+        return self._replace(given_policy=(self.policy or Policy())._replace(**changes))
 
     def with_hints(self, by_target: Iterable[tuple[str, "SMHints"]]) -> Self:
         """Each hint that is given replaces the kernel's own for that target."""
@@ -65,7 +64,7 @@ class KernelCall:
                     name = "num_ctas" if name == "num_cta_in_cga" else name
                     merged = _values_by_target(getattr(hints, name)) | {target: value}
                     hints = replace(hints, **{name: ct.ByTarget(**merged)})
-        return replace(self, hints=hints)
+        return self._replace(hints=hints)
 
     @property
     def timeout(self) -> float | None:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,7 +36,7 @@ Compiler = Callable[[KernelCall, Wanted], Compiled | None]
 
 def launch_call(kernel: Any, signature: Any, context: Any, capability: Any) -> KernelCall:
     call = KernelCall.of_kernel(kernel, signature, device_target(capability))
-    return replace(call, context=context)
+    return call._replace(context=context)
 
 
 def for_launcher(compiled: Compiled) -> tuple[Any, ...]:

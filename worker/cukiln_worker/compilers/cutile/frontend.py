@@ -20,12 +20,12 @@ from cukiln_worker.compilers.cutile.checks.apply import add_checks
 from cukiln_worker.compilers.cutile.checks.bounded import LADDER_IS_RUNNING
 from cukiln_worker.compilers.cutile.checks.findings import BOUNDED_FILE
 from cukiln_worker.compilers.cutile.checks.parameters import Parameters
+from cukiln_worker.compilers.cutile.definitions import split_lines
 from cukiln_worker.compilers.cutile.snapshot import (
     NoSnapshot,
     Reach,
     Snapshot,
     Snapshots,
-    split_lines,
     unwrap,
 )
 from cukiln_worker.compilers.cutile.versions import bytecode_version_named
@@ -154,7 +154,7 @@ def write_crash_dump(call: KernelCall, mode: CodegenMode, bytecode_version: str)
     """If crash dumps are on, has cuda-tile meet the assembler's failure, dump it and raise."""
     if call.context.config.enable_crash_dump:
         hints = dataclasses.replace(call.hints, opt_level=getattr(mode, "level", 0))
-        _stock_compile(dataclasses.replace(call, hints=hints), mode, bytecode_version)
+        _stock_compile(call._replace(hints=hints), mode, bytecode_version)
 
 
 def _stock_compile(call: KernelCall, mode: CodegenMode, version: str, **wanted: bool) -> Any:

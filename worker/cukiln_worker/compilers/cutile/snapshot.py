@@ -4,17 +4,14 @@ cuda-tile freezes both when it first reaches a function, and reads attributes an
 each time. Every route compiles from one snapshot, so a key and its cubin cannot drift apart.
 """
 
-import ast
 import contextlib
-import functools
 import inspect
 from collections import OrderedDict
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cuda.tile._execution import is_function_wrapper
 
-from cukiln_worker.compilers.cutile import releases
+from cukiln_worker.compilers.cutile.definitions import parse_definition, text_of_definition
 
 # Through these, a static expression can read a name that the text does not spell.
 _INTROSPECTION = frozenset({"globals", "eval", "exec"})
@@ -30,13 +27,10 @@ class Reach(NamedTuple):
     role: str = "HELPER_FUNCTION"
 
 
-@dataclass(eq=False)
 class Snapshot:
-    text: str
-    file: str
-    line: int
-    bindings: dict[str, Any]
-    lowered: Any = None  # the result of the frontend's first pass
+    def __init__(self, text: str, file: str, line: int, bindings: dict[str, Any]) -> None:
+        self.text, self.file, self.line, self.bindings = text, file, line, bindings
+        self.lowered: Any = None  # the result of the frontend's first pass
 
 
 class NoSnapshot(Exception):
@@ -79,28 +73,14 @@ _frozen: OrderedDict[Reach, Snapshot] = OrderedDict()
 def _take(function: Any) -> Snapshot:
     try:
         lines, start = inspect.findsource(function)
-        text = "".join(inspect.getblock(lines[start:]))
+        text = text_of_definition(lines, start)
         _, free_names = parse_definition(text)
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
     except Exception as error:
         raise NoSnapshot(f"{type(error).__name__}: {error}") from error
-    visible = function.__builtins__ | function.__globals__ | closure
-    if not free_names & _INTROSPECTION:
-        # Holding every global would keep a notebook's tensors alive.
-        visible = {name: visible[name] for name in free_names & visible.keys()}
+    scopes = function.__builtins__, function.__globals__, closure
+    # Holding every global would keep a notebook's tensors alive.
+    names = free_names.union(*scopes) if free_names & _INTROSPECTION else free_names
+    visible = {name: scope[name] for scope in scopes for name in names if name in scope}
     return Snapshot(text, inspect.getfile(function), start + 1, visible)
-
-
-@functools.lru_cache(maxsize=256)
-def parse_definition(text: str) -> tuple[ast.FunctionDef, frozenset[str]]:
-    """The tree of a def at any indentation, and the names that it takes from outside."""
-    match ast.parse("if True:\n " + " ".join(split_lines(text))).body:
-        case [ast.If(body=[ast.FunctionDef() as definition])]:
-            return definition, releases.free_names(definition)
-    raise SyntaxError("the source is not a def statement")
-
-
-def split_lines(text: str) -> list[str]:
-    # str.splitlines would also break at a form feed or U+2028, which Python's parser does not.
-    return [line + "\n" for line in text.removesuffix("\n").split("\n")]

@@ -1,0 +1,48 @@
+"""Measures cuKiln beside its peers, and prints medians, ranges and ratios. Use an idle machine."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import cold, dashboard, drop_in, gpu, growth, serving, start_up
+from benchmarks.bench import CORES, Bench
+from benchmarks.figures import HEAD
+from examples.device import has_gpu
+
+_ANYWHERE = {
+    "start-up": start_up.measure,
+    "cold": cold.measure,
+    "crowd": cold.measure_crowd,
+    "sweep": cold.measure_sweep,
+    "serving": serving.measure,
+    "drop-in": drop_in.measure,
+    "growth": growth.measure,
+    "dashboard": dashboard.measure,
+}
+_SUITES = _ANYWHERE | {"launch": gpu.measure_launch, "tuning": gpu.measure_tuning}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_SUITES))
+    parser.add_argument("--rounds", type=int, default=3, help="of slow work (default: 3)")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw start-up into this PNG")
+    arguments = parser.parse_args()
+    possible = _SUITES if has_gpu() else _ANYWHERE
+    if unknown := set(arguments.names) - set(possible):
+        parser.error(f"cannot run {min(unknown)}; this machine can run {', '.join(possible)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    print(f"{CORES} cores, Python {sys.version.split()[0]}. Medians, and their ranges.\n\n{HEAD}")
+    missed = 0
+    for name in arguments.names or possible:
+        with tempfile.TemporaryDirectory(prefix="cukiln-bench-") as root:
+            for figure in possible[name](Bench(Path(root), arguments.rounds, arguments.plot)):
+                print(figure.row(), flush=True)
+                missed += not figure.is_met
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

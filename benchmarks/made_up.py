@@ -1,0 +1,75 @@
+"""Entries and records in numbers that no benchmark could wait to compile."""
+
+import hashlib
+import itertools
+import random
+import time
+from pathlib import Path
+
+import redis
+
+from cukiln_core.entries import CubinEntry, encode_entry
+from cukiln_core.jobs import entry_name
+from cukiln_core.keys import BytecodeKey
+from cukiln_core.mode import MODES
+from cukiln_core.replies import OUTCOMES
+from cukiln_core.requests import Assembly, BytecodeRequest
+from cukiln_server import latency, tables
+from cukiln_server.columns import body_of
+from cukiln_server.database import Batch, Database
+from cukiln_server.engines import open_engine, sqlite_file
+from cukiln_server.rollups import DAY
+
+_KERNELS, _DAYS, _JOBS_A_DAY = 2000, 30, 50
+_ASSEMBLY = Assembly("a" * 64, "sm_90", MODES["O3"], False)
+
+
+def key_number(number: int) -> BytecodeKey:
+    return BytecodeKey(hashlib.sha256(b"%d" % number).hexdigest())
+
+
+def entry_for(key: BytecodeKey, size: int) -> bytes:
+    """Its cubin is noise, so that `size` bytes remain after compression."""
+    return encode_entry(CubinEntry(key, _ASSEMBLY, [], "", 1, random.Random(key).randbytes(size)))
+
+
+def fill_redis(url: str, count: int, size: int) -> None:
+    keys = map(key_number, range(count))
+    with redis.Redis.from_url(url) as cache:
+        while batch := list(itertools.islice(keys, 1000)):
+            cache.mset({entry_name(key): entry_for(key, size) for key in batch})
+
+
+def fill_record(folder: Path, count: int) -> None:
+    """SQLite, with a month of statistics too."""
+    batch, misses, now = Batch(), [], time.time()
+    body = body_of(BytecodeRequest(_ASSEMBLY, b"", ""))
+    same = _ASSEMBLY.to_json() | {
+        "route": "bytecode",
+        "body": body.ljust(1000),
+        "cubin_bytes": 9000,
+    }
+    for number, key in enumerate(map(key_number, range(count))):
+        at, seconds = now - _DAYS * 86_400 * number / count, 0.1 + number % 97 / 10
+        facts = {"key": key, "kernel": f"kernel_{number % _KERNELS}", "created_at": at}
+        batch.requests.append(
+            same | facts | {"bytecode_key": key, "cubin_sha256": key, "seconds": seconds}
+        )
+        run = {"id": key[:32], "key": key, "stage": "assembler", "worker": "w", "ended_at": at}
+        batch.runs.append(run | {"seconds": seconds, "failure": None if number % 100 else "failed"})
+        batch.uses["", key] = 1
+        kind = "first" if number % 3 else "constant"
+        misses.append(facts | {"job": "", "kind": kind, "reason": "constant `TILE` changed"})
+    for minute in range(int(now) // 60 - _DAYS * DAY, int(now) // 60):
+        for outcome in OUTCOMES:
+            batch.counts[minute, "outcome", outcome] = 10
+            if minute % DAY == 0:
+                for bound in latency.BOUNDS:
+                    batch.counts[minute, "latency", f"{outcome}:{bound}"] = 10
+                for job in range(_JOBS_A_DAY):
+                    batch.counts[minute, "job", f"{outcome}:run-{minute}-{job}"] = 10
+    engine = open_engine(sqlite_file(folder))
+    Database(engine).write(batch)
+    with engine.begin() as connection:
+        connection.execute(tables.misses.insert(), misses)
+    engine.dispose()

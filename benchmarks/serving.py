@@ -1,0 +1,54 @@
+"""Hits of 60 kB from one server process, with tokens and counting on."""
+
+from collections.abc import Iterator
+
+from benchmarks.bench import CORES, Bench, Service, interleaved, wait_until
+from benchmarks.figures import Figure, Target
+from benchmarks.load import Wrk, nginx_serving
+from benchmarks.made_up import entry_for, fill_redis, key_number
+
+_BYTES, _CONNECTIONS = 60_000, 32
+_KEY = key_number(0)
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    with (
+        bench.service(workers=0) as service,
+        bench.service(0, "--memory-mb=0") as forgetful,
+        nginx_serving(bench, _KEY, entry_for(_KEY, _BYTES)) as nginx,
+    ):
+        ours, peer = _asking(bench, service), Wrk(bench, nginx, service.token, [_KEY])
+        unremembered = _asking(bench, forgetful)
+        memory, redis, files = interleaved(
+            2 * bench.rounds,
+            lambda: ours.run(_CONNECTIONS).rate,
+            lambda: unremembered.run(_CONNECTIONS).rate,
+            lambda: peer.run(_CONNECTIONS).rate,
+        )
+    yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
+    yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
+    idle, busy = zip(*(_p99_idle_and_busy(bench) for _ in range(bench.rounds)), strict=True)
+    yield Figure("Hit p99, every worker busy; idle", "µs", Target("times", most=3), busy, idle)
+
+
+def _asking(bench: Bench, service: Service) -> Wrk:
+    fill_redis(service.redis_url, 1, _BYTES)
+    return Wrk(bench, service.url, service.token, [_KEY])
+
+
+def _p99_idle_and_busy(bench: Bench) -> tuple[float, float]:
+    with bench.service(workers=CORES) as service:
+
+        def is_every_slot_busy() -> bool:
+            return bool(service.ask("/v1/dashboard/overview")["jobs"]["assembler"] > CORES)
+
+        wrk = _asking(bench, service)
+        idle = wrk.run(connections=1, seconds=3).p99
+        with bench.start("sweep", "sm_90", "sm_100", "sm_120", **service.variables) as sweep:
+            try:
+                wait_until(is_every_slot_busy)
+                busy = wrk.run(connections=1, seconds=3).p99
+                assert is_every_slot_busy()
+            finally:
+                sweep.kill()
+    return idle, busy
