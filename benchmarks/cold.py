@@ -1,6 +1,7 @@
-"""Compiling what nobody has compiled. Every run has a new service and empty caches."""
+"""Compiling what nobody has compiled."""
 
 import contextlib
+import secrets
 from collections.abc import Iterator
 
 import psutil
@@ -14,23 +15,23 @@ _PROCESSES = 8
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    # The first kernel pays for stock's imports and probes, and for our connection.
-    names = sorted(EXAMPLES, key=lambda name: (name != "transpose", name != "vector_add"))
+    with bench.service(workers=1) as service:
 
-    def ours() -> Launches:
-        with bench.service(workers=1) as service, service.expecting("compiled", len(names)):
-            return Launches(*bench.run("launches", "cukiln", *names, **service.variables))
+        def run(way: str, *names: str) -> Launches:
+            unseen = [f"{name}:kernel_{secrets.token_hex(8)}" for name in names]
+            with service.expecting("compiled", len(names) if way == "cukiln" else 0):
+                return Launches(*bench.run("launches", way, *unseen, **service.variables))
 
-    def stock() -> Launches:
-        return Launches(*bench.run("launches", "stock", *names))
+        def both(rounds: int, *names: str) -> list[list[Launches]]:
+            return interleaved(rounds, lambda: run("cukiln", *names), lambda: run("stock", *names))
 
-    for way in ("stock", "cukiln"):
-        bench.run("launches", way)
-    sides = interleaved(bench.rounds, ours, stock)
-    seconds = ([run.seconds for run in runs] for runs in sides)
-    yield Figure("Ten kernels cold, one worker", "s", Target("times", most=1.05), *seconds)
-    seconds = ([run.marks[1] - run.marks[0] for run in runs] for runs in sides)
-    yield Figure("One cold vector add", "ms", Target("more", most=60), *seconds)
+        both(1, "transpose")  # writes Python's bytecode
+        seconds = ([run.seconds for run in runs] for runs in both(bench.rounds, *EXAMPLES))
+        yield Figure("Ten kernels cold, one worker", "s", Target("times", most=1.05), *seconds)
+        # The first kernel pays for stock's imports and probes, and for ours.
+        sides = both(5 * bench.rounds, "transpose", "vector_add")
+        seconds = ([run.marks[1] - run.marks[0] for run in runs] for runs in sides)
+        yield Figure("One cold vector add", "ms", Target("more", most=60), *seconds)
 
 
 def measure_crowd(bench: Bench) -> Iterator[Figure]:
@@ -38,6 +39,7 @@ def measure_crowd(bench: Bench) -> Iterator[Figure]:
         with bench.service(workers=1) as service, service.expecting("compiled", len(EXAMPLES)):
             return _cpu_of_a_crowd(bench, "cukiln", service.variables)
 
+    bench.run("launches", "stock", "transpose")  # writes Python's bytecode
     sides = interleaved(bench.rounds, ours, lambda: _cpu_of_a_crowd(bench, "stock", {}))
     launching, whole = ([[run[part] for run in runs] for runs in sides] for part in (0, 1))
     yield Figure("CPU of eight cold processes", "s", Target("less", least=6), *launching)

@@ -23,9 +23,9 @@ end
 function request() return requests[math.random(#requests)] end
 function done(summary, latency)
   local e = summary.errors
-  io.write(string.format("[%d, %d, %f, %f, %f]\\n", e.status + e.connect + e.read + e.write,
+  io.write(string.format("[%d, %d, %f, %f]\\n", e.status + e.connect + e.read + e.write,
     summary.requests, summary.requests / summary.duration * 1e6,
-    latency:percentile(50) / 1e6, latency:percentile(99) / 1e6))
+    latency:percentile(50) / 1e6))
 end
 """
 _NGINX = """
@@ -42,7 +42,6 @@ class Load(NamedTuple):
     requests: int
     rate: float
     median: float
-    p99: float
 
 
 class Wrk:

@@ -1,14 +1,19 @@
 """Hits of 60 kB from one server process, with tokens and counting on."""
 
+import contextlib
+import statistics
+import time
 from collections.abc import Iterator
 
 from benchmarks.bench import CORES, Bench, Service, interleaved, wait_until
 from benchmarks.figures import Figure, Target
 from benchmarks.load import Wrk, nginx_serving
 from benchmarks.made_up import entry_for, fill_redis, key_number
+from cukiln._http import Http
 
 _BYTES, _CONNECTIONS = 60_000, 32
 _KEY = key_number(0)
+_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -27,8 +32,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
         )
     yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
     yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
-    idle, busy = zip(*(_p99_idle_and_busy(bench) for _ in range(bench.rounds)), strict=True)
-    yield Figure("Hit p99, every worker busy; idle", "µs", Target("times", most=3), busy, idle)
+    for workers, cores in ((max(CORES - 1, 1), "a core to spare"), (CORES, "on every core")):
+        sides = zip(*(_p99_busy_and_idle(bench, workers) for _ in range(bench.rounds)), strict=True)
+        yield Figure(f"Hit p99, workers busy, {cores}; idle", "ms", Target("times", most=3), *sides)
 
 
 def _asking(bench: Bench, service: Service) -> Wrk:
@@ -36,19 +42,31 @@ def _asking(bench: Bench, service: Service) -> Wrk:
     return Wrk(bench, service.url, service.token, [_KEY])
 
 
-def _p99_idle_and_busy(bench: Bench) -> tuple[float, float]:
-    with bench.service(workers=CORES) as service:
+def _p99_busy_and_idle(bench: Bench, workers: int) -> tuple[float, float]:
+    with bench.service(workers) as service:
 
         def is_every_slot_busy() -> bool:
-            return bool(service.ask("/v1/dashboard/overview")["jobs"]["assembler"] > CORES)
+            return bool(service.ask("/v1/dashboard/overview")["jobs"]["assembler"] > workers)
 
-        wrk = _asking(bench, service)
-        idle = wrk.run(connections=1, seconds=3).p99
-        with bench.start("sweep", "sm_90", "sm_100", "sm_120", **service.variables) as sweep:
+        fill_redis(service.redis_url, 1, _BYTES)
+        idle = _paced_p99(service)
+        with bench.start("sweep", *_TARGETS, **service.variables) as sweep:
             try:
                 wait_until(is_every_slot_busy)
-                busy = wrk.run(connections=1, seconds=3).p99
+                busy = _paced_p99(service)
                 assert is_every_slot_busy()
             finally:
                 sweep.kill()
-    return idle, busy
+    return busy, idle
+
+
+def _paced_p99(service: Service) -> float:
+    times = []
+    with contextlib.closing(Http(service.url, service.token, "benchmark")) as http:
+        for _ in range(800):
+            time.sleep(0.005)
+            started = time.perf_counter()
+            with http.request(f"/v1/entries/{_KEY}") as reply:
+                assert len(reply.read_rest(2 * _BYTES)) > _BYTES
+            times.append(time.perf_counter() - started)
+    return statistics.quantiles(times, n=100)[-1]

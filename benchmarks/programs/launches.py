@@ -1,5 +1,6 @@
 """Asks for each named example's cubin just as a first launch does: `stock|cukiln NAME...`.
 
+`NAME:SYMBOL` gives the kernel another symbol, and so makes it new to every cache.
 Its clock starts when standard input ends, before cuKiln is imported. It stops after cuKiln has
 sent its statistics.
 """
@@ -22,7 +23,10 @@ def _resident_bytes() -> int:
 
 
 def main(through_cukiln: bool, names: list[str]) -> None:
-    work = [(EXAMPLES[name].kernel, EXAMPLES[name].signature()) for name in names]
+    work = [
+        (EXAMPLES[name].kernel, EXAMPLES[name].signature().with_symbol(symbol or None))
+        for name, _, symbol in (given.partition(":") for given in names)
+    ]
     print("ready", flush=True)
     sys.stdin.read()
     marks, resident, started = [], _resident_bytes(), time.perf_counter()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections import Counter
@@ -58,7 +59,7 @@ class Ledger:
         self.count("outcome", outcome)
         self.count_use(job, key)
         self.count_served(outcome, job, key)
-        self.count("latency", f"{outcome}:{bound_of(seconds)}")
+        self.count("latency", _latency_name(outcome, bound_of(seconds)))
         self.count("waited", outcome, round(seconds * MICROSECONDS))
 
     def record_run(self, event: JobEvent) -> None:
@@ -120,6 +121,11 @@ class Ledger:
                     batch.releases | self._batch.releases,
                     _commonest(batch.served + self._batch.served),
                 )
+
+
+@functools.cache
+def _latency_name(outcome: Outcome, bound: float) -> str:
+    return f"{outcome}:{bound}"
 
 
 def _commonest(counts: Counter[_Counted]) -> Counter[_Counted]:

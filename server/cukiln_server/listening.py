@@ -9,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from cukiln_core.errors import ConfigurationError
+from cukiln_server.hits import RepeatHits
 from cukiln_server.protocol_guard import IN_EVERY_REPLY
 from cukiln_server.settings import ServiceSettings
 
@@ -20,7 +21,7 @@ class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=RepeatHits,
             ws="none",
             lifespan="off",
             log_config=None,

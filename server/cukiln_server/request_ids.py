@@ -1,7 +1,7 @@
 """Gives each request an id, which goes in its reply and in all that is logged on its behalf."""
 
 import logging
-import os
+import random
 import re
 import time
 from contextvars import ContextVar
@@ -12,6 +12,7 @@ from cukiln_server.headers import headers_of
 
 logger = logging.getLogger("cukiln.server")
 
+ID_HEADER = "x-request-id"
 ARRIVAL = "cukiln.arrival"  # in the scope: a time.monotonic()
 _USABLE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _request_id: ContextVar[str] = ContextVar("request_id", default="")
@@ -24,8 +25,8 @@ class IdentifyRequests:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ARRIVAL] = time.monotonic()
-        given = headers_of(scope).get("x-request-id", "")
-        request_id = given if _USABLE_ID.fullmatch(given) else os.urandom(8).hex()
+        given = headers_of(scope).get(ID_HEADER, "")
+        request_id = given if _USABLE_ID.fullmatch(given) else new_request_id()
         _request_id.set(request_id)
         status = 500
 
@@ -33,7 +34,10 @@ class IdentifyRequests:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                message["headers"] = [
+                    *message["headers"],
+                    (ID_HEADER.encode(), request_id.encode()),
+                ]
             await send(message)
 
         try:
@@ -41,6 +45,10 @@ class IdentifyRequests:
         finally:
             if logger.isEnabledFor(logging.INFO):
                 _log(scope, status)
+
+
+def new_request_id() -> str:
+    return random.randbytes(8).hex()
 
 
 def _log(scope: Scope, status: int) -> None:

@@ -39,7 +39,9 @@ class Builder:
 
     async def _run_frontend(self, request: SourceRequest) -> SourceEntry:
         started = time.monotonic()
-        said, bytecode = await self._sandbox.run("frontend", {"request": request.to_json()})
+        said, bytecode = await self._sandbox.run(
+            {"stage": "frontend"}, {"request": request.to_json()}
+        )
         symbols, warnings, reached = map(said.get, ("symbols", "warnings", "reached"))
         if not (
             bytecode.startswith(TILE_IR_MAGIC)
@@ -85,8 +87,8 @@ class Builder:
         )
 
     async def _compile(self, stage: Stage, request: FinalRequest) -> tuple[Json, bytes]:
-        job = {"request": request.to_json(), "toolkit": self._toolkit}
-        return await self._sandbox.run(stage, job)
+        setup = {"stage": stage, "toolkit": self._toolkit, "stamp": self.stamp}
+        return await self._sandbox.run(setup, {"request": request.to_json()})
 
     async def _check_load(
         self, stage: Stage, request: FinalRequest, cubin: bytes

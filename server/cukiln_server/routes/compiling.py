@@ -8,13 +8,13 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from cukiln_core.jobs import assembler_queue, queue_for
-from cukiln_core.keys import SourceKey, key_of
+from cukiln_core.keys import key_of
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
-from cukiln_server.hits import BINARY, ENTRIES_PATH, count_answer, job_of
+from cukiln_server.hits import BINARY, count_answer, job_of
 from cukiln_server.misses import Miss
 from cukiln_server.roster import Roster
 from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
@@ -32,14 +32,10 @@ _RETRY_SECONDS = 1
 router = APIRouter()
 
 
-@router.get(ENTRIES_PATH + "{key}", **GIVES_BYTES)
-async def get_entries(http: fastapi.Request, key: KeyInPath) -> Response:
+@router.get("/v1/entries/{key}", **GIVES_BYTES)
+async def get_entries(key: KeyInPath) -> Response:
     """The entries that answer the request with this key."""
-    farm = farm_of(http)
-    if not (answer := await farm.store.answer(SourceKey(key))):
-        raise HTTPException(404, "no entry has this key")
-    count_answer(farm, http.scope, key, "hit")
-    return Response(answer, media_type=BINARY)
+    raise HTTPException(404, "no entry has this key")  # ServeHits has answered if one has
 
 
 @router.post("/v1/compile/source", openapi_extra=documented(schemas.SourceBody), **GIVES_BYTES)

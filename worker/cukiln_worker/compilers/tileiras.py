@@ -13,6 +13,8 @@ from cukiln_worker.compilers.toolkit import Toolkit
 
 PROBE_SECONDS = 60
 
+_makes_remarks: dict[str, bool] = {}  # by stamp
+
 
 class Assembled(NamedTuple):
     cubin: bytes
@@ -28,8 +30,7 @@ def assemble(
     Remarks are always kept where the assembler makes them: they change neither the cubin nor the
     log, and a later request for the same cubin may want them.
     """
-    with_remarks = "--remarks-output-file" in ask(toolkit, "--help")
-    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, with_remarks)
+    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, makes_remarks(toolkit))
     if not is_whole_cubin(assembled.cubin):
         size = len(assembled.cubin)
         raise Failure("assembler", f"tileiras exited 0 but left no whole cubin ({size} bytes)", 0)
@@ -54,6 +55,12 @@ def assemble_unchecked(
         cubin, said = (path.read_bytes() if path.exists() else b"" for path in (output, remarks))
     extras = canonical_json({"remarks": said.decode(errors="replace")}) if with_remarks else b""
     return Assembled(cubin, ran.stderr, extras)
+
+
+def makes_remarks(toolkit: Toolkit) -> bool:
+    if (stamp := toolkit.stamp()) not in _makes_remarks:
+        _makes_remarks[stamp] = "--remarks-output-file" in ask(toolkit, "--help")
+    return _makes_remarks[stamp]
 
 
 def ask(toolkit: Toolkit, flag: str) -> str:

@@ -11,7 +11,7 @@ import socket
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from cukiln_core.replies import Failure, frame
@@ -55,10 +55,14 @@ def _watch_over_child(
         os.write(result, frame({"failure": failure.to_json()}))
         return
     ended, held_by_child = os.pipe()
-    child = _fork(_be_the_child, folder, limits, missing, job, result, line)
+    start_signal, signal_start = os.pipe()
+    others = line, signal_start
+    child = _fork(_be_the_child, folder, limits, missing, job, result, start_signal, others)
     with contextlib.suppress(OSError):  # the child does the same, and either may come first
         os.setpgid(child, child)
     os.close(held_by_child)
+    if line in select.select([ended, line], [], [])[0] and os.read(line, 1):
+        os.write(signal_start, b"!")
     in_time = select.select([ended, line], [], [], limits.seconds)[0]
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
@@ -69,26 +73,34 @@ def _watch_over_child(
 
 
 def _be_the_child(
-    folder: str, limits: Limits, missing: list[str], job_file: int, result_file: int, line: int
+    folder: str,
+    limits: Limits,
+    missing: list[str],
+    job_file: int,
+    result_file: int,
+    start_signal: int,
+    wardens_descriptors: Iterable[int],
 ) -> None:
     os.setpgid(0, 0)
-    os.close(line)
+    for descriptor in wardens_descriptors:
+        os.close(descriptor)
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     os.chdir(folder)
     tempfile.tempdir = folder
-    with open(job_file, "rb") as file:
-        job = json.load(file)
-    with open(result_file, "wb") as result:
+    with open(job_file, "rb") as job, open(result_file, "wb") as result:
+        setup = json.loads(job.readline())
         try:
-            confine(folder, stages.prepare(job), limits, missing)
-            result.write(frame(*stages.run_stage(job)))
+            confine(folder, stages.prepare(setup), limits, missing)
+            if setup.get("is_spare"):
+                stages.rehearse(setup)
+            if os.read(start_signal, 1):
+                result.write(frame(*stages.run_stage(setup | json.load(job))))
         except Failure as failure:
             result.write(frame({"failure": failure.to_json()}))
         except Exception:
-            result.write(
-                frame({"failure": Failure(job["stage"], traceback.format_exc()).to_json()})
-            )
+            failed = Failure(setup["stage"], traceback.format_exc())
+            result.write(frame({"failure": failed.to_json()}))
 
 
 def _fork(run: Callable[..., None], *arguments: object) -> int:

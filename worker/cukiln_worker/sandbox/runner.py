@@ -1,20 +1,22 @@
-"""The worker's end of the sandbox: hands a stage to the fork server, and reads what comes back."""
+"""The worker's end of the sandbox: keeps the fork server running, and has it make children."""
 
 import asyncio
+import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
-from typing import IO
+from collections import Counter
 
 from cukiln_core.errors import Error
 from cukiln_core.jobs import Stage
-from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
-from cukiln_core.replies import Failure
-from cukiln_core.values import Json, canonical_json
+from cukiln_core.values import Json
+from cukiln_worker.sandbox.child import Child
 from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.environment import bare_environment
+
+# Lets the result reach its client, or the next stage begin, before the CPU is used for a spare.
+_SPARE_DELAY_SECONDS = 0.02
 
 
 class Sandbox:
@@ -23,6 +25,8 @@ class Sandbox:
         self._starting = asyncio.Lock()
         self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_started = False
+        self._running: Counter[Stage] = Counter()
+        self._spares: dict[Stage, tuple[Json, Child]] = {}
         self.missing_confinement: list[str] = []
 
     async def start(self) -> socket.socket:
@@ -45,29 +49,45 @@ class Sandbox:
             return ours
 
     def close(self) -> None:
+        while self._spares:
+            self._spares.popitem()[1][1].close()
         if self._fork_server:
             process, connection = self._fork_server
             connection.close()
             process.wait()
             self._fork_server = None
 
-    async def run(self, stage: Stage, job: Json) -> tuple[Json, bytes]:
-        """Runs one stage in a fresh child. Cancelling this ends the child."""
-        fork_server = await self.start()
-        line, wardens_end = socket.socketpair()
-        with line, wardens_end, _memory_file() as job_file, _memory_file() as result_file:
-            job_file.write(canonical_json(job | {"stage": stage}))
-            job_file.seek(0)
-            descriptors = [job_file.fileno(), result_file.fileno(), wardens_end.fileno()]
-            socket.send_fds(fork_server, [canonical_json(self._limits)], descriptors)
-            wardens_end.close()
-            line.setblocking(False)
-            verdict = await asyncio.get_running_loop().sock_recv(line, 1024)
-            late, exit_code = json.loads(verdict) if verdict else (False, None)
-            if late:
-                raise Failure(stage, f"ended at the job time limit of {self._limits.seconds:g} s")
-            result_file.seek(0)
-            return _read_result(stage, result_file, exit_code)
+    async def run(self, setup: Json, job: Json) -> tuple[Json, bytes]:
+        """Runs one stage in a fresh child. Cancelling this ends the child.
+
+        `setup` names the stage and its compiler. When no job of the stage is left, the next one's
+        child is made in advance: forking, confining and warming it take twice a small frontend run.
+        """
+        fork_server, stage = await self.start(), setup["stage"]
+        child = self._take_spare(setup) or Child(fork_server, self._limits, setup)
+        self._running[stage] += 1
+        try:
+            with contextlib.closing(child):
+                result = await child.run(job)
+        finally:
+            self._running[stage] -= 1
+        if not self._running[stage]:
+            asyncio.get_running_loop().call_later(_SPARE_DELAY_SECONDS, self._make_spare, setup)
+        return result
+
+    def _take_spare(self, setup: Json) -> Child | None:
+        its_setup, child = self._spares.pop(setup["stage"], (None, None))
+        if child and not (its_setup == setup and child.is_waiting):
+            child.close()
+            return None
+        return child
+
+    def _make_spare(self, setup: Json) -> None:
+        stage = setup["stage"]
+        if self._fork_server and not self._running[stage] and stage not in self._spares:
+            with contextlib.suppress(OSError):  # the next job will meet it, and say so
+                child = Child(self._fork_server[1], self._limits, setup | {"is_spare": True})
+                self._spares[stage] = setup, child
 
 
 def _start_fork_server(connection: int) -> subprocess.Popen[bytes]:
@@ -78,26 +98,3 @@ def _start_fork_server(connection: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     )
-
-
-def _memory_file() -> IO[bytes]:
-    # Not a path, which a child could point at one of the worker's own files.
-    return open(os.memfd_create("cukiln-job"), "w+b")
-
-
-def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
-    try:
-        said = json.loads(result.readline(MAX_CUBIN_BYTES))
-    except (ValueError, RecursionError):
-        said = None
-    match said:
-        case {"failure": {"log": str(log), "exit_code": int() | None as code}}:
-            raise Failure(stage, log, code)
-        case dict() if exit_code == 0:
-            output = result.read(MAX_CUBIN_BYTES + 1)
-            if len(output) > MAX_CUBIN_BYTES:
-                raise Failure(
-                    stage, f"the output is over the limit of {MAX_CUBIN_BYTES // MIB} MiB"
-                )
-            return said, output
-    raise Failure(stage, f"the child ended with status {exit_code} and no result")

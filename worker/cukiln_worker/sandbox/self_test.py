@@ -20,7 +20,7 @@ async def find_breaches(sandbox: Sandbox) -> list[str]:
             subprocess.Popen(waits_for_input, stdin=subprocess.PIPE, env={}) as bystander,
         ):
             bait = {"file": file.name, "port": listener.getsockname()[1], "pid": bystander.pid}
-            said, _ = await sandbox.run("frontend", {"bait": bait})
+            said, _ = await sandbox.run({"stage": "frontend"}, {"bait": bait})
     except OSError as error:
         return [f"it could not be set up: {error}"]
     except Failure as failure:

@@ -8,8 +8,9 @@ from cukiln_core.replies import Failure
 from cukiln_core.requests import BytecodeRequest, NvrtcRequest, SourceRequest
 from cukiln_core.values import Json
 from cukiln_worker.compilers.cutile.rebuild import compile_source
+from cukiln_worker.compilers.cutile.warm_up import warm_up
 from cukiln_worker.compilers.nvrtc import program
-from cukiln_worker.compilers.tileiras import assemble
+from cukiln_worker.compilers.tileiras import assemble, makes_remarks
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.sandbox.confinement import Allowance
 from cukiln_worker.sandbox.trespass import try_to_trespass
@@ -17,17 +18,25 @@ from cukiln_worker.sandbox.trespass import try_to_trespass
 _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_core", "cukiln_worker")
 
 
-def prepare(job: Json) -> Allowance:
+def prepare(setup: Json) -> Allowance:
     """The last step before confinement. Says what the stage will need after it."""
-    if job["stage"] == "assembler":
-        return Allowance(Toolkit(*job["toolkit"]).files, starts_programs=True)
-    if job["stage"] == "nvrtc":
+    if setup["stage"] == "assembler":
+        return Allowance(Toolkit(*setup["toolkit"]).files, starts_programs=True)
+    if setup["stage"] == "nvrtc":
         # An include can name any path, so all is loaded now, and only headers stay readable.
-        toolkit = Toolkit(*job["toolkit"])
+        toolkit = Toolkit(*setup["toolkit"])
         program.load(toolkit)
         return Allowance([str(toolkit.header_folder)], starts_programs=True, reads_system=False)
     folders = [os.path.dirname(str(sys.modules[name].__file__)) for name in _PACKAGES_IMPORTED_LATE]
     return Allowance(folders, starts_programs=False)
+
+
+def rehearse(setup: Json) -> None:
+    """What a child can do while it has no job yet."""
+    if setup["stage"] == "frontend":
+        warm_up()  # copies the pages that a compile writes to
+    elif setup["stage"] == "assembler":
+        makes_remarks(Toolkit(*setup["toolkit"]))
 
 
 def run_stage(job: Json) -> tuple[Json, bytes]:

@@ -1,0 +1,80 @@
+"""The worker's hold on one confined child, from its fork to its result."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import time
+from typing import IO
+
+from cukiln_core.jobs import Stage
+from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
+from cukiln_core.replies import Failure, frame
+from cukiln_core.values import Json, canonical_json
+from cukiln_worker.sandbox.confinement import Limits
+
+# Well before any cleaner of temporary files could take a waiting child's folder.
+_LONGEST_WAIT_SECONDS = 3600
+
+
+class Child:
+    """It confines itself for `setup` at once, and then waits for its one job."""
+
+    def __init__(self, fork_server: socket.socket, limits: Limits, setup: Json) -> None:
+        self._limits = limits
+        self._stage: Stage = setup["stage"]
+        self._forked_at = time.monotonic()
+        self._line, wardens_end = socket.socketpair()
+        with wardens_end, contextlib.ExitStack() as exits:
+            exits.enter_context(self._line).setblocking(False)
+            self._job, self._result = (exits.enter_context(_memory_file()) for _ in range(2))
+            # pwrite, since the child shares the file's position.
+            self._setup_bytes = os.pwrite(self._job.fileno(), frame(setup), 0)
+            descriptors = [self._job.fileno(), self._result.fileno(), wardens_end.fileno()]
+            socket.send_fds(fork_server, [canonical_json(limits)], descriptors)
+            self.close = exits.pop_all().close  # which ends the child
+
+    @property
+    def is_waiting(self) -> bool:
+        try:
+            self._line.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return time.monotonic() - self._forked_at < _LONGEST_WAIT_SECONDS
+        return False
+
+    async def run(self, job: Json) -> tuple[Json, bytes]:
+        os.pwrite(self._job.fileno(), canonical_json(job), self._setup_bytes)
+        verdict = b""
+        with contextlib.suppress(ConnectionError):  # the warden has gone
+            self._line.send(b"!")
+            verdict = await asyncio.get_running_loop().sock_recv(self._line, 1024)
+        late, exit_code = json.loads(verdict) if verdict else (False, None)
+        if late:
+            limit = f"the job time limit of {self._limits.seconds:g} s"
+            raise Failure(self._stage, f"ended at {limit}")
+        self._result.seek(0)
+        return _read_result(self._stage, self._result, exit_code)
+
+
+def _memory_file() -> IO[bytes]:
+    # Not a path, which a child could point at one of the worker's own files.
+    return open(os.memfd_create("cukiln-job"), "w+b")
+
+
+def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
+    try:
+        said = json.loads(result.readline(MAX_CUBIN_BYTES))
+    except (ValueError, RecursionError):
+        said = None
+    match said:
+        case {"failure": {"log": str(log), "exit_code": int() | None as code}}:
+            raise Failure(stage, log, code)
+        case dict() if exit_code == 0:
+            output = result.read(MAX_CUBIN_BYTES + 1)
+            if len(output) > MAX_CUBIN_BYTES:
+                raise Failure(
+                    stage, f"the output is over the limit of {MAX_CUBIN_BYTES // MIB} MiB"
+                )
+            return said, output
+    raise Failure(stage, f"the child ended with status {exit_code} and no result")
