@@ -39,7 +39,9 @@ def measure_crowd(bench: Bench) -> Iterator[Figure]:
         with bench.service(workers=1) as service, service.expecting("compiled", len(EXAMPLES)):
             return _cpu_of_a_crowd(bench, "cukiln", service.variables)
 
-    bench.run("launches", "stock", "transpose")  # writes Python's bytecode
+    with bench.service(workers=1) as first:
+        for way in ("cukiln", "stock"):  # writes Python's bytecode
+            bench.run("launches", way, "transpose", **first.variables)
     sides = interleaved(bench.rounds, ours, lambda: _cpu_of_a_crowd(bench, "stock", {}))
     launching, whole = ([[run[part] for run in runs] for runs in sides] for part in (0, 1))
     yield Figure("CPU of eight cold processes", "s", Target("less", least=6), *launching)

@@ -46,7 +46,8 @@ def _p99_busy_and_idle(bench: Bench, workers: int) -> tuple[float, float]:
     with bench.service(workers) as service:
 
         def is_every_slot_busy() -> bool:
-            return bool(service.ask("/v1/dashboard/overview")["jobs"]["assembler"] > workers)
+            jobs = service.ask("/v1/dashboard/overview")["jobs"]
+            return bool(jobs["assembler"] > max(workers, jobs["frontend"]))
 
         fill_redis(service.redis_url, 1, _BYTES)
         idle = _paced_p99(service)

@@ -44,6 +44,9 @@ class JobQueue:
         May raise RedisError.
         """
         docket = await self._docket(queue_for(request))
+        # Docket's own first test, made here since waiters ask again and again and `add` is slow.
+        if await self._redis.hexists(docket.runs_key(key), "known"):
+            return False
         sent = canonical_json(request.to_json() | ({TRIAL_FIELD: key} if is_trial else {}))
         if below is None:
             return await self._add(docket, sent, key)

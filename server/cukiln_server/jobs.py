@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from dataclasses import dataclass, field
 
@@ -79,7 +80,8 @@ class Jobs:
                     watch.last_servable = time.monotonic()
             if time.monotonic() - watch.last_servable > LEASE_SECONDS:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
-            await asyncio.wait([watch.ended], timeout=poll)
+            # Jobs that began together must not poll together, and hold up the hits.
+            await asyncio.wait([watch.ended], timeout=poll * random.uniform(0.5, 1))
             poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)
             # The event may have been lost. It follows the entry closely, so give it a moment.
             if not watch.ended.done() and (stored := await self._store.entry(key)):

@@ -18,7 +18,8 @@ Facet = Literal["mode", "target", "route", "toolchain", "job"]
 CountKind = Literal["outcome", "reason", "latency", "waited", "saved"] | Facet
 Counts = Mapping[tuple[int, CountKind, str], int]
 Served = Mapping[tuple[Outcome, str, str], int]  # by outcome, job and key; the key may be empty
-_KEYS_AT_ONCE = 5000  # below either database's limit on parameters
+# Each length of list is another statement, and sqlite3 keeps 128 of them for each connection.
+_KEYS_AT_ONCE = 200
 
 
 def rollup_rows(connection: sa.Connection, counts: Counts, served: Served) -> list[dict[str, Any]]:

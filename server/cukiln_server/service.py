@@ -6,6 +6,7 @@ import fcntl
 import logging
 import resource
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +33,8 @@ from cukiln_server.tokens import Tokens
 logger = logging.getLogger("cukiln.server")
 
 _WATCH_SECONDS = 0.1
+# While a thread writes the record, a hit waits this long for the interpreter. The default is 5 ms.
+_SWITCH_SECONDS = 0.0002
 # Long enough for the Redis of a killed service to finish saving.
 _LOCK_SECONDS = 10
 
@@ -75,6 +78,7 @@ class Service:
         # Each waiting client holds a descriptor, and the usual limit is 1,024.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        sys.setswitchinterval(_SWITCH_SECONDS)
         uvloop.run(self._serve(needs_worker, on_ready))
 
     def _open_record(self) -> None:
