@@ -94,8 +94,7 @@ class Bench:
             service = Service(url, token, server.pid, redis["CUKILN_REDIS_CACHE_URL"])
             if workers:
                 worker = [*_CUKILN, "worker", f"--slots={workers}", "--drain-seconds=0"]
-                no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # stock makes no load check either
-                exits.enter_context(running(worker, self.environment | redis | no_gpu))
+                exits.enter_context(running(worker, self.environment | redis))
                 wait_until(lambda: service.ask("/v1/stats")["workers"])
             yield service
 

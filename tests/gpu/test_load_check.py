@@ -1,6 +1,7 @@
 """The load check, against a real driver."""
 
 import asyncio
+import contextlib
 import struct
 
 import pytest
@@ -42,8 +43,9 @@ def check(request, cubin):
         return assembled(control_for(request, cubin))
 
     async def run():
-        await (gpus := Gpus()).find()
-        return await gpus.check(cubin, request.assembly.target, make_control)
+        async with contextlib.aclosing(Gpus()) as gpus:
+            await gpus.find()
+            return await gpus.check(cubin, request.assembly.target, make_control)
 
     return asyncio.run(run())
 

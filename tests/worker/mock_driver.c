@@ -9,7 +9,8 @@
 
 #define HAS(fault) (access(FAULTS "/" fault, F_OK) == 0)
 enum { OK, OUT_OF_MEMORY = 2, UNAVAILABLE = 46, NO_DEVICE = 100, INVALID_IMAGE = 200,
-       NO_BINARY_FOR_GPU = 209, NOT_FOUND = 500, CAPABILITY_MAJOR = 75, NUM_REGS = 4, SM_AT = 49 };
+       NO_BINARY_FOR_GPU = 209, NOT_FOUND = 500, CAPABILITY_MAJOR = 75, NUM_REGS = 4, SM_AT = 49,
+       COMPUTE_MODE = 20 };
 
 int cuInit(unsigned flags) { return HAS("gone") || getenv("A_SECRET") ? NO_DEVICE : OK; }
 int cuDriverGetVersion(int *version) { *version = 13000; return OK; }
@@ -17,7 +18,7 @@ int cuDeviceGetCount(int *count) { *count = 1; return OK; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return OK; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Mock"); return OK; }
 int cuDeviceGetAttribute(int *value, int which, int device) {
-    *value = which == CAPABILITY_MAJOR ? 9 : 0;
+    *value = which == CAPABILITY_MAJOR ? 9 : which == COMPUTE_MODE && HAS("exclusive") ? 3 : 0;
     return OK;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {
@@ -27,12 +28,15 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 int cuCtxSetCurrent(void *context) { return OK; }
 int cuModuleLoadData(void **module, const unsigned char *image) {
     *module = "module";
+    static int loads;
+    if (loads++ && HAS("worn")) return INVALID_IMAGE;
     if (HAS("stuck")) pause();
     if (HAS("full")) return OUT_OF_MEMORY;
     if (HAS("old")) return INVALID_IMAGE;
     if (image[SM_AT] != 90 && HAS("fragile")) raise(SIGSEGV);
     return image[SM_AT] == 90 ? OK : NO_BINARY_FOR_GPU;
 }
+int cuModuleUnload(void *module) { return OK; }
 int cuModuleGetFunctionCount(unsigned *count, void *module) { *count = 1; return OK; }
 int cuModuleEnumerateFunctions(void **functions, unsigned count, void *module) {
     functions[0] = "kernel";

@@ -45,12 +45,34 @@ def check(driver, monkeypatch, cold):
     async def make_control():
         return good
 
-    def run(seconds=30):
-        gpus = Gpus(seconds)
-        gpus.targets = ["sm_90"]
-        return asyncio.run(gpus.check(foreign, "sm_90", make_control))
+    async def run(seconds):
+        async with contextlib.aclosing(Gpus(seconds)) as gpus:
+            gpus.targets = ["sm_90"]
+            return await gpus.check(foreign, "sm_90", make_control)
 
-    return run
+    return lambda seconds=30: asyncio.run(run(seconds))
+
+
+@pytest.mark.parametrize(("fault", "processes"), [("none", 1), ("worn", 3), ("exclusive", 0)])
+def test_one_process_loads_cubin_after_cubin_unless_that_would_do_harm(
+    driver, monkeypatch, cold, fault, processes
+):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    good, earlier, seen = export(cold()), set(psutil.Process().children()), set()
+
+    async def run():
+        async with contextlib.aclosing(Gpus()) as gpus:
+            gpus.targets = ["sm_90"]
+            for _ in range(3):
+                await gpus.expect("sm_90")
+                assert (await gpus.check(good, "sm_90", None))["functions"] == USAGE
+                await asyncio.sleep(0.7)
+                seen.update(set(psutil.Process().children()) - earlier)
+
+    with having(driver / fault):
+        asyncio.run(run())
+    assert len(seen) == processes
+    assert not set(psutil.Process().children()) - earlier
 
 
 @pytest.mark.parametrize("fault", ["old", "busy", "full", "gone", "stuck"])
@@ -91,4 +113,6 @@ def test_a_worker_publishes_only_what_loads_or_could_not_be_tried(farm, driver, 
 
         parent = psutil.Process(worker.process.pid)
         for process in (parent, *parent.children()):
+            if "cukiln_worker.gpu.driver" in process.cmdline():
+                continue
             assert not any(str(driver) in mapped.path for mapped in process.memory_maps())

@@ -39,8 +39,7 @@ class Abilities(NamedTuple):
         return builders["assembler"].is_stale() or any(b.was_stale for b in builders.values())
 
 
-async def find_abilities(sandbox: Sandbox, allow_unconfined: bool) -> Abilities:
-    gpus = Gpus()
+async def find_abilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -> Abilities:
     (builders, toolchain), breaches, _ = await asyncio.gather(
         asyncio.to_thread(_inspect_compilers, sandbox, gpus), find_breaches(sandbox), gpus.find()
     )

@@ -66,6 +66,7 @@ class Builder:
 
     async def _run_last_stage(self, request: FinalRequest) -> CubinEntry:
         stage: Stage = "nvrtc" if request.route == "nvrtc" else "assembler"
+        await self._gpus.expect(request.assembly.target)
         started = time.monotonic()
         said, cubin = await self._compile(stage, request)
         seconds = round(time.monotonic() - started, 3)

@@ -17,6 +17,7 @@ from cukiln_worker.attempts import Attempts
 from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
 from cukiln_worker.compilers.cutile.versions import why_unsupported
 from cukiln_worker.connections import connect
+from cukiln_worker.gpu.load_check import Gpus
 from cukiln_worker.job import JobRunner
 from cukiln_worker.lane import Lane
 from cukiln_worker.sandbox.confinement import Limits
@@ -49,9 +50,10 @@ async def run_worker(settings: WorkerSettings) -> None:
     async with (
         connect(settings.cache_url, "cache") as cache,
         connect(settings.queue_url, "queue") as queue,
+        contextlib.aclosing(Gpus()) as gpus,
     ):
         with contextlib.closing(sandbox):
-            finding = find_abilities(sandbox, settings.allow_unconfined)
+            finding = find_abilities(sandbox, gpus, settings.allow_unconfined)
             while abilities := await run_until(stop.draining, finding):
                 name, missing = f"{socket.gethostname()}-{os.getpid()}", sandbox.missing_confinement
                 ours = Announcement(
@@ -66,14 +68,14 @@ async def run_worker(settings: WorkerSettings) -> None:
                 if stop.draining.is_set():
                     return
                 logger.warning("a compiler's files changed; identifying it again")
-                finding = _find_abilities_again(sandbox, settings.allow_unconfined)
+                finding = _find_abilities_again(sandbox, gpus, settings.allow_unconfined)
 
 
-async def _find_abilities_again(sandbox: Sandbox, allow_unconfined: bool) -> Abilities:
+async def _find_abilities_again(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -> Abilities:
     """A half-installed compiler or a full disk may well be put right."""
     while True:
         try:
-            return await find_abilities(sandbox, allow_unconfined)
+            return await find_abilities(sandbox, gpus, allow_unconfined)
         except (Error, OSError) as error:
             logger.warning("no job can be taken for now: %s", error)
             await asyncio.sleep(ANNOUNCE_SECONDS)

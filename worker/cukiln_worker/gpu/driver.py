@@ -1,7 +1,7 @@
 """Calls the CUDA driver in this process, which must be a child made for the purpose.
 
-With one argument, its time limit, it lists the GPUs. With a GPU's ordinal as well, it loads the
-cubin on standard input. It writes lines of JSON, of which the last counts.
+With one argument, its time limit for each step, it lists the GPUs. With a GPU's ordinal as well,
+it loads each cubin on standard input, after its length in 8 bytes. It answers in lines of JSON.
 """
 
 import resource
@@ -15,6 +15,8 @@ from cukiln_core.replies import frame
 from cukiln_core.values import Json
 
 _LONGEST_NAME = 256
+# A context takes most of a second to make, and some hundreds of megabytes of the GPU to keep.
+_IDLE_SECONDS = 15
 
 
 class _DriverError(Exception):
@@ -34,20 +36,34 @@ def _list_targets() -> list[str]:
     return targets
 
 
-def _load(ordinal: int, cubin: bytes) -> Json:
+def _keep_loading(ordinal: int, seconds: int) -> None:
     device = _checked(driver.cuDeviceGet(ordinal))
-    _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device))))
     name = _checked(driver.cuDeviceGetName(_LONGEST_NAME, device)).partition(b"\0")[0]
-    version = _checked(driver.cuDriverGetVersion())
-    _say({"loading": True})  # from here on, a crash may be the cubin's doing
+    about = {"gpu": name.decode(errors="replace"), "driver": _checked(driver.cuDriverGetVersion())}
+    mode = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
+    # In an exclusive mode, a context that is kept would lock the user's program out.
+    if is_shared := _checked(driver.cuDeviceGetAttribute(mode, device)) == 0:
+        _checked(driver.cuDevicePrimaryCtxRetain(device))
+    while True:
+        signal.alarm(_IDLE_SECONDS)
+        if not (size := int.from_bytes(sys.stdin.buffer.read(8))):
+            return
+        signal.alarm(seconds)
+        cubin = sys.stdin.buffer.read(size)
+        _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device))))
+        _say({"loading": True})  # from here on, a crash may be the cubin's doing
+        _say({"loaded": about | {"functions": _functions_in(cubin)}})
+        if not is_shared:
+            return
+
+
+def _functions_in(cubin: bytes) -> Json:
     module = _checked(driver.cuModuleLoadData(cubin))
     count = _checked(driver.cuModuleGetFunctionCount(module))
     functions = _checked(driver.cuModuleEnumerateFunctions(count, module)) if count else []
-    return {
-        "gpu": name.decode(errors="replace"),
-        "driver": version,
-        "functions": dict(map(_describe, functions)),
-    }
+    described = dict(map(_describe, functions))
+    _checked(driver.cuModuleUnload(module))
+    return described
 
 
 def _describe(function: Any) -> tuple[str, Json]:
@@ -77,10 +93,9 @@ def _say(members: Json) -> None:
 def main(seconds: int, ordinal: int | None = None) -> None:
     signal.alarm(seconds)  # the worker has a deadline too, but may itself be killed
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    cubin = sys.stdin.buffer.read()
     try:
         _checked(driver.cuInit(0))
-        _say({"targets": _list_targets()} if ordinal is None else {"loaded": _load(ordinal, cubin)})
+        _say({"targets": _list_targets()}) if ordinal is None else _keep_loading(ordinal, seconds)
     except Exception as error:  # the bindings raise when the library, or a function, is absent
         _say({"error": str(error)})
 

@@ -2,25 +2,17 @@
 
 import asyncio
 import contextlib
-import json
 import logging
-import signal
-import sys
 from collections.abc import Awaitable, Callable
-from subprocess import DEVNULL, PIPE
 
 from cukiln_core.entries import LoadCheck
 from cukiln_core.values import Json
-from cukiln_worker.sandbox.environment import bare_environment
+from cukiln_worker.gpu.driver_process import CRASH, DriverProcess
 
 logger = logging.getLogger("cukiln.worker")
 
 # Starting the driver takes several seconds on a host with many GPUs.
 _SECONDS = 30
-# Each load makes a context, which takes some hundreds of megabytes of the GPU's memory.
-_LOADS_AT_ONCE = 4
-_CRASH = "the driver crashed"
-_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # Any other error is about the GPU or the driver: busy, full, gone, or lacking a feature.
 _ABOUT_THE_CUBIN = (
     "CUDA_ERROR_INVALID_IMAGE",
@@ -31,7 +23,7 @@ _ABOUT_THE_CUBIN = (
     "CUDA_ERROR_NOT_FOUND",
     "CUDA_ERROR_SHARED_OBJECT_INIT_FAILED",
     "CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND",
-    _CRASH,
+    CRASH,
 )
 
 # Makes a cubin that is known to be good, or None if a refusal would prove nothing.
@@ -45,21 +37,28 @@ class Rejected(Exception):
 class Gpus:
     def __init__(self, seconds: int = _SECONDS) -> None:
         self._seconds = seconds
-        self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._turn = asyncio.Lock()
+        self._loaders: dict[int, DriverProcess] = {}
         self.targets: list[str] = []  # one for each GPU, by its ordinal
 
     async def find(self) -> None:
-        said = await self._ask()
+        said = await self._in_time(self._list())
         self.targets = said.get("targets", [])
         if "error" in said:
             logger.info("no GPU, so cubins are not load-checked: %s", said["error"])
 
+    async def expect(self, target: str) -> None:
+        """Has the driver start while the cubin is still being made."""
+        if (ordinal := self._ordinal_for(target)) is not None and not self._turn.locked():
+            async with self._turn:
+                with contextlib.suppress(OSError):
+                    await self._loader(ordinal)
+
     async def check(self, cubin: bytes, target: str, make_control: MakeControl) -> LoadCheck | None:
         """None if the cubin could not be judged here. Raises Rejected."""
-        if not cubin or (architecture := target.rstrip("af")) not in self.targets:
+        if not cubin or (ordinal := self._ordinal_for(target)) is None:
             return None
-        ordinal = str(self.targets.index(architecture))
-        said = await self._ask(ordinal, cubin=cubin)
+        said = await self._in_time(self._load(ordinal, cubin))
         if "loaded" in said:
             loaded: LoadCheck = said["loaded"]
             return loaded
@@ -68,48 +67,50 @@ class Gpus:
         if (
             said["error"] in _ABOUT_THE_CUBIN
             and (control := await make_control())
-            and "loaded" in await self._ask(ordinal, cubin=control)
+            and "loaded" in await self._in_time(self._load(ordinal, control))
         ):
             raise Rejected(said["error"])
         logger.warning("a cubin for %s could not be load-checked: %s", target, said["error"])
         return None
 
-    async def _ask(self, *arguments: str, cubin: bytes = b"") -> Json:
+    async def aclose(self) -> None:
+        while self._loaders:
+            await self._loaders.popitem()[1].end()
+
+    def _ordinal_for(self, target: str) -> int | None:
+        architecture = target.rstrip("af")
+        return self.targets.index(architecture) if architecture in self.targets else None
+
+    async def _load(self, ordinal: int, cubin: bytes) -> Json:
+        async with self._turn:
+            said = await self._try_to_load(ordinal, cubin)
+            # Only a process that has seen no other cubin may blame this one.
+            return said if "loaded" in said else await self._try_to_load(ordinal, cubin)
+
+    async def _try_to_load(self, ordinal: int, cubin: bytes) -> Json:
+        loader, said = await self._loader(ordinal), {}
         try:
-            async with self._loading:
-                output, exit_code = await self._run_child(arguments, cubin)
+            return (said := await loader.ask(cubin))
+        finally:
+            if "loaded" not in said:
+                await self._loaders.pop(ordinal).end()
+
+    async def _loader(self, ordinal: int) -> DriverProcess:
+        if ordinal not in self._loaders or self._loaders[ordinal].has_ended:
+            self._loaders[ordinal] = await DriverProcess.start(self._seconds + 1, ordinal)
+        return self._loaders[ordinal]
+
+    async def _list(self) -> Json:
+        process = await DriverProcess.start(self._seconds + 1)
+        try:
+            return await process.ask()
+        finally:
+            await process.end()
+
+    async def _in_time(self, asking: Awaitable[Json]) -> Json:
+        try:
+            return await asyncio.wait_for(asking, self._seconds)
         except TimeoutError:
             return {"error": f"the driver gave no answer in {self._seconds} s"}
         except OSError as error:
             return {"error": str(error)}
-        said = None
-        with contextlib.suppress(IndexError, ValueError):
-            said = json.loads(output.splitlines()[-1])
-        match said:
-            case {"targets": list()} | {"loaded": dict()} | {"error": str()}:
-                return said
-            case {"loading": True} if -exit_code in _CRASH_SIGNALS:
-                return {"error": _CRASH}
-        return {"error": f"the driver's process ended with status {exit_code}"}
-
-    async def _run_child(self, arguments: tuple[str, ...], cubin: bytes) -> tuple[bytes, int]:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "cukiln_worker.gpu.driver", str(self._seconds + 1)),
-            *arguments,
-            env=bare_environment("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-            | {"CUDA_CACHE_DISABLE": "1", "CUDA_MODULE_LOADING": "EAGER"},
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            start_new_session=True,
-        )
-        try:
-            async with asyncio.timeout(self._seconds):
-                output, _ = await child.communicate(cubin)
-            return output, await child.wait()
-        finally:
-            if child.returncode is None:
-                child.kill()
-                # A process that is stuck inside the kernel's driver cannot even be killed.
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(child.communicate(), 1)
