@@ -50,7 +50,7 @@ class Api:
         """That of a compiler, if a worker has hashed the very same files."""
         with self._exchange(f"/v1/identities/{stamp}") as reply:
             identity = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))["identity"]
-            return identity and bytes.fromhex(identity).hex()
+            return bytes.fromhex(identity).hex() if len(identity or "") == 64 else None
 
     def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
@@ -81,28 +81,29 @@ class Api:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
         query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
-        entries, outcome = self._await(f"/v1/compile/{request.route}{query}", body, has_waited)
-        with _reading_a_reply():
-            return Answer.from_bytes(entries, key), outcome
-
-    def replay(self, key: Key, changes: Json) -> Outcome:
-        """Raises Failure, as `compile` does."""
-        return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), lambda _: False)[
-            1
-        ]
+        return self._answer(f"/v1/compile/{request.route}{query}", body, key, has_waited)
 
     def prewarm(self, request: Request, key: Key) -> tuple[Answer, Outcome]:
         """Raises Failure, as `compile` does."""
         path = f"/v1/compile/{request.route}?priority=prewarm"
-        entries, outcome = self._await(path, canonical_json(request.to_json()), lambda _: False)
-        with _reading_a_reply():
-            return Answer.from_bytes(entries, key), outcome
+        return self._answer(path, canonical_json(request.to_json()), key, _never)
+
+    def replay(self, key: Key, changes: Json) -> Outcome:
+        """Raises Failure, as `compile` does."""
+        return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), _never)[1]
 
     def verify(self, key: Key) -> list[str]:
         """The parts of its entries that a new build gives otherwise. Raises Failure."""
-        verdict, _ = self._await(f"/v1/requests/{key}/verify", b"{}", lambda _: False)
+        verdict, _ = self._await(f"/v1/requests/{key}/verify", b"{}", _never)
         with _reading_a_reply():
             return [str(part) for part in json.loads(verdict)]
+
+    def _answer(
+        self, path: str, body: bytes, key: Key, has_waited: Callable[[float], bool]
+    ) -> tuple[Answer, Outcome]:
+        entries, outcome = self._await(path, body, has_waited)
+        with _reading_a_reply():
+            return Answer.from_bytes(entries, key), outcome
 
     def _await(
         self, path: str, body: bytes, has_waited: Callable[[float], bool]
@@ -175,6 +176,10 @@ def _await_end(reply: Reply, started: float, has_waited: Callable[[float], bool]
         if _is_late(started, last_running, has_waited):
             raise CacheError(Reason.QUEUE_TOO_LONG, f"no result after {now - started:.0f} s")
     return line
+
+
+def _never(_: float) -> bool:
+    return False
 
 
 def _is_late(started: float, queued_since: float, has_waited: Callable[[float], bool]) -> bool:

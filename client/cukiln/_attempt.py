@@ -171,5 +171,6 @@ def _answer_from(request: FinalRequest, run_here: RunHere, own: OwnCompiler) -> 
 def _as_fault(setback: CacheError | Failure) -> CacheError:
     if isinstance(setback, CacheError):
         return setback
-    said = setback.log.strip().partition("\n")[0]
-    return CacheError(Reason.WORKER_FAILED, f"its {setback.kind} gave no result: {said}")
+    return CacheError(
+        Reason.WORKER_FAILED, f"its {setback.kind} gave no result: {setback.first_line}"
+    )

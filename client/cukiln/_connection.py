@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _LONGEST_LINE = 1 << 16
 _MOST_HEADERS = 100
+_MOST_INTERIM_REPLIES = 5
 # A body must keep up this pace, so that a trickle cannot hold a program for long.
 _SLOWEST_BYTES_PER_SECOND = 50_000
 
@@ -40,7 +41,7 @@ class Connection:
         self._socket.settimeout(silence)
         while unsent:  # sendall would count the timeout over the whole of a large body
             unsent = unsent[self._socket.send(unsent) :]
-        return Reply(self._stream)
+        return Reply(self._stream, silence)
 
     def close(self) -> None:
         self._stream.close()
@@ -48,12 +49,18 @@ class Connection:
 
 
 class Reply:
-    def __init__(self, stream: BufferedReader) -> None:
+    def __init__(self, stream: BufferedReader, silence: float) -> None:
         self._stream = stream
-        if not (start := re.fullmatch(r"HTTP/1\.([01]) ([2-5]\d\d) ?(.*)", self._line())):
-            raise OSError("the reply is not HTTP")
-        self.status, self.reason = int(start[2]), start[3]
-        self.headers = self._fields()  # by lower-case name
+        self._silence = silence
+        self._begin_a_part()
+        for _ in range(_MOST_INTERIM_REPLIES):
+            if not (start := re.fullmatch(r"HTTP/1\.([01]) ([0-9]{3}) ?(.*)", self._line())):
+                raise OSError("the reply is not HTTP")
+            self.status, self.reason = int(start[2]), start[3]
+            self.headers = self._fields()  # by lower-case name
+            if self.status >= 200:
+                break
+        assert start
         self._stays_open = start[1] == "1" and self.headers.get("connection", "").lower() != "close"
         self.frees_the_connection = False
         self._pieces = self._body()
@@ -84,8 +91,10 @@ class Reply:
 
     def _body(self) -> Iterator[bytes]:
         if self.headers.get("transfer-encoding", "").lower() == "chunked":
+            self._begin_a_part()
             while size := _size(self._line().partition(";")[0], base=16):
                 yield from self._exactly(size)
+                self._begin_a_part()
                 if self._line():
                     raise OSError("a chunk of the reply is longer than it said")
             self._fields()
@@ -113,9 +122,18 @@ class Reply:
         raise OSError(f"the reply has over {_MOST_HEADERS} headers")
 
     def _line(self) -> str:
-        if not (line := self._stream.readline(_LONGEST_LINE)).endswith(b"\n"):
-            raise ConnectionError("the reply was cut short")
+        line = b""
+        while not line.endswith(b"\n"):
+            if len(line) > _LONGEST_LINE or not (arrived := self._stream.peek(1)):
+                raise ConnectionError("the reply was cut short")
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("the reply is arriving too slowly")
+            line += self._stream.read(arrived.find(b"\n") + 1 or len(arrived))
         return line.decode("latin-1").strip()
+
+    def _begin_a_part(self) -> None:
+        """A head, or the lines around a chunk, get the longest silence and as long again."""
+        self._deadline = time.monotonic() + 2 * self._silence
 
 
 def _size(text: str, base: int) -> int:

@@ -110,12 +110,12 @@ class _Hook:
 
     def attach(self) -> None:
         # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
-        from cukiln_worker.compilers.cutile.calls import COMPILE_MODULE
         from cukiln_worker.compilers.cutile.entry_points import (
             serve_exports,
             serve_launches,
             serve_sweeps,
         )
+        from cukiln_worker.compilers.cutile.patches import COMPILE_MODULE
 
         if not self._undo:
             self._undo = contextlib.ExitStack()

@@ -2,8 +2,8 @@
 
 import binascii
 import contextlib
-import functools
 import os
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -19,12 +19,22 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 2.0
 
+# A child that is forked while a background thread imports would wait for that module for ever.
+_holding_off_forks = threading.RLock()
+os.register_at_fork(
+    before=_holding_off_forks.acquire,
+    after_in_parent=_holding_off_forks.release,
+    after_in_child=_holding_off_forks.release,
+)
+
 
 class Http:
     def __init__(self, url: str, token: str | None, job: str) -> None:
         self._url = url
         self._server = urlsplit(url)
-        self._proxy = _proxy_for(self._server)
+        with _holding_off_forks:
+            self._proxy = _proxy_for(self._server)
+            self._tls = _tls_context() if self._server.scheme == "https" else None
         self._headers = {"Host": self._server.netloc, PROTOCOL_HEADER: PROTOCOL}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
@@ -80,7 +90,7 @@ class Http:
 
     def _connect(self, timeout: float) -> Connection:
         connection = Connection(*_address(self._proxy or self._server), timeout)
-        if self._server.scheme == "http":
+        if not self._tls:
             return connection
         with _closed_on_error(connection):
             host, port = _address(self._server)
@@ -93,12 +103,6 @@ class Http:
             connection.start_tls(self._tls, host)
         return connection
 
-    @functools.cached_property
-    def _tls(self) -> "SSLContext":
-        import ssl
-
-        return ssl.create_default_context()
-
 
 @contextlib.contextmanager
 def _closed_on_error(connection: Connection) -> Iterator[None]:
@@ -107,6 +111,12 @@ def _closed_on_error(connection: Connection) -> Iterator[None]:
     except BaseException:
         connection.close()
         raise
+
+
+def _tls_context() -> "SSLContext":
+    import ssl
+
+    return ssl.create_default_context()
 
 
 def _address(url: SplitResult) -> tuple[str, int]:
@@ -127,6 +137,8 @@ def _proxy_for(server: SplitResult) -> SplitResult | None:
         _address(parts)
     except ValueError:
         raise CacheError(Reason.SERVER_AWAY, f"{variable} is not a URL") from None
+    if parts.scheme != "http":  # its password would be sent in the clear
+        raise CacheError(Reason.SERVER_AWAY, f"{variable} must name an http:// proxy")
     return parts
 
 

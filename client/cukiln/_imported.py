@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from cukiln._disk import Disk, write_whole
 from cukiln_core.entries import Answer
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import canonical_json
+from cukiln_core.values import canonical_json, from_members
 
 
 def keep(disk: Disk, answers: Iterable[Answer], toolchains: list[Toolchain]) -> None:
@@ -35,5 +35,7 @@ def toolchains_in(disk: Disk) -> list[tuple[float, list[Toolchain]]]:
             if hashlib.sha256(content).hexdigest() == name:
                 with contextlib.suppress(TypeError, ValueError):  # another release's
                     imported_at, described = json.loads(content)
-                    found.append((imported_at, [Toolchain(**each) for each in described]))
+                    found.append(
+                        (imported_at, [from_members(Toolchain, each) for each in described])
+                    )
     return sorted(found, key=lambda each: -each[0])

@@ -22,7 +22,7 @@ from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly, BytecodeRequest, Request
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
-from cukiln_worker.compilers.cutile import releases, versions
+from cukiln_worker.compilers.cutile import patches, releases, versions
 from cukiln_worker.compilers.cutile.calls import KernelCall
 from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
 from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
@@ -91,6 +91,9 @@ class KernelCompile:
         if self._wanted != Wanted() or call.wants_dumps:
             attempt.reason = Reason.WANTS_DUMPS
             return None
+        if patches.patched_names() - {"compile_tile"}:
+            attempt.reason = Reason.PATCHED_FRONTEND
+            return None
         if not (farm := attempt.farm()):
             return None
         has_our_checks = not call.policy or farm.checks_version == CHECKS_VERSION
@@ -156,6 +159,8 @@ class KernelCompile:
         """The one that cuda-tile would pick beside the chosen assembler."""
         if self._call.bytecode_version:
             return self._call.bytecode_version
+        if patched := patches.patched_bytecode_version(self._call.context.config.temp_dir):
+            return patched
         farm = self._attempt.farm() if self._wanted.cubin or not self._attempt.own else None
         if farm and (farm.frontend == versions.frontend_version() or not self._attempt.own):
             return versions.newest_up_to(farm.bytecode_version)

@@ -4,13 +4,10 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from cukiln._api import Api
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
-
-if TYPE_CHECKING:
-    from cukiln._api import Api
 
 # The faults that cost a wait, or would if they were tried again.
 _OUTAGES = (Reason.SERVER_AWAY, Reason.BAD_REPLY, Reason.QUEUE_TOO_LONG, Reason.OTHER_PROTOCOL)
@@ -33,7 +30,7 @@ class Remote:
         self._watcher_process: int | None = None
 
     @contextlib.contextmanager
-    def reach(self, insist: bool = False) -> Iterator["Api"]:
+    def reach(self, insist: bool = False) -> Iterator[Api]:
         """`insist` is for a caller with no other way to compile."""
         if (outage := self._outage) and not insist:
             self._watch()
@@ -59,13 +56,11 @@ class Remote:
         if self._api:
             self._api.close()
 
-    def _connected(self) -> "Api":
+    def _connected(self) -> Api:
+        assert self.url
         if self._api is None:
-            assert self.url
-            from cukiln._api import Api
-
-            # Another thread may have come first, while this one waited for the import.
-            self._api = self._api or Api(self.url, self._token, self._job)
+            api = Api(self.url, self._token, self._job)
+            self._api = self._api or api  # another thread may have come first
         return self._api
 
     def _watch(self) -> None:

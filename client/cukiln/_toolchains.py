@@ -3,22 +3,19 @@
 import contextlib
 import os
 import time
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from cukiln._api import Api
 from cukiln._local_cache import LocalCache
 from cukiln._remote import Remote
 from cukiln_core.errors import CacheError
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
+from cukiln_core.values import from_members
 from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
-
-if TYPE_CHECKING:
-    from cukiln._api import Api
 
 # How long the server's answer is used without asking again, unless the server is away.
 # A purge takes as long to arrive.
 ANSWER_SECONDS = 300
-# In each note's name, so that releases which describe a toolchain differently can share a folder.
-_LAYOUT = ",".join(Toolchain._fields)
 
 
 class Wish(NamedTuple):
@@ -58,8 +55,9 @@ class Toolchains:
         """Raises CacheError if the server has never named a fitting one, and cannot now."""
         asked_at, known = self._cache.note(*self._topic(wish, own)) or (0, None)
         if known and 0 <= time.time() - asked_at < ANSWER_SECONDS:
-            return Toolchain(*known)
-        known = self._imported(wish, own, asked_at if known else 0) or known
+            return from_members(Toolchain, known)
+        if imported := self._imported(wish, own, asked_at if known else 0):
+            known = imported._asdict()
         try:
             with self._remote.reach(insist and not known) as api:
                 wished = {"frontend": wish.frontend, wish.compiler: own.identity if own else ANY}
@@ -67,11 +65,11 @@ class Toolchains:
                 is_current = self._follow_purges(api, epoch)
         except CacheError:
             if known:
-                return Toolchain(*known)
+                return from_members(Toolchain, known)
             raise
         # While a purged entry is still on disk, the next process must ask too.
         asked_at = time.time() if is_current else 0
-        self._cache.remember([asked_at, toolchain], *self._topic(wish, own))
+        self._cache.remember([asked_at, toolchain._asdict()], *self._topic(wish, own))
         return toolchain
 
     def forget_farm(self, wish: Wish, own: OwnCompiler | None) -> None:
@@ -83,25 +81,26 @@ class Toolchains:
         """Raises Failure if the assembler does not work."""
         from cukiln_worker.compilers.cutile.probing import describe_toolchain
 
-        if not (known := self._cache.note("own", _LAYOUT, frontend, own.identity)):
-            known = describe_toolchain(own.toolkit, own.identity)
-            self._cache.remember(known, "own", _LAYOUT, frontend, own.identity)
-        return Toolchain(*known)
+        if not (known := self._cache.note("own", frontend, own.identity)):
+            known = describe_toolchain(own.toolkit, own.identity)._asdict()
+            self._cache.remember(known, "own", frontend, own.identity)
+        return from_members(Toolchain, known)
 
     def _identify(self, toolkit: Toolkit, stamp: str) -> str:
-        identity = None
-        if self._remote.url:
+        # A server's word counts only for that server.
+        topic = "identity", stamp, self._remote.url
+        if not (identity := self._cache.note(*topic)) and self._remote.url:
             with contextlib.suppress(CacheError), self._remote.reach() as api:
-                identity = api.identity(stamp)
+                if identity := api.identity(stamp):
+                    self._cache.remember(identity, *topic)
         if identity:
-            self._cache.remember(identity, "identity", stamp)
-            return identity
+            return str(identity)
         from cukiln._ahead import map_ahead
 
         with self._cache.turn_to_make(stamp):
             if not (identity := self._cache.note("identity", stamp)):
                 self._cache.remember(identity := toolkit.identity(map_ahead), "identity", stamp)
-        return identity
+        return str(identity)
 
     def _imported(self, wish: Wish, own: OwnCompiler | None, after: float) -> Toolchain | None:
         """From the latest bundle that has a fitting one, if that came after the given time."""
@@ -114,7 +113,7 @@ class Toolchains:
                 return fit
         return None
 
-    def _follow_purges(self, api: "Api", epoch: str) -> bool:
+    def _follow_purges(self, api: Api, epoch: str) -> bool:
         seen = self._cache.note("purges", self._remote.url) or ""
         if epoch and epoch != seen:
             keys, epoch = api.purged_since(seen)
@@ -124,7 +123,7 @@ class Toolchains:
         return True
 
     def _topic(self, wish: Wish, own: OwnCompiler | None) -> tuple[str | None, ...]:
-        return "farm", _LAYOUT, self._remote.url, *wish, own and own.identity
+        return "farm", self._remote.url, *wish, own and own.identity
 
 
 def _find(wish: Wish) -> Toolkit | None:

@@ -17,7 +17,7 @@ from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import frame
 from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import Json
+from cukiln_core.values import Json, from_members
 
 MAGIC = b"cukiln bundle "
 _FIRST_LINE = MAGIC + b"1\n"
@@ -100,7 +100,8 @@ def _item(listed: Json, encoded: bytes) -> Item:
 
 
 def _toolchain(sent: Json) -> Toolchain:
-    for name in Toolchain._fields:
-        if not isinstance(sent[name], _TOOLCHAIN_TYPES.get(name, str)):
+    toolchain = from_members(Toolchain, sent)
+    for name, member in toolchain._asdict().items():
+        if not isinstance(member, _TOOLCHAIN_TYPES.get(name, str)):
             raise TypeError(f"a toolchain's {name} has the wrong type")
-    return Toolchain(*(sent[name] for name in Toolchain._fields))
+    return toolchain

@@ -75,6 +75,7 @@ class CubinEntry(NamedTuple):
 
 
 Entry = SourceEntry | CubinEntry
+_KINDS: dict[bytes, type[Entry]] = {b"S": SourceEntry, b"C": CubinEntry}
 
 
 def encode_entry(entry: Entry) -> bytes:
@@ -83,6 +84,8 @@ def encode_entry(entry: Entry) -> bytes:
         kind, payload = b"S", members.pop("bytecode")
     else:
         kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
+        if entry.load_check is None:
+            del members["load_check"]
     payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(ENTRY_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
@@ -91,21 +94,20 @@ def encode_entry(entry: Entry) -> bytes:
 
 def decode_entry(stored: bytes, key: Key) -> Entry:
     """Raises DamagedEntry unless `stored` is one whole entry, made for `key`."""
-    kind, members, packed = _checked_parts(stored, key)
+    entry, packed = _without_payload(stored, key)
     try:
-        members["assembly"] = Assembly.from_json(members["assembly"])
-        if kind == b"S":
-            return from_members(SourceEntry, members | {"bytecode": _inflate(packed)})
+        if isinstance(entry, SourceEntry):
+            return entry._replace(bytecode=_inflate(packed))
         extras, cubin = _inflate(packed).split(b"\n", 1)
-        return from_members(CubinEntry, members | {"cubin": cubin, "extras": extras})
-    except (KeyError, TypeError, ValueError, zlib.error) as error:
+        return entry._replace(cubin=cubin, extras=extras)
+    except (ValueError, zlib.error) as error:
         raise DamagedEntry(f"the entry is malformed: {error!r}") from error
 
 
 def key_that_follows(stored: bytes, key: Key) -> BytecodeKey | None:
     """That of a source entry's cubin. Checks as `decode_entry` does, but unpacks no payload."""
-    following: BytecodeKey | None = _checked_parts(stored, key)[1].get("bytecode_key")
-    return following
+    entry, _ = _without_payload(stored, key)
+    return entry.bytecode_key if isinstance(entry, SourceEntry) else None
 
 
 class Answer(NamedTuple):
@@ -135,17 +137,20 @@ class Answer(NamedTuple):
         return cls(first, second, {key: head, second.key: tail})
 
 
-def _checked_parts(stored: bytes, key: Key) -> tuple[bytes, Json, bytes]:
+def _without_payload(stored: bytes, key: Key) -> tuple[Entry, bytes]:
+    """And the payload, still packed."""
     kind, header_end, payload_end = _layout(stored)
     if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
         raise DamagedEntry("the checksum does not match")
     try:
-        members = json.loads(stored[_PREFIX.size : header_end])
-        if members["key"] != key:
-            raise DamagedEntry("the entry belongs to another key")
+        members = json.loads(stored[_PREFIX.size : header_end]) | {"bytecode": b"", "cubin": b""}
+        members["assembly"] = Assembly.from_json(members["assembly"])
+        entry: Entry = from_members(_KINDS[kind], members)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedEntry(f"the entry is malformed: {error!r}") from error
-    return kind, members, stored[header_end:payload_end]
+    if entry.key != key:
+        raise DamagedEntry("the entry belongs to another key")
+    return entry, stored[header_end:payload_end]
 
 
 def _layout(stored: bytes) -> tuple[bytes, int, int]:

@@ -1,15 +1,24 @@
-"""The names and messages by which servers and workers meet in Redis."""
+"""The names and messages by which servers and workers meet in Redis.
+
+A farm runs two releases during an upgrade, so a new member of a message needs a default.
+"""
 
 import json
-from typing import Literal, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Self, get_args
 
 from cukiln_core.keys import Key
 from cukiln_core.replies import Failure, frame
-from cukiln_core.requests import Request, SourceRequest
+from cukiln_core.requests import Request, Route, SourceRequest
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json, from_members
 
 Stage = Literal["frontend", "assembler", "nvrtc"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+ROUTES: dict[Stage, Route] = {"frontend": "source", "assembler": "bytecode", "nvrtc": "nvrtc"}
+
+# What reading a message of a release too far from this one may raise.
+UNREADABLE = (LookupError, TypeError, ValueError)
 
 TASK_NAME = "compile"
 EVENTS_CHANNEL = "cukiln:events"
@@ -59,8 +68,8 @@ class Announcement(NamedTuple):
     slots: int
     toolchain: Toolchain
     missing_confinement: list[str]
-    gpus: list[str]  # the target of each
-    identities: dict[str, str]  # of its compilers, by the stamp of their files
+    gpus: Sequence[str] = ()  # the target of each
+    identities: Mapping[str, str] = {}  # of its compilers, by the stamp of their files
 
     @property
     def queues(self) -> dict[str, Stage]:

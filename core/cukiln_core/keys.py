@@ -14,7 +14,8 @@ SourceKey = NewType("SourceKey", str)
 BytecodeKey = NewType("BytecodeKey", str)  # CUDA C++ has one stage, and so this kind of key too
 Key = SourceKey | BytecodeKey
 
-# Raise this when equal requests start to mean different output.
+# Stored requests and older clients must keep their keys. So another version has to travel in the
+# request, and a new field must stay out of the key while it has its default.
 KEY_VERSION = 1
 HARMLESS_FIELDS = frozenset({"kernel"})
 

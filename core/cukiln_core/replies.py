@@ -12,6 +12,7 @@ from cukiln_core.values import Json, canonical_json
 
 Outcome = Literal["compiled", "joined", "hit", "local_hit", "fallback"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+HITS: tuple[Outcome, ...] = ("hit", "local_hit")
 State = Literal["queued", "running"]
 FailureKind = Literal[
     "frontend",  # the frontend gave no bytecode
@@ -31,6 +32,10 @@ class Failure(Exception):
         self.log = log
         self.exit_code = exit_code
 
+    @property
+    def first_line(self) -> str:
+        return self.log.strip().partition("\n")[0]
+
     def to_json(self) -> Json:
         return {"kind": self.kind, "log": self.log, "exit_code": self.exit_code}
 
@@ -41,7 +46,7 @@ class Failure(Exception):
 
 def hit_rate(outcomes: Mapping[Outcome, int]) -> float | None:
     requests = sum(outcomes.values())
-    return (outcomes["hit"] + outcomes["local_hit"]) / requests if requests else None
+    return sum(outcomes[outcome] for outcome in HITS) / requests if requests else None
 
 
 def frame(members: Json, payload: bytes = b"") -> bytes:

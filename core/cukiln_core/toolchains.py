@@ -11,6 +11,8 @@ ANY = "any"
 
 
 class Toolchain(NamedTuple):
+    """Stored in bundles and local caches, so a new member needs a default."""
+
     frontend: str  # the cuda-tile version
     python: str
     assembler: str  # a hash of the programs' content, since different builds print one version

@@ -20,6 +20,7 @@ from cukiln_server.hits import ServeHits
 from cukiln_server.protocol_guard import RefuseOtherProtocols
 from cukiln_server.request_ids import IdentifyRequests
 from cukiln_server.routes import router
+from cukiln_server.upkeep_schemas import PurgeBody
 
 
 def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> ASGIApp:
@@ -53,6 +54,7 @@ def _routed(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
         schemas.NvrtcBody,
         schemas.Report,
         schemas.Replay,
+        PurgeBody,
     )
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"

@@ -47,14 +47,10 @@ class Totals(NamedTuple):
 
 class Database:
     def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
-
-    @property
-    def engine(self) -> sa.Engine:
-        return self._engine
+        self.engine = engine
 
     def write(self, batch: Batch) -> None:
-        insert: Any = postgresql.insert if self._engine.name == "postgresql" else sqlite.insert
+        insert: Any = postgresql.insert if self.engine.name == "postgresql" else sqlite.insert
         by_minute = sorted(item for item in batch.counts.items() if item[0][1] in _BY_MINUTE)
         uses, now = insert(tables.uses), time.time()
         using = uses.values(last_used_at=now).on_conflict_do_update(
@@ -69,7 +65,7 @@ class Database:
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
             (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
         )
-        with self._engine.begin() as connection:
+        with self.engine.begin() as connection:
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)
@@ -83,7 +79,7 @@ class Database:
                 connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
 
     def read(self, query: Callable[[sa.Connection], Found]) -> Found:
-        with self._engine.connect() as connection:
+        with self.engine.connect() as connection:
             return query(connection)
 
     def forget_before(self, moment: float) -> None:
@@ -97,13 +93,13 @@ class Database:
             (tables.counts, tables.counts.c.minute < int(moment) // 60),
             (tables.rollups, tables.rollups.c.minute + tables.rollups.c.span <= int(moment) // 60),
         ):
-            with self._engine.begin() as connection:
+            with self.engine.begin() as connection:
                 connection.execute(table.delete().where(is_old))
 
     def request(self, key: str) -> Request | None:
         requests = tables.requests.c
         query = sa.select(requests.route, requests.body).where(requests.key == key)
-        with self._engine.connect() as connection:
+        with self.engine.connect() as connection:
             if not (row := connection.execute(query).first()):
                 return None
         return request_of(row)
@@ -119,7 +115,7 @@ class Database:
             .order_by(total.desc(), requests.key)
             .limit(limit)
         )
-        with self._engine.connect() as connection:
+        with self.engine.connect() as connection:
             return [row._asdict() for row in connection.execute(query)]
 
     def totals(self) -> Totals:
@@ -129,7 +125,7 @@ class Database:
         by_stage = sa.select(runs.stage, sa.func.count())
         failed = sa.select(sa.func.count()).where(runs.failure.is_not(None))
         cubins = sa.select(sa.func.count(tables.requests.c.bytecode_key.distinct()))
-        with self._engine.connect() as connection:
+        with self.engine.connect() as connection:
             named = connection.execute(by_name.group_by(counts.kind, counts.name)).all()
             stages = connection.execute(by_stage.group_by(runs.stage)).all()
             return Totals(

@@ -5,9 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
-from redis.asyncio import BlockingConnectionPool, Redis
-
-from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_server.access import Keyring
 from cukiln_server.database import Database
 from cukiln_server.entry_store import EntryStore
@@ -16,11 +13,11 @@ from cukiln_server.job_queue import JobQueue
 from cukiln_server.jobs import Jobs
 from cukiln_server.ledger import Ledger
 from cukiln_server.purges import Purges
+from cukiln_server.redis_pool import connect
 from cukiln_server.roster import Roster
 from cukiln_server.settings import ServiceSettings
 from cukiln_server.upkeep_record import UpkeepRecord
 
-_REDIS_CONNECTIONS = 32
 _CANCEL_AGAIN_SECONDS = 0.5
 
 
@@ -39,8 +36,8 @@ async def open_farm(
     settings: ServiceSettings, cache_url: str, queue_url: str, database: Database, keyring: Keyring
 ) -> AsyncIterator[Farm]:
     async with contextlib.AsyncExitStack() as exits:
-        cache = await exits.enter_async_context(_connect(cache_url))
-        queue = await exits.enter_async_context(_connect(queue_url))
+        cache = await exits.enter_async_context(connect(cache_url))
+        queue = await exits.enter_async_context(connect(queue_url))
         store = EntryStore(cache, settings.memory_bytes)
         roster, ledger = Roster(queue), Ledger(database)
         jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
@@ -69,15 +66,3 @@ async def cancel_until_done(tasks: Collection[asyncio.Task[None]]) -> None:
         for task in tasks:
             task.cancel()
         _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_SECONDS)
-
-
-def _connect(url: str) -> Redis:
-    # Bounded waits, so that a stalled Redis is a miss well before a client gives up on us.
-    pool = BlockingConnectionPool.from_url(
-        url,
-        max_connections=_REDIS_CONNECTIONS,
-        timeout=HEARTBEAT_SECONDS,
-        socket_timeout=HEARTBEAT_SECONDS,
-        socket_connect_timeout=HEARTBEAT_SECONDS,
-    )
-    return Redis.from_pool(pool)

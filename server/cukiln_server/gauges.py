@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_core.jobs import Announcement
-from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_core.jobs import STAGES, Announcement
+from cukiln_server.job_queue import count_jobs
+from cukiln_server.redis_pool import connect
 
 
 class Memory(NamedTuple):
@@ -25,7 +25,7 @@ class Gauges:
 
     async def memory(self) -> Memory | None:
         try:
-            async with _connect(self._cache_url) as cache:
+            async with connect(self._cache_url) as cache:
                 said = await cache.info()
         except RedisError:
             return None
@@ -34,18 +34,12 @@ class Gauges:
     async def jobs(self, workers: Iterable[Announcement]) -> dict[str, int] | None:
         """Those queued or running, by stage."""
         stages = {name: stage for worker in workers for name, stage in worker.queues.items()}
-        jobs = dict.fromkeys(("frontend", "assembler", "nvrtc"), 0)
+        jobs: dict[str, int] = dict.fromkeys(STAGES, 0)
         try:
-            async with _connect(self._queue_url) as queue:
+            async with connect(self._queue_url) as queue:
                 await queue.ping()
                 for name, stage in stages.items():
-                    jobs[stage] += await queue.xlen(f"{name}:stream")  # Docket's name for it
+                    jobs[stage] += await count_jobs(queue, name)
         except RedisError:
             return None
         return jobs
-
-
-def _connect(url: str) -> Redis:
-    wait = HEARTBEAT_SECONDS
-    redis: Redis = Redis.from_url(url, socket_timeout=wait, socket_connect_timeout=wait)
-    return redis

@@ -2,6 +2,8 @@
 
 from starlette.types import Scope
 
+BINARY = "application/octet-stream"
+
 _PARSED = "cukiln.headers"
 
 

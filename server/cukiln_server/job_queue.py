@@ -1,4 +1,4 @@
-"""Docket behind two methods: hand in a job, and hear how it goes.
+"""Docket behind an adapter: hand in a job, hear how it goes, and count the jobs.
 
 Docket keeps one job for each key, across all servers. Results come over one shared subscription:
 Docket's own way of waiting takes a connection for each waiter.
@@ -14,7 +14,7 @@ from docket import Disposition, Docket
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, JobEvent, queue_for
+from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, UNREADABLE, JobEvent, queue_for
 from cukiln_core.keys import Key
 from cukiln_core.requests import TRIAL_FIELD, Request
 from cukiln_core.values import canonical_json
@@ -51,8 +51,7 @@ class JobQueue:
         if below is None:
             return await self._add(docket, sent, key)
         async with self._counting:
-            # A job stays in Docket's stream until it has ended.
-            has_room = await self._redis.xlen(docket.stream_key) < below
+            has_room = await count_jobs(self._redis, docket.name) < below
             return has_room and await self._add(docket, sent, key)
 
     async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
@@ -68,7 +67,8 @@ class JobQueue:
                     await subscription.subscribe(EVENTS_CHANNEL)
                     while True:
                         if message := await subscription.get_message(timeout=1):
-                            yield JobEvent.from_bytes(message["data"])
+                            with contextlib.suppress(*UNREADABLE):
+                                yield JobEvent.from_bytes(message["data"])
             except RedisError as error:
                 logger.warning("the queue cannot be reached: %s", error)
                 await asyncio.sleep(_RECONNECT_SECONDS)
@@ -80,6 +80,11 @@ class JobQueue:
                 docket.register(_runs_on_a_worker, names=[TASK_NAME])
                 self._dockets[name] = await self._exits.enter_async_context(docket)
             return self._dockets[name]
+
+
+async def count_jobs(redis: Redis, queue: str) -> int:
+    """Those queued or running: a job stays in Docket's stream until it has ended."""
+    return int(await redis.xlen(f"{queue}:stream"))
 
 
 async def _runs_on_a_worker(request: bytes) -> None:

@@ -121,6 +121,8 @@ class Ledger:
                     batch.releases | self._batch.releases,
                     _commonest(batch.served + self._batch.served),
                 )
+            except Exception:  # it would fail again, and statistics must not stop the server
+                logger.exception("a batch of the record was lost")
 
 
 @functools.cache

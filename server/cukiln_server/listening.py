@@ -9,8 +9,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_server.hits import RepeatHits
 from cukiln_server.protocol_guard import IN_EVERY_REPLY
+from cukiln_server.repeat_hits import RepeatHits
 from cukiln_server.settings import ServiceSettings
 
 STOP_SECONDS = 2

@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from cukiln_core.jobs import STAGES
 from cukiln_server import figures, latency
 from cukiln_server.survey import Survey, take_survey
 
@@ -31,7 +32,7 @@ class _Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         totals, stats, misses, jobs, memory = self._survey
         outcomes = {str(name): count for name, count in stats.outcomes.items()}
-        runs = {stage: totals.runs.get(stage, 0) for stage in ("frontend", "assembler", "nvrtc")}
+        runs = {str(stage): totals.runs.get(stage, 0) for stage in STAGES}
         yield _counts("requests", "Requests", "outcome", outcomes)
         yield _counts("reasons", "Compiles that left the fast path", "reason", stats.reasons)
         yield _counts("misses", "Requests that started a job", "kind", misses)

@@ -16,6 +16,7 @@ _MOST_NAMED = 3
 _CHURN_COMPILES = 5
 _CHURN_WINDOW = 5000
 _FIRST_SEEN = Difference("first seen", "first seen")
+_UNEXPLAINED = Difference("several", "it cannot be compared with the earlier requests")
 
 
 class Miss(NamedTuple):
@@ -30,7 +31,10 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
     releases = {row.identity: row.release for row in connection.execute(tables.assemblers.select())}
     for miss in misses:
         if own := connection.execute(requests.select().where(requests.c.key == miss.key)).first():
-            kind, reason = _reason(connection, own, miss.asked_at, releases)
+            try:
+                kind, reason = _reason(connection, own, miss.asked_at, releases)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                kind, reason = _UNEXPLAINED  # a request's values may have any shape
             yield {
                 "key": miss.key,
                 "created_at": miss.asked_at,

@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from cukiln_core.replies import Outcome
+from cukiln_core.replies import HITS, Outcome
 from cukiln_server import tables
 
 HOUR, DAY = 60, 1440  # in minutes
 MICROSECONDS = 1_000_000
-HITS = ("hit", "local_hit")
 Facet = Literal["mode", "target", "route", "toolchain", "job"]
 # A facet's names are "outcome:value", and those of "latency" are "outcome:upper bound".
 CountKind = Literal["outcome", "reason", "latency", "waited", "saved"] | Facet

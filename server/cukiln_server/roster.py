@@ -6,7 +6,7 @@ import contextlib
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_core.jobs import ANNOUNCE_SECONDS, LEASE_SECONDS, WORKERS_HASH, Announcement
+from cukiln_core.jobs import ANNOUNCE_SECONDS, LEASE_SECONDS, UNREADABLE, WORKERS_HASH, Announcement
 from cukiln_core.toolchains import Toolchain
 
 
@@ -38,7 +38,8 @@ class Roster:
                 assert isinstance(announced, bytes)
                 heard_at, _, announcement = announced.partition(b" ")
                 if now - int(heard_at) <= LEASE_SECONDS:
-                    workers.append(Announcement.from_bytes(announcement))
+                    with contextlib.suppress(*UNREADABLE):
+                        workers.append(Announcement.from_bytes(announcement))
                 else:
                     await self._redis.hdel(WORKERS_HASH, name)
         self.workers = workers

@@ -8,7 +8,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.mode import MODES, debug_info_of
-from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import (
     NVRTC_TARGET_PATTERN,
@@ -165,7 +164,7 @@ class Report(_Sent):
     """What a client saw and the server could not."""
 
     outcomes: dict[Literal["local_hit", "fallback"], Count]
-    reasons: dict[Reason, Count]
+    reasons: dict[Name, Count] = Field(description="One that this release lacks is not counted")
     uses: dict[Annotated[str, Field(pattern=DIGEST_PATTERN)], Count] = Field(
         {}, description="Local hits, by key"
     )

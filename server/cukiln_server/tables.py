@@ -99,3 +99,13 @@ misses = sa.Table(
     sa.Column("reason", sa.Text, nullable=False),
     sa.Index("ix_misses_kind", "kind", "created_at"),
 )
+
+# The log of purges. Numbered without gaps, so that a reader cannot miss one.
+purges = sa.Table(
+    "purges",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("epoch", sa.String(32), nullable=False),  # random: a new database repeats numbers
+    sa.Column("purged", sa.LargeBinary, nullable=False),  # the keys, 32 bytes each
+    sa.Column("created_at", sa.Double, nullable=False),
+)

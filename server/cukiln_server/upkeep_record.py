@@ -10,20 +10,11 @@ import sqlalchemy as sa
 from sqlalchemy.exc import IntegrityError
 
 from cukiln_server import tables
+from cukiln_server.tables import purges
 from cukiln_server.upkeep_schemas import PurgeBody
 
 _KEY_BYTES = 32
 _MOST_COLLISIONS = 10
-
-# Numbered without gaps, so that a reader who has seen one has seen all before it.
-purges = sa.Table(
-    "purges",
-    tables.metadata,
-    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("epoch", sa.String(32), nullable=False),  # random: a new database repeats numbers
-    sa.Column("purged", sa.LargeBinary, nullable=False),  # the keys, 32 bytes each
-    sa.Column("created_at", sa.Double, nullable=False),
-)
 
 
 class Purge(NamedTuple):

@@ -1,5 +1,6 @@
 import dataclasses
 import os
+from unittest import mock
 
 import cuda.tile as ct
 import pytest
@@ -147,3 +148,31 @@ def test_a_foreign_call_is_assembled_here_and_never_stored(online, client, cold,
     with online.expect_runs(0, 0), pytest.raises(ct.TileCompilerExecutionError) as raised:
         client.compile(cold(), signature(), "sm_90")
     assert "no-such" in raised.value.message
+
+
+def test_a_programs_own_wrapper_of_compile_tile_sees_each_launch(online, cold):
+    cukiln.install()
+    from cuda.tile import _compile
+
+    before = online.runs()
+    with mock.patch.object(_compile, "compile_tile", side_effect=_compile.compile_tile) as spy:
+        launch_compile(cold())
+    assert (spy.call_count, online.runs()) == (1, (before[0] + 1, before[1] + 1))
+
+
+@pytest.mark.parametrize("name", ["_get_max_supported_bytecode_version", "_transform_ir"])
+def test_a_patch_to_the_compile_module_is_obeyed(online, cold, name):
+    from cuda.tile import _compile
+
+    def oldest(*_, **__):
+        return _compile.BytecodeVersion.V_13_3
+
+    patch = {"side_effect": oldest if "version" in name else _compile._transform_ir}
+    with mock.patch.object(_compile, name, **patch):
+        stock = export(kernel := cold())
+    cukiln.install()
+    with mock.patch.object(_compile, name, **patch) as spy, online.expect_runs(0, 1):
+        assert launch_compile(kernel)[0] == stock
+    assert spy.called
+    with online.expect_runs(1, 1):
+        launch_compile(cold())

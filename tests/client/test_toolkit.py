@@ -2,8 +2,9 @@ import os
 import sys
 from pathlib import Path
 
-from cukiln_worker.compilers.toolkit import find_toolkit
+from cukiln_worker.compilers.toolkit import Toolkit, find_toolkit
 from tests.support.assemblers import REAL, wrapper
+from tests.support.kernels import signature
 
 
 def test_the_assembler_is_the_one_that_cuda_tile_runs():
@@ -27,3 +28,14 @@ def test_a_wrapper_is_identified_with_the_toolchain_behind_it(tmp_path, monkeypa
     behind = find_toolkit().files
     monkeypatch.setenv("CUTILE_TILEIRAS_PATH", wrapper(tmp_path / "wrapper", ":"))
     assert find_toolkit().files == [str(tmp_path / "wrapper"), *map(os.path.realpath, behind)]
+
+
+def test_files_that_a_worker_has_hashed_are_not_hashed_again(
+    online, new_client, cold, tmp_path, monkeypatch
+):
+    hashed, identity = [], Toolkit.identity
+    monkeypatch.setattr(Toolkit, "identity", lambda *given: hashed.append(1) or identity(*given))
+    kernel, client = cold(), new_client(CUKILN_CACHE_DIR=tmp_path / "empty", CUKILN_STRICT=0)
+    assert (client.compile(kernel, signature(), "sm_90").outcome, hashed) == ("compiled", [])
+    monkeypatch.setenv("CUTILE_TILEIRAS_PATH", str(wrapper(tmp_path / "tileiras", "true")))
+    assert (client.compile(kernel, signature(), "sm_90").outcome, hashed) == ("fallback", [1])

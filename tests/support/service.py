@@ -33,10 +33,10 @@ def is_gone(process):
 
 
 class Service:
-    def __init__(self, folder, *flags, launcher=(), **variables):
+    def __init__(self, folder, *flags, launcher=(), cukiln=CUKILN, **variables):
         self.data_dir = Path(folder)
         self.data_dir.mkdir(exist_ok=True)
-        self._command = [*launcher, *CUKILN, "serve", "--data-dir", str(folder), *flags]
+        self._command = [*launcher, *cukiln, "serve", "--data-dir", str(folder), *flags]
         self._environment = os.environ | variables
         self._log = self.data_dir / "serve.log"
         self.port = 0

@@ -36,6 +36,11 @@ int cuModuleLoadData(void **module, const unsigned char *image) {
     if (image[SM_AT] != 90 && HAS("fragile")) raise(SIGSEGV);
     return image[SM_AT] == 90 ? OK : NO_BINARY_FOR_GPU;
 }
+int cuMemGetInfo(size_t *free, size_t *total) {
+    *total = 100;
+    *free = HAS("crowded") ? 10 : 90;
+    return OK;
+}
 int cuModuleUnload(void *module) { return OK; }
 int cuModuleGetFunctionCount(unsigned *count, void *module) { *count = 1; return OK; }
 int cuModuleEnumerateFunctions(void **functions, unsigned count, void *module) {

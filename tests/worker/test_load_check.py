@@ -53,7 +53,9 @@ def check(driver, monkeypatch, cold):
     return lambda seconds=30: asyncio.run(run(seconds))
 
 
-@pytest.mark.parametrize(("fault", "processes"), [("none", 1), ("worn", 3), ("exclusive", 0)])
+@pytest.mark.parametrize(
+    ("fault", "processes"), [("none", 1), ("worn", 3), ("exclusive", 0), ("crowded", 0)]
+)
 def test_one_process_loads_cubin_after_cubin_unless_that_would_do_harm(
     driver, monkeypatch, cold, fault, processes
 ):

@@ -5,6 +5,7 @@ A client never sends an impure static expression, so these requests are edited b
 
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -134,8 +135,8 @@ def test_an_endless_assembler_and_its_child_are_both_ended(limited, folder, new_
 
 
 def test_a_killed_fork_server_is_replaced(limited, evaluate):
-    wait_until(lambda: len(limited.running("fork_server")) == 1)
-    [fork_server] = limited.running("fork_server")
+    [worker] = limited.running("worker")
+    [fork_server] = worker.children()
     fork_server.kill()
     wait_until(lambda: is_gone(fork_server))
     assert evaluate("1 + 1").endswith("value: 2")
@@ -168,3 +169,25 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
     assert symbols_of(forger) == ["x"]
     assert limited.http.get(f"/v1/entries/{key_of(victim)}").status_code == 404
     assert symbols_of(victim) != ["x"]
+
+
+def spares_of(service):
+    [worker] = service.running("worker")
+    [fork_server] = worker.children()
+    return [child for warden in fork_server.children() for child in warden.children()]
+
+
+def test_a_spare_childs_time_limit_starts_with_its_job(limited, evaluate):
+    evaluate("0")
+    time.sleep(3.5)
+    waiting = [str(spare.pid) for spare in spares_of(limited)]
+    assert evaluate(f"{OS}.getpid()").partition("value: ")[2] in waiting
+
+
+def test_a_spare_child_that_died_costs_no_job(limited, evaluate):
+    evaluate("1")
+    time.sleep(0.5)
+    for spare in wait_until(lambda: spares_of(limited)):
+        spare.kill()
+    wait_until(lambda: not spares_of(limited))
+    assert evaluate("2 + 2").endswith("value: 4")

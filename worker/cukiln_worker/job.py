@@ -15,27 +15,19 @@ from redis.exceptions import RedisError
 
 from cukiln_core.entries import decode_entry, encode_entry
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, JobEvent, Stage, entry_name
+from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, ROUTES, JobEvent, Stage, entry_name
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import (
+    REQUEST_CLASSES,
     TRIAL_FIELD,
-    BytecodeRequest,
-    NvrtcRequest,
     Request,
-    SourceRequest,
     is_shared,
 )
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.build import Builder
 
 logger = logging.getLogger("cukiln.worker")
-
-_REQUEST_CLASSES: dict[Stage, type[Request]] = {
-    "frontend": SourceRequest,
-    "assembler": BytecodeRequest,
-    "nvrtc": NvrtcRequest,
-}
 
 
 @dataclass
@@ -53,7 +45,7 @@ class JobRunner:
         self._free_slots = asyncio.Semaphore(self.slots)
 
     async def run(self, sent: bytes) -> None:
-        request = _REQUEST_CLASSES[self.stage].from_json(members := json.loads(sent))
+        request = REQUEST_CLASSES[ROUTES[self.stage]].from_json(members := json.loads(sent))
         key = members.get(TRIAL_FIELD) or key_of(request)
         # A queue that has lost its data knows neither which jobs run here, nor how many.
         async with self._turns.setdefault(key, asyncio.Lock()), self._free_slots:

@@ -13,7 +13,7 @@ from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import ANY, Toolchain, version_numbers
-from cukiln_core.values import Json
+from cukiln_core.values import Json, from_members
 from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
 
 
@@ -56,15 +56,15 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
         yield Finding("server", str(settings.url))
         offered = api.call("/v1/toolchains")["offered"]
     except CacheError as fault:
-        if fault.reason is Reason.REFUSED:
+        if fault.reason is Reason.OTHER_PROTOCOL:
+            yield Finding("server", fault.detail, "until then, programs compile locally")
+        elif fault.reason is Reason.REFUSED:
             yield Finding("token", fault.detail, "ask the server's operator for a token")
         else:
             yield Finding("server", fault.detail, "run `cukiln serve`, or correct CUKILN_URL")
         return
     yield Finding("token", "the server lets this client in")
-    yield _fit(
-        [Toolchain(*map(each.get, Toolchain._fields)) for each in offered], frontend, toolkit
-    )
+    yield _fit([from_members(Toolchain, each) for each in offered], frontend, toolkit)
     try:
         yield from map(_confinement, api.call("/v1/stats")["workers"])
     except CacheError as fault:

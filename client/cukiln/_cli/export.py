@@ -1,22 +1,21 @@
 """Write the cubins of a job, or the most used, to one bundle for `cukiln import`."""
 
 import argparse
-import functools
 import hashlib
 import sys
 from typing import TYPE_CHECKING
 
 from cukiln._cli.arguments import add_server_url, api_of
-from cukiln._cli.prewarm import add_selection, selected, show_progress, why_not
+from cukiln._cli.batches import Verdict, add_selection, selected, work_through
 from cukiln._cli.tables import section
 from cukiln._disk import write_whole
 from cukiln_core.bundles import Bundle, Item, encode_bundle
 from cukiln_core.errors import CacheError, ConfigurationError, Error
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
-from cukiln_core.replies import Failure
 from cukiln_core.requests import REQUEST_CLASSES
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json, from_members
 
 if TYPE_CHECKING:
     from cukiln._api import Api
@@ -35,21 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from cukiln._ahead import Ahead
-
     api = api_of(arguments)
     work, bundle = selected(api, arguments), Bundle([], [])
-    with Ahead() as ahead:
-        results = [ahead.submit(functools.partial(_fetch, api, each["key"])) for each in work]
-        for done, (recorded, result) in enumerate(zip(work, results, strict=True), 1):
-            try:
-                item, toolchains = result()
-            except (CacheError, Failure) as setback:
-                show_progress(done, len(work), f"lacks {recorded['kernel']!r}: {why_not(setback)}")
-                continue
-            bundle.items.append(item._replace(request=None) if arguments.no_requests else item)
-            bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
-            show_progress(done, len(work), "")
+    fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
+
+    def fetch(recorded: Json) -> Verdict:
+        fetched[recorded["key"]] = _fetch(api, recorded["key"])
+        return "fetched", ""
+
+    work_through(work, fetch, lambda recorded: repr(recorded["kernel"]))
+    for item, toolchains in (fetched[key] for key in sorted(fetched)):
+        bundle.items.append(item._replace(request=None) if arguments.no_requests else item)
+        bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
     if (missing := len(work) - len(bundle.items)) and not (arguments.partial and bundle.items):
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written; see --partial")
     if len({toolchain.assembler for toolchain in bundle.toolchains}) > 1:
@@ -62,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _fetch(api: "Api", key: Key) -> tuple[Item, list[Toolchain]]:
     said = api.call(f"/v1/requests/{key}/export")
-    toolchains = [Toolchain(*(t[name] for name in Toolchain._fields)) for t in said["toolchains"]]
+    toolchains = [from_members(Toolchain, each) for each in said["toolchains"]]
     if not toolchains:
         raise CacheError(Reason.NO_WORKER, "the server no longer knows its toolchain")
     request = REQUEST_CLASSES[said["route"]].from_json(said["request"])

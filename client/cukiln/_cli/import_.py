@@ -1,21 +1,18 @@
 """Load a bundle into this machine's local cache, or have a server compile its requests."""
 
 import argparse
-import functools
 import hashlib
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from cukiln._cli.arguments import add_server_url, api_of
-from cukiln._cli.prewarm import show_progress, why_not
+from cukiln._cli.batches import Verdict, verdict_of, work_through
 from cukiln._cli.tables import section
 from cukiln._disk import Disk
 from cukiln._imported import keep
 from cukiln._settings import read_settings
 from cukiln_core.bundles import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
 from cukiln_core.entries import Answer
-from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.replies import Failure
+from cukiln_core.errors import ConfigurationError, Error
 
 if TYPE_CHECKING:
     from cukiln._api import Api
@@ -64,25 +61,13 @@ def _into_local_cache(bundle: Bundle) -> int:
 
 
 def _into_server(api: "Api", items: list[Item]) -> int:
-    from cukiln._ahead import Ahead
-
     if not all(item.request for item in items):
         raise ConfigurationError("a server needs requests, and this was exported with none")
-    counts = Counter({"compiled": 0, "already cached": 0})
-    with Ahead() as ahead:
-        results = [ahead.submit(functools.partial(_replay, api, item)) for item in items]
-        for done, (item, result) in enumerate(zip(items, results, strict=True), 1):
-            what, why = result()
-            counts[what] += 1
-            show_progress(done, len(items), why and f"{what} {item.key[:12]}: {why}")
+
+    def compile_again(item: Item) -> Verdict:
+        assert item.request
+        return verdict_of(api.prewarm(item.request, item.key)[1])
+
+    counts = work_through(items, compile_again, lambda item: item.key[:12])
     print(section("Imported", counts.items()))
-    return 1 if counts["failed"] else 0
-
-
-def _replay(api: "Api", item: Item) -> tuple[str, str]:
-    assert item.request
-    try:
-        _, outcome = api.prewarm(item.request, item.key)
-    except (CacheError, Failure) as setback:
-        return "failed", why_not(setback)
-    return "already cached" if outcome == "hit" else "compiled", ""
+    return 1 if counts["failed"] or counts["skipped"] else 0

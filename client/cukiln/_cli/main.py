@@ -1,6 +1,8 @@
 """Parses the command line, and turns cuKiln's errors into one line and an exit code."""
 
 import argparse
+import os
+import signal
 import sys
 
 from cukiln._cli import (
@@ -60,7 +62,11 @@ def build_parser() -> argparse.ArgumentParser:
 def main() -> None:
     arguments = build_parser().parse_args()
     try:
-        sys.exit(arguments.execute(arguments))
+        status = arguments.execute(arguments)
+        sys.stdout.flush()
+        sys.exit(status)
+    except BrokenPipeError:  # as in `cukiln why | head`
+        os._exit(128 + signal.SIGPIPE)
     except Error as error:
         print(f"cukiln: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigurationError) else 1)

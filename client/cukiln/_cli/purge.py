@@ -14,7 +14,9 @@ _PATIENCE_SECONDS = 120.0
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     parser.add_argument("--key", help="a whole key")
-    parser.add_argument("--kernel", metavar="NAME")
+    parser.add_argument(
+        "--kernel", metavar="NAME", help="every entry of the kernels with this name"
+    )
     parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
     parser.add_argument("--older-than", type=_seconds, metavar="AGE", help="such as 12h or 30d")
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and stop")

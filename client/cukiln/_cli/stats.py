@@ -6,7 +6,7 @@ import json
 from cukiln._cli.arguments import add_server_url, api_of
 from cukiln._cli.tables import OUTCOME_LABELS, section
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import Json
+from cukiln_core.values import Json, from_members
 
 _WORK = ("frontend_runs", "assembler_runs", "nvrtc_runs", "failed_runs", "cubins")
 
@@ -35,7 +35,7 @@ def _as_text(stats: Json) -> str:
 
 
 def _describe(worker: Json) -> str:
-    toolchain, missing = Toolchain(**worker["toolchain"]), worker["missing_confinement"]
+    toolchain, missing = from_members(Toolchain, worker["toolchain"]), worker["missing_confinement"]
     confinement = f"NOT CONFINED: no {' or '.join(missing)}" if missing else "confined"
     versions = (
         f"cuda-tile {toolchain.frontend}, " * bool(toolchain.frontend)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=Path,
         default=Path(sys.prefix, "libexec", "cukiln"),
-        help="default: %(default)s",
+        help="where to put it (default: %(default)s)",
     )
 
 

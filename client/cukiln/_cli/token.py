@@ -12,13 +12,18 @@ from cukiln_core.roles import ROLES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    create = actions.add_parser("create", help="print a new token, which is never shown again")
+
+    def add_action(name: str, does: str) -> argparse.ArgumentParser:
+        add_record_settings(action := actions.add_parser(name, help=does, description=does))
+        return action
+
+    create = add_action("create", "Print a new token, which is never shown again.")
     create.add_argument("name", type=_name, help="who or what will use it")
-    create.add_argument("--role", choices=ROLES, default="compile", help="default: %(default)s")
-    revoke = actions.add_parser("revoke", help="every server refuses it within seconds")
-    revoke.add_argument("name", type=_name)
-    for action in (create, revoke, actions.add_parser("list", help="show names and roles")):
-        add_record_settings(action)
+    roles = "read: hits only; compile: jobs too; admin: everything (default: compile)"
+    create.add_argument("--role", choices=ROLES, default="compile", help=roles)
+    add_action("list", "Show each token's name and role.")
+    revoke = add_action("revoke", "Have every server refuse a token within seconds.")
+    revoke.add_argument("name", type=_name, help="as `cukiln token list` shows it")
 
 
 def execute(arguments: argparse.Namespace) -> int:

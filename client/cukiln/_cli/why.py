@@ -11,9 +11,16 @@ from cukiln._cli.tables import churn_lines, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", nargs="?", metavar="KEY|KERNEL", help="default: all kernels")
+    parser.add_argument(
+        "what",
+        nargs="?",
+        metavar="KEY|KERNEL",
+        help="a whole key, or a name (default: all kernels)",
+    )
     parser.add_argument("--job", help="only what ran under this CUKILN_JOB")
-    parser.add_argument("--limit", type=int, default=50, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--limit", type=int, default=50, metavar="N", help="the newest N misses (default: 50)"
+    )
     parser.add_argument("--json", action="store_true", help="print /v1/misses as it is")
     add_server_url(parser)
 

@@ -15,14 +15,14 @@ from cukiln_server.access import require_operator
 from cukiln_server.dashboard import queries
 from cukiln_server.dashboard.contents import contents_of
 from cukiln_server.database import Row, Totals
-from cukiln_server.hits import BINARY
+from cukiln_server.headers import BINARY
 from cukiln_server.rollups import Facet
 from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
 from cukiln_server.survey import take_survey
 
 _MOST_VALUES = 12
 
-router = APIRouter(prefix="/v1/dashboard")
+router = APIRouter(prefix="/v1/dashboard", tags=["private"])  # only the page may rely on these
 
 
 @router.get("/overview")

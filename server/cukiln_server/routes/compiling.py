@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
-from fastapi.responses import StreamingResponse
 
 from cukiln_core.jobs import assembler_queue, queue_for
 from cukiln_core.keys import key_of
@@ -14,10 +13,11 @@ from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceR
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
-from cukiln_server.hits import BINARY, count_answer, job_of
+from cukiln_server.counting import count_answer, job_of
+from cukiln_server.headers import BINARY
 from cukiln_server.misses import Miss
 from cukiln_server.roster import Roster
-from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
+from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of, streamed
 from cukiln_server.waiting import answered, wait_on
 
 _Timeout = Annotated[
@@ -86,8 +86,7 @@ async def serve_compile(
     if not farm.flights.has_room(key, is_prewarm):
         raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
     lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, count)
-    # The header keeps nginx from holding heartbeats back.
-    return StreamingResponse(lines, media_type=BINARY, headers={"X-Accel-Buffering": "no"})
+    return streamed(lines)
 
 
 async def _require_workers(roster: Roster, request: Request) -> None:

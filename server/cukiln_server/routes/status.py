@@ -3,11 +3,12 @@
 import fastapi
 from fastapi import APIRouter, HTTPException
 
+from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.bodies import documented, read_body
+from cukiln_server.counting import job_of
 from cukiln_server.figures import stats_of
-from cukiln_server.hits import job_of
 from cukiln_server.routes.shared import KeyInPath, farm_of
 
 router = APIRouter()
@@ -49,8 +50,8 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
         keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
         if keyless > 0:
             ledger.count_served(outcome, job, "", keyless)
-    for reason, times in report.reasons.items():
-        ledger.count("reason", reason.value, times)
+    for reason in report.reasons.keys() & {known.value for known in Reason}:
+        ledger.count("reason", reason, report.reasons[reason])
     for key, times in report.uses.items():
         ledger.count_use(job, key, times)
         ledger.count_served("local_hit", job, key, times)

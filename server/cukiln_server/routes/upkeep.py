@@ -7,7 +7,6 @@ from typing import Annotated
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
-from fastapi.responses import StreamingResponse
 from redis.exceptions import RedisError
 
 from cukiln_core.jobs import queue_for
@@ -16,18 +15,12 @@ from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import NvrtcRequest, Request, SourceRequest
 from cukiln_core.toolchains import Toolchain
 from cukiln_server.access import require_operator
-from cukiln_server.bodies import read_body
-from cukiln_server.hits import BINARY
+from cukiln_server.bodies import documented, read_body
 from cukiln_server.routes.records import recorded_request
-from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
+from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of, streamed
 from cukiln_server.schemas import ToolchainView
 from cukiln_server.upkeep_schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
 from cukiln_server.verifying import Stage, second_stage, verify
-
-_PURGE_BODY = {
-    "required": True,
-    "content": {"application/json": {"schema": PurgeBody.model_json_schema()}},
-}
 
 router = APIRouter()
 
@@ -72,10 +65,10 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
         stages.append((request, stored.entry))
         request = second_stage(request, stored.entry)
     lines = verify(farm.jobs, stages)
-    return StreamingResponse(lines, media_type=BINARY, headers={"X-Accel-Buffering": "no"})
+    return streamed(lines)
 
 
-@router.post("/v1/purges", openapi_extra={"requestBody": _PURGE_BODY})
+@router.post("/v1/purges", openapi_extra=documented(PurgeBody))
 async def add_purge(http: fastapi.Request) -> Purged:
     """Removes entries from Redis, from every server's memory, and from clients' local caches."""
     require_operator(http)

@@ -37,7 +37,10 @@ class Toolkit(NamedTuple):
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
     def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
-        """Reads about 200 MB: remember it by `stamp`, and pass a `map_` that uses threads."""
+        """Reads about 200 MB: remember it by `stamp`, and pass a `map_` that uses threads.
+
+        It is in every key, and remembered across releases, so the method must never change.
+        """
         digest = hashlib.sha256(b"".join(map_(_digest, self.files)))
         for path in self._headers():
             digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))

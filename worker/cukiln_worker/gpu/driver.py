@@ -17,6 +17,7 @@ from cukiln_core.values import Json
 _LONGEST_NAME = 256
 # A context takes most of a second to make, and some hundreds of megabytes of the GPU to keep.
 _IDLE_SECONDS = 15
+_LEAST_FREE_SHARE = 0.25
 
 
 class _DriverError(Exception):
@@ -53,7 +54,8 @@ def _keep_loading(ordinal: int, seconds: int) -> None:
         _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device))))
         _say({"loading": True})  # from here on, a crash may be the cubin's doing
         _say({"loaded": about | {"functions": _functions_in(cubin)}})
-        if not is_shared:
+        _, free, total = driver.cuMemGetInfo()
+        if not is_shared or free < total * _LEAST_FREE_SHARE:
             return
 
 

@@ -13,13 +13,13 @@ from cuda.tile._by_target import UNSPECIFIED
 
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 from cukiln_worker.compilers.cutile import releases
+from cukiln_worker.compilers.cutile.patches import COMPILE_MODULE
 
 if TYPE_CHECKING:
     from cukiln_core.checks.policy import Policy
     from cukiln_core.hints import SMHints
 
 POLICY_MARK = "_cukiln_policy"
-COMPILE_MODULE = "cuda.tile._compile"
 SWITCHES = ("CUDA_TILE_TESTING_DISABLE_DIV", "CUDA_TILE_TESTING_DISABLE_TOKEN_ORDER")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cuda.tile as ct
 
 from cukiln_worker.compilers.cutile.calls import KernelCall, annotate, device_target
+from cukiln_worker.compilers.cutile.patches import note_as_unpatched, patched_names
 
 if TYPE_CHECKING:
     from cukiln_core.checks.report import Findings
@@ -50,8 +51,10 @@ def serve_launches(compiler: Compiler) -> Undo:
 
     @functools.wraps(original)
     def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
-        if compiled := compiler(
-            launch_call(kernel, signature, context, compute_capability), Wanted()
+        call = launch_call(kernel, signature, context, compute_capability)
+        # A program's own wrapper of `compile_tile` must see the call, and leads back to us.
+        if (call.policy or "compile_tile" not in patched_names()) and (
+            compiled := compiler(call, Wanted())
         ):
             return for_launcher(compiled)
         return original(kernel, signature, context, compute_capability)
@@ -88,6 +91,7 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
         return original(*positional, **named)
 
     vars(module)["compile_tile"] = compile_tile
+    note_as_unpatched(module)
     return functools.partial(setattr, module, "compile_tile", original)
 
 

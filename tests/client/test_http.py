@@ -1,0 +1,162 @@
+"""The client's HTTP, against a server that says exactly what each test tells it to."""
+
+import base64
+import contextlib
+import socket
+import socketserver
+import ssl
+import threading
+import time
+
+import pytest
+import trustme
+
+from cukiln._http import Http
+from cukiln_core.errors import CacheError
+from tests.support import programs
+
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = OK + b"Content-Length: 7\r\n\r\none\ntwo"
+CHUNKED = OK + b"Transfer-Encoding: Chunked\r\n\r\n"
+WHOLE = {
+    "sized": (SIZED, 1),
+    "chunked": (CHUNKED + b"2;x=y\r\non\r\n05\r\ne\ntwo\r\n0\r\nTrailer: t\r\n\r\n", 1),
+    "after an interim reply": (b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" + SIZED, 1),
+    "closing": (SIZED.replace(OK, OK + b"Connection: close\r\n"), 2),
+    "old": (SIZED.replace(b"1.1", b"1.0"), 2),
+    "bare newlines": (SIZED.replace(b"\r", b""), 1),
+}
+BROKEN = {
+    "nothing": b"",
+    "not HTTP": b"SSH-2.0-OpenSSH\r\n",
+    "cut head": OK + b"Content-Le",
+    "cut body": SIZED[:-1],
+    "no last chunk": CHUNKED + b"2\r\non\r\n",
+    "long chunk": CHUNKED + b"1\r\non\r\n0\r\n\r\n",
+    "negative size": OK + b"Content-Length: -1\r\n\r\n",
+    "size in words": CHUNKED + b"two\r\n",
+    "endless head": OK + b"A: b\r\n" * 200 + b"\r\n",
+    "too long": OK + b"Content-Length: 101\r\n\r\n" + b"x" * 101,
+}
+
+
+class Scripted(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, reply, hangs_up=False, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.reply, self.hangs_up, self.tls = reply, hangs_up, tls
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.connections, self.heads = 0, []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(socketserver.BaseRequestHandler):
+    def handle(self):
+        server, connection = self.server, self.request
+        server.connections += 1
+        with contextlib.suppress(OSError), contextlib.ExitStack() as exits:
+            while head := connection.recv(1 << 16):
+                server.heads.append(head.decode())
+                if head.startswith(b"CONNECT") and server.tls:
+                    connection.sendall(b"HTTP/1.0 200 Connection established\r\n\r\n")
+                    connection = exits.enter_context(server.tls.wrap_socket(connection, True))
+                    continue
+                connection.sendall(server.reply)
+                if server.hangs_up:
+                    break
+
+
+def get(url, times=1):
+    with contextlib.closing(Http(url, "secret", "")) as http:
+        bodies = []
+        for _ in range(times):
+            with http.request("/path") as reply:
+                bodies.append((reply.read_line(100), reply.read_rest(100)))
+        return bodies
+
+
+@pytest.mark.parametrize(("reply", "connections"), WHOLE.values(), ids=WHOLE)
+def test_each_framing_is_read_and_a_connection_is_kept_if_it_may_be(reply, connections):
+    with Scripted(reply) as server:
+        assert get(server.url, times=2) == [(b"one", b"two")] * 2
+        assert server.connections == connections
+
+
+@pytest.mark.parametrize("reply", [SIZED, OK + b"\r\none\ntwo"], ids=["unannounced", "unsized"])
+def test_a_server_may_hang_up_after_each_reply(reply):
+    with Scripted(reply, hangs_up=True) as server:
+        assert get(server.url, times=3) == [(b"one", b"two")] * 3
+
+
+@pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
+def test_a_broken_reply_is_a_fault_of_the_cache(reply):
+    with Scripted(reply, hangs_up=True) as server, pytest.raises(CacheError, match="server away"):
+        get(server.url)
+
+
+def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("cukiln.invalid").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with Scripted(SIZED, tls=context) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace("//", "//me:p%40ss@"))
+        assert get("https://cukiln.invalid/prefix") == [(b"one", b"two")]
+        outer, inner = proxy.heads
+        assert outer.startswith("CONNECT cukiln.invalid:443 ") and "secret" not in outer
+        assert base64.b64encode(b"me:p@ss").decode() in outer
+        assert inner.startswith("GET /prefix/path ") and "Bearer secret" in inner
+        with pytest.raises(CacheError, match="CERTIFICATE_VERIFY_FAILED"):
+            get("https://other.invalid")
+
+
+def test_a_proxy_that_refuses_is_named(monkeypatch):
+    with Scripted(b"HTTP/1.1 407 Who are you\r\n\r\n") as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        with pytest.raises(CacheError, match="the proxy said 407"):
+            get("https://cukiln.invalid")
+
+
+def test_a_proxy_is_not_sent_its_password_in_the_clear_by_mistake(monkeypatch):
+    with Scripted(SIZED) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url.replace("http://", "https://me:password@"))
+        with pytest.raises(CacheError, match="must name an http:// proxy"):
+            get("https://cukiln.invalid")
+        assert proxy.connections == 0
+
+
+@pytest.mark.parametrize("start", [OK, CHUNKED], ids=["head", "chunk"])
+def test_a_trickle_cannot_hold_the_client(start):
+    def trickle():
+        with contextlib.suppress(OSError), listener.accept()[0] as connection:
+            connection.sendall(start)
+            for _ in range(200):
+                connection.sendall(b"0")
+                time.sleep(0.05)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, "")
+        with pytest.raises(CacheError, match="too slowly"), http.request("/", None, 1) as reply:
+            reply.read_rest(100)
+
+
+def test_a_child_forked_while_a_thread_sets_up_tls_can_do_so_too():
+    code = """if True:
+        import os, signal, sys, threading, time
+        from cukiln._http import Http
+        threading.Thread(target=Http, args=("https://cukiln.invalid", None, "")).start()
+        while "ssl" not in sys.modules:
+            time.sleep(0.0001)
+        if not os.fork():
+            signal.alarm(20)
+            Http("https://cukiln.invalid", None, "")
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert programs.run_alone(code) == b"0\n"

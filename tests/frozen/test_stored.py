@@ -1,0 +1,133 @@
+"""What each release stored must open, whole. A release's folder is never edited or made again.
+
+Each holds what a server and a client left after compiling `kernel.py` by the source and bytecode
+routes and a CUDA C++ kernel, and `facts.json`: what they said of it at the time.
+"""
+
+import hashlib
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import cukiln
+from cukiln import _toolchains
+from cukiln._disk import Disk
+from cukiln._faults import Faults
+from cukiln._local_cache import LocalCache
+from cukiln_core.bundles import decode_bundle
+from cukiln_core.entries import Answer
+from cukiln_core.keys import key_of
+from cukiln_core.requests import REQUEST_CLASSES
+from tests.support import network
+from tests.support.kernels import load, signature
+from tests.support.requests import last_line, toolchain_of
+from tests.support.service import CUKILN, Service
+
+ROUTES = ("source", "bytecode", "nvrtc")
+
+
+@pytest.fixture(
+    scope="module",
+    params=sorted(Path(__file__).parent.glob("release-*")),
+    ids=lambda path: path.name,
+)
+def stored(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def facts(stored):
+    return json.loads((stored / "facts.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def reopened(stored, facts, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reopened")
+    shutil.copy(stored / "cukiln.sqlite", folder)
+    with Service(folder, "--workers", "0", "--require-tokens") as service:
+        service.http.headers["Authorization"] = f"Bearer {facts['token']}"
+        yield service
+
+
+def recorded(stored, route):
+    return json.loads((stored / "requests" / f"{route}.json").read_text())
+
+
+def digest(cubin):
+    return hashlib.sha256(cubin).hexdigest()
+
+
+def test_the_database_keeps_its_tokens_counts_requests_misses_and_purges(reopened, stored, facts):
+    stats = reopened.stats()
+    assert {name: stats[name] for name in facts["stats"]} == facts["stats"]
+    for route in ROUTES:
+        kept = reopened.http.get(f"/v1/requests/{facts['keys'][route]}").json()
+        assert kept.items() >= recorded(stored, route).items()
+    listed = reopened.http.get("/v1/requests?job=release").json()
+    assert {each["key"] for each in listed} == set(facts["keys"].values())
+    misses = reopened.http.get("/v1/misses").json()["misses"]
+    assert sorted(miss["reason"] for miss in misses) == facts["misses"]
+    assert reopened.http.get("/v1/purges").json()["keys"] == facts["purged"]
+
+
+def test_redis_entries_are_served(stored, facts, tmp_path):
+    with Service(tmp_path, "--workers", "0") as service, service.redis() as cache:
+        for file in (stored / "redis").iterdir():
+            cache.set(f"cukiln:entry:{file.name}", file.read_bytes())
+        for route, key in facts["keys"].items():
+            looked_up = service.http.get(f"/v1/entries/{key}").content
+            assert digest(Answer.from_bytes(looked_up, key).cubin.cubin) == facts["cubins"][route]
+            line, sent = last_line(
+                service.http.post(f"/v1/compile/{route}", json=recorded(stored, route))
+            )
+            assert (line["outcome"], sent) == ("hit", looked_up)
+
+
+def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
+    folder = shutil.copytree(stored / "local-cache", tmp_path / "cache")
+    cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True))
+    for route, key in facts["keys"].items():
+        assert digest(cache.answer(key).cubin.cubin) == facts["cubins"][route]
+    _, toolchain = cache.note(*facts["farm_note"])
+    assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
+
+
+def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(
+    stored, facts, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUKILN_PATH_MAP", f"{stored}=release")
+    subprocess.run([*CUKILN, "import", stored / "kernels.bundle"], check=True, capture_output=True)
+    monkeypatch.setattr(_toolchains, "_find", lambda wish: None)
+    items = {
+        item.key: item for item in decode_bundle((stored / "kernels.bundle").read_bytes()).items
+    }
+    with cukiln.Client(network.unused_url()) as client:
+        results = {
+            "source": client.compile(load(stored / "kernel.py").kernel, signature(), "sm_90"),
+            "bytecode": client.compile_tileir(
+                items[facts["keys"]["bytecode"]].request.bytecode, "sm_90"
+            ),
+            "nvrtc": client.compile_nvrtc(
+                recorded(stored, "nvrtc")["source"], cukiln.NvrtcOptions("sm_90")
+            ),
+        }
+    for route, result in results.items():
+        expected = "local_hit", facts["keys"][route], facts["cubins"][route]
+        assert (result.outcome, result.key, digest(result.cubin)) == expected
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_recorded_request_keeps_its_key_and_still_compiles(service, stored, facts, route):
+    sent, today = recorded(stored, route), toolchain_of(service)
+    assert key_of(REQUEST_CLASSES[route].from_json(sent)) == facts["keys"][route]
+    sent["assembler"] = today.nvrtc if route == "nvrtc" else today.assembler
+    sent |= {name: getattr(today, name) for name in ("frontend", "python") if name in sent}
+    line, entries = last_line(service.http.post(f"/v1/compile/{route}", json=sent))
+    assert "outcome" in line, line
+    answer = Answer.from_bytes(entries, key := key_of(REQUEST_CLASSES[route].from_json(sent)))
+    assert answer.cubin.cubin.startswith(b"\x7fELF")
+    assert key != facts["keys"][route] or digest(answer.cubin.cubin) == facts["cubins"][route]
