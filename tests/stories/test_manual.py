@@ -51,7 +51,7 @@ def test_python_examples_run(page, client, cold, tmp_path, monkeypatch):
         "A": None,
         "B": None,
         "C": None,
-        "source": '#include "config.h"\ntemplate <int N> __global__ void scale(int *x) {*x = TILE;}',
+        "source": '#include "config.h"\ntemplate <int> __global__ void scale(int *x) {*x = TILE;}',
     }
     launched = []
     monkeypatch.setattr(cukiln, "launch", lambda *arguments: launched.append(arguments))  # no GPU

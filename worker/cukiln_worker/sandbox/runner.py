@@ -68,12 +68,10 @@ class Sandbox:
         self._running[stage] += 1
         try:
             with contextlib.closing(child):
-                result = await child.run(job)
+                return await child.run(job)
         finally:
             self._running[stage] -= 1
-        if not self._running[stage]:
             asyncio.get_running_loop().call_later(_SPARE_DELAY_SECONDS, self._make_spare, setup)
-        return result
 
     def _take_spare(self, setup: Json) -> Child | None:
         its_setup, child = self._spares.pop(setup["stage"], (None, None))
