@@ -16,6 +16,7 @@ _ANYWHERE = {
     "crowd": cold.measure_crowd,
     "sweep": cold.measure_sweep,
     "serving": serving.measure,
+    "p99": serving.measure_p99,
     "drop-in": drop_in.measure,
     "growth": growth.measure,
     "dashboard": dashboard.measure,

@@ -51,7 +51,7 @@ def measure_crowd(bench: Bench) -> Iterator[Figure]:
 def measure_sweep(bench: Bench) -> Iterator[Figure]:
     def seconds_with(workers: int) -> float:
         with bench.service(workers) as service:
-            return float(bench.run("sweep", "sm_90", **service.variables))
+            return float(bench.run("sweep", "usual", **service.variables))
 
     many = min(CORES, 8)
     sides = interleaved(bench.rounds, lambda: seconds_with(many), lambda: seconds_with(1))

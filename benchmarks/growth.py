@@ -40,7 +40,11 @@ def measure(bench: Bench) -> Iterator[Figure]:
     beyond = "Server's memory beyond its cache, after 100,000 requests"
     yield Figure(beyond, "MB", Target("alone", most=200), [first - _MEMORY_MB * MIB])
     yield Figure(
-        "Its memory after 200,000; 100,000", "MB", Target("times", most=1.05), [second], [first]
+        "Its memory after 200,000; after 100,000",
+        "MB",
+        Target("times", most=1.05),
+        [second],
+        [first],
     )
 
 

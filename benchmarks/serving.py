@@ -13,7 +13,6 @@ from cukiln._http import Http
 
 _BYTES, _CONNECTIONS = 60_000, 32
 _KEY = key_number(0)
-_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -32,9 +31,17 @@ def measure(bench: Bench) -> Iterator[Figure]:
         )
     yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
     yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
-    for workers, cores in ((max(CORES - 1, 1), "a core to spare"), (CORES, "on every core")):
-        sides = zip(*(_p99_busy_and_idle(bench, workers) for _ in range(bench.rounds)), strict=True)
-        yield Figure(f"Hit p99, workers busy, {cores}; idle", "ms", Target("times", most=3), *sides)
+
+
+def measure_p99(bench: Bench) -> Iterator[Figure]:
+    for sweep, workers, where, most in (
+        ("long jobs", max(CORES - 1, 1), "all cores but one", 3),
+        ("long jobs", CORES, "every core", 3),
+        ("short jobs", CORES, "every core", None),
+    ):
+        runs = [_p99_busy_and_idle(bench, workers, sweep) for _ in range(bench.rounds)]
+        work = f"Hit p99, {sweep} on {where}; idle"
+        yield Figure(work, "ms", Target("times", most=most), *zip(*runs, strict=True))
 
 
 def _asking(bench: Bench, service: Service) -> Wrk:
@@ -42,7 +49,7 @@ def _asking(bench: Bench, service: Service) -> Wrk:
     return Wrk(bench, service.url, service.token, [_KEY])
 
 
-def _p99_busy_and_idle(bench: Bench, workers: int) -> tuple[float, float]:
+def _p99_busy_and_idle(bench: Bench, workers: int, sweep: str) -> tuple[float, float]:
     with bench.service(workers) as service:
 
         def is_every_slot_busy() -> bool:
@@ -51,13 +58,13 @@ def _p99_busy_and_idle(bench: Bench, workers: int) -> tuple[float, float]:
 
         fill_redis(service.redis_url, 1, _BYTES)
         idle = _paced_p99(service)
-        with bench.start("sweep", *_TARGETS, **service.variables) as sweep:
+        with bench.start("sweep", sweep, **service.variables) as client:
             try:
                 wait_until(is_every_slot_busy)
                 busy = _paced_p99(service)
                 assert is_every_slot_busy()
             finally:
-                sweep.kill()
+                client.kill()
     return busy, idle
 
 

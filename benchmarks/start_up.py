@@ -40,7 +40,12 @@ def measure(bench: Bench) -> Iterator[Figure]:
             "local cache": (10, "local_hit", warm),
             "server, local cache empty": (5, "hit", {}),
             "server, tileiras to hash": (None, "hit", elsewhere),
-            "server 20 ms away, tileiras to hash": (1, "hit", elsewhere | {"CUKILN_URL": far_url}),
+            "server 20 ms away, local cache empty": (1, "hit", {"CUKILN_URL": far_url}),
+            "server 20 ms away, tileiras to hash": (
+                None,
+                "hit",
+                elsewhere | {"CUKILN_URL": far_url},
+            ),
         }
         stock()
         ours("compiled", warm)

@@ -1,18 +1,27 @@
-"""Compiles matmul configs all at once, for the given targets: `TARGET...`."""
+"""Compiles matmul configs all at once, as the named sweep has them: `SWEEP`."""
 
 import itertools
 import sys
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from cuda.tile.compilation import KernelSignature
 
 import cukiln
 from examples import EXAMPLES
 
-CONFIGS = list(itertools.product((32, 64, 128), (32, 64, 128), (16, 32, 64), (1, 2)))
+_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
+_USUAL = (32, 64, 128), (32, 64, 128), (16, 32, 64), (1, 2)
+# The targets, the three tile sizes and the occupancy.
+_SWEEPS: dict[str, tuple[Sequence[Any], ...]] = {
+    "usual": (["sm_90"], *_USUAL),
+    "short jobs": (_TARGETS, *_USUAL),
+    "long jobs": (["sm_80"], [256], [256], [64, 128], range(1, 33)),
+}
 
 
-def main(targets: list[str]) -> None:
+def main(name: str) -> None:
     example = EXAMPLES["swizzled_matmul"]
     usual = example.signature()
     items = [
@@ -21,8 +30,7 @@ def main(targets: list[str]) -> None:
             KernelSignature([*usual.parameters[:3], *tiles], usual.calling_convention),
             target,
         )
-        for target in targets
-        for *tiles, occupancy in CONFIGS
+        for target, *tiles, occupancy in itertools.product(*_SWEEPS[name])
     ]
     with cukiln.Client() as client:
         started = time.perf_counter()
@@ -32,4 +40,4 @@ def main(targets: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1])

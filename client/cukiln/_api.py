@@ -42,8 +42,8 @@ class Api:
             said = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
             if (chosen := said["chosen"]) is None:
                 whose = "" if ANY in wish.values() else "this machine's "
-                missing = f"has {whose}{program}" if said["offered"] else "has joined"
-                raise CacheError(Reason.NO_WORKER, f"no worker {missing}")
+                missing = f"has {whose}{program}" if said["offered"] else "has joined the server"
+                raise CacheError(Reason.NO_WORKER, f"none {missing}")
             return from_members(Toolchain, chosen), str(said["purge_epoch"])
 
     def identity(self, stamp: str) -> str | None:

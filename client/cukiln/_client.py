@@ -146,7 +146,10 @@ def _checked_target(arch: str | None) -> str:
     if arch is None:
         from cukiln_worker.compilers.cutile.calls import device_target
 
-        return device_target()
+        try:
+            return device_target()
+        except (OSError, RuntimeError) as error:
+            raise ConfigurationError(f"no GPU is here ({error}): pass arch='sm_XX'") from error
     if not (isinstance(arch, str) and re.fullmatch(TARGET_PATTERN, arch)):
         raise ConfigurationError(f"arch must look like 'sm_90', not {arch!r}")
     return arch

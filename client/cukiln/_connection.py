@@ -3,7 +3,6 @@
 Not http.client, whose import (email, ssl) takes longer than all the rest of a drop-in's hit.
 """
 
-import re
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -54,14 +53,16 @@ class Reply:
         self._silence = silence
         self._begin_a_part()
         for _ in range(_MOST_INTERIM_REPLIES):
-            if not (start := re.fullmatch(r"HTTP/1\.([01]) ([0-9]{3}) ?(.*)", self._line())):
+            version, _space, rest = self._line().partition(" ")
+            if version not in ("HTTP/1.0", "HTTP/1.1"):
                 raise OSError("the reply is not HTTP")
-            self.status, self.reason = int(start[2]), start[3]
+            self.status, self.reason = _number(rest[:3], base=10), rest[4:]
             self.headers = self._fields()  # by lower-case name
             if self.status >= 200:
                 break
-        assert start
-        self._stays_open = start[1] == "1" and self.headers.get("connection", "").lower() != "close"
+        self._stays_open = (
+            version == "HTTP/1.1" and self.headers.get("connection", "").lower() != "close"
+        )
         self.frees_the_connection = False
         self._pieces = self._body()
         self._unread = bytearray()
@@ -92,14 +93,14 @@ class Reply:
     def _body(self) -> Iterator[bytes]:
         if self.headers.get("transfer-encoding", "").lower() == "chunked":
             self._begin_a_part()
-            while size := _size(self._line().partition(";")[0], base=16):
+            while size := _number(self._line().partition(";")[0], base=16):
                 yield from self._exactly(size)
                 self._begin_a_part()
                 if self._line():
                     raise OSError("a chunk of the reply is longer than it said")
             self._fields()
         elif "content-length" in self.headers:
-            yield from self._exactly(_size(self.headers["content-length"], base=10))
+            yield from self._exactly(_number(self.headers["content-length"], base=10))
         else:
             self._stays_open = False
             yield from iter(self._stream.read1, b"")
@@ -136,10 +137,10 @@ class Reply:
         self._deadline = time.monotonic() + 2 * self._silence
 
 
-def _size(text: str, base: int) -> int:
+def _number(text: str, base: int) -> int:
     try:
         if (size := int(text, base)) >= 0:
             return size
     except ValueError:
         pass
-    raise OSError("the reply gives a malformed size")
+    raise OSError("the reply gives a malformed number")

@@ -60,7 +60,9 @@ class Http:
             finally:
                 idle.append(connection) if reply.frees_the_connection else connection.close()
         except OSError as error:
-            raise CacheError(Reason.SERVER_AWAY, f"{self._url}: {error!r}") from error
+            raise CacheError(
+                Reason.SERVER_AWAY, f"{self._url}: {error.strerror or error}"
+            ) from error
 
     def close(self) -> None:
         for idle in self._idle.values():

@@ -30,18 +30,22 @@ class FileNames:
     def _remap(self, path: str) -> str:
         if not self._path_map.enabled or path.startswith("<"):
             return path
-        file = PurePath(os.path.abspath(path))
+        file = os.path.abspath(path)
         for source, replacement in self._path_map.pairs:
-            if file.parent.is_relative_to(source):
-                return str(replacement / file.relative_to(source))
-        return str(file.relative_to(root_of(file)))
+            if PurePath(file).parent.is_relative_to(source):
+                return str(replacement / PurePath(file).relative_to(source))
+        return os.path.relpath(file, root_of(file))
 
 
-def root_of(file: PurePath) -> PurePath:
-    for folder in file.parents:
-        if folder.name in _INSTALL_FOLDERS:
+def root_of(file: str) -> str:
+    """`file` is absolute and normalized."""
+    folders = [os.path.dirname(file)]
+    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(parent)
+    for folder in folders:
+        if os.path.basename(folder) in _INSTALL_FOLDERS:
             return folder
-    for folder in file.parents:
-        if any(os.path.exists(folder / marker) for marker in _PROJECT_MARKERS):
+    for folder in folders:
+        if any(os.path.exists(f"{folder}/{marker}") for marker in _PROJECT_MARKERS):
             return folder
-    return file.parent
+    return folders[0]

@@ -1,6 +1,6 @@
 """Settles mode, hints and check policy for a call, once, before both stages."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._options import CompileOptions
@@ -10,13 +10,8 @@ if TYPE_CHECKING:
     from cukiln_worker.compilers.cutile.calls import KernelCall
 
 
-class Resolved(NamedTuple):
-    call: "KernelCall"
-    mode: CodegenMode
-    memcheck: bool
-
-
-def resolve(call: "KernelCall", options: CompileOptions) -> Resolved:
+def resolve(call: "KernelCall", options: CompileOptions) -> tuple["KernelCall", CodegenMode, bool]:
+    """Gives the call, its mode, and whether memcheck is on."""
     options, switches = options._then(options_from_environment()), check_switches()
     if switches.checks_every_kernel:
         call = call.checked()
@@ -25,4 +20,4 @@ def resolve(call: "KernelCall", options: CompileOptions) -> Resolved:
     if call.policy and switches.disable_hoisting:
         call = call.checked(disable_hoisting=True)
     mode = options._mode_over(call.default_mode())
-    return Resolved(call.with_hints(options._hints), mode, bool(options._memcheck))
+    return call.with_hints(options._hints), mode, bool(options._memcheck)

@@ -18,7 +18,7 @@ import hashlib
 import json
 import struct
 import zlib
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import BytecodeKey, Key, SourceKey
@@ -47,19 +47,6 @@ class SourceEntry(NamedTuple):
     bytecode: bytes
 
 
-class FunctionUsage(TypedDict):
-    registers: int  # for each thread
-    shared_bytes: int  # static, for each block
-
-
-class LoadCheck(TypedDict):
-    """What a driver said of a cubin that it had loaded."""
-
-    gpu: str
-    driver: int  # the CUDA version that it supports, as in 13000
-    functions: dict[str, FunctionUsage]
-
-
 class CubinEntry(NamedTuple):
     """All that the assembler, or NVRTC, made."""
 
@@ -71,7 +58,7 @@ class CubinEntry(NamedTuple):
     cubin: bytes  # empty when NVRTC made only PTX
     # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
     extras: bytes = b""
-    load_check: LoadCheck | None = None  # None: not load-checked
+    load_check: Json = None  # what a driver said of it, as in docs/workers.md; None if not checked
 
 
 Entry = SourceEntry | CubinEntry

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import logging
 import resource
 import signal
@@ -136,6 +137,7 @@ class Service:
             if failed:
                 server.should_exit = True
             elif not server.should_exit:
+                gc.freeze()  # so that no hit waits while the collector walks our libraries
                 on_ready()
             while not (await asyncio.wait([serving], timeout=_WATCH_SECONDS))[0]:
                 for child in self._children if not server.should_exit else ():

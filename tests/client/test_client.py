@@ -106,3 +106,9 @@ def test_a_bad_variable_is_named(new_client, cold, name, value):
     with pytest.raises(cukiln.ConfigurationError, match=name) as raised:
         new_client(**{name: value}).compile(cold(), signature(), "sm_90")
     assert "secret" not in str(raised.value)
+
+
+def test_with_no_gpu_and_no_arch_the_error_says_what_to_pass(write):
+    code = programs.compiling(write(filling()).__file__).replace("'sm_90'", "None")
+    ran = programs.finish(programs.start(code, CUDA_VISIBLE_DEVICES=""))
+    assert "ConfigurationError: no GPU is here" in ran.stderr.splitlines()[-1]

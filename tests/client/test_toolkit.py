@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+from cukiln._ahead import map_ahead
 from cukiln_worker.compilers.toolkit import Toolkit, find_toolkit
 from tests.support.assemblers import REAL, wrapper
 from tests.support.kernels import signature
@@ -39,3 +40,23 @@ def test_files_that_a_worker_has_hashed_are_not_hashed_again(
     assert (client.compile(kernel, signature(), "sm_90").outcome, hashed) == ("compiled", [])
     monkeypatch.setenv("CUTILE_TILEIRAS_PATH", str(wrapper(tmp_path / "tileiras", "true")))
     assert (client.compile(kernel, signature(), "sm_90").outcome, hashed) == ("fallback", [1])
+
+
+def test_every_byte_and_the_end_of_each_file_count_toward_the_identity(tmp_path):
+    files, piece = [tmp_path / "a", tmp_path / "b"], 16 << 20
+
+    def identity(*contents):
+        for file, content in zip(files, contents, strict=True):
+            file.write_bytes(content)
+        toolkit = Toolkit("", list(map(str, files)), None)
+        assert toolkit.identity(map_ahead) == toolkit.identity()
+        return toolkit.identity()
+
+    places = (0, piece - 1, piece, piece + 9)
+    edited = [(bytes(at) + b"!" + bytes(piece + 9 - at), b"") for at in places]
+    moved = [(bytes(piece + 10), b""), (bytes(piece), bytes(10)), (b"", bytes(piece + 10))]
+    assert len({identity(*contents) for contents in edited + moved}) == 7
+    # It is in every stored key.
+    assert (
+        identity(b"a", b"b") == "569416cce54e483a4338ccaf87bed55cd1a87cc58c4e8fcd6b306a1ccf45638f"
+    )

@@ -210,7 +210,7 @@ def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold
     client = new_client(farm.url, CUKILN_STRICT=1, CUTILE_TILEIRAS_PATH=third)
     for _ in range(2):  # the first also hashes the assembler
         started = time.monotonic()
-        with pytest.raises(cukiln.CacheError, match="no worker has this machine's tileiras"):
+        with pytest.raises(cukiln.CacheError, match="none has this machine's tileiras"):
             client.compile(cold(), signature(), "sm_90")
     assert time.monotonic() - started < 5  # half of what the server waits for a worker that left
 

@@ -17,7 +17,7 @@ from cukiln_server.embedded_redis import find_program
 from cukiln_worker.connections import connect
 from tests.support.network import unused_url
 from tests.support.requests import last_line
-from tests.support.service import is_gone, wait_until
+from tests.support.service import CUKILN, is_gone, wait_until
 from tests.worker.workers import Worker
 
 # A small disk that only the worker sees.
@@ -157,3 +157,14 @@ def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(ConfigurationError, match="malformed") as caught:
         connect(url, "queue")
     assert "hunter" not in str(caught.value) and caught.value.__suppress_context__
+
+
+def test_a_wrong_password_is_an_error_at_start(service):
+    with service.redis("queue") as queue:
+        url = f"unix://nobody:hunter2@{queue.get_connection_kwargs()['path']}"
+    flags = [f"--redis-{which}-url={url}" for which in ("cache", "queue")]
+    ran = subprocess.run([*CUKILN, "worker", *flags], capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, ran.stderr) == (
+        2,
+        "cukiln: the cache's Redis refuses the URL's password\n",
+    )

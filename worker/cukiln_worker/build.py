@@ -5,7 +5,7 @@ import time
 from typing import TypeGuard
 
 from cukiln_core.cubin import is_whole_cubin
-from cukiln_core.entries import CubinEntry, Entry, LoadCheck, SourceEntry
+from cukiln_core.entries import CubinEntry, Entry, SourceEntry
 from cukiln_core.jobs import Stage
 from cukiln_core.keys import bytecode_key, source_key
 from cukiln_core.replies import Failure
@@ -91,9 +91,7 @@ class Builder:
         setup = {"stage": stage, "toolkit": self._toolkit, "stamp": self.stamp}
         return await self._sandbox.run(setup, {"request": request.to_json()})
 
-    async def _check_load(
-        self, stage: Stage, request: FinalRequest, cubin: bytes
-    ) -> LoadCheck | None:
+    async def _check_load(self, stage: Stage, request: FinalRequest, cubin: bytes) -> Json:
         async def make_control() -> bytes | None:
             with contextlib.suppress(Failure):
                 if control := control_for(request, cubin):

@@ -1,12 +1,13 @@
 """Opens a Redis URL, and keeps it and its password out of logs, errors and children."""
 
+import contextlib
 import logging
 import os
 from typing import Any
 from urllib.parse import urlsplit
 
 from redis.asyncio import Redis
-from redis.exceptions import RedisError
+from redis.exceptions import AuthenticationError, RedisError
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import SILENCE_SECONDS
@@ -29,6 +30,15 @@ def connect(url: str, role: str) -> Redis:
     for name in [name for name, text in os.environ.items() if url in text]:
         del os.environ[name]
     return redis
+
+
+async def check_password(redis: Redis, role: str) -> None:
+    """A Redis that is away may come back, but a wrong password stays wrong."""
+    with contextlib.suppress(RedisError):
+        try:
+            await redis.ping()
+        except AuthenticationError:
+            raise ConfigurationError(f"the {role}'s Redis refuses the URL's password") from None
 
 
 def _hide_from_logs(secrets: list[str]) -> None:

@@ -16,7 +16,7 @@ from cukiln_worker.abilities import Abilities, find_abilities
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
 from cukiln_worker.compilers.cutile.versions import why_unsupported
-from cukiln_worker.connections import connect
+from cukiln_worker.connections import check_password, connect
 from cukiln_worker.gpu.load_check import Gpus
 from cukiln_worker.job import JobRunner
 from cukiln_worker.lane import Lane
@@ -52,6 +52,8 @@ async def run_worker(settings: WorkerSettings) -> None:
         connect(settings.queue_url, "queue") as queue,
         contextlib.aclosing(Gpus()) as gpus,
     ):
+        await check_password(cache, "cache")
+        await check_password(queue, "queue")
         with contextlib.closing(sandbox):
             finding = find_abilities(sandbox, gpus, settings.allow_unconfined)
             while abilities := await run_until(stop.draining, finding):

@@ -61,7 +61,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
         elif fault.reason is Reason.REFUSED:
             yield Finding("token", fault.detail, "ask the server's operator for a token")
         else:
-            yield Finding("server", fault.detail, "run `cukiln serve`, or correct CUKILN_URL")
+            yield Finding("server", fault.detail, _how_to_reach(fault))
         return
     yield Finding("token", "the server lets this client in")
     yield _fit([from_members(Toolchain, each) for each in offered], frontend, toolkit)
@@ -69,6 +69,16 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
         yield from map(_confinement, api.call("/v1/stats")["workers"])
     except CacheError as fault:
         yield Finding("statistics", fault.detail, "check the server's database")
+
+
+def _how_to_reach(fault: CacheError) -> str:
+    import ssl
+
+    if isinstance(fault.__cause__, ssl.SSLCertVerificationError):
+        return "set SSL_CERT_FILE to its certificate authority, and use a name that it certifies"
+    if isinstance(fault.__cause__, ConnectionRefusedError):
+        return "run `cukiln serve`, or correct CUKILN_URL"
+    return "correct CUKILN_URL: its host, its port, and whether it is http:// or https://"
 
 
 def _assembler(toolkit: Toolkit | None) -> Finding:

@@ -47,7 +47,8 @@ def execute(arguments: argparse.Namespace) -> int:
         bundle.items.append(item._replace(request=None) if arguments.no_requests else item)
         bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
     if (missing := len(work) - len(bundle.items)) and not (arguments.partial and bundle.items):
-        raise Error(f"{missing} of {len(work)} are missing, so nothing was written; see --partial")
+        hint = "; see --partial" * bool(bundle.items)
+        raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
     if len({toolchain.assembler for toolchain in bundle.toolchains}) > 1:
         print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
     _write(arguments.file, encoded := encode_bundle(bundle))
@@ -60,7 +61,7 @@ def _fetch(api: "Api", key: Key) -> tuple[Item, list[Toolchain]]:
     said = api.call(f"/v1/requests/{key}/export")
     toolchains = [from_members(Toolchain, each) for each in said["toolchains"]]
     if not toolchains:
-        raise CacheError(Reason.NO_WORKER, "the server no longer knows its toolchain")
+        raise CacheError(Reason.NO_WORKER, "start a worker that has its toolchain")
     request = REQUEST_CLASSES[said["route"]].from_json(said["request"])
     # As prewarming, so that an evicted entry is built again and no hit is counted.
     return Item(key, api.prewarm(request, key)[0].to_bytes(), request), toolchains

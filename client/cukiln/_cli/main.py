@@ -20,7 +20,8 @@ from cukiln._cli import (
     why,
     worker,
 )
-from cukiln_core.errors import ConfigurationError, Error
+from cukiln_core.errors import CacheError, ConfigurationError, Error
+from cukiln_core.reasons import Reason
 
 
 class _Version(argparse.Action):
@@ -68,7 +69,8 @@ def main() -> None:
     except BrokenPipeError:  # as in `cukiln why | head`
         os._exit(128 + signal.SIGPIPE)
     except Error as error:
-        print(f"cukiln: {error}", file=sys.stderr)
+        is_away = isinstance(error, CacheError) and error.reason is Reason.SERVER_AWAY
+        print(f"cukiln: {error}{'; try `cukiln doctor`' * is_away}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigurationError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -141,7 +141,7 @@ def _spliced(text: str) -> str:
 
 def _namer(folders: list[str], files: Iterable[str]) -> Callable[[str], str]:
     """Names that keep every `..` working, and do not say where the project is checked out."""
-    roots = list(dict.fromkeys(root_of(PurePath(folder, "_")) for folder in folders))
+    roots = list(dict.fromkeys(PurePath(root_of(os.path.join(folder, "_"))) for folder in folders))
     roots = [root for root in roots if not any(other in root.parents for other in roots)]
     if not all(any(root in PurePath(path).parents for root in roots) for path in files):
         roots = [PurePath(os.path.commonpath([*roots, *files]))]

@@ -18,11 +18,13 @@ _COMPANIONS = (
     ["nvvm/libdevice/libdevice.10.bc"],
 )
 _PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
-_PIP_PACKAGES = re.compile(rf"nvidia_(?:{'|'.join(_PIP_NAMES)})-(\d+\.\d+)\..*\.dist-info")
-_SCRIPT_PATH = re.compile(r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)""")
+_PIP_PREFIXES = tuple(f"nvidia_{name}-" for name in _PIP_NAMES)
+_SCRIPT_PATH = r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)"""
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
 _DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
 _LONGEST_WRAPPER = 1 << 20
+# Files are hashed in pieces, so that every core can help.
+_PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 18
 
 
 class Toolkit(NamedTuple):
@@ -41,7 +43,12 @@ class Toolkit(NamedTuple):
 
         It is in every key, and remembered across releases, so the method must never change.
         """
-        digest = hashlib.sha256(b"".join(map_(_digest, self.files)))
+        pieces = [
+            (path, start)
+            for path in self.files
+            for start in range(0, os.path.getsize(path) + 1, _PIECE_BYTES)
+        ]
+        digest = hashlib.sha256(b"".join(map_(_digest_of_piece, pieces)))
         for path in self._headers():
             digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
         return digest.hexdigest()
@@ -103,17 +110,16 @@ def _pip_program() -> str | None:
 
 def _are_one_release(folder: str) -> bool:
     # The folder's listing nearly always settles it, and importlib.metadata costs ten cache hits.
-    found = filter(None, map(_PIP_PACKAGES.fullmatch, os.listdir(folder or ".")))
-    releases = [match[1] for match in found]
-    if len(releases) != 3:
+    listed = (name for name in os.listdir(folder or ".") if name.startswith(_PIP_PREFIXES))
+    versions = [name.split("-")[1] for name in listed if name.endswith(".dist-info")]
+    if len(versions) != 3:
         from importlib import metadata
 
         try:
             versions = [metadata.version(f"nvidia-{name}") for name in _PIP_NAMES]
         except metadata.PackageNotFoundError:
             return False
-        releases = [".".join(version.split(".")[:2]) for version in versions]
-    return len(set(releases)) == 1
+    return len({tuple(version.split(".")[:2]) for version in versions}) == 1
 
 
 def _system_programs() -> Iterator[str]:
@@ -142,7 +148,7 @@ def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
         return
     files.append(program)
     if (script := _script_of(program)) is not None:
-        for quoted in _SCRIPT_PATH.findall(script.partition("\n")[2]):
+        for quoted in re.findall(_SCRIPT_PATH, script.partition("\n")[2]):
             if _is_program(path := "".join(quoted)):
                 _collect(path, cuda_home, files)
     elif os.path.basename(program).startswith("tileiras"):
@@ -166,6 +172,16 @@ def _stat(path: str) -> tuple[int, ...]:
     except OSError:
         return ()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _digest_of_piece(piece: tuple[str, int]) -> bytes:
+    path, start = piece
+    digest, buffer = hashlib.sha256(b"%d\n" % start), memoryview(bytearray(_READ_BYTES))
+    with open(path, "rb") as file:
+        file.seek(start)
+        for _ in range(_PIECE_BYTES // _READ_BYTES):
+            digest.update(buffer[: file.readinto(buffer)])
+    return digest.digest()
 
 
 def _digest(path: str) -> bytes:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-from cukiln_core.entries import LoadCheck
 from cukiln_core.values import Json
 from cukiln_worker.gpu.driver_process import CRASH, DriverProcess
 
@@ -54,14 +53,13 @@ class Gpus:
                 with contextlib.suppress(OSError):
                     await self._loader(ordinal)
 
-    async def check(self, cubin: bytes, target: str, make_control: MakeControl) -> LoadCheck | None:
+    async def check(self, cubin: bytes, target: str, make_control: MakeControl) -> Json:
         """None if the cubin could not be judged here. Raises Rejected."""
         if not cubin or (ordinal := self._ordinal_for(target)) is None:
             return None
         said = await self._in_time(self._load(ordinal, cubin))
         if "loaded" in said:
-            loaded: LoadCheck = said["loaded"]
-            return loaded
+            return said["loaded"]
         # A driver that is too old gives the errors of a damaged cubin, but for every cubin.
         # Versions cannot tell: drivers load most cubins from a newer compiler.
         if (

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import time
+from tempfile import TemporaryFile
 from typing import IO
 
 from cukiln_core.jobs import Stage
@@ -28,7 +29,8 @@ class Child:
         self._line, wardens_end = socket.socketpair()
         with wardens_end, contextlib.ExitStack() as exits:
             exits.enter_context(self._line).setblocking(False)
-            self._job, self._result = (exits.enter_context(_memory_file()) for _ in range(2))
+            # With no name, which a child could point at one of the worker's own files.
+            self._job, self._result = (exits.enter_context(TemporaryFile()) for _ in range(2))
             # pwrite, since the child shares the file's position.
             self._setup_bytes = os.pwrite(self._job.fileno(), frame(setup), 0)
             descriptors = [self._job.fileno(), self._result.fileno(), wardens_end.fileno()]
@@ -55,11 +57,6 @@ class Child:
             raise Failure(self._stage, f"ended at {limit}")
         self._result.seek(0)
         return _read_result(self._stage, self._result, exit_code)
-
-
-def _memory_file() -> IO[bytes]:
-    # Not a path, which a child could point at one of the worker's own files.
-    return open(os.memfd_create("cukiln-job"), "w+b")
 
 
 def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:

@@ -75,7 +75,7 @@ def object_named(name: str) -> Any:
     is_cutile = module in ("cuda", "cuda.tile") or (module.startswith("cuda.tile._") and path)
     if not (is_cutile or (module in _PYTHON_MODULES and path)):
         raise LookupError(f"{name} is not in cuda-tile or in Python's built-in modules")
-    found = importlib.import_module(module)
+    found = sys.modules.get(module) or importlib.import_module(module)
     for attribute in filter(None, path.split(".")):
         found = getattr(found, attribute)
     return found
