@@ -80,14 +80,21 @@ def _environment(run_log: str, strict: bool) -> dict[str, str]:
 
 
 def _wait_for(command: list[str], environment: dict[str, str]) -> int:
+    numbers = (*_FORWARDED, *_FROM_THE_KEYBOARD)
+    early: list[int] = []
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:  # which the program must inherit
+            signal.signal(number, lambda number, _: early.append(number))
     with subprocess.Popen(command, env=environment, close_fds=False) as program:
 
         def pass_on(number: int, _: object) -> None:
             if number in _FORWARDED or not _is_in_the_foreground():
                 program.send_signal(number)
 
-        for number in (*_FORWARDED, *_FROM_THE_KEYBOARD):
+        for number in numbers:
             signal.signal(number, pass_on)
+        for caught in early:
+            program.send_signal(caught)
         return program.wait()
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import json
 import os
 import socket
 import time
-from tempfile import TemporaryFile
 from typing import IO
 
 from cukiln_core.jobs import Stage
@@ -17,6 +17,8 @@ from cukiln_worker.sandbox.confinement import Limits
 
 # Well before any cleaner of temporary files could take a waiting child's folder.
 _LONGEST_WAIT_SECONDS = 3600
+_libc = ctypes.CDLL(None, use_errno=True)  # conda-forge's Python has no os.memfd_create
+_MFD_CLOEXEC = 1
 
 
 class Child:
@@ -29,8 +31,7 @@ class Child:
         self._line, wardens_end = socket.socketpair()
         with wardens_end, contextlib.ExitStack() as exits:
             exits.enter_context(self._line).setblocking(False)
-            # With no name, which a child could point at one of the worker's own files.
-            self._job, self._result = (exits.enter_context(TemporaryFile()) for _ in range(2))
+            self._job, self._result = (exits.enter_context(_memory_file()) for _ in range(2))
             # pwrite, since the child shares the file's position.
             self._setup_bytes = os.pwrite(self._job.fileno(), frame(setup), 0)
             descriptors = [self._job.fileno(), self._result.fileno(), wardens_end.fileno()]
@@ -57,6 +58,13 @@ class Child:
             raise Failure(self._stage, f"ended at {limit}")
         self._result.seek(0)
         return _read_result(self._stage, self._result, exit_code)
+
+
+def _memory_file() -> IO[bytes]:
+    """Not a path, which a child could point at one of the worker's own files."""
+    if (descriptor := _libc.memfd_create(b"cukiln-job", _MFD_CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "w+b")
 
 
 def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
