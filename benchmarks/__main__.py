@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cold, dashboard, drop_in, gpu, growth, serving, start_up
+from benchmarks import busy, cold, dashboard, drop_in, gpu, growth, serving, start_up
 from benchmarks.bench import CORES, Bench
 from benchmarks.figures import HEAD
 from examples.device import has_gpu
@@ -16,7 +16,7 @@ _ANYWHERE = {
     "crowd": cold.measure_crowd,
     "sweep": cold.measure_sweep,
     "serving": serving.measure,
-    "p99": serving.measure_p99,
+    "busy": busy.measure,
     "drop-in": drop_in.measure,
     "growth": growth.measure,
     "dashboard": dashboard.measure,

@@ -29,6 +29,7 @@ class Service(NamedTuple):
     token: str
     pid: int
     redis_url: str
+    worker_pid: int = 0
 
     @property
     def variables(self) -> dict[str, str]:
@@ -94,7 +95,8 @@ class Bench:
             service = Service(url, token, server.pid, redis["CUKILN_REDIS_CACHE_URL"])
             if workers:
                 worker = [*_CUKILN, "worker", f"--slots={workers}", "--drain-seconds=0"]
-                exits.enter_context(running(worker, self.environment | redis))
+                joined = exits.enter_context(running(worker, self.environment | redis))
+                service = service._replace(worker_pid=joined.pid)
                 wait_until(lambda: service.ask("/v1/stats")["workers"])
             yield service
 

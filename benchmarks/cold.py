@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.bench import CORES, Bench, interleaved, result_of
+from benchmarks.bench import CORES, Bench, interleaved
 from benchmarks.figures import Figure, Target
 from benchmarks.start_up import Launches
 from examples import EXAMPLES
@@ -45,7 +45,7 @@ def measure_crowd(bench: Bench) -> Iterator[Figure]:
     sides = interleaved(bench.rounds, ours, lambda: _cpu_of_a_crowd(bench, "stock", {}))
     launching, whole = ([[run[part] for run in runs] for runs in sides] for part in (0, 1))
     yield Figure("CPU of eight cold processes", "s", Target("less", least=6), *launching)
-    yield Figure("The same, with Python's start and imports", "s", Target("less"), *whole)
+    yield Figure("The same, with Python's start, imports and exit", "s", Target("less"), *whole)
 
 
 def measure_sweep(bench: Bench) -> Iterator[Figure]:
@@ -59,7 +59,7 @@ def measure_sweep(bench: Bench) -> Iterator[Figure]:
 
 
 def _cpu_of_a_crowd(bench: Bench, way: str, variables: dict[str, str]) -> tuple[float, float]:
-    """From their first launch, and from their start."""
+    """From their first launch to their last cubin, and from their start to their exit."""
     shared, at_start = bench.caches() | variables, _machine_cpu()
     with contextlib.ExitStack() as exits:
         crowd = [
@@ -70,12 +70,11 @@ def _cpu_of_a_crowd(bench: Bench, way: str, variables: dict[str, str]) -> tuple[
             assert process.stdout and process.stdout.readline() == "ready\n"
         at_launch = _machine_cpu()
         for process in crowd:
-            assert process.stdin
-            process.stdin.close()
-            process.stdin = None
+            print(file=process.stdin, flush=True)
         for process in crowd:
-            result_of(process)
-    return _machine_cpu() - at_launch, _machine_cpu() - at_start
+            assert process.stdout and process.stdout.readline()
+        launching = _machine_cpu() - at_launch
+    return launching, _machine_cpu() - at_start
 
 
 def _machine_cpu() -> float:

@@ -22,10 +22,10 @@ _WITHIN_A_TENTH = Target("times", most=1.1)
 
 def measure(bench: Bench) -> Iterator[Figure]:
     rounds = 5 * bench.rounds
-    takes = (functools.partial(bench.run, "capture", count) for count in ("1000", "100"))
-    yield Figure(
-        "Capture, 1,000 helpers; 100", "ms", Target("times", most=10), *interleaved(rounds, *takes)
-    )
+    takes = (functools.partial(bench.run, "capture", count) for count in ("1000", "100", "10"))
+    thousand, hundred, ten = interleaved(rounds, *takes)
+    yield Figure("Capture, 100 helpers; 10", "ms", Target("times", most=10), hundred, ten)
+    yield Figure("Capture, 1,000 helpers; 100", "ms", Target("times", most=10), thousand, hundred)
     takes = (_local_hits(bench, count) for count in (_MANY, _FEW))
     yield Figure(
         "Local hit, 100,000 entries; 1,000", "µs", _WITHIN_A_TENTH, *interleaved(rounds, *takes)

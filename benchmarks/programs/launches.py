@@ -1,7 +1,7 @@
 """Asks for each named example's cubin just as a first launch does: `stock|cukiln NAME...`.
 
 `NAME:SYMBOL` gives the kernel another symbol, and so makes it new to every cache.
-Its clock starts when standard input ends, before cuKiln is imported. It stops after cuKiln has
+Its clock starts at the first line of input, before cuKiln is imported. It stops after cuKiln has
 sent its statistics.
 """
 
@@ -28,7 +28,7 @@ def main(through_cukiln: bool, names: list[str]) -> None:
         for name, _, symbol in (given.partition(":") for given in names)
     ]
     print("ready", flush=True)
-    sys.stdin.read()
+    sys.stdin.readline()
     marks, resident, started = [], _resident_bytes(), time.perf_counter()
     if through_cukiln:
         import cukiln
@@ -40,6 +40,8 @@ def main(through_cukiln: bool, names: list[str]) -> None:
     if through_cukiln:
         cukiln.uninstall()
     print(json.dumps([time.perf_counter() - started, marks, _resident_bytes() - resident]))
+    sys.stdout.flush()
+    sys.stdin.read()
 
 
 if __name__ == "__main__":

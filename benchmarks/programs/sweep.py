@@ -4,20 +4,16 @@ import itertools
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from cuda.tile.compilation import KernelSignature
 
 import cukiln
 from examples import EXAMPLES
 
-_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121")
-_USUAL = (32, 64, 128), (32, 64, 128), (16, 32, 64), (1, 2)
-# The targets, the three tile sizes and the occupancy.
-_SWEEPS: dict[str, tuple[Sequence[Any], ...]] = {
-    "usual": (["sm_90"], *_USUAL),
-    "short jobs": (_TARGETS, *_USUAL),
-    "long jobs": (["sm_80"], [256], [256], [64, 128], range(1, 33)),
+# The three tile sizes, and the occupancy.
+_SWEEPS: dict[str, tuple[Sequence[int], ...]] = {
+    "usual": ((32, 64, 128), (32, 64, 128), (16, 32, 64), (1, 2)),
+    "long": ([256], [256], [64, 128], range(1, 33)),
 }
 
 
@@ -28,9 +24,9 @@ def main(name: str) -> None:
         (
             example.kernel.replace_hints(occupancy=occupancy),
             KernelSignature([*usual.parameters[:3], *tiles], usual.calling_convention),
-            target,
+            "sm_80" if name == "long" else "sm_90",
         )
-        for target, *tiles, occupancy in itertools.product(*_SWEEPS[name])
+        for *tiles, occupancy in itertools.product(*_SWEEPS[name])
     ]
     with cukiln.Client() as client:
         started = time.perf_counter()

@@ -57,7 +57,12 @@ def _watch_over_child(
     ended, held_by_child = os.pipe()
     start_signal, signal_start = os.pipe()
     others = line, signal_start
-    child = _fork(_be_the_child, folder, limits, missing, job, result, start_signal, others)
+
+    def be_the_child() -> None:
+        _run_confined(folder, limits, missing, job, result, start_signal, others)
+        os.write(held_by_child, b"!")
+
+    child = _fork(be_the_child)
     with contextlib.suppress(OSError):  # the child does the same, and either may come first
         os.setpgid(child, child)
     os.close(held_by_child)
@@ -66,13 +71,18 @@ def _watch_over_child(
     in_time = select.select([ended, line], [], [], limits.seconds)[0]
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
-    _, status = os.waitpid(child, 0)
+    # A child that has finished is not awaited first: freeing its memory takes milliseconds.
+    has_finished = ended in in_time and os.read(ended, 1)
+    exit_code = 0 if has_finished else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     shutil.rmtree(folder, ignore_errors=True)
     with contextlib.suppress(BrokenPipeError):
-        os.write(line, canonical_json([not in_time, os.waitstatus_to_exitcode(status)]))
+        os.write(line, canonical_json([not in_time, exit_code]))
+    if has_finished:
+        os.waitpid(child, 0)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _be_the_child(
+def _run_confined(
     folder: str,
     limits: Limits,
     missing: list[str],
