@@ -69,7 +69,7 @@ def _asking(bench: Bench, service: Service, count: int) -> Wrk:
 
 def _latencies(bench: Bench, large: Wrk, small: Wrk) -> list[list[float]]:
     takes = (lambda: large.run(1, seconds=1).median), (lambda: small.run(1, seconds=1).median)
-    return interleaved(3 * bench.rounds, *takes)
+    return interleaved(5 * bench.rounds, *takes)
 
 
 def _resident_after_many_requests(bench: Bench, service: Service) -> int:

@@ -45,14 +45,14 @@ class Load(NamedTuple):
 
 
 class Wrk:
-    """Asks for entries at random among `keys`."""
+    """Asks for entries at random among `keys`. `more` are flags."""
 
-    def __init__(self, bench: Bench, url: str, token: str, keys: Iterable[str]) -> None:
+    def __init__(self, bench: Bench, url: str, token: str, keys: Iterable[str], *more: str) -> None:
         folder = Path(bench.folder())
         (script := folder / "script.lua").write_text(_SCRIPT)
         (listed := folder / "keys").write_text("\n".join(keys))
         headers = ["-H", f"Authorization: Bearer {token}", "-H", "CuKiln-Job: benchmark"]
-        self._arguments = [*headers, "-s", str(script), url, "--", str(listed)]
+        self._arguments = [*headers, *more, "-s", str(script), url, "--", str(listed)]
 
     def run(self, connections: int, seconds: int = 2) -> Load:
         command = [_found("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", *self._arguments]

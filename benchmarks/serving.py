@@ -19,13 +19,17 @@ def measure(bench: Bench) -> Iterator[Figure]:
     ):
         ours, peer = _asking(bench, service), Wrk(bench, nginx, service.token, [_KEY])
         unremembered = _asking(bench, forgetful)
-        memory, redis, files = interleaved(
+        # A request with an id of its own is never taken for a repeat.
+        first = Wrk(bench, service.url, service.token, [_KEY], "-H", "X-Request-ID: mine")
+        memory, guarded, redis, files = interleaved(
             2 * bench.rounds,
             lambda: ours.run(_CONNECTIONS).rate,
+            lambda: first.run(_CONNECTIONS).rate,
             lambda: unremembered.run(_CONNECTIONS).rate,
             lambda: peer.run(_CONNECTIONS).rate,
         )
     yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
+    yield Figure("The same, none a repeat", "/s", Target("times"), guarded, files)
     yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
 
 
