@@ -29,7 +29,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
             lambda: peer.run(_CONNECTIONS).rate,
         )
     yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
-    yield Figure("The same, none a repeat", "/s", Target("times"), guarded, files)
+    yield Figure("The same, none a repeat", "/s", Target("times", least=0.5), guarded, files)
     yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
 
 

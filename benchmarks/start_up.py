@@ -36,13 +36,13 @@ def measure(bench: Bench) -> Iterator[Figure]:
                 given = service.variables | variables
                 return Launches(*bench.run("launches", "cukiln", *EXAMPLES, **given))
 
-        ways: dict[str, tuple[float | None, Outcome, dict[str, str]]] = {
+        ways: dict[str, tuple[float, Outcome, dict[str, str]]] = {
             "local cache": (10, "local_hit", warm),
             "server, local cache empty": (5, "hit", {}),
-            "server, tileiras to hash": (None, "hit", elsewhere),
+            "server, tileiras to hash": (5, "hit", elsewhere),
             "server 20 ms away, local cache empty": (1, "hit", {"CUKILN_URL": far_url}),
             "server 20 ms away, tileiras to hash": (
-                None,
+                1,
                 "hit",
                 elsewhere | {"CUKILN_URL": far_url},
             ),
