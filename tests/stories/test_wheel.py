@@ -32,8 +32,8 @@ def installed(folder, *requirements):
 
 def test_a_service_and_a_thin_client_do_the_readmes_job(wheel, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    whole = installed(tmp_path / "whole", f"{wheel}[all]")
-    thin = installed(tmp_path / "thin", wheel, "numpy", "cuda-bindings")  # two for the examples
+    whole = installed(tmp_path / "whole", f"{wheel}[all]", "numpy")  # for the examples
+    thin = installed(tmp_path / "thin", wheel, "numpy", "cuda-bindings")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
 
