@@ -5,13 +5,14 @@ import subprocess
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 
 from cukiln._cli.main import build_parser
 from cukiln_server.engines import open_engine
 from tests.support.network import unused_url
 from tests.support.programs import ROOT
-from tests.support.service import CUKILN, Service, wait_until
+from tests.support.service import CUKILN, Service, of_the_living, wait_until
 
 NOWHERE = unused_url().removeprefix("http://")
 SECRET = "hunter2"
@@ -81,9 +82,10 @@ def test_the_manuals_table_has_every_setting_and_help_shows_no_secret():
 def test_no_child_inherits_a_secret(tmp_path):
     with Service(tmp_path, "--workers", "1", PGPASSWORD=SECRET, CUKILN_TOKEN=SECRET) as service:
         [worker] = service.running("worker")
-        assert not any(SECRET in str(child.environ()) for child in service.descendants())
-        below = [str(child.environ()) for child in worker.children(recursive=True)]
-        assert below and not any("REDIS" in variables for variables in below)
+        everyones = of_the_living(service.descendants(), psutil.Process.environ)
+        below = of_the_living(worker.children(recursive=True), psutil.Process.environ)
+        assert len(everyones) > len(below) > 0
+        assert SECRET not in str(everyones) and "REDIS" not in str(below)
 
 
 def test_retention_removes_only_old_records(tmp_path):

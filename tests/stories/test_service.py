@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.kernels import signature
-from tests.support.service import CUKILN, Service, is_gone, wait_until
+from tests.support.service import CUKILN, Service, is_gone, of_the_living, wait_until
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -33,15 +33,15 @@ def test_nothing_outlives_it_and_a_restart_is_warm(tmp_path, new_client, cold, h
 
 def test_it_listens_on_loopback_alone(service):
     everything = [psutil.Process(service.process.pid), *service.descendants()]
-    listening = [c.laddr for p in everything for c in p.net_connections() if c.status == "LISTEN"]
+    by_process = of_the_living(everything, psutil.Process.net_connections)
+    listening = [c.laddr for theirs in by_process for c in theirs if c.status == "LISTEN"]
     assert set(listening) == {("127.0.0.1", int(service.port))}
     assert "cukiln run -- python" in service.output
 
 
 def test_dead_parts_are_started_again(tmp_path, new_client, cold):
     with Service(tmp_path, "--workers", "1") as service:
-        for part in service.descendants():
-            part.kill()
+        of_the_living(service.descendants(), psutil.Process.kill)
 
         def is_served():
             return (

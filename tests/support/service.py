@@ -32,6 +32,15 @@ def is_gone(process):
         return True
 
 
+def of_the_living(processes, act):
+    """`act` on each process that is still there: a worker's children come and go by themselves."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(act(process))
+    return found
+
+
 class Service:
     def __init__(self, folder, *flags, launcher=(), cukiln=CUKILN, **variables):
         self.data_dir = Path(folder)
@@ -88,11 +97,8 @@ class Service:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def running(self, program):
-        found = []
-        for child in self.descendants():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                found += [child] * any(word.endswith(program) for word in child.cmdline())
-        return found
+        commands = of_the_living(self.descendants(), lambda child: (child, child.cmdline()))
+        return [child for child, words in commands if any(w.endswith(program) for w in words)]
 
     def redis_process(self, which):
         return next(

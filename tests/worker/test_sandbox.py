@@ -16,7 +16,7 @@ from cukiln_core.replies import frame
 from tests.support.assemblers import wrapper
 from tests.support.kernels import bytecode, filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of
-from tests.support.service import Service, is_gone, wait_until
+from tests.support.service import Service, is_gone, of_the_living, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +144,7 @@ def test_a_killed_fork_server_is_replaced(limited, evaluate):
 
 def test_a_job_cannot_touch_the_folder_of_another(limited, evaluate):
     theirs = Path(evaluate(f"{OS}.getcwd()").partition("value: ")[2].strip("'"))
+    wait_until(lambda: not theirs.exists())
     theirs.mkdir()  # as it was while that job ran
     try:
         assert "Permission denied" in evaluate(f"open('{theirs}/out.cubin', 'w')")
@@ -174,20 +175,38 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
 def spares_of(service):
     [worker] = service.running("worker")
     [fork_server] = worker.children()
-    return [child for warden in fork_server.children() for child in warden.children()]
+    by_warden = of_the_living(fork_server.children(), lambda warden: warden.children())
+    return [child for children in by_warden for child in children]
+
+
+def pid_of_a_job(evaluate):
+    return int(evaluate(f"{OS}.getpid()").partition("value: ")[2])
+
+
+def next_spare(service, evaluate):
+    """The one that is made after one more job."""
+    evaluate("__import__('time').sleep(0.5)")  # meanwhile the other stages' spares are made
+    earlier = {spare.pid for spare in spares_of(service)} | {pid_of_a_job(evaluate)}
+    [spare] = wait_until(lambda: [each for each in spares_of(service) if each.pid not in earlier])
+    return spare
 
 
 def test_a_spare_childs_time_limit_starts_with_its_job(limited, evaluate):
-    evaluate("0")
+    spare = next_spare(limited, evaluate)
     time.sleep(3.5)
-    waiting = [str(spare.pid) for spare in spares_of(limited)]
-    assert evaluate(f"{OS}.getpid()").partition("value: ")[2] in waiting
+    assert pid_of_a_job(evaluate) == spare.pid
 
 
 def test_a_spare_child_that_died_costs_no_job(limited, evaluate):
-    evaluate("1")
-    time.sleep(0.5)
-    for spare in wait_until(lambda: spares_of(limited)):
-        spare.kill()
-    wait_until(lambda: not spares_of(limited))
+    spare = next_spare(limited, evaluate)
+    spare.kill()
+    wait_until(lambda: not spare.is_running())
     assert evaluate("2 + 2").endswith("value: 4")
+
+
+def test_a_child_that_a_signal_ends_is_reported_and_leaves_no_folder(limited, evaluate):
+    spare = next_spare(limited, evaluate)
+    folder = Path(wait_until(lambda: "cukiln-job-" in spare.cwd() and spare.cwd()))
+    crash = "__import__('ctypes').string_at(0)"
+    assert evaluate(crash) == "the child ended with status -11 and no result"
+    wait_until(lambda: not folder.exists())

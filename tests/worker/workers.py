@@ -16,7 +16,7 @@ from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly, BytecodeRequest
 from tests.support.assemblers import wrapper
 from tests.support.requests import last_line
-from tests.support.service import wait_until
+from tests.support.service import of_the_living, wait_until
 
 _PROGRAM = """
 import asyncio, json, logging, os
@@ -62,14 +62,13 @@ class Worker:
         return None
 
     def assemblers(self):
-        found = []
-        for child in psutil.Process(self.process.pid).children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                # Not a probe's ptxas, nor a copy that the wrapper has forked.
-                words = child.cmdline()
-                if {"--gpu-name", "--opt-level"} <= {*words} and words != child.parent().cmdline():
-                    found.append(child)
-        return found
+        def if_assembler(child):
+            # Not a probe's ptxas, nor a copy that the wrapper has forked.
+            words, parent = child.cmdline(), psutil.Process(child.ppid())
+            return {"--gpu-name", "--opt-level"} <= {*words} and words != parent.cmdline() and child
+
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        return [*filter(None, of_the_living(family, if_assembler))]
 
 
 class Farm:

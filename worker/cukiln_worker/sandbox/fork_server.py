@@ -72,14 +72,18 @@ def _watch_over_child(
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
     # A child that has finished is not awaited first: freeing its memory takes milliseconds.
-    has_finished = ended in in_time and os.read(ended, 1)
-    exit_code = 0 if has_finished else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(BrokenPipeError):
+    exit_code = 0 if ended in in_time and os.read(ended, 1) else _await_exit_code(child)
+    with contextlib.suppress(ConnectionError):
         os.write(line, canonical_json([not in_time, exit_code]))
-    if has_finished:
-        os.waitpid(child, 0)
-        shutil.rmtree(folder, ignore_errors=True)
+    os.waitpid(child, 0)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _await_exit_code(child: int) -> int:
+    """Negative for a signal. The child is left to be reaped."""
+    ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    assert ending
+    return ending.si_status if ending.si_code == os.CLD_EXITED else -ending.si_status
 
 
 def _run_confined(
