@@ -19,17 +19,18 @@ def measure(bench: Bench) -> Iterator[Figure]:
     ):
         ours, peer = _asking(bench, service), Wrk(bench, nginx, service.token, [_KEY])
         unremembered = _asking(bench, forgetful)
-        # A request with an id of its own is never taken for a repeat.
-        first = Wrk(bench, service.url, service.token, [_KEY], "-H", "X-Request-ID: mine")
+        proxied = Wrk(bench, service.url, service.token, [_KEY], ids=1000)
         memory, guarded, redis, files = interleaved(
             2 * bench.rounds,
             lambda: ours.run(_CONNECTIONS).rate,
-            lambda: first.run(_CONNECTIONS).rate,
+            lambda: proxied.run(_CONNECTIONS).rate,
             lambda: unremembered.run(_CONNECTIONS).rate,
             lambda: peer.run(_CONNECTIONS).rate,
         )
     yield Figure("Hits from memory; nginx", "/s", Target("times", least=0.5), memory, files)
-    yield Figure("The same, none a repeat", "/s", Target("times", least=0.5), guarded, files)
+    yield Figure(
+        "The same, with other headers each time", "/s", Target("times", least=0.5), guarded, files
+    )
     yield Figure("Hits from Redis; nginx", "/s", Target("times"), redis, files)
 
 

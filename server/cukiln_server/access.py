@@ -2,18 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
 
 from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cukiln_core.roles import ROLES, Role
-from cukiln_server.headers import headers_of
 from cukiln_server.tokens import Tokens, digest_of
 
-OPEN_PATHS = ("/healthz", "/readyz")
 _REFRESH_SECONDS = 1.0
 
 
@@ -21,6 +16,8 @@ class Keyring:
     def __init__(self, tokens: Tokens, is_required: bool) -> None:
         self._tokens = tokens
         self.is_required = is_required
+        self.edition = 0  # rises whenever a token is created or revoked
+        self._roles: dict[str, Role] = {}
         self._load()
 
     @property
@@ -39,26 +36,9 @@ class Keyring:
                 await asyncio.to_thread(self._load)
 
     def _load(self) -> None:
-        self._roles = {token.sha256: token.role for token in self._tokens.all()}
-
-
-class RequireToken:
-    """In front of every route, so that a new one cannot be left open by mistake."""
-
-    def __init__(self, app: ASGIApp, keyring: Keyring, page_paths: Iterable[str]) -> None:
-        self._app = app
-        self._open_paths = {*OPEN_PATHS, *page_paths}
-        self._keyring = keyring
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        authorization = headers_of(scope).get("authorization", "")
-        scope["auth"] = self._keyring.role_of(authorization)
-        reply = self._app
-        if not (scope["auth"] or scope["path"] in self._open_paths):
-            problem = "the token is unknown or revoked" if authorization else "a token is needed"
-            detail = f"{problem}; set CUKILN_TOKEN to one from `cukiln token create`"
-            reply = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        await reply(scope, receive, send)
+        if (roles := {token.sha256: token.role for token in self._tokens.all()}) != self._roles:
+            self._roles = roles  # first: a reader that sees the new edition must see these
+            self.edition += 1
 
 
 def require_role(http: Request, least: Role) -> None:

@@ -10,24 +10,20 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp
 
 from cukiln_server import metrics, schemas
-from cukiln_server.access import OPEN_PATHS, Keyring, RequireToken
+from cukiln_server.access import Keyring
 from cukiln_server.bodies import describe_problems
 from cukiln_server.dashboard import data, page
 from cukiln_server.farm import Farm
-from cukiln_server.forgery import RefuseForgeries
 from cukiln_server.gauges import Gauges
+from cukiln_server.guards import HEALTH_PATHS, Guards
 from cukiln_server.hits import ServeHits
-from cukiln_server.protocol_guard import RefuseOtherProtocols
 from cukiln_server.request_ids import IdentifyRequests
 from cukiln_server.routes import router
 from cukiln_server.upkeep_schemas import PurgeBody
 
 
-def create_app(farm: Farm, keyring: Keyring, gauges: Gauges) -> ASGIApp:
-    app: ASGIApp = ServeHits(_routed(farm, keyring, gauges), farm)
-    app = RefuseOtherProtocols(RequireToken(app, keyring, page.FILES))
-    # Where tokens are required, a proxy on this machine may pass on any Host.
-    return IdentifyRequests(RefuseForgeries(app, loopback_only=not keyring.is_required))
+def create_app(farm: Farm, guards: Guards, gauges: Gauges) -> ASGIApp:
+    return IdentifyRequests(guards.around(ServeHits(_routed(farm, guards.keyring, gauges), farm)))
 
 
 def _routed(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
@@ -63,6 +59,6 @@ def _routed(farm: Farm, keyring: Keyring, gauges: Gauges) -> FastAPI:
     spec["components"]["schemas"].update(described["$defs"])
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{"token": []}]
-    for path in OPEN_PATHS:
+    for path in HEALTH_PATHS:
         spec["paths"][path]["get"]["security"] = []
     return app

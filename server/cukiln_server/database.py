@@ -1,8 +1,9 @@
 """Writes and reads the SQL record. Every method blocks, so call it from a thread."""
 
+import functools
 import hashlib
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -27,15 +28,19 @@ _LONGEST_FAILURE = 16_000
 _LONGEST_NAME = 500  # Postgres indexes at most 2,704 bytes
 
 
+# A hit adds to five tallies, and a Counter would take twice as long.
+new_tally: Callable[..., dict[Any, int]] = functools.partial(defaultdict, int)
+
+
 @dataclass
 class Batch:
     requests: list[Row] = field(default_factory=list)
     runs: list[Row] = field(default_factory=list)
-    counts: Counter[tuple[int, CountKind, str]] = field(default_factory=Counter)
-    uses: Counter[tuple[str, str]] = field(default_factory=Counter)  # by job and key
+    counts: dict[tuple[int, CountKind, str], int] = field(default_factory=new_tally)
+    uses: dict[tuple[str, str], int] = field(default_factory=new_tally)  # by job and key
     misses: list[Miss] = field(default_factory=list)
     releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
-    served: Counter[tuple[Outcome, str, str]] = field(default_factory=Counter)  # with job and key
+    served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_tally)  # with job, key
 
 
 class Totals(NamedTuple):

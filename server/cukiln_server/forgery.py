@@ -1,37 +1,22 @@
-"""Refuses what a web page could make a browser send to this server."""
+"""Recognizes what a web page could make a browser send to this server."""
 
 import functools
 import ipaddress
 from urllib.parse import urlsplit
 
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cukiln_server.headers import headers_of
-
-
-class RefuseForgeries:
-    def __init__(self, app: ASGIApp, loopback_only: bool) -> None:
-        self._app = app
-        self._loopback_only = loopback_only
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        problem = self._problem(scope)
-        reply = JSONResponse({"detail": problem}, 403) if problem else self._app
-        await reply(scope, receive, send)
-
-    def _problem(self, scope: Scope) -> str | None:
-        headers = headers_of(scope)
-        host, origin = headers.get("host", ""), headers.get("origin")
-        # A page's own name can be made to resolve to 127.0.0.1, but it stays in this header.
-        if self._loopback_only and not _names_loopback(host):
-            return "the Host header must name this machine's loopback address"
-        if (scope["path"], headers.get("sec-fetch-dest")) == ("/", "document"):
-            return None  # a link to the dashboard, whose page holds no data
-        is_foreign = origin is not None and origin.partition("://")[2] != host
-        if is_foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
-            return "requests from other sites' pages are refused"
-        return None
+def forgery_in(headers: dict[str, str], path: str, loopback_only: bool) -> str | None:
+    """Says why the request must be refused, if it must."""
+    host, origin = headers.get("host", ""), headers.get("origin")
+    # A page's own name can be made to resolve to 127.0.0.1, but it stays in this header.
+    if loopback_only and not _names_loopback(host):
+        return "the Host header must name this machine's loopback address"
+    if path == "/" and headers.get("sec-fetch-dest") == "document":
+        return None  # a link to the dashboard, whose page holds no data
+    is_foreign = origin is not None and origin.partition("://")[2] != host
+    if is_foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        return "requests from other sites' pages are refused"
+    return None
 
 
 def is_loopback(host: str) -> bool:

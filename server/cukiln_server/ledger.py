@@ -19,7 +19,16 @@ from cukiln_core.limits import MIB
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
-from cukiln_server.database import Batch, Database, Found, Row, Totals, request_row, run_row
+from cukiln_server.database import (
+    Batch,
+    Database,
+    Found,
+    Row,
+    Totals,
+    new_tally,
+    request_row,
+    run_row,
+)
 from cukiln_server.latency import bound_of
 from cukiln_server.misses import Miss
 from cukiln_server.rollups import MICROSECONDS, CountKind
@@ -56,11 +65,12 @@ class Ledger:
             self._batch.served[outcome, job, key] += times
 
     def count_answer(self, outcome: Outcome, job: str, key: str, seconds: float) -> None:
-        self.count("outcome", outcome)
+        counts, minute = self._batch.counts, int(time.time()) // 60
+        counts[minute, "outcome", outcome] += 1
+        counts[minute, "latency", _latency_name(outcome, bound_of(seconds))] += 1
+        counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
         self.count_use(job, key)
         self.count_served(outcome, job, key)
-        self.count("latency", _latency_name(outcome, bound_of(seconds)))
-        self.count("waited", outcome, round(seconds * MICROSECONDS))
 
     def record_run(self, event: JobEvent) -> None:
         self._batch.runs.append(run_row(event))
@@ -115,11 +125,11 @@ class Ledger:
                 self._batch = Batch(
                     _newest_that_fit(batch.requests + self._batch.requests),
                     (batch.runs + self._batch.runs)[-_MOST_HELD:],
-                    _commonest(batch.counts + self._batch.counts),
-                    _commonest(batch.uses + self._batch.uses),
+                    _commonest(batch.counts, self._batch.counts),
+                    _commonest(batch.uses, self._batch.uses),
                     (batch.misses + self._batch.misses)[-_MOST_HELD:],
                     batch.releases | self._batch.releases,
-                    _commonest(batch.served + self._batch.served),
+                    _commonest(batch.served, self._batch.served),
                 )
             except Exception:  # it would fail again, and statistics must not stop the server
                 logger.exception("a batch of the record was lost")
@@ -130,8 +140,8 @@ def _latency_name(outcome: Outcome, bound: float) -> str:
     return f"{outcome}:{bound}"
 
 
-def _commonest(counts: Counter[_Counted]) -> Counter[_Counted]:
-    return Counter(dict(counts.most_common(_MOST_USES_HELD)))
+def _commonest(older: dict[_Counted, int], newer: dict[_Counted, int]) -> dict[_Counted, int]:
+    return new_tally((Counter(older) + Counter(newer)).most_common(_MOST_USES_HELD))
 
 
 def _newest_that_fit(requests: list[Row]) -> list[Row]:

@@ -1,16 +1,17 @@
 """The listening socket and uvicorn around it: TLS, and how each signal stops it."""
 
+import asyncio
 import signal
 import socket
 import ssl
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_server.protocol_guard import IN_EVERY_REPLY
-from cukiln_server.repeat_hits import RepeatHits
+from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER
 from cukiln_server.settings import ServiceSettings
 
 STOP_SECONDS = 2
@@ -18,17 +19,19 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
+    def __init__(
+        self, app: ASGIApp, protocol: Callable[..., asyncio.Protocol], settings: ServiceSettings
+    ) -> None:
         config = uvicorn.Config(
             app,
-            http=RepeatHits,
+            http=protocol,  # type: ignore[arg-type]  # it is only called
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            headers=IN_EVERY_REPLY,
+            headers=[(PROTOCOL_HEADER, PROTOCOL)],
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=STOP_SECONDS,
             ssl_certfile=settings.tls_cert,

@@ -25,9 +25,7 @@ class IdentifyRequests:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ARRIVAL] = time.monotonic()
-        given = headers_of(scope).get(ID_HEADER, "")
-        request_id = given if _USABLE_ID.fullmatch(given) else new_request_id()
-        _request_id.set(request_id)
+        _request_id.set(request_id := callers_id(scope) or new_request_id())
         status = 500
 
         async def send_with_id(message: Message) -> None:
@@ -45,6 +43,11 @@ class IdentifyRequests:
         finally:
             if logger.isEnabledFor(logging.INFO):
                 _log(scope, status)
+
+
+def callers_id(scope: Scope) -> str | None:
+    given = headers_of(scope).get(ID_HEADER)
+    return given if given and _USABLE_ID.fullmatch(given) else None
 
 
 def new_request_id() -> str:

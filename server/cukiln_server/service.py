@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import gc
 import logging
 import resource
@@ -21,13 +22,16 @@ from cukiln_server import embedded_redis
 from cukiln_server.access import Keyring
 from cukiln_server.app import create_app
 from cukiln_server.children import Child
+from cukiln_server.dashboard import page
 from cukiln_server.database import Database
 from cukiln_server.engines import open_engine, sqlite_file
 from cukiln_server.external_redis import check_external
 from cukiln_server.farm import Farm, open_farm
 from cukiln_server.forgery import is_loopback
 from cukiln_server.gauges import Gauges
+from cukiln_server.guards import Guards
 from cukiln_server.listening import STOP_SECONDS, HttpServer, listen
+from cukiln_server.quick_hits import QuickHits
 from cukiln_server.settings import ServiceSettings
 from cukiln_server.tokens import Tokens
 
@@ -129,7 +133,9 @@ class Service:
             logger.warning("without --tls-cert, tokens and source cross the network unencrypted")
         redis_urls = self.cache_url, self.queue_url
         async with open_farm(settings, *redis_urls, self._database, keyring) as farm:
-            server = HttpServer(create_app(farm, keyring, Gauges(*redis_urls)), settings)
+            guards = Guards(keyring, page.FILES)
+            app = create_app(farm, guards, Gauges(*redis_urls))
+            server = HttpServer(app, functools.partial(QuickHits, farm, guards), settings)
             for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(stop, server.handle_exit)
             serving = asyncio.create_task(server.serve([self._listener]))

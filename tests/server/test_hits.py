@@ -1,4 +1,4 @@
-"""A connection's repeated hits skip the guards' code, and must not skip what the guards do."""
+"""A connection's later hits are answered ahead of ASGI, and must pass the same guards."""
 
 import socket
 import subprocess
@@ -48,20 +48,33 @@ def test_every_hit_is_alike_and_counted(guarded):
 
 @pytest.mark.parametrize(
     ("header", "status"),
-    [({"Authorization": "Bearer wrong"}, 401), ({"Origin": "https://other.invalid"}, 403)],
+    [
+        ({"Authorization": "Bearer wrong"}, 401),
+        ({"Origin": "https://other.invalid"}, 403),
+        ({"CuKiln-Protocol": "2"}, 400),
+    ],
 )
 def test_a_hit_does_not_let_the_next_request_in(guarded, header, status):
     assert [hit(guarded).status_code for _ in range(2)] == [200, 200]
     assert [hit(guarded, **header).status_code for _ in range(2)] == [status, status]
 
 
-def test_other_methods_keys_and_ids_are_not_taken_for_repeats(guarded):
+def test_other_methods_keys_and_ids_are_told_apart(guarded):
     hit(guarded)
     assert guarded.http.delete(f"/v1/entries/{KEYS[0]}").status_code == 405
     hit(guarded)
     assert guarded.http.get(f"/v1/entries/{'0' * 64}").status_code == 404
-    named = [hit(guarded, **{"X-Request-ID": "mine"}) for _ in range(2)]
-    assert [reply.headers["x-request-id"] for reply in named] == ["mine", "mine"]
+    assert guarded.http.get(f"/v1/entries/{KEYS[0]}0").status_code == 422
+    ids = ["mine", "mine", "another", "not usable"]
+    echoed = [hit(guarded, **{"X-Request-ID": sent}).headers["x-request-id"] for sent in ids]
+    assert echoed[:3] == ids[:3] and len(bytes.fromhex(echoed[3])) == 8
+
+
+def test_each_hit_is_counted_under_its_own_job(guarded):
+    for job in ("first", "first", "second", "first"):
+        hit(guarded, **{"CuKiln-Job": job})
+    counted = guarded.sql("SELECT job, count FROM uses WHERE job IN ('first', 'second')")
+    assert dict(counted) == {"first": 3, "second": 1}
 
 
 def test_a_revoked_token_ends_a_stream_of_hits(guarded):

@@ -15,6 +15,7 @@ from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.counting import count_answer, job_of
 from cukiln_server.headers import BINARY
+from cukiln_server.hits import ENTRIES_PATH
 from cukiln_server.misses import Miss
 from cukiln_server.roster import Roster
 from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of, streamed
@@ -32,7 +33,7 @@ _RETRY_SECONDS = 1
 router = APIRouter()
 
 
-@router.get("/v1/entries/{key}", **GIVES_BYTES)
+@router.get(ENTRIES_PATH + "{key}", **GIVES_BYTES)
 async def get_entries(key: KeyInPath) -> Response:
     """The entries that answer the request with this key."""
     raise HTTPException(404, "no entry has this key")  # ServeHits has answered if one has
