@@ -38,8 +38,8 @@ class Api:
     def toolchain(self, wish: dict[str, str | None], program: str) -> tuple[Toolchain, str]:
         """Also gives the purge epoch."""
         query = urlencode({name: wished for name, wished in wish.items() if wished})
-        with self._exchange(f"/v1/toolchains?{query}") as reply:
-            said = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
+        with _reading_a_reply():
+            said = self.call(f"/v1/toolchains?{query}")
             if (chosen := said["chosen"]) is None:
                 whose = "" if ANY in wish.values() else "this machine's "
                 missing = f"has {whose}{program}" if said["offered"] else "has joined the server"
@@ -48,14 +48,14 @@ class Api:
 
     def identity(self, stamp: str) -> str | None:
         """That of a compiler, if a worker has hashed the very same files."""
-        with self._exchange(f"/v1/identities/{stamp}") as reply:
-            identity = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))["identity"]
+        with _reading_a_reply():
+            identity = self.call(f"/v1/identities/{stamp}")["identity"]
             return bytes.fromhex(identity).hex() if len(identity or "") == 64 else None
 
     def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
-        with self._exchange(f"/v1/purges?{urlencode({'since': epoch})}") as reply:
-            said = json.loads(_accepted(reply).read_rest(_LONGEST_JSON))
+        with _reading_a_reply():
+            said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
             if said["keys"] is None:
                 return None, str(said["epoch"])
             # Through bytes, since these become the names of files to remove.

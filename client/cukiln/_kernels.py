@@ -91,7 +91,7 @@ class KernelCompile:
         if self._wanted != Wanted() or call.wants_dumps:
             attempt.reason = Reason.WANTS_DUMPS
             return None
-        if patches.patched_names() - {"compile_tile"}:
+        if patches.patched_insides():
             attempt.reason = Reason.PATCHED_FRONTEND
             return None
         if not (farm := attempt.farm()):

@@ -53,11 +53,11 @@ class Toolchains:
 
     def of_farm(self, wish: Wish, own: OwnCompiler | None, insist: bool) -> Toolchain:
         """Raises CacheError if the server has never named a fitting one, and cannot now."""
-        asked_at, known = self._cache.note(*self._topic(wish, own)) or (0, None)
+        asked_at, noted = self._cache.note(*self._topic(wish, own)) or (0, None)
+        known = from_members(Toolchain, noted) if noted else None
         if known and 0 <= time.time() - asked_at < ANSWER_SECONDS:
-            return from_members(Toolchain, known)
-        if imported := self._imported(wish, own, asked_at if known else 0):
-            known = imported._asdict()
+            return known
+        known = self._imported(wish, own, after=asked_at) or known
         try:
             with self._remote.reach(insist and not known) as api:
                 wished = {"frontend": wish.frontend, wish.compiler: own.identity if own else ANY}
@@ -65,7 +65,7 @@ class Toolchains:
                 is_current = self._follow_purges(api, epoch)
         except CacheError:
             if known:
-                return from_members(Toolchain, known)
+                return known
             raise
         # While a purged entry is still on disk, the next process must ask too.
         asked_at = time.time() if is_current else 0

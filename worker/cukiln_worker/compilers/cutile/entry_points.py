@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cuda.tile as ct
 
 from cukiln_worker.compilers.cutile.calls import KernelCall, annotate, device_target
-from cukiln_worker.compilers.cutile.patches import note_as_unpatched, patched_names
+from cukiln_worker.compilers.cutile.patches import is_entry_wrapped, note_as_unpatched
 
 if TYPE_CHECKING:
     from cukiln_core.checks.report import Findings
@@ -53,9 +53,7 @@ def serve_launches(compiler: Compiler) -> Undo:
     def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
         call = launch_call(kernel, signature, context, compute_capability)
         # A program's own wrapper of `compile_tile` must see the call, and leads back to us.
-        if (call.policy or "compile_tile" not in patched_names()) and (
-            compiled := compiler(call, Wanted())
-        ):
+        if (call.policy or not is_entry_wrapped()) and (compiled := compiler(call, Wanted())):
             return for_launcher(compiled)
         return original(kernel, signature, context, compute_capability)
 
