@@ -151,6 +151,9 @@ def test_an_entry_can_be_found_read_and_downloaded(farm, page):
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     assert Path(download.value.path()).read_bytes() == farm.answer.cubin.cubin
+    page.route("**/v1/requests/*", lambda route: route.abort(), times=1)
+    page.get_by_role("button", name="Show the source").click()
+    expect(page.locator("#source")).to_contain_text("Failed to fetch")
     page.get_by_role("button", name="Show the source").click()
     expect(page.locator("#source pre")).to_contain_text(HOSTILE)
     assert page.locator("main img").count() == 0

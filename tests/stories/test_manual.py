@@ -1,4 +1,4 @@
-"""The README and docs/ say what is so. test_wheel.py and tests/farm run the longer recipes."""
+"""The README and docs/ say what is so. test_recipes.py and test_wheel.py follow them."""
 
 import argparse
 import re

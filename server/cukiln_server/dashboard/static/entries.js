@@ -83,9 +83,15 @@ function history({ runs, misses }) {
 function source({ key, route }) {
   if (route === "bytecode") return wide("source", "Source", quiet("This request brought only bytecode."));
   const textOf = (request) => request.source ?? request.functions.map((part) => part.text).join("\n\n");
+  const note = quiet("");
   const onclick = async ({ target }) => {
-    const request = await getIfAble(`requests/${key}`);
-    target.replaceWith(request ? pre(textOf(request)) : quiet("Source needs an admin's token."));
+    try {
+      const request = await getIfAble(`requests/${key}`);
+      target.replaceWith(request ? pre(textOf(request)) : quiet("Source needs an admin's token."));
+      note.replaceChildren();
+    } catch (error) {
+      note.replaceChildren(error.message);
+    }
   };
-  return wide("source", "Source", make("button", { onclick }, "Show the source"));
+  return wide("source", "Source", make("button", { onclick }, "Show the source"), note);
 }
