@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import time
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from redis.exceptions import RedisError
 
 from cukiln_core.entries import decode_entry
-from cukiln_core.jobs import LEASE_SECONDS, JobEvent, queue_for
+from cukiln_core.jobs import ANNOUNCE_SECONDS, LEASE_SECONDS, JobEvent, queue_for
 from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
@@ -23,6 +24,7 @@ from cukiln_server.roster import Roster
 _FIRST_POLL_SECONDS = 0.1
 # How soon a prewarming job that is held back notices a free slot, or a launch that joined it.
 _HELD_POLL_SECONDS = 0.25
+_REPORT_SECONDS = 3 * ANNOUNCE_SECONDS
 
 
 @dataclass
@@ -35,6 +37,12 @@ class Watch:
     running_since: float | None = None
     started_here: bool = False
     last_servable: float = field(default_factory=time.monotonic)
+    last_heard: float = -math.inf
+
+    @property
+    def is_being_reported(self) -> bool:
+        """To submit it now could run it twice: it may be just ending, or its queue was emptied."""
+        return time.monotonic() - self.last_heard < _REPORT_SECONDS
 
 
 class Jobs:
@@ -62,7 +70,8 @@ class Jobs:
                 self._ledger.record_run(event)
             if (watch := self._watches.get(event.key)) and not watch.ended.done():
                 watch.running_since = time.monotonic() - event.seconds
-                watch.last_servable = time.monotonic()  # a draining worker is off the roster
+                # A draining worker is off the roster.
+                watch.last_servable = watch.last_heard = time.monotonic()
                 if event.has_ended:
                     watch.ended.set_result(event)
 
@@ -70,7 +79,8 @@ class Jobs:
         poll = _FIRST_POLL_SECONDS
         while not watch.ended.done():
             with contextlib.suppress(RedisError, TimeoutError):
-                if slots := self._roster.slots(queue_for(request)):
+                slots = self._roster.slots(queue_for(request))
+                if slots and not watch.is_being_reported:
                     # Never queued behind other jobs, so a launch waits only for running ones.
                     below = slots if watch.is_prewarm else None
                     async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever

@@ -11,8 +11,9 @@ import redis
 
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.jobs import assembler_queue
 from cukiln_core.keys import key_of
-from cukiln_core.limits import MAX_CUBIN_BYTES, MAX_REQUEST_BYTES
+from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, MAX_REQUEST_BYTES
 from cukiln_server.embedded_redis import find_program
 from cukiln_worker.connections import connect
 from tests.support.network import unused_url
@@ -89,6 +90,20 @@ def test_it_serves_again_after_either_redis_is_flushed_or_killed(worker, farm, f
                     assert time.monotonic() - back < 10, (which, fault)
         assert not is_gone(running)
     assert "outcome" in long_job.result(30)[0]
+
+
+def test_a_running_job_is_not_started_again_when_the_queue_is_emptied(
+    worker, farm, fresh, background
+):
+    farm.await_worker(worker)
+    with farm.switch("hold"):
+        waiting = background(farm.post, fresh("held"))
+        wait_until(worker.assemblers)
+        farm.queue.flushall()
+        farm.await_worker(worker)
+        time.sleep(2 * HEARTBEAT_SECONDS)  # the longest pause of a server that looks after a job
+        assert farm.queue.xlen(f"{assembler_queue(farm.identity)}:stream") == 0
+    assert waiting.result(30)[0]["outcome"] == "compiled"
 
 
 def test_a_full_tmpdir_fails_jobs_until_there_is_room(worker, farm, fresh):
