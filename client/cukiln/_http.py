@@ -46,6 +46,7 @@ class Http:
             self._headers |= _proxy_headers(self._proxy)
         # By process, since a forked child must not speak on its parent's connections.
         self._idle: dict[int, list[Connection]] = {}
+        self._is_closed = False
 
     @contextlib.contextmanager
     def request(
@@ -59,15 +60,19 @@ class Http:
                 yield reply
             finally:
                 idle.append(connection) if reply.frees_the_connection else connection.close()
+                if self._is_closed:  # by another thread, while this connection was in use
+                    self.close()
         except OSError as error:
             raise CacheError(
                 Reason.SERVER_AWAY, f"{self._url}: {error.strerror or error}"
             ) from error
 
     def close(self) -> None:
-        for idle in self._idle.values():
-            while idle:
-                idle.pop().close()
+        self._is_closed = True
+        for idle in list(self._idle.values()):
+            with contextlib.suppress(IndexError):
+                while True:
+                    idle.pop().close()
 
     def _send(
         self, idle: list[Connection], path: str, body: bytes | None, silence: float

@@ -7,6 +7,7 @@ import socketserver
 import ssl
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
@@ -144,6 +145,23 @@ def test_a_trickle_cannot_hold_the_client(start):
         http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, "")
         with pytest.raises(CacheError, match="too slowly"), http.request("/", None, 1) as reply:
             reply.read_rest(100)
+
+
+def test_a_connection_that_was_in_use_at_the_close_is_not_kept():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, "")
+
+        def ask():
+            with http.request("/") as reply:
+                return reply.read_rest(100)
+
+        asking = pool.submit(ask)
+        with listener.accept()[0] as connection:
+            connection.settimeout(10)
+            assert connection.recv(1000).startswith(b"GET /")
+            http.close()
+            connection.sendall(SIZED)
+            assert (asking.result(10), connection.recv(1)) == (b"one\ntwo", b"")
 
 
 def test_a_child_forked_while_a_thread_sets_up_tls_can_do_so_too():
