@@ -394,13 +394,19 @@ def full_disk(part):
     try:
         yield
     finally:
-        part.limit_files("unlimited")
+        for _ in range(2):  # again for a child that was forked meanwhile
+            part.limit_files(512 << 20)  # the most that a worker's confined children may have
 
 
 def test_the_cache_takes_entries_while_its_disk_is_full(farm, connect, kernels, under_load):
     with full_disk(farm["cache"]), farm.redis("cache") as cache:
-        cache.bgsave()
-        wait_until(lambda: cache.info("persistence")["rdb_last_bgsave_status"] == "err")
+
+        def fails_to_save():
+            with contextlib.suppress(redis.ResponseError):  # a save is running already
+                cache.bgsave()
+            return cache.info("persistence")["rdb_last_bgsave_status"] == "err"
+
+        wait_until(fails_to_save)
         known = kernels.cold()
         outcomes = [compiled(connect(server), *known).outcome for server in SERVERS]
     assert outcomes == ["compiled", "hit"]

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -155,6 +156,7 @@ def test_toolkit_headers_work_and_are_part_of_the_compiler(client, tmp_path):
     toolkit = find_nvrtc()._replace(files=[], header_folder=str(tmp_path))
     seen = set()
     for name, text in (("a.h", "1"), ("a.h", "2"), ("b.h", "")):
+        time.sleep(0.02)  # before Linux 6.13, a file's times move in ticks
         (tmp_path / name).write_text(text)
         seen.add((toolkit.stamp(), toolkit.identity()))
     assert len({identity for _, identity in seen}) == len({stamp for stamp, _ in seen}) == 3

@@ -23,6 +23,7 @@ import rattler
 import redis
 import trustme
 
+from cukiln_core.jobs import WORKERS_HASH
 from tests.support.service import CUKILN, is_gone, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -195,7 +196,17 @@ class Farm:
         """What `restart: unless-stopped` does."""
         ended = [part.start() for part in self.parts.values() if not part.is_running]
         for part in ended:
-            part.await_health()
+            self._await_start(part)
+
+    def _await_start(self, part):
+        part.await_health()
+        if part.name in WORKERS:  # on one host, either worker passes the other's health check
+            wait_until(lambda: self._is_announced(part), _START_SECONDS)
+
+    def _is_announced(self, worker):
+        with self.redis("queue") as queue:
+            names = queue.hkeys(WORKERS_HASH)
+        return any(name.endswith(b"-%d" % worker.process.pid) for name in names)
 
     def _start(self):
         self._folder = Path(tempfile.mkdtemp(prefix="cukiln-farm-"))
@@ -225,7 +236,7 @@ class Farm:
         self.secrets = [self.token, *passwords.values()]
         self.revive()
         for name in WORKERS:
-            self[name].await_health()
+            self._await_start(self[name])
 
     def _add(self, name, service, port=None, variables=None, swaps=None, flags=(), account=None):
         """`swaps` has the words that stand here for a word of the command or the health check."""

@@ -90,8 +90,11 @@ class Service:
     def expect_runs(self, frontend, assembler):
         before = self.runs()
         yield
-        after = self.runs()
-        assert (after[0] - before[0], after[1] - before[1]) == (frontend, assembler)
+        expected = before[0] + frontend, before[1] + assembler
+        # A worker stores its entry first, so an answer can overtake the news of the run.
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: sum(self.runs()) >= sum(expected), 5)
+        assert self.runs() == expected
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -68,8 +68,12 @@ def test_one_process_loads_cubin_after_cubin_unless_that_would_do_harm(
             for _ in range(3):
                 await gpus.expect("sm_90")
                 assert (await gpus.check(good, "sm_90", None))["functions"] == USAGE
-                await asyncio.sleep(0.7)
-                seen.update(set(psutil.Process().children()) - earlier)
+                # A process that is to end gets longer to do so, but less than its 15 s of idling.
+                for _ in range(7 if processes else 100):
+                    await asyncio.sleep(0.1)
+                    if not (running := set(psutil.Process().children()) - earlier):
+                        break
+                seen.update(running)
 
     with having(driver / fault):
         asyncio.run(run())
