@@ -54,8 +54,16 @@ def measure_sweep(bench: Bench) -> Iterator[Figure]:
             return float(bench.run("sweep", "usual", **service.variables))
 
     many = min(CORES, 8)
-    sides = interleaved(bench.rounds, lambda: seconds_with(many), lambda: seconds_with(1))
-    yield Figure(f"Cold sweep, {many} workers; one", "s", Target("less", 0.85 * many), *sides)
+    together, alone, *bare = interleaved(
+        bench.rounds,
+        lambda: seconds_with(many),
+        lambda: seconds_with(1),
+        lambda: float(bench.run("sweep", "usual", str(many))),
+        lambda: float(bench.run("sweep", "usual", "1")),
+    )
+    target = Target("less", 0.85 * many)
+    yield Figure(f"Cold sweep, {many} workers; one", "s", target, together, alone)
+    yield Figure(f"Bare tileiras on that sweep, {many} at once; one", "s", Target("less"), *bare)
 
 
 def _cpu_of_a_crowd(bench: Bench, way: str, variables: dict[str, str]) -> tuple[float, float]:
