@@ -11,6 +11,7 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
 from cukiln_worker.compilers.cutile.probing import describe_toolchain
 from cukiln_worker.compilers.nvrtc.install import find_nvrtc
+from cukiln_worker.compilers.tileiras import makes_remarks
 from cukiln_worker.compilers.toolkit import find_toolkit
 from cukiln_worker.gpu.load_check import Gpus
 from cukiln_worker.sandbox.runner import Sandbox
@@ -63,6 +64,7 @@ def _inspect_compilers(sandbox: Sandbox, gpus: Gpus) -> tuple[dict[Stage, Builde
     builders: dict[Stage, Builder] = {"frontend": builder, "assembler": builder}
     try:
         toolchain = describe_toolchain(toolkit, toolkit.identity())
+        builder.with_remarks = makes_remarks(toolkit)
     except Failure as failure:
         raise ConfigurationError(f"{toolkit.program} does not work: {failure.log}") from failure
     if nvrtc := find_nvrtc():

@@ -26,6 +26,7 @@ class Builder:
         self._gpus = gpus
         self.stamp = toolkit.stamp()
         self.was_stale = False
+        self.with_remarks = False  # whether the assembler makes them
 
     def is_stale(self) -> bool:
         self.was_stale |= self._toolkit.stamp() != self.stamp
@@ -89,7 +90,8 @@ class Builder:
 
     async def _compile(self, stage: Stage, request: FinalRequest) -> tuple[Json, bytes]:
         setup = {"stage": stage, "toolkit": self._toolkit, "stamp": self.stamp}
-        return await self._sandbox.run(setup, {"request": request.to_json()})
+        job = {"request": request.to_json(), "with_remarks": self.with_remarks}
+        return await self._sandbox.run(setup, job)
 
     async def _check_load(self, stage: Stage, request: FinalRequest, cubin: bytes) -> Json:
         async def make_control() -> bytes | None:

@@ -23,14 +23,19 @@ class Assembled(NamedTuple):
 
 
 def assemble(
-    toolkit: Toolkit, bytecode: bytes, flags: Sequence[str], timeout: float | None = None
+    toolkit: Toolkit,
+    bytecode: bytes,
+    flags: Sequence[str],
+    timeout: float | None = None,
+    with_remarks: bool | None = None,
 ) -> Assembled:
     """Raises Failure unless the assembler exits 0 and leaves a whole cubin.
 
     Remarks are always kept where the assembler makes them: they change neither the cubin nor the
-    log, and a later request for the same cubin may want them.
+    log, and a later request for the same cubin may want them. `with_remarks` spares asking it.
     """
-    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, makes_remarks(toolkit))
+    with_remarks = makes_remarks(toolkit) if with_remarks is None else with_remarks
+    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, with_remarks)
     if not is_whole_cubin(assembled.cubin):
         size = len(assembled.cubin)
         raise Failure("assembler", f"tileiras exited 0 but left no whole cubin ({size} bytes)", 0)

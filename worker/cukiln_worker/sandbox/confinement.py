@@ -1,16 +1,18 @@
 """What a child may do: resource limits, Landlock for files, and seccomp for everything else."""
 
+import contextlib
 import errno
 import fcntl
+import functools
 import math
 import os
 import resource
 import sys
 import termios
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from py_landlock import AccessFs, Landlock
+from py_landlock import AccessFs, Landlock, get_abi_version
 
 from cukiln_core.limits import MIB
 
@@ -62,6 +64,18 @@ def confine(folder: str, allowance: Allowance, limits: Limits, missing: list[str
             restrict(folder, allowance)
 
 
+def prepare_to_confine() -> None:
+    """Does once what each child would repeat. Both libraries run `ldconfig` as they load.
+
+    `find_missing` reports what fails here.
+    """
+    with contextlib.suppress(Exception):
+        get_abi_version()
+    with contextlib.suppress(Exception):
+        for starts_programs in (False, True):
+            _syscall_filter(starts_programs)
+
+
 def find_missing(folder: str) -> list[str]:
     """Names each mechanism that this machine does not offer, by trying it in a child."""
     missing = []
@@ -91,11 +105,16 @@ def _restrict_files(folder: str, allowance: Allowance) -> None:
 
 
 def _restrict_syscalls(_: str, allowance: Allowance) -> None:
+    _syscall_filter(allowance.starts_programs).load()
+
+
+@functools.cache
+def _syscall_filter(starts_programs: bool) -> Any:
     import pyseccomp as seccomp  # raises where libseccomp is not installed
 
     # ENOSYS, because libraries take it as a cue to try an older call.
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
-    for name in (*_SYSCALLS, *(_SYSCALLS_FOR_PROGRAMS if allowance.starts_programs else ())):
+    for name in (*_SYSCALLS, *(_SYSCALLS_FOR_PROGRAMS if starts_programs else ())):
         if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
             rules.add_rule(seccomp.ALLOW, name)
     for command in _FCNTL_COMMANDS:
@@ -103,7 +122,7 @@ def _restrict_syscalls(_: str, allowance: Allowance) -> None:
     for request in (termios.FIOCLEX, termios.FIONCLEX):
         rules.add_rule(seccomp.ALLOW, "ioctl", seccomp.Arg(1, seccomp.EQ, request))
     rules.add_rule(seccomp.ALLOW, "prlimit64", seccomp.Arg(2, seccomp.EQ, 0))  # reading only
-    rules.load()
+    return rules
 
 
 _MECHANISMS: dict[str, Callable[[str, Allowance], None]] = {

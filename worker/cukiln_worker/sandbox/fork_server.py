@@ -18,14 +18,13 @@ from cukiln_core.replies import Failure, frame
 from cukiln_core.values import canonical_json
 from cukiln_worker.compilers.cutile.warm_up import warm_up
 from cukiln_worker.sandbox import stages
-from cukiln_worker.sandbox.confinement import Limits, confine, find_missing
+from cukiln_worker.sandbox.confinement import Limits, confine, find_missing, prepare_to_confine
 
 _DESCRIPTORS_PER_JOB = 3  # the job, its result, and a line to the worker
 
 
 def main(worker: socket.socket) -> None:
-    with contextlib.suppress(RuntimeError):  # find_missing reports an absent libseccomp
-        import pyseccomp  # noqa: F401 - its import starts programs, which a child must not
+    prepare_to_confine()
     warm_up()
     with contextlib.suppress(ImportError):
         import_module("cuda.bindings.nvrtc")  # the library itself is loaded only in a child

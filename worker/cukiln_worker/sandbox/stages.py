@@ -10,7 +10,7 @@ from cukiln_core.values import Json
 from cukiln_worker.compilers.cutile.rebuild import compile_source
 from cukiln_worker.compilers.cutile.warm_up import warm_up
 from cukiln_worker.compilers.nvrtc import program
-from cukiln_worker.compilers.tileiras import assemble, makes_remarks
+from cukiln_worker.compilers.tileiras import assemble
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.sandbox.confinement import Allowance
 from cukiln_worker.sandbox.trespass import try_to_trespass
@@ -35,8 +35,6 @@ def rehearse(setup: Json) -> None:
     """What a child can do while it has no job yet."""
     if setup["stage"] == "frontend":
         warm_up()  # copies the pages that a compile writes to
-    elif setup["stage"] == "assembler":
-        makes_remarks(Toolkit(*setup["toolkit"]))
 
 
 def run_stage(job: Json) -> tuple[Json, bytes]:
@@ -44,8 +42,10 @@ def run_stage(job: Json) -> tuple[Json, bytes]:
     if "bait" in job:
         return {"succeeded": try_to_trespass(job["bait"])}, b""
     if job["stage"] == "assembler":
-        request = BytecodeRequest.from_json(job["request"])
-        cubin, log, extras = assemble(Toolkit(*job["toolkit"]), request.bytecode, request.flags)
+        toolkit, request = Toolkit(*job["toolkit"]), BytecodeRequest.from_json(job["request"])
+        cubin, log, extras = assemble(
+            toolkit, request.bytecode, request.flags, with_remarks=job["with_remarks"]
+        )
         return {"log": log, "extras": extras.decode()}, cubin
     if job["stage"] == "nvrtc":
         toolkit = Toolkit(*job["toolkit"])
