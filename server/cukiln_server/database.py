@@ -27,8 +27,7 @@ _BY_MINUTE = ("outcome", "reason")
 _LONGEST_FAILURE = 16_000
 _LONGEST_NAME = 500  # Postgres indexes at most 2,704 bytes
 
-
-# A hit adds to five tallies, and a Counter would take twice as long.
+# A hit adds to five tallies, and a Counter is slower at that.
 new_tally: Callable[..., dict[Any, int]] = functools.partial(defaultdict, int)
 
 

@@ -51,7 +51,7 @@ def test_run_falls_back_unless_it_is_strict(write):
 
 
 def test_run_leaves_other_programs_as_they_are(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('own sitecustomize')")
+    (tmp_path / "sitecustomize.py").write_text("print('own sitecustomize', flush=True)")
     code = "import sys; print('cuda.tile' in sys.modules, sys.argv[1:]); sys.exit(7)"
     ran = cukiln("run", "--", sys.executable, "-c", code, "--strict", "a b", PYTHONPATH=tmp_path)
     assert ran.returncode == 7
