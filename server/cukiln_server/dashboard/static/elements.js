@@ -13,6 +13,14 @@ export const searchLink = (text) => link(`#/entries?${new URLSearchParams({ text
 export const card = (id, title, ...body) => make("section", { id }, make("h2", {}, title), ...body);
 export const wide = (...parts) => Object.assign(card(...parts), { className: "wide" });
 
+// A button for work that can fail, and the line below it that says why.
+export function action(label, work) {
+  const note = quiet("");
+  const onclick = ({ target }) =>
+    work(target).then(() => note.replaceChildren(), (error) => note.replaceChildren(error.message));
+  return make("div", {}, make("button", { onclick }, label), note);
+}
+
 export function table(headings, rows, whenEmpty) {
   if (!rows.length) return quiet(whenEmpty);
   const line = (tag) => (cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell ?? "–")));

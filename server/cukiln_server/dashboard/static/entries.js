@@ -1,5 +1,5 @@
 import { call, get, getIfAble } from "./api.js";
-import { card, entryLink, link, make, pre, quiet, table, update, wide } from "./elements.js";
+import { action, card, entryLink, link, make, pre, quiet, table, update, wide } from "./elements.js";
 import { duration, moment, number, size } from "./formats.js";
 
 export async function entries(query) {
@@ -62,15 +62,12 @@ function hints(tagged) {
 
 function download({ key, contents, cubin_bytes }) {
   if (!contents || !cubin_bytes) return "";
-  const note = quiet("");
   // A plain link could not carry the token.
-  const save = async () => {
+  return action("Download the cubin", async () => {
     const href = URL.createObjectURL(await (await call(`dashboard/entries/${key}/cubin`)).blob());
     make("a", { href, download: `${key.slice(0, 12)}.cubin` }).click();
     URL.revokeObjectURL(href);
-  };
-  const onclick = () => save().catch((error) => note.replaceChildren(error.message));
-  return make("div", {}, make("button", { onclick }, "Download the cubin"), note);
+  });
 }
 
 function history({ runs, misses }) {
@@ -83,15 +80,9 @@ function history({ runs, misses }) {
 function source({ key, route }) {
   if (route === "bytecode") return wide("source", "Source", quiet("This request brought only bytecode."));
   const textOf = (request) => request.source ?? request.functions.map((part) => part.text).join("\n\n");
-  const note = quiet("");
-  const onclick = async ({ target }) => {
-    try {
-      const request = await getIfAble(`requests/${key}`);
-      target.replaceWith(request ? pre(textOf(request)) : quiet("Source needs an admin's token."));
-      note.replaceChildren();
-    } catch (error) {
-      note.replaceChildren(error.message);
-    }
+  const show = async (button) => {
+    const request = await getIfAble(`requests/${key}`);
+    button.replaceWith(request ? pre(textOf(request)) : quiet("Source needs an admin's token."));
   };
-  return wide("source", "Source", make("button", { onclick }, "Show the source"), note);
+  return wide("source", "Source", action("Show the source", show));
 }
