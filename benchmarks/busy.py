@@ -12,11 +12,8 @@ import psutil
 from benchmarks.bench import CORES, Bench, wait_until
 from benchmarks.figures import Figure, Target
 from benchmarks.load import nginx_serving
-from benchmarks.made_up import entry_for, fill_redis, key_number
+from benchmarks.made_up import HIT_BYTES, HIT_KEY, entry_for, fill_redis
 from cukiln._http import Http
-
-_BYTES = 60_000
-_KEY = key_number(0)
 
 
 class _P99s(NamedTuple):
@@ -37,7 +34,7 @@ def _busy_and_idle(bench: Bench, is_apart: bool) -> tuple[_P99s, _P99s]:
     workers, cores = max(CORES - is_apart, 1), sorted(os.sched_getaffinity(0))
     with (
         bench.service(workers) as service,
-        nginx_serving(bench, _KEY, entry_for(_KEY, _BYTES)) as nginx,
+        nginx_serving(bench, HIT_KEY, entry_for(HIT_KEY, HIT_BYTES)) as nginx,
         contextlib.ExitStack() as exits,
     ):
 
@@ -49,7 +46,7 @@ def _busy_and_idle(bench: Bench, is_apart: bool) -> tuple[_P99s, _P99s]:
             exits.callback(os.sched_setaffinity, 0, cores)
             _pin(psutil.Process(), cores[:1])
             _pin(psutil.Process(service.worker_pid), cores[-workers:])
-        fill_redis(service.redis_url, 1, _BYTES)
+        fill_redis(service.redis_url, 1, HIT_BYTES)
         idle = _p99s(service.url, nginx, service.token)
         exits.callback(exits.enter_context(bench.start("sweep", "long", **service.variables)).kill)
         wait_until(is_every_slot_busy)
@@ -71,8 +68,8 @@ def _p99s(ours: str, nginx: str, token: str) -> _P99s:
     for http in [*times] * 700:
         time.sleep(0.005)
         started = time.perf_counter()
-        with http.request(f"/v1/entries/{_KEY}") as reply:
-            assert len(reply.read_rest(2 * _BYTES)) > _BYTES
+        with http.request(f"/v1/entries/{HIT_KEY}") as reply:
+            assert len(reply.read_rest(2 * HIT_BYTES)) > HIT_BYTES
         times[http].append(time.perf_counter() - started)
     for http in times:
         http.close()

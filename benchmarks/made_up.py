@@ -28,6 +28,10 @@ def key_number(number: int) -> BytecodeKey:
     return BytecodeKey(hashlib.sha256(b"%d" % number).hexdigest())
 
 
+# The one answer that the serving benchmarks ask for.
+HIT_KEY, HIT_BYTES = key_number(0), 60_000
+
+
 def entry_for(key: BytecodeKey, size: int) -> bytes:
     """Its cubin is noise, so that `size` bytes remain after compression."""
     return encode_entry(CubinEntry(key, _ASSEMBLY, [], "", 1, random.Random(key).randbytes(size)))

@@ -5,21 +5,20 @@ from collections.abc import Iterator
 from benchmarks.bench import Bench, Service, interleaved
 from benchmarks.figures import Figure, Target
 from benchmarks.load import Wrk, nginx_serving
-from benchmarks.made_up import entry_for, fill_redis, key_number
+from benchmarks.made_up import HIT_BYTES, HIT_KEY, entry_for, fill_redis
 
-_BYTES, _CONNECTIONS = 60_000, 32
-_KEY = key_number(0)
+_CONNECTIONS = 32
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
     with (
         bench.service(workers=0) as service,
         bench.service(0, "--memory-mb=0") as forgetful,
-        nginx_serving(bench, _KEY, entry_for(_KEY, _BYTES)) as nginx,
+        nginx_serving(bench, HIT_KEY, entry_for(HIT_KEY, HIT_BYTES)) as nginx,
     ):
-        ours, peer = _asking(bench, service), Wrk(bench, nginx, service.token, [_KEY])
+        ours, peer = _asking(bench, service), Wrk(bench, nginx, service.token, [HIT_KEY])
         unremembered = _asking(bench, forgetful)
-        proxied = Wrk(bench, service.url, service.token, [_KEY], ids=1000)
+        proxied = Wrk(bench, service.url, service.token, [HIT_KEY], ids=1000)
         memory, guarded, redis, files = interleaved(
             2 * bench.rounds,
             lambda: ours.run(_CONNECTIONS).rate,
@@ -35,5 +34,5 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 
 def _asking(bench: Bench, service: Service) -> Wrk:
-    fill_redis(service.redis_url, 1, _BYTES)
-    return Wrk(bench, service.url, service.token, [_KEY])
+    fill_redis(service.redis_url, 1, HIT_BYTES)
+    return Wrk(bench, service.url, service.token, [HIT_KEY])

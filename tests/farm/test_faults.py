@@ -21,7 +21,7 @@ from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
 from cukiln_core.keys import key_of
 from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
-from tests.support.farm import SERVERS, WORKERS, Farm
+from tests.support.farm import SERVERS, WORKERS, Farm, is_named
 from tests.support.kernels import export, filling, load, signature
 from tests.support.requests import last_line, source_request
 from tests.support.service import is_gone, wait_until
@@ -171,10 +171,6 @@ def expect_recovery(farm, connect, kernels):
         assert time.monotonic() - returned < RECOVERY_SECONDS
 
     return expect
-
-
-def is_named(worker, name):
-    return str(worker.process.pid) in name.split("-")
 
 
 def processes_of(farm):

@@ -24,7 +24,7 @@ import redis
 import trustme
 
 from cukiln_core.jobs import WORKERS_HASH
-from tests.support.service import CUKILN, is_gone, wait_until
+from tests.support.service import CUKILN, is_gone, of_the_living, wait_until
 
 ROOT = Path(__file__).parents[2]
 PASSWORDS = ("CACHE_PASSWORD", "QUEUE_PASSWORD", "POSTGRES_PASSWORD")
@@ -123,9 +123,7 @@ class Part:
             return
         psutil.Process(self.process.pid).suspend()
         family = self.family()
-        for member in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
+        of_the_living(family, psutil.Process.kill)
         self.process.wait()
         wait_until(lambda: all(map(is_gone, family)))
 
@@ -152,6 +150,10 @@ class Part:
     def _listen(self, pipe):
         with pipe:
             self._said.extend(iter(pipe.read1, b""))
+
+
+def is_named(worker, name):
+    return str(worker.process.pid) in name.split("-")
 
 
 class Farm:
@@ -206,7 +208,7 @@ class Farm:
     def _is_announced(self, worker):
         with self.redis("queue") as queue:
             names = queue.hkeys(WORKERS_HASH)
-        return any(name.endswith(b"-%d" % worker.process.pid) for name in names)
+        return any(is_named(worker, name.decode()) for name in names)
 
     def _start(self):
         self._folder = Path(tempfile.mkdtemp(prefix="cukiln-farm-"))
