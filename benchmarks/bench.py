@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from cukiln._api import Api
+from cukiln._transport.api import Api
 from cukiln_core.replies import Outcome
 
 CORES = len(os.sched_getaffinity(0))

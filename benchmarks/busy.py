@@ -13,7 +13,7 @@ from benchmarks.bench import CORES, Bench, wait_until
 from benchmarks.figures import Figure, Target
 from benchmarks.load import nginx_serving
 from benchmarks.made_up import HIT_BYTES, HIT_KEY, entry_for, fill_redis
-from cukiln._http import Http
+from cukiln._transport.http import Http
 
 
 class _P99s(NamedTuple):

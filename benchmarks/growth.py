@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, Service, interleaved
 from benchmarks.figures import Figure, Target
 from benchmarks.load import Wrk
 from benchmarks.made_up import entry_for, fill_record, fill_redis, key_number
-from cukiln._disk import Disk
+from cukiln._cache.disk import Disk
 from cukiln_core.limits import MIB
 
 _MANY, _FEW = 100_000, 1000

@@ -13,7 +13,7 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 
-import cukiln._hook  # noqa: E402
+import cukiln._hooks.cutile  # noqa: E402
 from tests.support import kernels, network  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 
@@ -33,14 +33,15 @@ def service(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cache_that_knows_the_assembler(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
-    from cukiln._session import Session
+    from cukiln._compile.session import Session
+    from cukiln._compile.toolchains import Selector
+    from cukiln._faults import Faults
     from cukiln._settings import read_settings
-    from cukiln._toolchains import Wish
 
     folder = tmp_path_factory.mktemp("cache")
-    session = Session(read_settings()._replace(url=None, cache_dir=str(folder)))
-    for wish in (Wish("assembler"), Wish("nvrtc")):
-        session.parts.toolchains.own(wish)
+    session = Session(read_settings()._replace(url=None, cache_dir=str(folder)), Faults(True))
+    session.toolchains.own(Selector("assembler"))
+    session.toolchains.toolkit_includes(session.pipeline.select(Selector("nvrtc")))
     return folder
 
 
@@ -61,7 +62,7 @@ def _own_settings(monkeypatch, new_cache):
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
     yield
     # `checked` hooks cuda-tile for the life of a process, and each test is meant to be a new one.
-    cukiln._hook._hook.for_checked_kernels = None
+    cukiln._hooks.cutile._hook.for_checked_kernels = None
     cukiln.uninstall()
 
 

@@ -6,16 +6,18 @@ import sys
 import time
 
 from benchmarks.made_up import key_number
-from cukiln._session import Session
+from cukiln._compile.session import Session
+from cukiln._faults import Faults
+from cukiln._lookups import Hit
 from cukiln._settings import read_settings
 
 
 def main(count: int) -> None:
-    cache, times = Session(read_settings()).parts.cache, []
+    cache, times = Session(read_settings(), Faults(strict=True)).cache, []
     for key in map(key_number, random.choices(range(count), k=2000)):
-        cache.answer(key)  # so that what the system's page cache holds does not decide it
+        cache.look_up(key)  # so that what the system's page cache holds does not decide it
         started = time.perf_counter()
-        assert cache.answer(key)
+        assert isinstance(cache.look_up(key), Hit)
         times.append(time.perf_counter() - started)
     print(statistics.median(times))
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cukiln._checks.declaring import checked, explain
     from cukiln._checks.launching import launch
     from cukiln._client import Client
-    from cukiln._hook import install, uninstall
+    from cukiln._hooks.cutile import install, uninstall
     from cukiln._nvrtc.options import NvrtcOptions
     from cukiln._options import CompileOptions
     from cukiln._result import CompileResult
@@ -48,7 +48,7 @@ _HOMES = {
     "cukiln_core.hints": ("SMHints",),
     "cukiln_worker.compilers.cutile.checks.bounded": ("bounded",),
     "cukiln._client": ("Client",),
-    "cukiln._hook": ("install", "uninstall"),
+    "cukiln._hooks.cutile": ("install", "uninstall"),
     "cukiln._nvrtc.options": ("NvrtcOptions",),
     "cukiln._options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),

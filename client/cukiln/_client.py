@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from cukiln._bytecode import BytecodeCompile
+from cukiln import _log
+from cukiln._compile.boundary import Boundary
+from cukiln._compile.served import Served
 from cukiln._options import CompileOptions, checked_options
 from cukiln._result import CompileResult, result_of
-from cukiln._session import Session
 from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import Optimized
+from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC
+from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC, Assembly
 
 if TYPE_CHECKING:
-    from cukiln._kernels import KernelCompile
+    from cukiln._compile.kernel_calls import Finish
+    from cukiln._compile.session import Session
     from cukiln._nvrtc.options import NvrtcOptions
+    from cukiln._tasks import TaskPool
 
 
 class Client:
@@ -26,7 +30,7 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._session = Session(read_settings(url, token))
+        self._boundary = Boundary(read_settings(url, token))
 
     def compile(
         self,
@@ -39,7 +43,7 @@ class Client:
 
         A mistake in the kernel raises what cuda-tile raises.
         """
-        return _finished(self._prepare(kernel, signature, arch, options))
+        return _finished(self._start(kernel, signature, arch, options))
 
     def compile_many(
         self, items: Iterable[tuple[Any, Any, str | None]], options: CompileOptions | None = None
@@ -49,21 +53,20 @@ class Client:
         The list is in the same order, and holds the exception for an item that `compile` would
         have raised it for.
         """
-        from cukiln._ahead import Ahead
+        from cukiln._tasks import TaskPool
 
         def or_error(step: Any, *arguments: Any) -> Any:
             try:
                 return step(*arguments)
             except Exception as error:
+                _log.swallow(error, "an item of compile_many")
                 return error
 
-        def send(kernel: Any, signature: Any, arch: str | None) -> "KernelCompile":
-            prepared = self._prepare(kernel, signature, arch, options)
-            prepared.send_ahead(ahead)
-            return prepared
+        def start(kernel: Any, signature: Any, arch: str | None) -> "Finish":
+            return self._start(kernel, signature, arch, options, pool)
 
-        with Ahead() as ahead:
-            sent = [or_error(send, *item) for item in items]
+        with TaskPool() as pool:
+            sent = [or_error(start, *item) for item in items]
             return [s if isinstance(s, Exception) else or_error(_finished, s) for s in sent]
 
     def compile_tileir(
@@ -79,14 +82,25 @@ class Client:
         if options._hints:
             raise ConfigurationError("hints cannot be added to ready-made bytecode")
         mode, memcheck = options._mode_over(Optimized(3, False)), bool(options._memcheck)
-        job = BytecodeCompile(self._session, bytecode, _checked_target(arch), mode, memcheck)
-        try:
-            return result_of(job.run())
-        except Failure as failure:
-            from cukiln_worker.compilers.cutile.stock_errors import stock_error
+        assembly = Assembly("", _checked_target(arch), mode, memcheck)
 
-            version = getattr(job.attempt.farm(), "assembler_version", None)
-            raise stock_error(failure, job.assembly, version, None, {}) from None
+        def through_the_cache(session: "Session") -> Served:
+            from cukiln._compile.bytecode import assembler_version, compile_bytecode
+
+            try:
+                return compile_bytecode(session, bytecode, assembly.target, mode, memcheck)
+            except Failure as failure:
+                from cukiln_worker.compilers.cutile.stock_errors import stock_error
+
+                raise stock_error(failure, assembly, assembler_version(session), None, {}) from None
+
+        def by_stock() -> Served:
+            from cukiln_worker.compilers.cutile.stock import assemble_as_stock
+
+            cubin = assemble_as_stock(bytecode, assembly)
+            return Served.by_stock(assembly, Reason.INTERNAL_ERROR, cubin)
+
+        return result_of(self._boundary.count(self._boundary.run(through_the_cache, by_stock)))
 
     def compile_nvrtc(
         self,
@@ -100,10 +114,10 @@ class Client:
 
         `headers` gives the text for each include name. Others are found through `-I` in `extra`.
         """
-        from cukiln._nvrtc.compiling import compile_nvrtc
+        from cukiln._compile.cuda_cpp import compile_nvrtc
 
         return compile_nvrtc(
-            self._session,
+            self._boundary,
             source,
             nvrtc_options,
             headers,
@@ -113,7 +127,7 @@ class Client:
 
     def close(self) -> None:
         """Sends the last statistics, and closes the connections."""
-        self._session.close()
+        self._boundary.close()
 
     def __enter__(self) -> Self:
         return self
@@ -121,22 +135,27 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _prepare(
-        self, kernel: Any, signature: Any, arch: str | None, options: CompileOptions | None
-    ) -> "KernelCompile":
+    def _start(
+        self,
+        kernel: Any,
+        signature: Any,
+        arch: str | None,
+        options: CompileOptions | None,
+        pool: "TaskPool | None" = None,
+    ) -> "Finish":
         from cukiln_worker.compilers.cutile.versions import require_supported
 
         require_supported()  # on another cuda-tile these imports may themselves fail
-        from cukiln._kernels import KernelCompile
+        from cukiln._compile.kernel_calls import start_compile
         from cukiln_worker.compilers.cutile.calls import KernelCall
         from cukiln_worker.compilers.cutile.entry_points import Wanted
 
         call = KernelCall.of_kernel(kernel, signature, _checked_target(arch))
-        return KernelCompile(self._session, call, checked_options(options), Wanted())
+        return start_compile(self._boundary, call, checked_options(options), Wanted(), pool)
 
 
-def _finished(prepared: "KernelCompile") -> CompileResult:
-    compiled, served = prepared.finish()
+def _finished(finish: "Finish") -> CompileResult:
+    compiled, served = finish()
     assert served
     report = compiled.findings[0].report if compiled.findings else None
     return result_of(served, compiled.symbols[0], report)
@@ -149,6 +168,7 @@ def _checked_target(arch: str | None) -> str:
         try:
             return device_target()
         except (OSError, RuntimeError) as error:
+            _log.swallow(error, "asking for the GPU's architecture")
             raise ConfigurationError(f"no GPU is here ({error}): pass arch='sm_XX'") from error
     if not (isinstance(arch, str) and re.fullmatch(TARGET_PATTERN, arch)):
         raise ConfigurationError(f"arch must look like 'sm_90', not {arch!r}")

@@ -4,6 +4,7 @@ import os
 from pathlib import PurePath
 
 from cukiln._settings import PathMap
+from cukiln_worker.compilers.files import absolute, status
 
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml")
@@ -20,7 +21,7 @@ class FileNames:
         if path not in self._names:
             name = self._remap(path)
             # The real path costs sharing between checkouts, but a debugger cannot mistake it.
-            self._names[path] = os.path.abspath(path) if name in self._names.values() else name
+            self._names[path] = _normalized(path) if name in self._names.values() else name
         return self._names[path]
 
     @property
@@ -30,11 +31,15 @@ class FileNames:
     def _remap(self, path: str) -> str:
         if not self._path_map.enabled or path.startswith("<"):
             return path
-        file = os.path.abspath(path)
+        file = _normalized(path)
         for source, replacement in self._path_map.pairs:
             if PurePath(file).parent.is_relative_to(source):
                 return str(replacement / PurePath(file).relative_to(source))
         return os.path.relpath(file, root_of(file))
+
+
+def _normalized(path: str) -> str:
+    return os.path.normpath(absolute(path))
 
 
 def root_of(file: str) -> str:
@@ -46,6 +51,6 @@ def root_of(file: str) -> str:
         if os.path.basename(folder) in _INSTALL_FOLDERS:
             return folder
     for folder in folders:
-        if any(os.path.exists(f"{folder}/{marker}") for marker in _PROJECT_MARKERS):
+        if any(status(f"{folder}/{marker}") for marker in _PROJECT_MARKERS):
             return folder
     return folders[0]

@@ -8,7 +8,7 @@ from cukiln_core.replies import Outcome
 from cukiln_core.requests import Route
 
 if TYPE_CHECKING:
-    from cukiln._attempt import Served
+    from cukiln._compile.served import Served
     from cukiln_core.checks.report import CheckReport
 
 
@@ -42,7 +42,7 @@ def result_of(
         cubin=cubin.cubin or None,
         symbol=symbol,
         log=cubin.log,
-        key=(source or cubin).key,
+        key=served.answer.key,
         mode=cubin.assembly.mode,
         route="source" if source else "bytecode",
         outcome=served.outcome,

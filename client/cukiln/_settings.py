@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_JOB_LENGTH
+from cukiln_worker.compilers.files import absolute
 
 DEFAULT_PORT = 8470
 _DEFAULT_CACHE_BYTES = 2 << 30
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
     cache_bytes: int
     path_map: PathMap
     warns: bool = True
+    cache_dir_problem: str = ""  # why there is no local cache, though it is not off
 
 
 def read_settings(url: str | None = None, token: str | None = None) -> Settings:
@@ -36,12 +38,14 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         raise ConfigurationError("the token (CUKILN_TOKEN) may hold only printable ASCII")
     if len(job := _text("CUKILN_JOB")) > MAX_JOB_LENGTH or not job.isprintable():
         raise ConfigurationError(f"CUKILN_JOB must be up to {MAX_JOB_LENGTH} printable characters")
+    cache_dir, cache_dir_problem = _cache_dir(_text("CUKILN_CACHE_DIR"))
     return Settings(
         url=_checked_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
         job=job,
         strict=is_on(os.environ, "CUKILN_STRICT"),
-        cache_dir=_cache_dir(_text("CUKILN_CACHE_DIR")),
+        cache_dir=cache_dir,
+        cache_dir_problem=cache_dir_problem,
         cache_bytes=_cache_bytes(_text("CUKILN_CACHE_SIZE")),
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
     )
@@ -93,11 +97,14 @@ def parse_path_map(text: str) -> PathMap:
     return PathMap(True, tuple(pairs))
 
 
-def _cache_dir(given: str) -> str | None:
+def _cache_dir(given: str) -> tuple[str | None, str]:
+    """The folder, or None and why."""
     if given.lower() == "off":
-        return None
+        return None, ""
     default = os.path.join(_text("XDG_CACHE_HOME") or "~/.cache", "cukiln")
-    return os.path.abspath(os.path.expanduser(given or default))
+    if (folder := os.path.expanduser(given or default)).startswith("~"):
+        return None, f"there is no home folder for {folder}, so set CUKILN_CACHE_DIR"
+    return os.path.normpath(absolute(folder)), ""
 
 
 def _cache_bytes(given: str) -> int:

@@ -4,16 +4,21 @@ cukiln bundle 1\\n
 {"toolchains": [...], "items": [{"key", "size", "route", "request"}, ...]}\\n
 each item's answer, `size` bytes of entries
 SHA-256 of all that comes before, 32 bytes
+
+A bundle may be larger than memory, so only one answer is held at a time.
 """
 
 import hashlib
 import json
+import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 from cukiln_core.entries import Answer
 from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.keys import Key, key_of
+from cukiln_core.limits import MAX_ANSWER_BYTES
 from cukiln_core.replies import frame
 from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.toolchains import Toolchain
@@ -22,6 +27,7 @@ from cukiln_core.values import Json, from_members
 MAGIC = b"cukiln bundle "
 _FIRST_LINE = MAGIC + b"1\n"
 _CHECKSUM_BYTES = 32
+_READ_BYTES = 1 << 20
 _TOOLCHAIN_TYPES = {"targets": list, "checks_version": int, "nvrtc": str | None}
 
 
@@ -31,60 +37,85 @@ class DamagedBundle(Error):
 
 class Item(NamedTuple):
     key: Key
-    answer: bytes
     request: Request | None
+    # Where its answer is, in the file that holds the answers.
+    start: int
+    size: int
 
 
 class Bundle(NamedTuple):
     toolchains: list[Toolchain]
     items: list[Item]
+    answers: IO[bytes]
+
+    def encoded_answer(self, item: Item) -> bytes:
+        self.answers.seek(item.start)
+        return self.answers.read(item.size)
 
 
-def encode_bundle(bundle: Bundle) -> bytes:
+def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
+    """The file, piece by piece."""
     listed = [
         {
             "key": key,
-            "size": len(answer),
+            "size": size,
             "route": request and request.route,
             "request": request and request.to_json(),
         }
-        for key, answer, request in bundle.items
+        for key, request, _, size in bundle.items
     ]
     manifest = {"toolchains": [each._asdict() for each in bundle.toolchains], "items": listed}
-    body = _FIRST_LINE + frame(manifest, b"".join(item.answer for item in bundle.items))
-    return body + hashlib.sha256(body).digest()
+    yield (head := _FIRST_LINE + frame(manifest))
+    checksum = hashlib.sha256(head)
+    for answer in map(bundle.encoded_answer, bundle.items):
+        checksum.update(answer)
+        yield answer
+    yield checksum.digest()
 
 
-def decode_bundle(stored: bytes) -> Bundle:
-    """Raises DamagedBundle unless every part is sound."""
-    if not stored.startswith(MAGIC):
+def decode_bundle(file: IO[bytes]) -> Bundle:
+    """Raises DamagedBundle unless every part is sound. The file must be seekable, and stay open."""
+    file.seek(0)
+    if not (first_line := file.read(len(_FIRST_LINE))).startswith(MAGIC):
         raise DamagedBundle("it is not a cuKiln bundle")
-    if not stored.startswith(_FIRST_LINE):
+    if first_line != _FIRST_LINE:
         raise DamagedBundle("this release reads only bundles of format 1")
-    body = stored[:-_CHECKSUM_BYTES]
-    if hashlib.sha256(body).digest() != stored[-_CHECKSUM_BYTES:]:
-        raise DamagedBundle("its checksum does not match")
+    end = _check_checksum(file)
+    file.seek(len(_FIRST_LINE))
     try:
-        return _parse(*body.split(b"\n", 2)[1:])
+        return _parse(file, end)
     except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
         raise DamagedBundle(f"it is malformed: {error!r}") from error
+    except MemoryError:
+        raise DamagedBundle("its list of contents does not fit in memory") from None
 
 
-def _parse(line: bytes, answers: bytes) -> Bundle:
-    manifest, items, start = json.loads(line), [], 0
+def _check_checksum(file: IO[bytes]) -> int:
+    """Gives the position at which it begins."""
+    end, checksum = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES, hashlib.sha256()
+    file.seek(0)
+    for start in range(0, end, _READ_BYTES):
+        checksum.update(file.read(min(_READ_BYTES, end - start)))
+    if checksum.digest() != file.read():
+        raise DamagedBundle("its checksum does not match")
+    return end
+
+
+def _parse(file: IO[bytes], end: int) -> Bundle:
+    manifest, items = json.loads(file.readline(end)), []
     for listed in manifest["items"]:
-        end = start + listed["size"]
-        if not start < end <= len(answers):
+        start, size = file.tell(), listed["size"]
+        if not 0 < size <= min(end - start, MAX_ANSWER_BYTES):
             raise ValueError("an item's size is wrong")
-        items.append(_item(listed, answers[start:end]))
-        start = end
+        items.append(Item(listed["key"], _checked_request(listed, file.read(size)), start, size))
     toolchains = [_toolchain(sent) for sent in manifest["toolchains"]]
-    if start != len(answers) or not (items and toolchains):
+    if file.tell() != end or not (items and toolchains):
         raise ValueError("the manifest does not describe the content")
-    return Bundle(toolchains, items)
+    return Bundle(toolchains, items, file)
 
 
-def _item(listed: Json, encoded: bytes) -> Item:
+def _checked_request(listed: Json, encoded: bytes) -> Request | None:
+    """Checks the item's answer too."""
     answer = Answer.from_bytes(encoded, listed["key"])
     # Keys become file names.
     if not all(re.fullmatch("[0-9a-f]{64}", key) for key in answer.encoded):
@@ -92,11 +123,11 @@ def _item(listed: Json, encoded: bytes) -> Item:
     if answer.to_bytes() != encoded:
         raise ValueError("an item holds more than its entries")
     if listed["request"] is None:
-        return Item(answer.key, encoded, None)
+        return None
     request = REQUEST_CLASSES[listed["route"]].from_json(listed["request"])
     if key_of(request) != answer.key:
         raise ValueError("a request belongs to another key")
-    return Item(answer.key, encoded, request)
+    return request
 
 
 def _toolchain(sent: Json) -> Toolchain:

@@ -59,6 +59,7 @@ class CubinEntry(NamedTuple):
     # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
     extras: bytes = b""
     load_check: Json = None  # what a driver said of it, as in docs/workers.md; None if not checked
+    cpu_seconds: float | None = None  # far below `seconds` if the worker was short of CPU
 
 
 Entry = SourceEntry | CubinEntry
@@ -71,8 +72,7 @@ def encode_entry(entry: Entry) -> bytes:
         kind, payload = b"S", members.pop("bytecode")
     else:
         kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
-        if entry.load_check is None:
-            del members["load_check"]
+        members = {name: member for name, member in members.items() if member is not None}
     payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(ENTRY_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload

@@ -39,6 +39,10 @@ def attempts_name(key: Key) -> str:
     return f"cukiln:attempts:{key}"
 
 
+def toolkit_includes_name(nvrtc: str) -> str:
+    return f"cukiln:toolkit-includes:{nvrtc}"
+
+
 def frontend_queue(frontend: str, python: str, checks_version: int | None = None) -> str:
     checks = f"-checks{checks_version}" if checks_version else ""
     return f"cukiln-frontend-{frontend}-py{python}{checks}"
@@ -70,6 +74,7 @@ class Announcement(NamedTuple):
     missing_confinement: list[str]
     gpus: Sequence[str] = ()  # the target of each
     identities: Mapping[str, str] = {}  # of its compilers, by the stamp of their files
+    is_ready: bool = True  # False while it can start no job
 
     @property
     def queues(self) -> dict[str, Stage]:
@@ -102,6 +107,8 @@ class JobEvent(NamedTuple):
     seconds: float
     failure: Failure | None = None
     entry: bytes = b""
+    # How long the compiler itself has been seen to run. None from a worker of release 1.
+    compiler_seconds: float | None = None
 
     @property
     def has_ended(self) -> bool:

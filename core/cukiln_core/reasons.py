@@ -19,10 +19,12 @@ class Reason(StrEnum):
     # The client's own assembler or NVRTC ran.
     FOREIGN_CALL = "foreign call"
     OWN_FILES = "includes that cannot travel"
+    COMPILER_VARIABLE = "compiler variable set"
     UNKNOWN_FLAG = "flag not understood"
     NOT_INSTALLED = "cuKiln not installed"
     # Faults of the cache, which strict mode raises.
     SERVER_AWAY = "server away"
+    SERVER_SLOW = "server too slow"
     BAD_REPLY = "bad reply"
     QUEUE_TOO_LONG = "queue too long"
     NO_WORKER = "no worker"
@@ -31,3 +33,6 @@ class Reason(StrEnum):
     OTHER_PROTOCOL = "another protocol version"
     LOCAL_CACHE = "local cache unusable"
     UNKNOWN_FRONTEND = "unknown cuda-tile"
+    INTERNAL_ERROR = "error in cuKiln"
+    # A fault that the server works around, so strict mode only warns.
+    SHARED_CACHE = "shared cache unusable"

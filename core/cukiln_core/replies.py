@@ -3,6 +3,8 @@
 {"state": "queued"}                       at least every two seconds: a State
 {"outcome": "compiled", "size": 5120}     the end, followed by that many bytes of answer
 {"failure": {"kind": ..., ...}}           or this end instead
+
+An outcome may come with `"warning": [reason, detail]`, for a fault that the server worked around.
 """
 
 from collections.abc import Mapping

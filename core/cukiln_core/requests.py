@@ -23,6 +23,8 @@ class Assembly(NamedTuple):
     target: str
     mode: CodegenMode
     memcheck: bool
+    # The CPU that launches the cubin. Empty, and not in the key, if it is the assembler's own.
+    host: str = ""
 
     @property
     def flags(self) -> list[str]:
@@ -30,15 +32,25 @@ class Assembly(NamedTuple):
         if isinstance(self.mode, Debug):
             flags += ["0", "--device-debug"]
         else:
-            flags += [str(self.mode.level), *["--lineinfo"] * self.mode.lineinfo]
-        return flags + ["--sanitize=memcheck"] * self.memcheck
+            flags.append(str(self.mode.level))
+            if self.mode.lineinfo:
+                flags.append("--lineinfo")
+        if self.memcheck:
+            flags.append("--sanitize=memcheck")
+        if self.host:
+            flags.append(f"--host-arch={self.host}")
+        return flags
 
     def to_json(self) -> Json:
-        return self._asdict() | {"mode": mode_name(self.mode)}
+        members = self._asdict() | {"mode": mode_name(self.mode)}
+        if not self.host:
+            del members["host"]
+        return members
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return cls(sent["assembler"], sent["target"], MODES[sent["mode"]], sent["memcheck"])
+        mode, host = MODES[sent["mode"]], sent.get("host", "")
+        return cls(sent["assembler"], sent["target"], mode, sent["memcheck"], host)
 
 
 class BytecodeRequest(NamedTuple):

@@ -22,6 +22,7 @@ class Toolchain(NamedTuple):
     checks_version: int
     listed_versions: str = ""  # what `tileiras --list-versions` prints
     nvrtc: str | None = None  # a hash of the library and the toolkit's headers
+    host: str = ""  # the CPU that the assembler runs on; empty from a worker of release 1
 
     @property
     def assembler_release(self) -> str:

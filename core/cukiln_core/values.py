@@ -29,6 +29,15 @@ def canonical_json(value: Json) -> bytes:
     return _encode(value).encode()
 
 
+def has_surrogates(value: Json) -> bool:
+    """JSON cannot carry them exactly: it would join a pair into one character."""
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
 def from_members(record: type[_Record], sent: Json) -> _Record:
     """A NamedTuple from a JSON object. Members that a later release has added are left out."""
     names = vars(record)["_fields"]

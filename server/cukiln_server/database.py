@@ -169,7 +169,7 @@ def run_row(run: JobEvent) -> Row:
 
 def request_row(request: Request, entry: CubinEntry, seconds: float) -> Row:
     return {
-        **request.assembly.to_json(),
+        **request.assembly._replace(host="").to_json(),  # the body holds the host
         "key": key_of(request),
         "route": request.route,
         "kernel": storable(request.kernel[:_LONGEST_NAME]),

@@ -49,6 +49,9 @@ def _of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> I
         yield Difference("toolchain", f"assembler {before} → {after}")
     if old.target != new.target:
         yield Difference("target", f"target {old.target} → {new.target}")
+    if old.host != new.host:
+        before, after = (each.host or "the assembler's" for each in (old, new))
+        yield Difference("target", f"host CPU {before} → {after}")
     if old.mode != new.mode:
         yield Difference("mode", f"mode {_mode(old.mode)} → {_mode(new.mode)}")
     if old.memcheck != new.memcheck:

@@ -5,17 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
-from redis.asyncio import Redis
-from redis.exceptions import RedisError
 
 from cukiln_core.entries import Entry, decode_entry, key_that_follows
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.jobs import entry_name
 from cukiln_core.keys import Key, SourceKey
+from cukiln_store.circuit_breaker import CircuitBreaker
+from cukiln_store.store import StoreError
 
 logger = logging.getLogger("cukiln.server")
 
-_KEYS_AT_ONCE = 1000
 # The key and the bookkeeping of one answer in memory.
 _OVERHEAD_BYTES = 500
 
@@ -30,10 +28,14 @@ class Stored(NamedTuple):
 class EntryStore:
     """Checks all that it reads. A damaged entry and an absent Redis are both a miss."""
 
-    def __init__(self, redis: Redis, memory_bytes: int) -> None:
-        self._redis = redis
+    def __init__(self, store: CircuitBreaker, memory_bytes: int) -> None:
+        self._store = store
         self._answers: LRUCache[Key, bytes] = LRUCache(memory_bytes, getsizeof=_size_in_memory)
         self._times_forgotten = 0
+
+    @property
+    def is_failing(self) -> bool:
+        return self._store.is_failing
 
     def remembered(self, key: Key) -> bytes | None:
         return self._answers.get(key)
@@ -65,9 +67,10 @@ class EntryStore:
         self, key: Key, check: Callable[[bytes, Key], _Found]
     ) -> tuple[bytes, _Found] | None:
         try:
-            if isinstance(encoded := await self._redis.get(entry_name(key)), bytes):
+            [encoded] = await self._store.get_many([key])
+            if encoded is not None:
                 return encoded, check(encoded, key)
-        except (DamagedEntry, RedisError) as error:
+        except (DamagedEntry, StoreError) as error:
             logger.warning("cannot read entry %s: %s", key, error)
         return None
 
@@ -77,25 +80,13 @@ class EntryStore:
         self._times_forgotten += 1
 
     async def holds(self, keys: list[str]) -> list[bool]:
-        """May raise RedisError."""
-        found: list[bool] = []
-        for names in _in_batches(keys):
-            async with self._redis.pipeline(transaction=False) as pipeline:
-                for name in names:
-                    pipeline.exists(name)
-                found += map(bool, await pipeline.execute())
-        return found
+        """May raise StoreError."""
+        return await self._store.touch([SourceKey(key) for key in keys])
 
     async def remove(self, keys: list[str]) -> None:
-        """From Redis. May raise RedisError."""
-        for names in _in_batches(keys):
-            await self._redis.unlink(*names)
+        """From Redis. May raise StoreError."""
+        await self._store.delete([SourceKey(key) for key in keys])
 
 
 def _size_in_memory(answer: bytes) -> int:
     return len(answer) + _OVERHEAD_BYTES
-
-
-def _in_batches(keys: list[str]) -> list[list[str]]:
-    names = [entry_name(SourceKey(key)) for key in keys]
-    return [names[start : start + _KEYS_AT_ONCE] for start in range(0, len(names), _KEYS_AT_ONCE)]

@@ -17,6 +17,8 @@ from cukiln_server.redis_pool import connect
 from cukiln_server.roster import Roster
 from cukiln_server.settings import ServiceSettings
 from cukiln_server.upkeep_record import UpkeepRecord
+from cukiln_store.circuit_breaker import CircuitBreaker
+from cukiln_store.redis_store import RedisStore
 
 _CANCEL_AGAIN_SECONDS = 0.5
 
@@ -38,7 +40,8 @@ async def open_farm(
     async with contextlib.AsyncExitStack() as exits:
         cache = await exits.enter_async_context(connect(cache_url))
         queue = await exits.enter_async_context(connect(queue_url))
-        store = EntryStore(cache, settings.memory_bytes)
+        breaker = exits.enter_context(contextlib.closing(CircuitBreaker(RedisStore(cache))))
+        store = EntryStore(breaker, settings.memory_bytes)
         roster, ledger = Roster(queue), Ledger(database)
         jobs = Jobs(JobQueue(queue_url, queue, exits), store, roster, ledger)
         flights = Flights(store, jobs, ledger, settings.queue_limit)

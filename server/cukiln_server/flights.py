@@ -1,7 +1,6 @@
 """Single flight: all requests for one key share one task, which chains the two stages."""
 
 import asyncio
-import time
 from typing import NamedTuple
 
 from cukiln_core.entries import CubinEntry, SourceEntry
@@ -38,14 +37,16 @@ class Flight:
 
     @property
     def state(self) -> State:
-        return "queued" if (self.second_stage or self).watch.running_since is None else "running"
+        return "running" if (self.second_stage or self).watch.is_being_reported else "queued"
+
+    @property
+    def has_lost_a_worker(self) -> bool:
+        return any(len(stage.watch.runs) > 1 for stage in (self, self.second_stage) if stage)
 
     @property
     def assembler_seconds(self) -> float:
         stage = self.second_stage or self
-        if isinstance(stage.request, SourceRequest) or stage.watch.running_since is None:
-            return 0
-        return time.monotonic() - stage.watch.running_since
+        return 0 if isinstance(stage.request, SourceRequest) else stage.watch.compiler_seconds
 
 
 class Seat(NamedTuple):

@@ -34,7 +34,9 @@ class Watch:
     is_prewarm: bool
     is_trial: bool = False  # built whatever is stored, and not kept
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
-    running_since: float | None = None
+    # As its worker last reported, since a worker that is silent may be running nothing.
+    compiler_seconds: float = 0
+    runs: set[str] = field(default_factory=set)  # more than one if a worker was lost
     started_here: bool = False
     last_servable: float = field(default_factory=time.monotonic)
     last_heard: float = -math.inf
@@ -69,7 +71,9 @@ class Jobs:
             if event.has_ended and event.run:
                 self._ledger.record_run(event)
             if (watch := self._watches.get(event.key)) and not watch.ended.done():
-                watch.running_since = time.monotonic() - event.seconds
+                watch.runs.update(filter(None, [event.run]))
+                reported = event.compiler_seconds
+                watch.compiler_seconds = event.seconds if reported is None else reported
                 # A draining worker is off the roster.
                 watch.last_servable = watch.last_heard = time.monotonic()
                 if event.has_ended:

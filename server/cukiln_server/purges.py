@@ -44,7 +44,7 @@ class Purges:
         return PurgedSince(epoch=self.epoch, keys=[key for each in later for key in each.keys])
 
     async def purge(self, wanted: PurgeBody) -> Purged:
-        """May raise RedisError or SQLAlchemyError, and is then safe to repeat."""
+        """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""
         matching = await asyncio.to_thread(self.record.matching, wanted)
         keys = {key for built in matching for key in (built.key, built.bytecode_key)}
         if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record

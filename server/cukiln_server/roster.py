@@ -6,7 +6,14 @@ import contextlib
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_core.jobs import ANNOUNCE_SECONDS, LEASE_SECONDS, UNREADABLE, WORKERS_HASH, Announcement
+from cukiln_core.jobs import (
+    ANNOUNCE_SECONDS,
+    LEASE_SECONDS,
+    UNREADABLE,
+    WORKERS_HASH,
+    Announcement,
+    toolkit_includes_name,
+)
 from cukiln_core.toolchains import Toolchain
 
 
@@ -26,6 +33,11 @@ class Roster:
 
     def identity(self, stamp: str) -> str | None:
         return next(filter(None, (worker.identities.get(stamp) for worker in self.workers)), None)
+
+    async def toolkit_includes(self, nvrtc: str) -> bytes | None:
+        """What a worker has published of this NVRTC's headers, as JSON. May raise RedisError."""
+        published = await self._redis.get(toolkit_includes_name(nvrtc))
+        return published if isinstance(published, bytes) else None
 
     def slots(self, queue: str) -> int:
         return sum(worker.slots for worker in self.workers if queue in worker.queues)

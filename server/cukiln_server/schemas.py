@@ -69,7 +69,13 @@ class _Assembly(_Sent):
     memcheck: bool
 
 
-class BytecodeBody(_Assembly):
+class _TileAssembly(_Assembly):
+    host: Literal["", "x86_64", "aarch64"] = Field(
+        "", description="The client's CPU, unless it is the toolchain's `host`"
+    )
+
+
+class BytecodeBody(_TileAssembly):
     bytecode: Annotated[str, AfterValidator(_is_tile_ir), Field(description="Tile IR, in base64")]
     kernel: Name = Field("", description="A label for statistics; not in the key")
 
@@ -136,7 +142,7 @@ class Checks(_Sent):
     verified_at_launch: bool
 
 
-class SourceBody(_Assembly):
+class SourceBody(_TileAssembly):
     frontend: Version
     python: Version
     bytecode_version: Version
@@ -197,6 +203,7 @@ class ToolchainView(BaseModel):
     checks_version: int
     listed_versions: str
     nvrtc: str | None
+    host: str = Field("", description="The CPU that the assembler runs on")
 
 
 class Toolchains(BaseModel):

@@ -12,14 +12,11 @@ from cukiln_server.flights import Seat
 _TIMEOUT_STEP_SECONDS = 0.05
 
 
-def answered(answer: bytes, outcome: Outcome, count: Callable[[Outcome], None]) -> bytes:
-    count(outcome)
-    return frame({"outcome": outcome, "size": len(answer)}, answer)
+# Counts an answer, and gives the end of its reply.
+Finish = Callable[[bytes, Outcome], bytes]
 
 
-async def wait_on(
-    seat: Seat, timeout: float | None, count: Callable[[Outcome], None]
-) -> AsyncIterator[bytes]:
+async def wait_on(seat: Seat, timeout: float | None, finish: Finish) -> AsyncIterator[bytes]:
     """`timeout` counts assembler time only. Passing it ends this wait, and not the job."""
     flight, last_spoke = seat.flight, time.monotonic()
     step = _TIMEOUT_STEP_SECONDS if timeout else HEARTBEAT_SECONDS
@@ -34,4 +31,4 @@ async def wait_on(
     if isinstance(landing, Failure):
         yield frame({"failure": landing.to_json()})
     else:
-        yield answered(landing.answer, seat.outcome(landing), count)
+        yield finish(landing.answer, seat.outcome(landing))

@@ -54,7 +54,7 @@ def test_policy_preconditions_and_version_are_in_the_key(client, fresh, write, m
     assert len({result.key for result in results}) == len(kernels)
     assert (results[0].checks, ASSERT in results[0].cubin) == (None, False)
 
-    monkeypatch.setattr("cukiln._kernels.CHECKS_VERSION", 2)
+    monkeypatch.setattr("cukiln._compile.kernels.CHECKS_VERSION", 2)
     newer = client.compile(kernels[1], SIGNATURE, "sm_90")
     assert (newer.reason, newer.cubin) == ("no worker has this frontend", results[1].cubin)
 

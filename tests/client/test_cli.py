@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -89,3 +90,51 @@ def test_stats_prints_what_the_server_says(online):
     text = cukiln("stats").stdout
     assert f"assembler runs  {stats['assembler_runs']}\n" in text
     assert ", confined" in text
+
+
+def test_run_passes_on_a_signal_that_comes_just_before_it_waits():
+    """No handler runs between Python's last look at its signals and the system call."""
+    code = """if True:
+        import os, signal, subprocess, sys, threading
+        from cukiln._cli.main import main
+        start = subprocess.Popen.__enter__
+        def start_and_signal(program):
+            os.kill(os.getpid(), signal.SIGTERM)
+            assert signal.SIGTERM in signal.sigpending()  # so that the wait itself finds it
+            return start(program)
+        subprocess.Popen.__enter__ = start_and_signal
+        sys.argv[1:] = ["run", "--", "sleep", "60"]
+        main()
+    """
+    assert (
+        subprocess.run([sys.executable, "-c", code], timeout=30).returncode == 128 + signal.SIGTERM
+    )
+
+
+def test_run_counts_a_program_that_gives_up_root(online, write):
+    """Anyone but root is refused the change, and the log's mode then has to show it."""
+    code = f"""if True:
+        import os, stat
+        from tests.support.kernels import *
+        kernel, log = load({write(filling()).__file__!r}).kernel, os.environ["_CUKILN_RUN_LOG"]
+        launch_compile(kernel)
+        assert os.stat(log).st_mode & stat.S_IWOTH
+        if os.getuid() == 0:
+            os.setuid(65534)
+        try:
+            launch_compile(kernel.replace_hints())
+        except Exception:  # this user may be unable to read the compiler
+            from cukiln._run_log import append_to_run_log
+            append_to_run_log("fallback", None, None)
+    """
+    assert (
+        "cuKiln: 2 kernels"
+        in cukiln("run", "--", sys.executable, "-c", code, CUKILN_STRICT=0).stderr
+    )
+
+
+def test_run_writes_its_summary_through_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(["cat", pipe], stdout=subprocess.PIPE) as reader:
+        assert cukiln("run", "--json", pipe, "--", "true").returncode == 0
+        assert json.load(reader.stdout)["hit_rate"] is None

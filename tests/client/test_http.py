@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import trustme
 
-from cukiln._http import Http
+from cukiln._transport.http import Http
 from cukiln_core.errors import CacheError
 from tests.support import programs
 
@@ -167,7 +167,7 @@ def test_a_connection_that_was_in_use_at_the_close_is_not_kept():
 def test_a_child_forked_while_a_thread_sets_up_tls_can_do_so_too():
     code = """if True:
         import os, signal, sys, threading, time
-        from cukiln._http import Http
+        from cukiln._transport.http import Http
         threading.Thread(target=Http, args=("https://cukiln.invalid", None, "")).start()
         while "ssl" not in sys.modules:
             time.sleep(0.0001)

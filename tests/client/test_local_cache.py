@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cukiln
-from cukiln._disk import Disk
+from cukiln._cache.disk import Disk
 from tests.support import programs
 from tests.support.assemblers import logging_wrapper
 from tests.support.kernels import export, filling, signature
@@ -126,9 +126,15 @@ def test_a_file_in_the_folders_place_does_not_stop_a_fallback(new_client, cold, 
 
 
 def test_a_stopped_holder_of_a_lock_is_not_waited_for_forever(tmp_path):
-    hold = "import sys; from cukiln._disk import Disk\nwith Disk(sys.argv[1], 9).turn('abc', 1):"
-    command = [sys.executable, "-c", hold + " print(flush=True); sys.stdin.read()", tmp_path]
+    hold = """if True:
+        import sys
+        from cukiln._cache.disk import Disk
+        with Disk(sys.argv[1], 9).lock("abc") as acquire:
+            print(acquire(1), flush=True)
+            sys.stdin.read()
+    """
+    command = [sys.executable, "-c", hold, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        with Disk(str(tmp_path), 9).turn("abc", 0.1) as held:
-            assert held is None
+        assert holder.stdout.readline() == b"True\n"
+        with Disk(str(tmp_path), 9).lock("abc") as acquire:
+            assert not acquire(0.1)

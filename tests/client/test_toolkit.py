@@ -2,7 +2,7 @@ import os
 import sys
 from pathlib import Path
 
-from cukiln._ahead import map_ahead
+from cukiln._tasks import map_ahead
 from cukiln_worker.compilers.toolkit import Toolkit, find_toolkit
 from tests.support.assemblers import REAL, wrapper
 from tests.support.kernels import signature

@@ -24,6 +24,7 @@ OTHER_VALUES = {
     "target": "sm_100",
     "mode": Debug(),
     "memcheck": True,
+    "host": "aarch64",
     "bytecode": b"\x7fTileIR\x00\x01",
     "kernel": "other",
     "frontend": "1.8.1",
@@ -101,7 +102,7 @@ def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
 def test_the_server_accepts_exactly_the_fields_that_are_keyed():
     assert set(schemas.SourceBody.model_fields) == set(field_names(SOURCE))
     assert set(schemas.BytecodeBody.model_fields) == set(field_names(BYTECODE))
-    assert set(schemas.NvrtcBody.model_fields) == set(field_names(NVRTC))
+    assert set(schemas.NvrtcBody.model_fields) == set(field_names(NVRTC)) - {"host"}
 
 
 def test_a_key_is_the_hash_of_its_named_parts_with_their_lengths():

@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 
 import cukiln
-from cukiln import _toolchains
-from cukiln._disk import Disk
+from cukiln._budget import WaitBudget
+from cukiln._cache.disk import Disk
+from cukiln._cache.local_cache import LocalCache
+from cukiln._compile import toolchains
 from cukiln._faults import Faults
-from cukiln._local_cache import LocalCache
 from cukiln_core.bundles import decode_bundle
 from cukiln_core.entries import Answer
 from cukiln_core.keys import key_of
@@ -88,9 +89,9 @@ def test_redis_entries_are_served(stored, facts, tmp_path):
 
 def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
     folder = shutil.copytree(stored / "local-cache", tmp_path / "cache")
-    cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True))
+    cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True), WaitBudget())
     for route, key in facts["keys"].items():
-        assert digest(cache.answer(key).cubin.cubin) == facts["cubins"][route]
+        assert digest(cache.look_up(key).answer.cubin.cubin) == facts["cubins"][route]
     _, toolchain = cache.note(*facts["farm_note"])
     assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
 
@@ -101,10 +102,9 @@ def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CUKILN_PATH_MAP", f"{stored}=release")
     subprocess.run([*CUKILN, "import", stored / "kernels.bundle"], check=True, capture_output=True)
-    monkeypatch.setattr(_toolchains, "_find", lambda wish: None)
-    items = {
-        item.key: item for item in decode_bundle((stored / "kernels.bundle").read_bytes()).items
-    }
+    monkeypatch.setattr(toolchains, "_find", lambda selector: None)
+    with (stored / "kernels.bundle").open("rb") as file:
+        items = {item.key: item for item in decode_bundle(file).items}
     with cukiln.Client(network.unused_url()) as client:
         results = {
             "source": client.compile(load(stored / "kernel.py").kernel, signature(), "sm_90"),

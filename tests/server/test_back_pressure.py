@@ -86,6 +86,7 @@ def test_the_client_comes_back_when_told_to(
 ):
     sent, kernels = requests(LIMIT), [cold(), cold()]
     with Relay(small.port) as relay, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 60)
         client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler)
         client.compile(kernels[0], signature(), "sm_90")
         relay.requests.clear()
@@ -97,7 +98,7 @@ def test_the_client_comes_back_when_told_to(
         assert (result.result().outcome, warnings_of()) == ("compiled", [])
         finishing_order(small, sent)
 
-        monkeypatch.setattr(limits, "QUEUE_SECONDS", 0.5)
+        monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 0.5)
         sent, kernel = requests(LIMIT), cold()
         with stalled(small):
             for request in sent:

@@ -38,7 +38,7 @@ def test_every_route_but_the_probes_needs_a_token(guarded, given):
     headers = {"Authorization": given.format(**guarded.secrets)}
     answers = {
         path: guarded.http.request(
-            method, path.format(key="0" * 64, stamp="0" * 64), headers=headers
+            method, path.format(key="0" * 64, stamp="0" * 64, nvrtc="0" * 64), headers=headers
         ).status_code
         for path, methods in guarded.http.get("/openapi.json").json()["paths"].items()
         for method in methods

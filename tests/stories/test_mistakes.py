@@ -52,7 +52,7 @@ def test_an_assembler_error_is_stocks_with_the_users_path(
     kernel = write(TOO_LARGE, "été/kernels.py").kernel
     stock = raised_by(lambda: export(kernel))
     if not has_assembler:
-        monkeypatch.setattr("cukiln._toolchains.find_toolkit", lambda: None)
+        monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
     client = new_client(CUKILN_PATH_MAP="")
     for _ in range(2):
         before = online.runs()[1]
@@ -181,7 +181,7 @@ def test_a_long_queue_is_left_for_the_local_assembler(with_fault, cold, monkeypa
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(client.compile, cold(), signature(), "sm_90")
         wait_until(lambda: service.running("sleep"))
-        monkeypatch.setattr("cukiln_core.limits.QUEUE_SECONDS", 1)
+        monkeypatch.setattr("cukiln_core.limits.WAIT_BUDGET_SECONDS", 1)
         result = client.compile(cold(), signature(), "sm_90")
         assert (result.outcome, result.reason) == ("fallback", "queue too long")
         assert ahead.result().outcome == "compiled"

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cuda.bindings import nvrtc
 
 import cukiln
 from cukiln import CompileOptions, NvrtcOptions
@@ -16,27 +15,10 @@ from cukiln_worker.compilers.nvrtc.install import find_nvrtc
 from tests.support import programs
 from tests.support.kernels import new_number
 from tests.support.network import Relay
+from tests.support.nvrtc import direct, storing
 from tests.support.requests import last_line, toolchain_of
 
 SM_90 = NvrtcOptions(arch="sm_90")
-
-
-def storing(value=None, before=""):
-    return (
-        f'{before}\nextern "C" __global__ void store(int* p) {{ *p = {value or new_number()}; }}\n'
-    )
-
-
-def direct(source, *flags):
-    """PTX and cubin from NVRTC in this process."""
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    assert not nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])[0]
-    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
-    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-    nvrtc.nvrtcGetPTX(program, ptx)
-    if cubin:
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-    return ptx.rstrip(b"\0").decode(), bytes(cubin) or None
 
 
 def flags_of(service, result):

@@ -49,7 +49,7 @@ def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, m
     kernel = cold()
     new_client(relay.url, CUKILN_STRICT=1).compile(kernel, signature(), "sm_90")
     relay.fault = "refuse"
-    monkeypatch.setattr("cukiln._toolchains.ANSWER_SECONDS", 0)
+    monkeypatch.setattr("cukiln._compile.toolchains.ANSWER_SECONDS", 0)
     with cukiln.Client(relay.url) as later:
         result = later.compile(kernel, signature(), "sm_90")
     assert (result.outcome, result.route) == ("local_hit", "source")
@@ -117,7 +117,7 @@ def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
     kernel, wanted = cold(), {"output_format": "tileir_bytecode", "bytecode_version": "13.3"}
     stock = export(kernel, **wanted)
     monkeypatch.setenv("CUKILN_STRICT", "1")
-    monkeypatch.setattr("cukiln._toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
     cukiln.install()
     assert export(kernel, **wanted) == stock
 
@@ -125,7 +125,7 @@ def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
 def test_a_client_with_no_assembler_follows_the_farm_to_a_new_one(
     service, relay, new_client, cold, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cukiln._toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
     client = new_client(relay.url)
     client.compile(cold(), signature(), "sm_90")
     client.close()

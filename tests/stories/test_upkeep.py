@@ -2,17 +2,21 @@
 
 import asyncio
 import hashlib
+import io
+import os
 import re
+import subprocess
 import uuid
 from types import SimpleNamespace
 
 import pytest
 
 import cukiln
-from cukiln import _toolchains
-from cukiln._disk import Disk
+from cukiln._budget import WaitBudget
+from cukiln._cache.disk import Disk
+from cukiln._cache.local_cache import LocalCache
+from cukiln._compile import toolchains
 from cukiln._faults import Faults
-from cukiln._local_cache import LocalCache
 from cukiln_core.bundles import DamagedBundle, Item, decode_bundle, encode_bundle
 from cukiln_core.entries import Answer, decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
@@ -21,7 +25,7 @@ from cukiln_server.upkeep_record import Purge
 from tests.stories.test_ci import command
 from tests.support import network
 from tests.support.kernels import filling, load, signature
-from tests.support.service import Service, wait_until
+from tests.support.service import CUKILN, Service, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,7 @@ def test_a_node_with_no_server_and_no_tileiras_starts(exported, new_client, tmp_
     folder, digest = tmp_path / "node", hashlib.sha256(path.read_bytes()).hexdigest()
     assert command("import", path, "--sha256", digest, CUKILN_CACHE_DIR=folder).returncode == 0
     Disk(str(folder), 10).write("evicts", b"all")
-    monkeypatch.setattr(_toolchains, "find_toolkit", lambda: None)
+    monkeypatch.setattr(toolchains, "find_toolkit", lambda: None)
     node = new_client(network.unused_url(), CUKILN_CACHE_DIR=folder, CUKILN_STRICT=1)
     served = node.compile(kernel, signature(), "sm_90")
     assert (served.outcome, served.cubin) == ("local_hit", result.cubin)
@@ -80,25 +84,48 @@ def test_bytecode_and_nvrtc_are_bundled_and_verified(own, new_client, write, tmp
 def test_a_bad_bundle_is_refused_whole(exported, tmp_path):
     path, folder = exported[2], tmp_path / "node"
     sound = path.read_bytes()
-    bundle = decode_bundle(sound)
+    bundle = decode_bundle(io.BytesIO(sound))
     [item] = bundle.items
-    cubin = Answer.from_bytes(item.answer, item.key).cubin._replace(key="../outside")
+    answer = bundle.encoded_answer(item)
+    outside = encode_entry(Answer.from_bytes(answer, item.key).cubin._replace(key="../outside"))
+    bundle = bundle._replace(answers=io.BytesIO(sound + outside))
     malformed = [
-        encode_bundle(bundle._replace(items=[item, bad]))
+        b"".join(encode_bundle(bundle._replace(items=[item, bad])))
         for bad in (
-            item._replace(answer=item.answer[:-1]),
+            item._replace(size=item.size - 1),
             item._replace(key="0" * 64),
             item._replace(request=item.request._replace(python="2.7")),
-            Item(cubin.key, encode_entry(cubin), None),
+            Item("../outside", None, len(sound), len(outside)),
         )
     ]
     for bad in (b"", sound[:-1], sound + b"\n", sound.replace(b" 1\n", b" 2\n", 1), *malformed):
         with pytest.raises(DamagedBundle):
-            decode_bundle(bad)
+            decode_bundle(io.BytesIO(bad))
     for content, flags in ((malformed[0], ()), (sound, ("--sha256", "0" * 64))):
         path.write_bytes(content)
         ran = command("import", path, *flags, CUKILN_CACHE_DIR=folder)
         assert (ran.returncode, "is refused" in ran.stderr, folder.exists()) == (1, True, False)
+
+
+def test_a_bundle_is_written_through_and_read_from_what_is_no_plain_file(own, exported, tmp_path):
+    exporting = [*CUKILN, "export", "--url", own.url, "--top", "1"]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen([*CUKILN, "import", pipe], stdout=subprocess.DEVNULL) as importing:
+        subprocess.run([*exporting, pipe], check=True, capture_output=True)
+    assert (importing.returncode, pipe.is_fifo()) == (0, True)
+
+    (link := tmp_path / "link").symlink_to(target := tmp_path / "target")
+    with target.open("wb") as output:  # so the summary must go elsewhere
+        subprocess.run([*exporting, link], check=True, stdout=output, stderr=subprocess.PIPE)
+    with target.open("rb") as file:
+        assert (link.is_symlink(), len(decode_bundle(file).items)) == (True, 1)
+
+
+def test_a_damaged_bundle_that_is_larger_than_memory_is_refused(exported):
+    os.truncate(path := exported[2], 900 << 20)
+    limited = ["prlimit", f"--as={500 << 20}", *CUKILN, "import", path]
+    ran = subprocess.run(limited, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr.endswith("its checksum does not match\n")) == (1, True)
 
 
 def test_importing_into_a_server_replays(own, exported):
@@ -139,7 +166,7 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
     assert re.search(r"stored +2", ran.stdout), ran.stderr
     assert own.http.get(f"/v1/entries/{key}").status_code == 404
     wait_until(lambda: key in own.http.get("/v1/purges").json()["keys"])
-    monkeypatch.setattr(_toolchains, "ANSWER_SECONDS", 0)
+    monkeypatch.setattr(toolchains, "ANSWER_SECONDS", 0)
     with cukiln.Client(own.url) as later:
         outcomes = [
             later.compile(k, signature(), "sm_90").outcome for k in (doomed, spared, doomed)
@@ -153,8 +180,11 @@ def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_notes(tmp_path)
     asyncio.run(purges.refresh(settle_seconds=0))
     told = [purges.since(epoch).keys for epoch in ("", "large", "small")]
     assert told == [None, ["b" * 64], []]
-    cache = LocalCache(disk := Disk(str(tmp_path), 10_000), Faults(strict=True))
+    cache = LocalCache(disk := Disk(str(tmp_path), 10_000), Faults(strict=True), WaitBudget())
     disk.write("a" * 64, b"KILN")
     cache.remember("kept", "note")
     assert cache.purge(None)
-    assert (disk.read("a" * 64), LocalCache(disk, Faults(True)).note("note")) == (None, "kept")
+    assert (disk.read("a" * 64), LocalCache(disk, Faults(True), WaitBudget()).note("note")) == (
+        None,
+        "kept",
+    )

@@ -8,8 +8,8 @@ import time
 import pytest
 
 import cukiln
-from cukiln import _api, _http
 from cukiln._cli.main import build_parser
+from cukiln._transport import api, http
 from cukiln_core.entries import decode_entry, key_that_follows
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import EVENTS_CHANNEL, WORKERS_HASH, Announcement, JobEvent
@@ -21,7 +21,7 @@ MISMATCH = "the client speaks protocol '2' and the server '1'; upgrade"
 
 @pytest.fixture
 def _later_client(monkeypatch):
-    for module in (_api, _http):
+    for module in (api, http):
         monkeypatch.setattr(module, "PROTOCOL", "2")
 
 

@@ -5,6 +5,7 @@ import re
 import socket
 import socketserver
 import threading
+import time
 
 _CUT_AFTER_BYTES = 1500
 
@@ -24,6 +25,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", int(port))
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.fault = None
+        self.delay = 0  # before each request
+        self.longest_reply = None  # in seconds; then the connection is cut
         self.requests = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -40,9 +43,11 @@ class _Connection(socketserver.BaseRequestHandler):
         relay = self.server
         with contextlib.suppress(OSError), socket.create_connection(relay.upstream) as upstream:
             threading.Thread(target=self._pass_replies, args=(upstream,), daemon=True).start()
-            while data := self.request.recv(1 << 16):
+            while data := self._next_request():
                 if re.match(rb"(GET|POST) \S+ HTTP/1", data):
                     relay.requests.append(data)
+                    time.sleep(relay.delay)
+                    self.request.settimeout(relay.longest_reply)
                     data = re.sub(rb"^(\w+ )http://[^/]+", rb"\1", data)
                 # A probe's reply is too short to spoil, and would end the outage.
                 is_spared = relay.fault in ("cut", "corrupt") and data.startswith(b"GET /healthz")
@@ -55,6 +60,11 @@ class _Connection(socketserver.BaseRequestHandler):
                 elif relay.fault != "stall":
                     upstream.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)
+
+    def _next_request(self):
+        with contextlib.suppress(TimeoutError):
+            return self.request.recv(1 << 16)
+        return b""
 
     def _pass_replies(self, upstream):
         with contextlib.suppress(OSError):

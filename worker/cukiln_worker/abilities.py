@@ -8,9 +8,11 @@ from cukiln_core.errors import ConfigurationError
 from cukiln_core.jobs import Stage
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import canonical_json
 from cukiln_worker.build import Builder
 from cukiln_worker.compilers.cutile.probing import describe_toolchain
 from cukiln_worker.compilers.nvrtc.install import find_nvrtc
+from cukiln_worker.compilers.nvrtc.toolkit_includes import index_toolkit
 from cukiln_worker.compilers.tileiras import makes_remarks
 from cukiln_worker.compilers.toolkit import find_toolkit
 from cukiln_worker.gpu.load_check import Gpus
@@ -24,6 +26,7 @@ class Abilities(NamedTuple):
     builders: dict[Stage, Builder]
     toolchain: Toolchain
     gpus: list[str]
+    toolkit_includes: bytes  # of NVRTC's headers, as JSON; empty without NVRTC
 
     def identities(self) -> dict[str, str]:
         """By stamp, so that a client with the very same files need not hash them."""
@@ -41,7 +44,7 @@ class Abilities(NamedTuple):
 
 
 async def find_abilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -> Abilities:
-    (builders, toolchain), breaches, _ = await asyncio.gather(
+    (builders, toolchain, includes), breaches, _ = await asyncio.gather(
         asyncio.to_thread(_inspect_compilers, sandbox, gpus), find_breaches(sandbox), gpus.find()
     )
     for mechanism in sandbox.missing_confinement:
@@ -54,10 +57,12 @@ async def find_abilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -
         logger.warning("the confinement self-test failed (%s); %s", ", ".join(breaches), verdict)
         if not allow_unconfined:
             toolchain = toolchain._replace(frontend="", nvrtc=None)
-    return Abilities(builders, toolchain, gpus.targets)
+    return Abilities(builders, toolchain, gpus.targets, includes)
 
 
-def _inspect_compilers(sandbox: Sandbox, gpus: Gpus) -> tuple[dict[Stage, Builder], Toolchain]:
+def _inspect_compilers(
+    sandbox: Sandbox, gpus: Gpus
+) -> tuple[dict[Stage, Builder], Toolchain, bytes]:
     if not (toolkit := find_toolkit()):
         raise ConfigurationError("a worker needs tileiras: install cuKiln with its `worker` extra")
     builder = Builder(sandbox, toolkit, gpus)
@@ -67,7 +72,11 @@ def _inspect_compilers(sandbox: Sandbox, gpus: Gpus) -> tuple[dict[Stage, Builde
         builder.with_remarks = makes_remarks(toolkit)
     except Failure as failure:
         raise ConfigurationError(f"{toolkit.program} does not work: {failure.log}") from failure
+    except OSError as error:
+        raise ConfigurationError(f"{toolkit.program} could not be started: {error}") from error
+    includes = b""
     if nvrtc := find_nvrtc():
         builders["nvrtc"] = Builder(sandbox, nvrtc, gpus)
         toolchain = toolchain._replace(nvrtc=nvrtc.identity())
-    return builders, toolchain
+        includes = canonical_json(index_toolkit(nvrtc))
+    return builders, toolchain, includes

@@ -14,6 +14,7 @@ from cukiln_core.values import Json
 from cukiln_worker.compilers.toolkit import Toolkit
 from cukiln_worker.gpu.controls import control_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
+from cukiln_worker.sandbox.child import Progress
 from cukiln_worker.sandbox.runner import Sandbox
 
 
@@ -32,11 +33,11 @@ class Builder:
         self.was_stale |= self._toolkit.stamp() != self.stamp
         return self.was_stale
 
-    async def build(self, request: Request) -> Entry:
+    async def build(self, request: Request, progress: Progress) -> Entry:
         """Raises Failure."""
         if isinstance(request, SourceRequest):
             return await self._run_frontend(request)
-        return await self._run_last_stage(request)
+        return await self._run_last_stage(request, progress)
 
     async def _run_frontend(self, request: SourceRequest) -> SourceEntry:
         started = time.monotonic()
@@ -65,11 +66,11 @@ class Builder:
             bytecode=bytecode,
         )
 
-    async def _run_last_stage(self, request: FinalRequest) -> CubinEntry:
+    async def _run_last_stage(self, request: FinalRequest, progress: Progress) -> CubinEntry:
         stage: Stage = "nvrtc" if request.route == "nvrtc" else "assembler"
         await self._gpus.expect(request.assembly.target)
         started = time.monotonic()
-        said, cubin = await self._compile(stage, request)
+        said, cubin = await self._compile(stage, request, progress)
         seconds = round(time.monotonic() - started, 3)
         if self.is_stale():
             raise Failure("unavailable", "the worker's compiler was replaced")
@@ -77,6 +78,7 @@ class Builder:
         may_be_only_ptx = stage == "nvrtc" and not request.assembly.target.startswith("sm_")
         if b"\n" in extras or not (is_whole_cubin(cubin) or (may_be_only_ptx and not cubin)):
             raise Failure(stage, "the result is not a whole cubin")
+        cpu_seconds = said.get("cpu_seconds")
         return CubinEntry(
             key=bytecode_key(request),
             assembly=request.assembly,
@@ -86,12 +88,15 @@ class Builder:
             cubin=cubin,
             extras=extras,
             load_check=await self._check_load(stage, request, cubin),
+            cpu_seconds=cpu_seconds if isinstance(cpu_seconds, float) else None,
         )
 
-    async def _compile(self, stage: Stage, request: FinalRequest) -> tuple[Json, bytes]:
+    async def _compile(
+        self, stage: Stage, request: FinalRequest, progress: Progress | None = None
+    ) -> tuple[Json, bytes]:
         setup = {"stage": stage, "toolkit": self._toolkit, "stamp": self.stamp}
         job = {"request": request.to_json(), "with_remarks": self.with_remarks}
-        return await self._sandbox.run(setup, job)
+        return await self._sandbox.run(setup, job, progress)
 
     async def _check_load(self, stage: Stage, request: FinalRequest, cubin: bytes) -> Json:
         async def make_control() -> bytes | None:

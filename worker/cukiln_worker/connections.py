@@ -13,11 +13,9 @@ from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import SILENCE_SECONDS
 
 
-def connect(url: str, role: str) -> Redis:
+def connect(url: str, role: str, seconds: float = SILENCE_SECONDS) -> Redis:
     try:
-        redis: Redis = Redis.from_url(
-            url, socket_timeout=SILENCE_SECONDS, socket_connect_timeout=SILENCE_SECONDS
-        )
+        redis: Redis = Redis.from_url(url, socket_timeout=seconds, socket_connect_timeout=seconds)
         redis.connection_pool.make_connection()  # no I/O, but it refuses an unknown option
     except (RedisError, TypeError, ValueError):
         # The cause may quote a piece of the password.

@@ -15,7 +15,7 @@ from redis.exceptions import RedisError
 
 from cukiln_core.entries import decode_entry, encode_entry
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, ROUTES, JobEvent, Stage, entry_name
+from cukiln_core.jobs import ANNOUNCE_SECONDS, EVENTS_CHANNEL, ROUTES, JobEvent, Stage
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import (
@@ -24,6 +24,7 @@ from cukiln_core.requests import (
     Request,
     is_shared,
 )
+from cukiln_store.store import Store, StoreError
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.build import Builder
 
@@ -37,7 +38,7 @@ class JobRunner:
     slots: int
     builder: Builder
     attempts: Attempts
-    cache: Redis
+    cache: Store
     queue: Redis
     _turns: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
@@ -64,13 +65,20 @@ class JobRunner:
 
     async def _build(self, key: Key, request: Request) -> JobEvent:
         run, started = uuid.uuid4().hex, time.monotonic()
+        compiler_seconds = 0.0
+
+        def compiler_has_run(seconds: float) -> None:
+            nonlocal compiler_seconds
+            compiler_seconds = seconds
 
         def progress() -> JobEvent:
-            return JobEvent(key, self.stage, self.worker, run, time.monotonic() - started)
+            event = JobEvent(key, self.stage, self.worker, run, time.monotonic() - started)
+            return event._replace(compiler_seconds=compiler_seconds)
 
         reporting = asyncio.create_task(self._keep_reporting(progress))
         try:
-            entry = await asyncio.to_thread(encode_entry, await self.builder.build(request))
+            built = await self.builder.build(request, compiler_has_run)
+            entry = await asyncio.to_thread(encode_entry, built)
         except Failure as failure:
             return progress()._replace(failure=failure)
         except Exception as error:
@@ -82,14 +90,15 @@ class JobRunner:
             reporting.cancel()
         try:
             if is_shared(request) and key == key_of(request):  # a trial is not kept
-                await self.cache.set(entry_name(key), entry)
-        except RedisError as error:
+                await self.cache.put(key, entry)
+        except StoreError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)
         return progress()._replace(entry=entry)
 
     async def _stored(self, key: Key) -> bytes | None:
-        with contextlib.suppress(RedisError, DamagedEntry):
-            if isinstance(stored := await self.cache.get(entry_name(key)), bytes):
+        with contextlib.suppress(StoreError, DamagedEntry):
+            [stored] = await self.cache.get_many([key])
+            if stored is not None:
                 decode_entry(stored, key)
                 return stored
         return None

@@ -11,7 +11,10 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_core.errors import ConfigurationError, Error
-from cukiln_core.jobs import ANNOUNCE_SECONDS, WORKERS_HASH, Announcement
+from cukiln_core.jobs import ANNOUNCE_SECONDS, WORKERS_HASH, Announcement, toolkit_includes_name
+from cukiln_store.circuit_breaker import CircuitBreaker
+from cukiln_store.redis_store import RedisStore
+from cukiln_store.store import Store
 from cukiln_worker.abilities import Abilities, find_abilities
 from cukiln_worker.attempts import Attempts
 from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
@@ -25,6 +28,9 @@ from cukiln_worker.sandbox.runner import Sandbox
 from cukiln_worker.stopping import Stop, run_until
 
 logger = logging.getLogger("cukiln.worker")
+
+# Short, since a job can do without the cache, and its client is waiting.
+_CACHE_SECONDS = 3
 
 
 @dataclass(frozen=True, repr=False)  # the URLs may hold passwords
@@ -48,13 +54,16 @@ async def run_worker(settings: WorkerSettings) -> None:
     stop.follow_signals(settings.drain_seconds)
     sandbox = Sandbox(Limits(settings.job_seconds, settings.job_memory_bytes))
     async with (
-        connect(settings.cache_url, "cache") as cache,
+        connect(settings.cache_url, "cache", _CACHE_SECONDS) as cache,
         connect(settings.queue_url, "queue") as queue,
         contextlib.aclosing(Gpus()) as gpus,
     ):
         await check_password(cache, "cache")
         await check_password(queue, "queue")
-        with contextlib.closing(sandbox):
+        with (
+            contextlib.closing(sandbox),
+            contextlib.closing(CircuitBreaker(RedisStore(cache))) as store,
+        ):
             finding = find_abilities(sandbox, gpus, settings.allow_unconfined)
             while abilities := await run_until(stop.draining, finding):
                 name, missing = f"{socket.gethostname()}-{os.getpid()}", sandbox.missing_confinement
@@ -66,7 +75,7 @@ async def run_worker(settings: WorkerSettings) -> None:
                     abilities.gpus,
                     abilities.identities(),
                 )
-                await _serve_toolchain(settings, stop, ours, abilities, cache, queue)
+                await _serve_toolchain(settings, stop, ours, abilities, sandbox, store, queue)
                 if stop.draining.is_set():
                     return
                 logger.warning("a compiler's files changed; identifying it again")
@@ -88,7 +97,8 @@ async def _serve_toolchain(
     stop: Stop,
     ours: Announcement,
     abilities: Abilities,
-    cache: Redis,
+    sandbox: Sandbox,
+    cache: Store,
     queue: Redis,
 ) -> None:
     attempts, lanes = Attempts(queue, settings.job_seconds), []
@@ -99,9 +109,11 @@ async def _serve_toolchain(
     async with asyncio.TaskGroup() as tasks:
         for lane in lanes:
             tasks.create_task(lane.run())
+        watchdog = tasks.create_task(sandbox.keep_responsive())
         try:
-            await run_until(stop.draining, _keep_announcing(queue, ours, abilities, lanes))
+            await run_until(stop.draining, _keep_announcing(queue, ours, abilities, sandbox, lanes))
         finally:
+            watchdog.cancel()
             for lane in lanes:
                 lane.close()
         with contextlib.suppress(RedisError, TimeoutError):
@@ -109,15 +121,20 @@ async def _serve_toolchain(
 
 
 async def _keep_announcing(
-    queue: Redis, ours: Announcement, abilities: Abilities, lanes: list[Lane]
+    queue: Redis, ours: Announcement, abilities: Abilities, sandbox: Sandbox, lanes: list[Lane]
 ) -> None:
     """Until a compiler changes. Renews the lanes when the queue is back, or was emptied."""
     was_announced = was_away = False
     while not abilities.are_stale():
         try:
+            if ours.toolchain.nvrtc:
+                name = toolkit_includes_name(ours.toolchain.nvrtc)
+                if not await queue.exists(name):
+                    await queue.set(name, abilities.toolkit_includes)
             # Redis's clock, so that hosts need not agree on the time.
             now, _ = await queue.time()
-            is_new = await queue.hset(WORKERS_HASH, ours.name, b"%d %s" % (now, ours.to_bytes()))
+            said = ours._replace(is_ready=sandbox.is_ready).to_bytes()
+            is_new = await queue.hset(WORKERS_HASH, ours.name, b"%d %s" % (now, said))
         except RedisError as error:
             logger.warning("the queue cannot be reached: %s", error)
             was_away = True

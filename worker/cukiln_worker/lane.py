@@ -13,6 +13,8 @@ from cukiln_worker.stopping import run_until
 logger = logging.getLogger("cukiln.worker")
 
 _RETRY_SECONDS = 1
+# How long a halted lane may take to hand its jobs back. Docket would wait for Redis for ever.
+_HAND_BACK_SECONDS = 3
 
 
 class Lane:
@@ -31,11 +33,20 @@ class Lane:
 
     async def run(self) -> None:
         """Returns when the lane is closed, and its jobs have ended or were halted."""
+        abandoned = asyncio.Event()
+
+        async def abandon_after_halting() -> None:
+            await self._halting.wait()
+            await asyncio.sleep(_HAND_BACK_SECONDS)
+            abandoned.set()
+
+        deadline = asyncio.create_task(abandon_after_halting())
         async with asyncio.TaskGroup() as shifts:
             while not self._is_closed:
                 self._retired = asyncio.Event()
-                shifts.create_task(self._work_a_shift(self._retired))
+                shifts.create_task(run_until(abandoned, self._work_a_shift(self._retired)))
                 await self._retired.wait()
+        deadline.cancel()
 
     def renew(self) -> None:
         """After an error from Redis, Docket takes nothing until its longest job has ended."""

@@ -36,7 +36,7 @@ def _run_the_sitecustomize_that_this_one_hides() -> None:
 
 if sys.version_info >= (3, 11):  # noqa: UP036
     sys.meta_path.append(_ClientFinder())
-    from cukiln._after_import import after_import
+    from cukiln._hooks.after_import import after_import
 
     after_import("cuda.tile", _install)
 _run_the_sitecustomize_that_this_one_hides()

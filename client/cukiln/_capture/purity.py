@@ -5,6 +5,7 @@ order or a call to user code would silently differ on a worker.
 """
 
 import ast
+import sys
 from enum import Enum
 from types import ModuleType
 from typing import Any
@@ -28,6 +29,8 @@ def is_pure(node: ast.AST, uses: Uses, bindings: dict[str, Any]) -> bool:
     def all_pure(nodes: Any) -> bool:
         return all(is_pure(inner, uses, bindings) for inner in nodes)
 
+    if isinstance(node, ast.Name) and node.id == "__debug__" and sys.flags.optimize:
+        return False  # Python's compiler puts in its own value, and no worker runs with -O
     if (chain := dotted_chain(node)) and chain[0] in uses.free_names:
         return chain[0] not in uses.bound_names and is_data(_resolve(chain, bindings))
     match node:

@@ -1,10 +1,12 @@
 """Builds the source request for one call."""
 
-from cukiln._capture.values import Describer
+from cukiln._capture.values import Describer, Uncapturable
 from cukiln._paths import FileNames
 from cukiln_core.mode import debug_info_of
+from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly, SourceRequest
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_core.values import has_surrogates
 from cukiln_worker.compilers.cutile.calls import KernelCall, active_switches
 from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
 
@@ -46,4 +48,6 @@ def capture(
         locations=locations,
         checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
     )
+    if has_surrogates(request.to_json()):
+        raise Uncapturable(Reason.UNSENDABLE_VALUE, "a string that holds a surrogate")
     return request, describer.reaches

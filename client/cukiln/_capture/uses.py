@@ -16,6 +16,7 @@ class Use:
 
     def __init__(self, as_value: bool = False) -> None:
         self.as_value = as_value
+        self.line = 1  # of its first use, counted from the function's first
         self.calls: list[ast.Call] = []
         self.attributes: dict[str, Use] = defaultdict(Use)
 
@@ -33,7 +34,7 @@ class Uses:
         """`call` is given for its callee."""
         if isinstance(node, (ast.Name, ast.Attribute)):
             if (chain := dotted_chain(node)) and chain[0] in self.free_names:
-                self._note_use(chain, call)
+                self._note_use(chain, call, line_of(node))
             elif isinstance(node, ast.Attribute):
                 self._visit(node.value)
             elif not chain:
@@ -51,7 +52,9 @@ class Uses:
         for child in children(node, _SKIPPED_FIELDS):
             self._visit(child, node if isinstance(node, ast.Call) and child is node.func else None)
 
-    def _note_use(self, chain: list[str], call: ast.Call | None) -> None:
+    def _note_use(self, chain: list[str], call: ast.Call | None, line: int) -> None:
+        if chain[0] not in self.names:
+            self.names[chain[0]].line = line
         use = self.names[chain[0]]
         for attribute in chain[1:]:
             use = use.attributes[attribute]
@@ -67,6 +70,10 @@ def uses_in(text: str) -> Uses:
     for statement in definition.body:
         uses._visit(statement)
     return uses
+
+
+def line_of(node: ast.expr) -> int:
+    return node.lineno - 1  # `parse_definition` puts a line before the text
 
 
 def dotted_chain(node: ast.AST) -> list[str] | None:

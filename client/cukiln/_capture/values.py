@@ -1,13 +1,17 @@
 """Describes Python objects as tagged JSON, following functions to all that they name."""
 
+import ast
+import contextlib
 import dataclasses
 import enum
 import inspect
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from cukiln._capture.purity import is_data, is_pure, may_format
-from cukiln._capture.uses import Use, Uses, uses_in
+from cukiln._capture.uses import Use, Uses, line_of, uses_in
+from cukiln_core.interrupts import pass_on_interrupt
 from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.reasons import Reason
 from cukiln_core.values import Json, float_to_bits
@@ -22,13 +26,26 @@ from cukiln_worker.compilers.cutile.snapshot import (
 )
 
 _WHOLE = Use(as_value=True)
-_LONGEST_INTEGER_BITS = 4096
+_MAX_INTEGER_BITS = 4096
+# Describing more takes longer than running the frontend, which reads only the items that it needs.
+_MAX_VALUES = 10_000
 
 
 class Uncapturable(Exception):
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(f"{reason}: {detail}")
         self.reason = reason
+        self.detail = detail
+
+
+@contextlib.contextmanager
+def _naming(what: str, snapshot: Snapshot, line: int = 1) -> Iterator[None]:
+    """Adds to an obstacle where it was met. `line` counts from the function's first."""
+    try:
+        yield
+    except Uncapturable as obstacle:
+        place = f"{snapshot.file}:{snapshot.line + line - 1}"
+        raise Uncapturable(obstacle.reason, f"{what} at {place}: {obstacle.detail}") from obstacle
 
 
 class Describer:
@@ -43,12 +60,13 @@ class Describer:
         # Text made from a function holds its address or its line, which are not sent.
         self._makes_text = False
         self._has_function_value = False
+        self._values = 0
 
     def functions(self) -> list[tuple[Json, Snapshot]]:
         """The kernel and all that it can reach. Call this last."""
         described = [self._function(reach) for reach in self.reaches]  # the list grows
         if self._makes_text and self._has_function_value:
-            raise Uncapturable(Reason.PRINTS_FUNCTION, self.reaches[0].function.__name__)
+            raise Uncapturable(Reason.PRINTS_FUNCTION, _place_of(self.reaches[0].function))
         return described
 
     def value(self, value: Any, use: Use = _WHOLE, depth: int = 0) -> Json:
@@ -56,14 +74,19 @@ class Describer:
             raise Uncapturable(Reason.UNSENDABLE_VALUE, "nested too deep")
         # Exact types: a subclass can behave in any way.
         kind = type(value)
+        self._values += len(value) if kind in (tuple, list) else 0
+        if self._values > _MAX_VALUES:
+            raise Uncapturable(Reason.UNSENDABLE_VALUE, f"over {_MAX_VALUES:,} items in all")
         if value is None or kind in (bool, str):
             return value
-        if kind is int and value.bit_length() <= _LONGEST_INTEGER_BITS:
+        if kind is int and value.bit_length() <= _MAX_INTEGER_BITS:
             return value
         if kind is float:
             return {"float": float_to_bits(value)}
         if kind in (tuple, list):
             return {kind.__name__: [self.value(item, depth=depth + 1) for item in value]}
+        with _looking_at(f"an instance of {kind.__qualname__}"):
+            isinstance(value, type)  # asks a proxy for its class
         if record := library.record_of(value):
             fields = {name: self.value(item, depth=depth + 1) for name, item in record[1].items()}
             return {"record": [record[0], fields]}
@@ -100,10 +123,8 @@ class Describer:
             is_record = dataclasses.is_dataclass(namespace)
             reason = Reason.UNSENDABLE_VALUE if is_record else Reason.NAMESPACE_AS_VALUE
             raise Uncapturable(reason, namespace.__name__)
-        try:
+        with _looking_at(namespace.__name__):
             return {name: getattr(namespace, name) for name in sorted(use.attributes)}
-        except Exception as error:
-            raise Uncapturable(Reason.UNSENDABLE_VALUE, repr(error)) from error
 
     def _function_index(self, function: FunctionType) -> int:
         if function not in self._function_indices:
@@ -114,23 +135,26 @@ class Describer:
     def _function(self, reach: Reach) -> tuple[Json, Snapshot]:
         function = reach.function
         if not library.is_plain_function(function):
-            raise Uncapturable(Reason.UNSENDABLE_FUNCTION, function.__name__)
+            raise Uncapturable(Reason.UNSENDABLE_FUNCTION, _place_of(function))
         try:
             snapshot = self._snapshots.of(reach)
         except NoSnapshot as error:
-            raise Uncapturable(Reason.NO_SOURCE, f"{function.__name__}: {error}") from error
+            raise Uncapturable(Reason.NO_SOURCE, f"{_place_of(function)}: {error}") from error
         uses = uses_in(snapshot.text)
         self._makes_text |= uses.has_format_string
         self._has_function_value |= uses.has_nested_function
         bindings = {}
         for name in sorted(uses.names.keys() & snapshot.bindings.keys()):
-            bindings[name] = self.value(snapshot.bindings[name], uses.names[name])
+            with _naming(f"`{name}`", snapshot, uses.names[name].line):
+                bindings[name] = self.value(snapshot.bindings[name], uses.names[name])
             self._check_static_calls(snapshot.bindings[name], uses.names[name], uses, snapshot)
-        parameters = inspect.signature(unwrap(function)).parameters.values()
+        with _naming("a default", snapshot):
+            signature = inspect.signature(unwrap(function))
+            parameters = [self._parameter(each) for each in signature.parameters.values()]
         described = {
             "name": function.__name__,
             "text": snapshot.text,
-            "parameters": [self._parameter(parameter) for parameter in parameters],
+            "parameters": parameters,
             "bindings": bindings,
         }
         return described, snapshot
@@ -147,7 +171,8 @@ class Describer:
         elif (form := library.static_form(value)) and form != "static_exception":
             for expression in (argument for call in use.calls for argument in call.args[:1]):
                 if not is_pure(expression, uses, snapshot.bindings):
-                    raise Uncapturable(Reason.IMPURE_STATIC, f"{form} in {snapshot.file}")
+                    with _naming(form, snapshot, line_of(expression)):
+                        raise Uncapturable(Reason.IMPURE_STATIC, ast.unparse(expression))
                 self._makes_text |= may_format(expression)
 
     def _enum_index(self, kind: Any) -> int:
@@ -166,6 +191,21 @@ class Describer:
                 }
             )
         return self._enum_indices[kind]
+
+
+@contextlib.contextmanager
+def _looking_at(what: str) -> Iterator[None]:
+    """The program's objects may raise, and the frontend may never reach them."""
+    try:
+        yield
+    except Exception as error:
+        pass_on_interrupt(error)
+        raise Uncapturable(Reason.UNSENDABLE_VALUE, f"{what} raises {error!r}") from error
+
+
+def _place_of(function: FunctionType) -> str:
+    code = function.__code__
+    return f"`{function.__name__}` at {code.co_filename}:{code.co_firstlineno}"
 
 
 def _is_plain_enum(kind: Any) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cukiln._checks.preconditions import trace
-from cukiln._hook import guard_checked_kernels
+from cukiln._compile.resolving import resolve
+from cukiln._hooks.cutile import guard_checked_kernels
 from cukiln._options import CompileOptions, checked_options
-from cukiln._resolving import resolve
 from cukiln_core.checks.policy import Policy
 from cukiln_core.checks.report import CheckReport, Findings
 from cukiln_core.errors import ConfigurationError

@@ -13,7 +13,7 @@ import cuda.tile as ct
 
 from cukiln._checks.declaring import checked
 from cukiln._checks.verifying import arguments_read, verify
-from cukiln._hook import compile_checked
+from cukiln._hooks.cutile import compile_checked
 from cukiln_core.checks.report import LaunchPlan
 from cukiln_core.checks.search import Undecided
 from cukiln_core.checks.terms import EXTENT

@@ -12,7 +12,7 @@ from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from cukiln._api import Api
+    from cukiln._transport.api import Api
 
 
 def add_server_url(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_server_url(parser: argparse.ArgumentParser) -> None:
 
 
 def api_of(arguments: argparse.Namespace) -> "Api":
-    from cukiln._api import Api
+    from cukiln._transport.api import Api
 
     settings = read_settings(arguments.url)
     assert settings.url
@@ -43,7 +43,9 @@ def log_to_stderr() -> None:
     handler.setFormatter(FORMATS[_choice("CUKILN_LOG_FORMAT", *FORMATS)])
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     # Only ours: Docket would log each job's arguments.
-    logging.getLogger("cukiln").setLevel(_choice("CUKILN_LOG_LEVEL", "warning", "info").upper())
+    logging.getLogger("cukiln").setLevel(
+        _choice("CUKILN_LOG_LEVEL", "warning", "info", "debug").upper()
+    )
 
 
 def _choice(variable: str, default: str, *others: str) -> str:

@@ -15,7 +15,7 @@ from cukiln_core.replies import Failure, Outcome
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
-    from cukiln._api import Api
+    from cukiln._transport.api import Api
 
 _BAR_WIDTH = 30
 
@@ -48,7 +48,7 @@ def work_through(
     usual: Sequence[str] = ("compiled", "already cached"),
 ) -> Counter[str]:
     """Counts the verdicts. An error is "failed", or "skipped" if the server refused the item."""
-    from cukiln._ahead import map_ahead
+    from cukiln._tasks import map_ahead
 
     def judged(item: _Item) -> Verdict:
         try:

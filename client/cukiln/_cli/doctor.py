@@ -49,7 +49,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     )
     yield Finding("cuda-tile", problem or frontend, fix)
     yield _assembler(toolkit := find_toolkit())
-    yield _local_cache(settings.cache_dir)
+    yield _local_cache(settings.cache_dir, settings.cache_dir_problem)
     api = api_of(arguments)
     try:
         api.call("/healthz")
@@ -92,17 +92,21 @@ def _assembler(toolkit: Toolkit | None) -> Finding:
         seen = f"{toolkit.program} prints no version"
     except Failure as failure:
         seen = failure.log
+    except OSError as error:
+        seen = f"{toolkit.program} could not be started: {error.strerror}"
     return Finding("tileiras", seen, f"install it again, or correct {PATH_VARIABLE}")
 
 
-def _local_cache(folder: str | None) -> Finding:
+def _local_cache(folder: str | None, problem: str) -> Finding:
+    fix = "set CUKILN_CACHE_DIR to a folder that you can write"
+    if problem:
+        return Finding("local cache", problem, fix)
     try:
         if folder:
             os.makedirs(folder, exist_ok=True)
             with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
                 file.write(b"room")
     except OSError as error:
-        fix = "set CUKILN_CACHE_DIR to a folder that you can write"
         return Finding("local cache", f"{folder}: {error.strerror}", fix)
     return Finding("local cache", folder or "off")
 

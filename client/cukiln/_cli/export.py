@@ -3,22 +3,25 @@
 import argparse
 import hashlib
 import sys
-from typing import TYPE_CHECKING
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING
 
 from cukiln._cli.arguments import add_server_url, api_of
 from cukiln._cli.batches import Verdict, add_selection, selected, work_through
+from cukiln._cli.output_files import is_standard_output, write_output
 from cukiln._cli.tables import section
-from cukiln._disk import write_whole
 from cukiln_core.bundles import Bundle, Item, encode_bundle
-from cukiln_core.errors import CacheError, ConfigurationError, Error
+from cukiln_core.errors import CacheError, Error
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import REQUEST_CLASSES
+from cukiln_core.requests import REQUEST_CLASSES, Request
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, from_members
 
 if TYPE_CHECKING:
-    from cukiln._api import Api
+    from cukiln._transport.api import Api
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,41 +37,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    api = api_of(arguments)
-    work, bundle = selected(api, arguments), Bundle([], [])
+    with tempfile.TemporaryFile(prefix="cukiln-export-") as answers:
+        bundle, digest, sizes = _collect(arguments, answers), hashlib.sha256(), []
+
+        def pieces() -> Iterator[bytes]:
+            for piece in encode_bundle(bundle):
+                digest.update(piece)
+                sizes.append(len(piece))
+                yield piece
+
+        write_output(arguments.file, pieces())
+    rows = {"kernels": len(bundle.items), "bytes": sum(sizes), "sha256": digest.hexdigest()}
+    stream = sys.stderr if is_standard_output(arguments.file) else sys.stdout
+    print(section("Exported", rows.items()), file=stream)
+    return 0
+
+
+def _collect(arguments: argparse.Namespace, answers: IO[bytes]) -> Bundle:
+    api, appending = api_of(arguments), threading.Lock()
+    work, bundle = selected(api, arguments), Bundle([], [], answers)
     fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
 
     def fetch(recorded: Json) -> Verdict:
-        fetched[recorded["key"]] = _fetch(api, recorded["key"])
+        request, toolchains = _recorded(api, key := recorded["key"])
+        # As prewarming, so that an evicted entry is built again and no hit is counted.
+        answer = api.prewarm(request, key).answer.to_bytes()
+        with appending:
+            item = Item(
+                key, None if arguments.no_requests else request, answers.tell(), len(answer)
+            )
+            answers.write(answer)
+        fetched[key] = item, toolchains
         return "fetched", ""
 
     work_through(work, fetch, lambda recorded: repr(recorded["kernel"]))
     for item, toolchains in (fetched[key] for key in sorted(fetched)):
-        bundle.items.append(item._replace(request=None) if arguments.no_requests else item)
+        bundle.items.append(item)
         bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
     if (missing := len(work) - len(bundle.items)) and not (arguments.partial and bundle.items):
-        hint = "; see --partial" * bool(bundle.items)
+        hint = "; see --partial" if bundle.items else ""
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
     if len({toolchain.assembler for toolchain in bundle.toolchains}) > 1:
         print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
-    _write(arguments.file, encoded := encode_bundle(bundle))
-    rows = {"kernels": len(bundle.items), "bytes": len(encoded)}
-    print(section("Exported", [*rows.items(), ("sha256", hashlib.sha256(encoded).hexdigest())]))
-    return 0
+    return bundle
 
 
-def _fetch(api: "Api", key: Key) -> tuple[Item, list[Toolchain]]:
+def _recorded(api: "Api", key: Key) -> tuple[Request, list[Toolchain]]:
     said = api.call(f"/v1/requests/{key}/export")
     toolchains = [from_members(Toolchain, each) for each in said["toolchains"]]
     if not toolchains:
         raise CacheError(Reason.NO_WORKER, "start a worker that has its toolchain")
-    request = REQUEST_CLASSES[said["route"]].from_json(said["request"])
-    # As prewarming, so that an evicted entry is built again and no hit is counted.
-    return Item(key, api.prewarm(request, key)[0].to_bytes(), request), toolchains
-
-
-def _write(path: str, content: bytes) -> None:
-    try:
-        write_whole(path, content)
-    except OSError as error:
-        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from error
+    return REQUEST_CLASSES[said["route"]].from_json(said["request"]), toolchains

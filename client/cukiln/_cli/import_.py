@@ -1,21 +1,24 @@
 """Load a bundle into this machine's local cache, or have a server compile its requests."""
 
 import argparse
+import contextlib
 import hashlib
-from typing import TYPE_CHECKING
+import shutil
+import tempfile
+from typing import TYPE_CHECKING, Any
 
+from cukiln._cache.disk import Disk
+from cukiln._cache.imported import keep
 from cukiln._cli.arguments import add_server_url, api_of
 from cukiln._cli.batches import Verdict, verdict_of, work_through
 from cukiln._cli.tables import section
-from cukiln._disk import Disk
-from cukiln._imported import keep
 from cukiln._settings import read_settings
 from cukiln_core.bundles import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
 from cukiln_core.entries import Answer
 from cukiln_core.errors import ConfigurationError, Error
 
 if TYPE_CHECKING:
-    from cukiln._api import Api
+    from cukiln._transport.api import Api
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,22 +29,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    bundle = _read(arguments.file, arguments.sha256)
-    if arguments.server or arguments.url:
-        return _into_server(api_of(arguments), bundle.items)
-    return _into_local_cache(bundle)
+    with contextlib.ExitStack() as files:
+        bundle = _read(arguments.file, arguments.sha256, files)
+        if arguments.server or arguments.url:
+            return _into_server(api_of(arguments), bundle.items)
+        return _into_local_cache(bundle)
 
 
-def _read(path: str, pinned: str | None) -> Bundle:
+def _read(path: str, pinned: str | None, files: contextlib.ExitStack) -> Bundle:
     try:
-        with open(path, "rb") as file:
-            if (stored := file.read(len(MAGIC))) == MAGIC:  # the wrong file may be huge
-                stored += file.read()
-        if stored.startswith(MAGIC) and pinned is not None:
-            found = hashlib.sha256(stored).hexdigest()
+        file: Any = files.enter_context(open(path, "rb"))  # noqa: SIM115
+        is_bundle = (start := file.read(len(MAGIC))) == MAGIC  # the wrong file may be huge
+        if not file.seekable():
+            pipe, file = file, files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file.write(start)
+            if is_bundle:
+                shutil.copyfileobj(pipe, file)
+        if is_bundle and pinned is not None:
+            file.seek(0)
+            found = hashlib.file_digest(file, "sha256").hexdigest()
             if found != pinned.strip().lower():
                 raise DamagedBundle(f"its SHA-256 is {found}")
-        return decode_bundle(stored)
+        return decode_bundle(file)
     except OSError as error:
         raise ConfigurationError(f"cannot read {path}: {error.strerror}") from error
     except DamagedBundle as damage:
@@ -49,9 +58,11 @@ def _read(path: str, pinned: str | None) -> Bundle:
 
 
 def _into_local_cache(bundle: Bundle) -> int:
-    if not (folder := read_settings().cache_dir):
-        raise ConfigurationError("there is no local cache to import into: CUKILN_CACHE_DIR is off")
-    answers = (Answer.from_bytes(item.answer, item.key) for item in bundle.items)
+    settings = read_settings()
+    if not (folder := settings.cache_dir):
+        why = settings.cache_dir_problem or "CUKILN_CACHE_DIR is off"
+        raise ConfigurationError(f"there is no local cache to import into: {why}")
+    answers = (Answer.from_bytes(bundle.encoded_answer(item), item.key) for item in bundle.items)
     try:
         keep(Disk(folder, 0), answers, bundle.toolchains)
     except OSError as error:
@@ -66,7 +77,7 @@ def _into_server(api: "Api", items: list[Item]) -> int:
 
     def compile_again(item: Item) -> Verdict:
         assert item.request
-        return verdict_of(api.prewarm(item.request, item.key)[1])
+        return verdict_of(api.prewarm(item.request, item.key).outcome)
 
     counts = work_through(items, compile_again, lambda item: item.key[:12])
     print(section("Imported", counts.items()))

@@ -4,10 +4,12 @@ import argparse
 import contextlib
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import cukiln
@@ -15,11 +17,12 @@ import cukiln_core
 import cukiln_worker
 from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
+from cukiln._run_log import RUN_LOG_VARIABLE
 from cukiln._settings import read_settings
-from cukiln._tally import RUN_LOG_VARIABLE
 from cukiln_core.errors import ConfigurationError
 
 _TOO_COLD_STATUS = 3
+_POLL_SECONDS = 1
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
@@ -50,14 +53,16 @@ def execute(arguments: argparse.Namespace) -> int:
     options_from_environment()
     check_switches()
     for path in (arguments.json, arguments.markdown):
-        _write(path, "a", "")  # a bad path must not wait for the program's end
-    with tempfile.NamedTemporaryFile(prefix="cukiln-run-") as log:
+        # A bad path must not wait for the program's end. But closing a pipe would end its reader.
+        if path and not path.is_fifo():
+            _write(path, "a", "")
+    with _run_log() as log:
         try:
-            status = _wait_for(command, _environment(log.name, arguments.strict))
+            status = _wait_for(command, _environment(str(log), arguments.strict))
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        summary = Summary([json.loads(line) for line in log if line.endswith(b"\n")])
+        summary = Summary([json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]])
     summary.ask_why(settings)
     print(summary.as_text(), file=sys.stderr)
     _write(arguments.json, "w", summary.as_json())
@@ -65,6 +70,16 @@ def execute(arguments: argparse.Namespace) -> int:
     if status == 0 and _is_too_cold(summary.hit_rate, arguments.min_hit_rate):
         return _TOO_COLD_STATUS
     return status if status >= 0 else 128 - status
+
+
+@contextlib.contextmanager
+def _run_log() -> Iterator[Path]:
+    """A program that gives up root can still append to it. Others cannot learn its name."""
+    with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
+        (log := Path(folder, secrets.token_hex(16))).touch()
+        log.chmod(0o622)
+        log.parent.chmod(0o711)
+        yield log
 
 
 def _environment(run_log: str, strict: bool) -> dict[str, str]:
@@ -80,22 +95,23 @@ def _environment(run_log: str, strict: bool) -> dict[str, str]:
 
 
 def _wait_for(command: list[str], environment: dict[str, str]) -> int:
-    numbers = (*_FORWARDED, *_FROM_THE_KEYBOARD)
-    early: list[int] = []
-    for number in numbers:
-        if signal.getsignal(number) != signal.SIG_IGN:  # which the program must inherit
-            signal.signal(number, lambda number, _: early.append(number))
-    with subprocess.Popen(command, env=environment, close_fds=False) as program:
+    # Blocked, and then waited for. A handler would miss one that comes just before a wait begins.
+    awaited = {*_FORWARDED, *_FROM_THE_KEYBOARD, signal.SIGCHLD}
+    inherited = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 
-        def pass_on(number: int, _: object) -> None:
-            if number in _FORWARDED or not _is_in_the_foreground():
-                program.send_signal(number)
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, inherited)
 
-        for number in numbers:
-            signal.signal(number, pass_on)
-        for caught in early:
-            program.send_signal(caught)
-        return program.wait()
+    with subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=unblock) as program:
+        early = signal.sigpending()  # the terminal cannot have sent these to the program too
+        while (status := program.poll()) is None:
+            # With a limit, since no SIGCHLD comes if our own parent has had it ignored.
+            received = signal.sigtimedwait(awaited, _POLL_SECONDS)
+            if received and (number := received.si_signo) != signal.SIGCHLD:
+                if number in _FORWARDED or number in early or not _is_in_the_foreground():
+                    program.send_signal(number)
+                early.discard(number)
+        return status
 
 
 def _is_in_the_foreground() -> bool:

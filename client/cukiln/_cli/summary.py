@@ -29,7 +29,7 @@ class Summary:
         """A server that is away or slow costs the reasons, and little time."""
         if not (self._missed and settings.url):
             return
-        from cukiln._api import Api
+        from cukiln._transport.api import Api
 
         query = urlencode({"key": self._missed[:_MOST_EXPLAINED]}, doseq=True)
         with contextlib.suppress(CacheError, LookupError, TypeError):

@@ -7,16 +7,19 @@ import sys
 import time
 from typing import NoReturn
 
-from cukiln._attempt import Served
-from cukiln._bytecode import BytecodeCompile
+from cukiln._compile.boundary import Boundary
+from cukiln._compile.bytecode import compile_bytecode
+from cukiln._compile.served import Served
+from cukiln._compile.session import Session
+from cukiln._compile.toolchains import Selector
 from cukiln._drop_in.command_line import Command, NotUnderstood, parse
-from cukiln._session import Session
+from cukiln._lookups import Fault
 from cukiln._settings import read_settings
-from cukiln._toolchains import Wish
 from cukiln_core.errors import CacheError, Error
+from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TILE_IR_MAGIC
+from cukiln_core.requests import TILE_IR_MAGIC, Assembly
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.compilers.toolkit import find_toolkit
 
@@ -30,9 +33,14 @@ _NO_FUNCTIONS = b"\x82\x01"
 def main() -> NoReturn:
     try:
         # Frontends parse our standard error, so a fault of the cache is only counted.
-        session = Session(read_settings()._replace(warns=False))
-        status = _run(sys.argv[1:], session)
-        session.close()
+        arguments, boundary = sys.argv[1:], Boundary(read_settings()._replace(warns=False))
+
+        def by_stock() -> int:
+            _become_the_real_one(arguments, boundary, Reason.INTERNAL_ERROR)
+            raise FileNotFoundError("this machine has no tileiras")
+
+        status = boundary.run(lambda session: _run(arguments, boundary, session), by_stock)
+        boundary.close()
         sys.stdout.flush()
         sys.stderr.flush()
     except (Error, OSError) as error:
@@ -40,19 +48,19 @@ def main() -> NoReturn:
     os._exit(status)  # Python's own teardown would add a tenth to a hit
 
 
-def _run(arguments: list[str], session: Session) -> int:
+def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
     if arguments in (["--version"], ["--list-versions"], ["--help"]):
-        _become_the_real_one(arguments, session, counted=False)
+        _become_the_real_one(arguments, boundary)
         return _answer(arguments[0], session)
     try:
         command = parse(arguments)
         bytecode = _read_input(command)
     except NotUnderstood as why:
-        _become_the_real_one(arguments, session, counted=True)
+        _become_the_real_one(arguments, boundary, Reason.UNKNOWN_FLAG)
         print(f"cukiln-tileiras: {why}, and this machine has no tileiras", file=sys.stderr)
         return 2
     try:
-        entry = _patiently(command, bytecode, session).answer.cubin
+        entry = boundary.count(_patiently(command, bytecode, session)).answer.cubin
     except Failure as failure:
         sys.stderr.write(failure.log)
         code = failure.exit_code or 1
@@ -60,7 +68,7 @@ def _run(arguments: list[str], session: Session) -> int:
     except CacheError:
         if not bytecode[12:].startswith(_NO_FUNCTIONS):
             raise
-        _become_the_real_one(arguments, session, counted=False)
+        _become_the_real_one(arguments, boundary)
         _write(command.output, b"")
         return int(f"{bytecode[8]}.{bytecode[9]}" not in _farm(session).listed_versions.split())
     try:
@@ -68,7 +76,7 @@ def _run(arguments: list[str], session: Session) -> int:
             _write(command.remarks_file, json.loads(entry.extras)["remarks"].encode())
         _write(command.output, entry.cubin)
     except (OSError, ValueError):  # it cannot be written, or this assembler makes no remarks
-        _become_the_real_one(arguments, session, counted=False)
+        _become_the_real_one(arguments, boundary)
         raise Error(f"cannot write {command.output} or its remarks") from None
     sys.stderr.write(entry.log)
     return 0
@@ -91,14 +99,15 @@ def _read_input(command: Command) -> bytes:
 
 
 def _patiently(command: Command, bytecode: bytes, session: Session) -> Served:
-    job = BytecodeCompile(session, bytecode, command.target, command.mode, command.memcheck)
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
-            return job.run()
+            return compile_bytecode(
+                session, bytecode, command.target, command.mode, command.memcheck
+            )
         except CacheError as fault:
             is_passing = fault.reason in (Reason.SERVER_AWAY, Reason.BAD_REPLY)
-            if not is_passing or job.attempt.own or time.monotonic() > deadline:
+            if not is_passing or session.toolchains.own(Selector()) or time.monotonic() > deadline:
                 raise
             if bytecode[12:].startswith(_NO_FUNCTIONS) and _remembers_the_farm(session):
                 raise
@@ -118,22 +127,22 @@ def _farm(session: Session) -> Toolchain:
     deadline = time.monotonic() + OUTAGE_SECONDS
     while not _remembers_the_farm(session) and time.monotonic() < deadline:
         time.sleep(0.5)
-    return session.parts.toolchains.of_farm(Wish(), None, insist=True)
+    if isinstance(farm := session.toolchains.of_farm(Selector(), None, patient=True), Fault):
+        raise farm.as_error()
+    return farm
 
 
 def _remembers_the_farm(session: Session) -> bool:
-    try:
-        return bool(session.parts.toolchains.of_farm(Wish(), None, insist=True))
-    except CacheError:
-        return False
+    return isinstance(session.toolchains.of_farm(Selector(), None, patient=True), Toolchain)
 
 
-def _become_the_real_one(arguments: list[str], session: Session, counted: bool) -> None:
-    """Returns only if this machine has none."""
+def _become_the_real_one(
+    arguments: list[str], boundary: Boundary, reason: Reason | None = None
+) -> None:
+    """Returns only if this machine has none. With a `reason`, it is counted as a fallback."""
     if not (toolkit := find_toolkit()):
         return
-    if counted:
-        session.parts.tally.count("fallback", Reason.UNKNOWN_FLAG)
-    session.close()
-    environment = toolkit.environment()
-    os.execve(toolkit.program, [toolkit.program, *arguments], environment)
+    if reason:
+        boundary.count(Served.by_stock(Assembly("", "", Optimized(3, False), False), reason, b""))
+    boundary.close()
+    os.execve(toolkit.program, [toolkit.program, *arguments], toolkit.environment())

@@ -1,153 +1,233 @@
 """Gathers the user's files that a CUDA source could include, for the request to carry.
 
-It reads directives without obeying `#if`, and takes a name from every folder that has it. That
-may gather too much, never too little: which of them wins is left to NVRTC.
+It makes every search that NVRTC could make, in every folder, and leaves the choice among the
+results to NVRTC. The request is shared only if each search gives the same in the copy.
 """
 
 import os
 import re
+import stat
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-from cukiln._paths import root_of
+from cukiln._nvrtc.flags import Flags
+from cukiln._nvrtc.macros import HeaderName, Macros, may_ask_about_headers
+from cukiln._nvrtc.tree import Probe, Tree
+from cukiln._nvrtc.unshareable import Unshareable
 from cukiln_core.limits import MAX_REQUEST_BYTES
+from cukiln_worker.compilers.files import is_folder, status
+from cukiln_worker.compilers.nvrtc.directives import Directives, read_directives, with_lines_joined
+from cukiln_worker.compilers.nvrtc.toolkit_includes import Index, names_searched_for
 
-_FOLDER_FLAG = re.compile(r"(?:-I|--include-path)[= ]?\s*(.*)", re.DOTALL)
-_PRE_INCLUDE_FLAG = re.compile(r"(?:-include|--pre-include)[= ]?\s*(.*)", re.DOTALL)
-_FILE_FLAG = re.compile(r"--?(pch|create-pch|use-pch|time|fdevice-time-trace|apply-controls).*")
-_GAP = r"(?:[ \t\f\v]|/\*.*?\*/)*"
-_DIRECTIVE = rf"(?:^|(?<=\*/))[ \t\f\v]*(?:#|%:|\?\?=){_GAP}include(?:_next)?\b"
-_INCLUDE = re.compile(
-    rf'(?:{_DIRECTIVE}|__has_include(?:_next)?{_GAP}\(){_GAP}(?:"([^"\n]*)"|<([^>\n]*)>|)',
-    re.DOTALL | re.MULTILINE,
-)
 _CLOCK = re.compile("__(DATE|TIME|TIMESTAMP)__")
+# These know a file by its inode, and a copy has one for each name.
+_BY_IDENTITY = re.compile(r"\bonce\b|include_next")
+# NVRTC also tries this suffix on a name that has none.
+_DEFAULT_SUFFIX = ".stdh"
 # JSON's escapes need room too.
-_MOST_BYTES = MAX_REQUEST_BYTES * 3 // 4
+_MAX_BYTES = MAX_REQUEST_BYTES * 3 // 4
 
-
-class Unshareable(Exception):
-    """The compile may read files that cannot travel with it."""
+_Inode = tuple[int, int]
 
 
 class Gathered(NamedTuple):
-    other_flags: list[str]
     folders: list[str]
     files: dict[str, str]  # one character for each byte
     reads_the_clock: bool
 
 
-def gather(texts: Sequence[str], given_names: Iterable[str], extra: Sequence[str]) -> Gathered:
-    """`texts` are the source and the headers that were given as text, under `given_names`."""
-    folders, other_flags, pre_included = _split_flags(extra)
-    search = _Search(folders, set(given_names))
-    for name in pre_included:
-        search.include(name, None)
-    for text in texts:
-        search.scan(text, None)
-    search.follow()
-    everything = (*texts, *other_flags, *search.files.values())
-    name_of = _namer(folders, search.files)
-    return Gathered(
-        other_flags,
-        [name_of(folder) for folder in folders],
-        {name_of(path): text for path, text in search.files.items()},
-        any(_CLOCK.search(_spliced(text)) for text in everything),
-    )
+class _Folder(NamedTuple):
+    path: str  # as NVRTC spells it for the system; relative inside the empty working folder
+    location: str | None  # its place in the copy, with no `..`; None unless the path is absolute
 
 
-def _split_flags(extra: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
-    folders, others, pre_included = [], [], []
-    flags = iter(extra)
-    for flag in flags:
-        if _FILE_FLAG.fullmatch(flag.strip()):
-            raise Unshareable(f"{flag} names a file")
-        if found := _FOLDER_FLAG.fullmatch(flag.strip()):
-            folders.append(os.path.abspath(found[1].strip('"') or next(flags, "")))
-        elif found := _PRE_INCLUDE_FLAG.fullmatch(flag.strip()):
-            pre_included.append(found[1] or next(flags, ""))
-            others.append(f"--pre-include={pre_included[-1]}")
-        else:
-            others.append(flag)
-    return folders, others, pre_included
+class _File(NamedTuple):
+    inode: _Inode
+    text: str
+
+
+def gather(
+    source: str, headers: Mapping[str, str], flags: Flags, toolkit_includes: Callable[[], Index]
+) -> Gathered:
+    """Raises Unshareable. `headers` are those that were given as text, by name."""
+    if flags.with_own_files:
+        raise Unshareable(f"the flag {flags.with_own_files[0]} may use this machine's files")
+    search = _Search(flags, headers)
+    search.scan(_as_bytes(source), _Folder("", None))
+    for name, text in headers.items():
+        search.scan(_as_bytes(text), _Folder(os.path.dirname(name), None))
+    for name in flags.pre_included:
+        search.include(name, _Folder("", None))
+    search.finish(toolkit_includes)
+
+    locations = [str(folder.location) for folder in search.folders]
+    tree = Tree(locations, search.files)
+    for probe in search.probes:
+        tree.require_same_result(probe)
+    files = {tree.name_of(location): file.text for location, file in search.files.items()}
+    texts = (source, *headers.values(), *flags.others, *files.values())
+    reads_the_clock = any(_CLOCK.search(each) for text in texts for each in with_lines_joined(text))
+    return Gathered(list(map(tree.name_of, locations)), files, reads_the_clock)
 
 
 class _Search:
-    def __init__(self, folders: list[str], given_names: set[str]) -> None:
-        self._folders = folders
-        self._given_names = given_names
-        self._unscanned: list[str] = []
-        self._real_paths: set[str] = set()
+    def __init__(self, flags: Flags, headers: Mapping[str, str]) -> None:
+        self.folders = [_Folder(path, _location_of(path)) for path in flags.folders]
+        self.files: dict[str, _File] = {}  # by location
+        self.probes: list[Probe] = []
+        self._given_names = headers.keys()
+        self._definitions = list(map(_as_bytes, flags.definitions))
+        self._scanned: list[tuple[Directives, _Folder]] = []
+        self._unscanned: list[tuple[str, _Folder]] = []
+        self._names: set[str] = set()
+        self._tried: set[tuple[str | None, str, str]] = set()
+        self._visited: set[tuple[str, _Inode | None]] = set()
+        self._walked: set[_Folder] = set()
         self._bytes = 0
-        self._has_everything = False
-        self.files: dict[str, str] = {}
 
-    def scan(self, text: str, own_folder: str | None) -> None:
-        for quoted, bracketed in _INCLUDE.findall(_spliced(text)):
-            if name := quoted or bracketed:
-                # A file's text has one character for each byte, and so do the names in it.
-                self.include(
-                    os.fsdecode(name.encode("latin-1")) if own_folder else name, own_folder
-                )
+    def scan(self, text: str, own_folder: _Folder) -> None:
+        found = read_directives(text)
+        self._scanned.append((found, own_folder))
+        self._definitions += found.definitions
+        for include in found.includes:
+            self.include(_as_path(include.name), own_folder)
+
+    def include(self, name: str, own_folder: _Folder | None) -> None:
+        self._names.add(name)
+        if os.path.isabs(name):
+            if name not in self._given_names:
+                _require_absent_everywhere(name)
+            return
+        for folder in filter(None, (own_folder, *self.folders)):
+            self._try(folder, name)
+            if not os.path.splitext(name)[1]:
+                self._try(folder, name + _DEFAULT_SUFFIX)
+
+    def finish(self, toolkit_includes: Callable[[], Index]) -> None:
+        """Each new file may bring includes, and definitions that change what others include."""
+        toolkit_headers: set[str] = set()
+        scanned = 0
+        while self._unscanned or scanned != len(self._scanned):
+            while self._unscanned:
+                self.scan(*self._unscanned.pop())
+            scanned = len(self._scanned)
+            self._follow_macros()
+            if self.folders and self._names:
+                for name in names_searched_for(toolkit_includes(), [*self._names], toolkit_headers):
+                    self.include(name, None)
+        self._require_one_name_where_it_matters()
+
+    def _follow_macros(self) -> None:
+        conditions = [each for found, _ in self._scanned for each in found.conditions]
+        is_computed = any(found.computed_includes for found, _ in self._scanned)
+        if not (is_computed or may_ask_about_headers([*conditions, *self._definitions])):
+            return
+        macros = Macros(self._definitions)
+        for found, own_folder in self._scanned:
+            names = {name for each in found.computed_includes for name in macros.included_by(each)}
+            names |= {name for each in found.conditions for name in macros.asked_about_by(each)}
+            if names or found.computed_includes or found.has_computed_question:
+                # A macro of NVRTC's or the toolkit's may take part, and those are not known here.
+                self._take_all_below(*self.folders)
+            for name in sorted(names):
+                self._include_computed(name, own_folder)
+
+    def _include_computed(self, name: HeaderName, own_folder: _Folder) -> None:
+        if not name.is_exact:
+            if name.text.startswith("/") or ".." in name.text:
+                raise Unshareable(f"macros could make a path such as {name.text}")
+            if os.path.isabs(own_folder.path):
+                self._take_all_below(own_folder)
+        self.include(_as_path(name.text), own_folder)
+
+    def _take_all_below(self, *folders: _Folder) -> None:
+        for folder in set(folders) - self._walked:
+            self._walked.add(folder)
+            for name in _names_below(folder.path):
+                self._try(folder, name)
+
+    def _try(self, folder: _Folder, name: str) -> None:
+        path = os.path.join(folder.path, name)
+        if (attempt := (folder.location, folder.path, name)) in self._tried:
+            return
+        self._tried.add(attempt)
+        if folder.location is None:
+            if os.path.isabs(path):  # beside a header that was given under an absolute name
+                _require_absent_everywhere(path)
             else:
-                self._take_everything()
+                self.probes.append(Probe(None, path, None))
+        elif (found := status(path)) and not stat.S_ISDIR(found.st_mode):
+            location = os.path.normpath(os.path.join(folder.location, name))
+            self.probes.append(Probe(folder.location, name, location))
+            self._take(path, location, found)
+        else:
+            self.probes.append(Probe(folder.location, name, None))
 
-    def include(self, name: str, own_folder: str | None) -> None:
-        if os.path.isabs(name) and name not in self._given_names:
-            raise Unshareable(f"{name} is included by its absolute path")
-        for folder in filter(None, (own_folder, *self._folders)):
-            if os.path.isfile(path := os.path.join(folder, name)):
-                self._take(path)
+    def _take(self, path: str, location: str, found: os.stat_result) -> None:
+        inode = found.st_dev, found.st_ino
+        if location not in self.files:
+            self._bytes += found.st_size
+            if self._bytes > _MAX_BYTES:
+                raise Unshareable(f"the headers are over the limit of {_MAX_BYTES >> 20} MiB")
+            if not (stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK)):
+                raise Unshareable(f"{path} is not a readable, regular file")
+            text = Path(path).read_bytes().removeprefix(BOM_UTF8).decode("latin-1")
+            self.files[location] = _File(inode, text)
+        if self.files[location].inode != inode:
+            raise Unshareable(f"a symbolic link makes {path} another file than {location}")
+        # Through links, one file can lie in two folders, and have other neighbours in each.
+        own_folder = _Folder(os.path.dirname(path), os.path.dirname(location))
+        if (visit := (location, _inode_of(own_folder.path))) not in self._visited:
+            self._visited.add(visit)
+            self._unscanned.append((self.files[location].text, own_folder))
 
-    def follow(self) -> None:
-        while self._unscanned:
-            path = self._unscanned.pop()
-            self.scan(self.files[path], os.path.dirname(path))
-
-    def _take_everything(self) -> None:
-        """A macro names the file, so it could be any."""
-        if not self._has_everything:
-            self._has_everything = True
-            for path in _files_below(self._folders):
-                self._take(path)
-
-    def _take(self, found_at: str) -> None:
-        path, real_path = os.path.normpath(found_at), os.path.realpath(found_at)
-        is_new = path not in self.files
-        if os.path.realpath(path) != real_path or (is_new and real_path in self._real_paths):
-            raise Unshareable(f"a symbolic link gives {real_path} a second name")
-        if is_new:
-            self._bytes += os.path.getsize(path)
-            if self._bytes > _MOST_BYTES:
-                raise Unshareable(f"the headers are over the limit of {_MOST_BYTES >> 20} MiB")
-            self.files[path] = Path(path).read_bytes().removeprefix(BOM_UTF8).decode("latin-1")
-            self._real_paths.add(real_path)
-            self._unscanned.append(path)
-
-
-def _files_below(folders: list[str]) -> Iterator[str]:
-    for top in folders:
-        for folder, inner, names in os.walk(top, followlinks=True):
-            inner[:] = sorted(name for name in inner if name != ".git")
-            paths = (os.path.join(folder, name) for name in sorted(names))
-            yield from filter(os.path.isfile, paths)
+    def _require_one_name_where_it_matters(self) -> None:
+        first_names: dict[_Inode, str] = {}
+        for location, (inode, text) in self.files.items():
+            if (first := first_names.setdefault(inode, location)) != location:
+                texts = (*with_lines_joined(text), *self._definitions)
+                if any(map(_BY_IDENTITY.search, texts)):
+                    raise Unshareable(f"{first} and {location} are one file")
 
 
-def _spliced(text: str) -> str:
-    return re.sub(r"(?:\\|\?\?/)[ \t]*(?:\r\n?|\n)", "", text).replace("\r", "\n")
+def _require_absent_everywhere(path: str) -> None:
+    """A worker's NVRTC can reach only its own folder, and its toolkit's `include`."""
+    steps = os.path.normpath(path).strip("/").split("/")
+    if status(path) or "include" in steps or steps[0] == "proc":
+        raise Unshareable(f"{path} is included by its absolute path")
 
 
-def _namer(folders: list[str], files: Iterable[str]) -> Callable[[str], str]:
-    """Names that keep every `..` working, and do not say where the project is checked out."""
-    roots = list(dict.fromkeys(PurePath(root_of(os.path.join(folder, "_"))) for folder in folders))
-    roots = [root for root in roots if not any(other in root.parents for other in roots)]
-    if not all(any(root in PurePath(path).parents for root in roots) for path in files):
-        roots = [PurePath(os.path.commonpath([*roots, *files]))]
+def _location_of(folder: str) -> str:
+    """The path as it is spelt, unless a `..` follows a link."""
+    plain = os.path.normpath(folder)
+    is_misleading = is_folder(folder) and _inode_of(plain) != _inode_of(folder)
+    return os.path.realpath(folder, strict=True) if is_misleading else plain
 
-    def name_of(path: str) -> str:
-        number = next(n for n, root in enumerate(roots) if PurePath(path).is_relative_to(root))
-        return str(str(number) / PurePath(path).relative_to(roots[number]))
 
-    return name_of
+def _names_below(folder: str, above: tuple[_Inode | None, ...] = ()) -> Iterator[str]:
+    if not is_folder(folder):
+        return
+    if (inode := _inode_of(folder)) in above:
+        raise Unshareable(f"the symbolic link {folder} makes a loop")
+    for name in sorted(os.listdir(folder)):
+        if not (found := status(path := os.path.join(folder, name))):
+            continue
+        if stat.S_ISREG(found.st_mode):
+            yield name
+        elif name != ".git":
+            yield from (f"{name}/{inner}" for inner in _names_below(path, (*above, inode)))
+
+
+def _inode_of(path: str) -> _Inode | None:
+    found = status(path)
+    return found and (found.st_dev, found.st_ino)
+
+
+def _as_bytes(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode("latin-1")
+
+
+def _as_path(name: str) -> str:
+    return os.fsdecode(name.encode("latin-1"))

@@ -13,7 +13,7 @@ _LINE_FLAG = re.compile("-lineinfo|--generate-line-info")
 _OPTIMIZING_FLAG = re.compile("--?dopt.*")
 _LOWER_LEVEL_FLAG = re.compile(r"--?(Ofast-compile|Ofc)(?!=0$).*|.*(-O|--opt-level[= ])[0-2]\b.*")
 _PTXAS_FLAG = re.compile("(-Xptxas|--ptxas-options)[= ]?")
-_OTHER_OUTPUT_FLAG = re.compile("-dlto|--dlink-time-opt|--?optix-ir")
+_OTHER_OUTPUT_FLAG = re.compile("-dlto|--dlink-time-opt|--?optix-ir|--?tile-only")
 _SAME_SETTING = {"arch": re.compile("(-arch|--gpu-architecture).*"), "std": re.compile("--?std.*")}
 
 

@@ -8,18 +8,20 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_core.jobs import assembler_queue, queue_for
 from cukiln_core.keys import key_of
-from cukiln_core.replies import Outcome
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Outcome, frame
 from cukiln_core.requests import BytecodeRequest, NvrtcRequest, Request, SourceRequest
 from cukiln_server import schemas
 from cukiln_server.access import require_role
 from cukiln_server.bodies import documented, read_body
 from cukiln_server.counting import count_answer, job_of
+from cukiln_server.flights import Seat
 from cukiln_server.headers import BINARY
 from cukiln_server.hits import ENTRIES_PATH
 from cukiln_server.misses import Miss
 from cukiln_server.roster import Roster
 from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of, streamed
-from cukiln_server.waiting import answered, wait_on
+from cukiln_server.waiting import wait_on
 
 _Timeout = Annotated[
     float | None,
@@ -29,6 +31,8 @@ _Priority = Annotated[
     Literal["launch", "prewarm"], Query(description="Prewarming takes only idle workers")
 ]
 _RETRY_SECONDS = 1
+_STORES_NOTHING = Reason.SHARED_CACHE, "the server cannot reach its cache, so it stores nothing"
+_RAN_AGAIN = Reason.WORKER_FAILED, "it was lost in the middle of a job, which had to run again"
 
 router = APIRouter()
 
@@ -72,22 +76,30 @@ async def serve_compile(
     farm, key, is_prewarm = farm_of(http), key_of(request), priority == "prewarm"
     asked_at = time.time()
 
-    def count(outcome: Outcome) -> None:
+    seat: Seat | None = None
+
+    def finish(answer: bytes, outcome: Outcome) -> bytes:
         if not is_prewarm:
             count_answer(farm, http.scope, key, outcome)
             if outcome == "compiled":
                 farm.ledger.record_miss(
                     Miss(key, asked_at, job_of(http.scope)), farm.roster.toolchains
                 )
+        last_line: dict[str, object] = {"outcome": outcome, "size": len(answer)}
+        if outcome != "hit" and farm.store.is_failing:
+            last_line["warning"] = _STORES_NOTHING
+        elif seat and seat.flight.has_lost_a_worker:
+            last_line["warning"] = _RAN_AGAIN
+        return frame(last_line, answer)
 
     if answer := await farm.store.answer(key):
-        return Response(answered(answer, "hit", count), media_type=BINARY)
+        return Response(finish(answer, "hit"), media_type=BINARY)
     require_role(http, "compile")
     await _require_workers(farm.roster, request)
     if not farm.flights.has_room(key, is_prewarm):
         raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
-    lines = wait_on(farm.flights.board(request, key, is_prewarm), timeout, count)
-    return streamed(lines)
+    seat = farm.flights.board(request, key, is_prewarm)
+    return streamed(wait_on(seat, timeout, finish))
 
 
 async def _require_workers(roster: Roster, request: Request) -> None:
@@ -103,6 +115,11 @@ async def _require_workers(roster: Roster, request: Request) -> None:
     if assembly.target not in worker.toolchain.targets:
         known = ", ".join(worker.toolchain.targets)
         raise HTTPException(422, f"unknown target {assembly.target}: the assembler has {known}")
+    if assembly.host:
+        # A worker of release 1 would drop the host, and it shares its queues with newer ones.
+        queues = {assembler_queue(assembly.assembler), queue_for(request)}
+        if any(queues & each.queues.keys() and not each.toolchain.host for each in roster.workers):
+            raise HTTPException(503, f"a worker is too old to build for {assembly.host}")
     if isinstance(request, SourceRequest) and not roster.serving(queue_for(request)):
         wanted = f"cuda-tile {request.frontend} on Python {request.python}"
         wanted += (

@@ -1,7 +1,8 @@
 """The routes that say what the farm has, and how it is doing."""
 
 import fastapi
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Response
+from redis.exceptions import RedisError
 
 from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
@@ -38,6 +39,18 @@ async def get_toolchains(
 async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
     """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
     return schemas.Identity(identity=farm_of(http).roster.identity(stamp))
+
+
+@router.get("/v1/toolkit-includes/{nvrtc}")
+async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Response:
+    """What each header of this NVRTC's toolkit includes, for a client that has no copy of them."""
+    try:
+        published = await farm_of(http).roster.toolkit_includes(nvrtc)
+    except RedisError:
+        raise HTTPException(503, "the queue cannot be reached") from None
+    if not published:
+        raise HTTPException(404, "no worker has published the headers of this NVRTC")
+    return Response(published, media_type="application/json")
 
 
 @router.post("/v1/reports", openapi_extra=documented(schemas.Report))
@@ -79,6 +92,8 @@ async def get_readiness(http: fastapi.Request) -> schemas.Status:
     await roster.refresh()
     if not roster.workers:
         raise HTTPException(503, "no worker is alive, or the queue cannot be reached")
+    if not any(worker.is_ready for worker in roster.workers):
+        raise HTTPException(503, "no worker can start a job")
     return schemas.Status()
 
 

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
-from redis.exceptions import RedisError
 
 from cukiln_core.jobs import queue_for
 from cukiln_core.keys import key_of
@@ -21,6 +20,7 @@ from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of, streame
 from cukiln_server.schemas import ToolchainView
 from cukiln_server.upkeep_schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
 from cukiln_server.verifying import Stage, second_stage, verify
+from cukiln_store.store import StoreError
 
 router = APIRouter()
 
@@ -97,5 +97,5 @@ def _fits(toolchain: Toolchain, request: Request) -> bool:
 def _needing_redis() -> Iterator[None]:
     try:
         yield
-    except RedisError:
+    except StoreError:
         raise HTTPException(503, "the cache's Redis cannot be reached") from None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.replies import Failure
 from cukiln_core.values import canonical_json
+from cukiln_worker.compilers.processes import IsCancelled, run_process
 from cukiln_worker.compilers.toolkit import Toolkit
 
 PROBE_SECONDS = 60
@@ -28,14 +29,17 @@ def assemble(
     flags: Sequence[str],
     timeout: float | None = None,
     with_remarks: bool | None = None,
+    is_cancelled: IsCancelled | None = None,
 ) -> Assembled:
     """Raises Failure unless the assembler exits 0 and leaves a whole cubin.
+
+    An OSError means that it could not be run, which says nothing of the bytecode.
 
     Remarks are always kept where the assembler makes them: they change neither the cubin nor the
     log, and a later request for the same cubin may want them. `with_remarks` spares asking it.
     """
     with_remarks = makes_remarks(toolkit) if with_remarks is None else with_remarks
-    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, with_remarks)
+    assembled = assemble_unchecked(toolkit, bytecode, flags, timeout, with_remarks, is_cancelled)
     if not is_whole_cubin(assembled.cubin):
         size = len(assembled.cubin)
         raise Failure("assembler", f"tileiras exited 0 but left no whole cubin ({size} bytes)", 0)
@@ -48,13 +52,19 @@ def assemble_unchecked(
     flags: Sequence[str],
     timeout: float | None,
     with_remarks: bool = False,
+    is_cancelled: IsCancelled | None = None,
 ) -> Assembled:
     with tempfile.TemporaryDirectory(prefix="cukiln-") as folder:
         source, output, remarks = (Path(folder, name) for name in ("in", "out.cubin", "remarks"))
         source.write_bytes(bytecode)
-        asking = ["--remark-format=yaml", "--remarks=all", f"--remarks-output-file={remarks}"]
-        arguments = [str(source), "-o", str(output), *asking * with_remarks, *flags]
-        ran = _run(toolkit, arguments, timeout, TMPDIR=folder)
+        arguments = [str(source), "-o", str(output)]
+        if with_remarks:
+            arguments += [
+                "--remark-format=yaml",
+                "--remarks=all",
+                f"--remarks-output-file={remarks}",
+            ]
+        ran = _run(toolkit, [*arguments, *flags], timeout, is_cancelled, TMPDIR=folder)
         if ran.returncode != 0:
             raise Failure("assembler", ran.stderr, ran.returncode)
         cubin, said = (path.read_bytes() if path.exists() else b"" for path in (output, remarks))
@@ -73,19 +83,16 @@ def ask(toolkit: Toolkit, flag: str) -> str:
 
 
 def _run(
-    toolkit: Toolkit, arguments: list[str], timeout: float | None, **variables: str
+    toolkit: Toolkit,
+    arguments: list[str],
+    timeout: float | None,
+    is_cancelled: IsCancelled | None = None,
+    **variables: str,
 ) -> subprocess.CompletedProcess[str]:
+    command, environment = [toolkit.program, *arguments], toolkit.environment() | variables
     try:
-        return subprocess.run(
-            [toolkit.program, *arguments],
-            env=toolkit.environment() | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-        )
+        ran = run_process(command, timeout, is_cancelled, env=environment)
     except subprocess.TimeoutExpired:
         raise Failure("timeout", f"tileiras ran for more than {timeout} s") from None
-    except OSError as error:
-        raise Failure("assembler", f"tileiras could not be started: {error}") from error
+    output, errors = (stream.decode(errors="replace") for stream in (ran.stdout, ran.stderr))
+    return subprocess.CompletedProcess(command, ran.returncode, output, errors)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.toolchains import version_numbers
+from cukiln_worker.compilers.files import absolute, files_below, is_folder, is_program, status
+from cukiln_worker.compilers.variables import TOOLKIT_ROOTS
 
 PATH_VARIABLE = "CUTILE_TILEIRAS_PATH"
 # What tileiras loads or starts, below the root of its toolkit. It takes the first libnvvm found.
@@ -20,7 +22,6 @@ _COMPANIONS = (
 _PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
 _PIP_PREFIXES = tuple(f"nvidia_{name}-" for name in _PIP_NAMES)
 _SCRIPT_PATH = r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)"""
-_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
 _DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
 _LONGEST_WRAPPER = 1 << 20
 # Files are hashed in pieces, so that every core can help.
@@ -35,7 +36,7 @@ class Toolkit(NamedTuple):
 
     def stamp(self) -> str:
         """Changes whenever a file does, and costs no read. ctime cannot be set back."""
-        stats = [(path, *_stat(path)) for path in (*self.files, *self._headers())]
+        stats = [(path, *_stat(path)) for path in (*self.files, *self.headers())]
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
     def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
@@ -49,19 +50,19 @@ class Toolkit(NamedTuple):
             for start in range(0, os.path.getsize(path) + 1, _PIECE_BYTES)
         ]
         digest = hashlib.sha256(b"".join(map_(_digest_of_piece, pieces)))
-        for path in self._headers():
+        for path in self.headers():
             digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
         return digest.hexdigest()
 
     def environment(self) -> dict[str, str]:
         """Ours, less the token and what would lead tileiras to companions outside its identity."""
-        dropped = (*_TOOLKIT_VARIABLES, "CUKILN_TOKEN")
+        dropped = (*TOOLKIT_ROOTS, "CUKILN_TOKEN")
         kept = {name: text for name, text in os.environ.items() if name not in dropped}
         return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
 
-    def _headers(self) -> list[str]:
-        walked = os.walk(self.header_folder) if self.header_folder else ()
-        return sorted(f"{folder}/{name}" for folder, _, names in walked for name in names)
+    def headers(self) -> list[str]:
+        folder = self.header_folder
+        return sorted(files_below(folder)) if folder and is_folder(folder) else []
 
 
 def find_toolkit() -> Toolkit | None:
@@ -70,39 +71,43 @@ def find_toolkit() -> Toolkit | None:
     Our own drop-in is passed over, wherever it is met.
     """
     named = os.environ.get(PATH_VARIABLE, "").strip()
-    if named and not _is_program(named):
+    if named and not is_program(named):
         raise ConfigurationError(f"{PATH_VARIABLE} names {named!r}, which is not a program")
     if not named or is_drop_in(named):
         return _stock_toolkit()
-    return _toolkit_at(os.path.abspath(named), None, behind_wrapper=_stock_toolkit())
+    return _toolkit_at(absolute(named), None, behind_wrapper=_stock_toolkit())
 
 
 def is_drop_in(program: str) -> bool:
     """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
     files: list[str] = []
-    _collect(program, None, files)
+    if status(program):
+        _collect(program, None, files)
     return any(mark in (_script_of(path) or "") for path in files for mark in _DROP_IN_MARKS)
 
 
 def _stock_toolkit() -> Toolkit | None:
+    # cuda-tile hides the other roots from an assembler that it found without their help.
+    cuda_root = os.environ.get("CUDA_ROOT")
     if program := _pip_program():
-        return _toolkit_at(program, None)
+        return _toolkit_at(program, cuda_root)
     cuda_home = os.environ.get("CUDA_HOME")
     folders = [*os.get_exec_path(), *([os.path.join(cuda_home, "bin")] if cuda_home else [])]
     if program := _first_real(os.path.join(folder, "tileiras") for folder in folders):
-        return _toolkit_at(os.path.abspath(program), cuda_home)
+        root = next(filter(None, map(os.environ.get, TOOLKIT_ROOTS)), None)
+        return _toolkit_at(absolute(program), root)
     program = _first_real(_system_programs())
-    return _toolkit_at(program, None) if program else None
+    return _toolkit_at(program, cuda_root) if program else None
 
 
 def _first_real(programs: Iterable[str]) -> str | None:
-    return next((path for path in programs if _is_program(path) and not is_drop_in(path)), None)
+    return next((path for path in programs if is_program(path) and not is_drop_in(path)), None)
 
 
 def _pip_program() -> str | None:
     """cuda-tile takes pip's assembler only if its three packages are of one release."""
     for folder in sys.path:
-        program = os.path.abspath(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
+        program = absolute(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
         if _first_real([program]):
             return program if _are_one_release(folder) else None
     return None
@@ -132,7 +137,7 @@ def _system_programs() -> Iterator[str]:
 def _toolkit_at(
     program: str, cuda_home: str | None, behind_wrapper: Toolkit | None = None
 ) -> Toolkit:
-    if not (cuda_home and _is_program(os.path.join(cuda_home, "bin/ptxas"))):
+    if not (cuda_home and is_program(os.path.join(cuda_home, "bin/ptxas"))):
         cuda_home = None
     files: list[str] = []
     _collect(program, cuda_home, files)
@@ -143,18 +148,18 @@ def _toolkit_at(
 
 
 def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
-    program = os.path.realpath(program)
+    program = os.path.realpath(absolute(program), strict=True)
     if program in files:
         return
     files.append(program)
     if (script := _script_of(program)) is not None:
         for quoted in re.findall(_SCRIPT_PATH, script.partition("\n")[2]):
-            if _is_program(path := "".join(quoted)):
+            if is_program(path := "".join(quoted)):
                 _collect(path, cuda_home, files)
     elif os.path.basename(program).startswith("tileiras"):
         root = cuda_home or os.path.dirname(os.path.dirname(program))
         for places in _COMPANIONS:
-            files += [path for p in places if os.path.exists(path := os.path.join(root, p))][:1]
+            files += [path for p in places if status(path := os.path.join(root, p))][:1]
 
 
 def _script_of(program: str) -> str | None:
@@ -162,14 +167,8 @@ def _script_of(program: str) -> str | None:
         return os.fsdecode(file.read(_LONGEST_WRAPPER)) if file.read(2) == b"#!" else None
 
 
-def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
-
-
 def _stat(path: str) -> tuple[int, ...]:
-    try:
-        found = os.stat(path)
-    except OSError:
+    if not (found := status(path)):
         return ()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 

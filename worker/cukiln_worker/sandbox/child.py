@@ -1,12 +1,12 @@
 """The worker's hold on one confined child, from its fork to its result."""
 
-import asyncio
 import contextlib
 import ctypes
 import json
 import os
 import socket
 import time
+from collections.abc import Callable
 from typing import IO
 
 from cukiln_core.jobs import Stage
@@ -14,11 +14,18 @@ from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import Json, canonical_json
 from cukiln_worker.sandbox.confinement import Limits
+from cukiln_worker.sandbox.receiving import receive
 
 # Well before any cleaner of temporary files could take a waiting child's folder.
 _LONGEST_WAIT_SECONDS = 3600
+_SILENCE_SECONDS = 5
+# What the warden sends while the child runs. Its last message is JSON.
+HEARTBEAT = b"."
 _libc = ctypes.CDLL(None, use_errno=True)  # conda-forge's Python has no os.memfd_create
 _MFD_CLOEXEC = 1
+
+# Is told how long the child has been seen to run.
+Progress = Callable[[float], None]
 
 
 class Child:
@@ -46,18 +53,31 @@ class Child:
             return time.monotonic() - self._forked_at < _LONGEST_WAIT_SECONDS
         return False
 
-    async def run(self, job: Json) -> tuple[Json, bytes]:
+    async def run(self, job: Json, progress: Progress | None) -> tuple[Json, bytes]:
         os.pwrite(self._job.fileno(), canonical_json(job), self._setup_bytes)
-        verdict = b""
         with contextlib.suppress(ConnectionError):  # the warden has gone
             self._line.send(b"!")
-            verdict = await asyncio.get_running_loop().sock_recv(self._line, 1024)
+        try:
+            verdict = await self._await_verdict(progress)
+        except TimeoutError:
+            silence = f"the worker's sandbox was silent for {_SILENCE_SECONDS} s"
+            raise Failure("unavailable", silence) from None
         late, exit_code = json.loads(verdict) if verdict else (False, None)
         if late:
             limit = f"the job time limit of {self._limits.seconds:g} s"
             raise Failure(self._stage, f"ended at {limit}")
         self._result.seek(0)
         return _read_result(self._stage, self._result, exit_code)
+
+    async def _await_verdict(self, progress: Progress | None) -> bytes:
+        first_heard = None
+        while received := await receive(self._line, _SILENCE_SECONDS):
+            if verdict := received.lstrip(HEARTBEAT):
+                return verdict
+            first_heard = first_heard or time.monotonic()
+            if progress:
+                progress(time.monotonic() - first_heard)
+        return b""
 
 
 def _memory_file() -> IO[bytes]:
@@ -82,4 +102,6 @@ def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tupl
                     stage, f"the output is over the limit of {MAX_CUBIN_BYTES // MIB} MiB"
                 )
             return said, output
+    if exit_code is None:
+        raise Failure("unavailable", "the worker's sandbox ended before the job did")
     raise Failure(stage, f"the child ended with status {exit_code} and no result")

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterable
 from importlib import import_module
@@ -18,9 +19,11 @@ from cukiln_core.replies import Failure, frame
 from cukiln_core.values import canonical_json
 from cukiln_worker.compilers.cutile.warm_up import warm_up
 from cukiln_worker.sandbox import stages
+from cukiln_worker.sandbox.child import HEARTBEAT
 from cukiln_worker.sandbox.confinement import Limits, confine, find_missing, prepare_to_confine
 
 _DESCRIPTORS_PER_JOB = 3  # the job, its result, and a line to the worker
+_HEARTBEAT_SECONDS = 0.25
 
 
 def main(worker: socket.socket) -> None:
@@ -36,6 +39,9 @@ def main(worker: socket.socket) -> None:
         message, descriptors, _, _ = socket.recv_fds(worker, 1024, _DESCRIPTORS_PER_JOB)
         if not message:
             return
+        if not descriptors:  # the worker asks whether we still answer
+            worker.send(message)
+            continue
         _fork(_watch_over_child, worker, Limits(*json.loads(message)), missing, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -67,7 +73,7 @@ def _watch_over_child(
     os.close(held_by_child)
     if line in select.select([ended, line], [], [])[0] and os.read(line, 1):
         os.write(signal_start, b"!")
-    in_time = select.select([ended, line], [], [], limits.seconds)[0]
+    in_time = _await_end(ended, line, limits.seconds)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child, signal.SIGKILL)
     # A child that has finished is not awaited first: freeing its memory takes milliseconds.
@@ -76,6 +82,19 @@ def _watch_over_child(
         os.write(line, canonical_json([not in_time, exit_code]))
     os.waitpid(child, 0)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _await_end(ended: int, line: int, seconds: float) -> list[int]:
+    """Those of the two descriptors that became readable in time. Sends heartbeats meanwhile."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        # A worker that is not reading must not keep us from the deadline.
+        if select.select([], [line], [], 0)[1]:
+            with contextlib.suppress(ConnectionError):
+                os.write(line, HEARTBEAT)
+        if readable := select.select([ended, line], [], [], min(left, _HEARTBEAT_SECONDS))[0]:
+            return readable
+    return []
 
 
 def _await_exit_code(child: int) -> int:

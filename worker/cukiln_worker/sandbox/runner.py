@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -11,12 +12,18 @@ from collections import Counter
 from cukiln_core.errors import Error
 from cukiln_core.jobs import Stage
 from cukiln_core.values import Json
-from cukiln_worker.sandbox.child import Child
+from cukiln_worker.sandbox.child import Child, Progress
 from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.environment import bare_environment
+from cukiln_worker.sandbox.receiving import receive
+
+logger = logging.getLogger("cukiln.worker")
 
 # Lets the result reach its client, or the next stage begin, before the CPU is used for a spare.
 _SPARE_DELAY_SECONDS = 0.02
+_START_SECONDS = 120
+_PING_INTERVAL_SECONDS, _PING_SECONDS = 1, 3
+_EXIT_SECONDS = 1
 
 
 class Sandbox:
@@ -28,36 +35,67 @@ class Sandbox:
         self._running: Counter[Stage] = Counter()
         self._spares: dict[Stage, tuple[Json, Child]] = {}
         self.missing_confinement: list[str] = []
+        self.is_ready = False  # whether the fork server is warm, and answers
 
     async def start(self) -> socket.socket:
         """Starts the fork server unless it is running, and waits until it is warm."""
         async with self._starting:
-            if self._fork_server and self._fork_server[0].poll() is None:
+            if self.is_ready and self._fork_server and self._fork_server[0].poll() is None:
                 return self._fork_server[1]
             self.close()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 self._fork_server = _start_fork_server(theirs.fileno()), ours
             ours.setblocking(False)
-            if not (ready := await asyncio.get_running_loop().sock_recv(ours, 1024)):
+            try:
+                ready = await receive(ours, _START_SECONDS)
+            except TimeoutError:
+                self.close()
+                raise Error(f"the fork server did not start in {_START_SECONDS} s") from None
+            if not ready:
                 raise Error("the fork server did not start; its error is above")
             missing = json.loads(ready)
             if self._has_started and missing != self.missing_confinement:
                 self.close()  # the self-test's verdict was about the first one
                 raise Error("a new fork server would confine jobs differently")
             self._has_started, self.missing_confinement = True, missing
+            self.is_ready = True
             return ours
 
+    async def keep_responsive(self) -> None:
+        """Replaces a fork server that has ended or stopped answering. Running jobs go on."""
+        while True:
+            await asyncio.sleep(_PING_INTERVAL_SECONDS)
+            try:
+                await self._ping(await self.start())
+            except (Error, OSError) as error:
+                logger.warning("the fork server is being replaced: %s", error)
+
+    async def _ping(self, fork_server: socket.socket) -> None:
+        # On a copy, since a job may replace a dead fork server meanwhile, and close the original.
+        with fork_server.dup() as connection:
+            try:
+                connection.send(b"?")
+                await receive(connection, _PING_SECONDS)
+            except (BlockingIOError, TimeoutError):
+                self.close()
+                raise Error(f"it gave no answer in {_PING_SECONDS} s") from None
+
     def close(self) -> None:
+        self.is_ready = False
         while self._spares:
             self._spares.popitem()[1][1].close()
         if self._fork_server:
             process, connection = self._fork_server
             connection.close()
-            process.wait()
+            process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_SECONDS)
             self._fork_server = None
 
-    async def run(self, setup: Json, job: Json) -> tuple[Json, bytes]:
+    async def run(
+        self, setup: Json, job: Json, progress: Progress | None = None
+    ) -> tuple[Json, bytes]:
         """Runs one stage in a fresh child. Cancelling this ends the child.
 
         `setup` names the stage and its compiler. When no job of the stage is left, the next one's
@@ -68,7 +106,7 @@ class Sandbox:
         self._running[stage] += 1
         try:
             with contextlib.closing(child):
-                return await child.run(job)
+                return await child.run(job, progress)
         finally:
             self._running[stage] -= 1
             asyncio.get_running_loop().call_later(_SPARE_DELAY_SECONDS, self._make_spare, setup)
@@ -82,7 +120,8 @@ class Sandbox:
 
     def _make_spare(self, setup: Json) -> None:
         stage = setup["stage"]
-        if self._fork_server and not self._running[stage] and stage not in self._spares:
+        is_wanted = not self._running[stage] and stage not in self._spares
+        if is_wanted and self.is_ready and self._fork_server:
             with contextlib.suppress(OSError):  # the next job will meet it, and say so
                 child = Child(self._fork_server[1], self._limits, setup | {"is_spare": True})
                 self._spares[stage] = setup, child

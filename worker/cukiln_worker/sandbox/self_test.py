@@ -20,7 +20,10 @@ async def find_breaches(sandbox: Sandbox) -> list[str]:
             subprocess.Popen(waits_for_input, stdin=subprocess.PIPE, env={}) as bystander,
         ):
             bait = {"file": file.name, "port": listener.getsockname()[1], "pid": bystander.pid}
-            said, _ = await sandbox.run({"stage": "frontend"}, {"bait": bait})
+            try:
+                said, _ = await sandbox.run({"stage": "frontend"}, {"bait": bait})
+            finally:
+                bystander.kill()
     except OSError as error:
         return [f"it could not be set up: {error}"]
     except Failure as failure:

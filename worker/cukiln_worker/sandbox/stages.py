@@ -41,6 +41,17 @@ def run_stage(job: Json) -> tuple[Json, bytes]:
     """Raises Failure, with what the compiler said."""
     if "bait" in job:
         return {"succeeded": try_to_trespass(job["bait"])}, b""
+    started = _cpu_seconds()
+    said, output = _run_compiler(job)
+    return said | {"cpu_seconds": round(_cpu_seconds() - started, 3)}, output
+
+
+def _cpu_seconds() -> float:
+    used = os.times()
+    return used.user + used.system + used.children_user + used.children_system
+
+
+def _run_compiler(job: Json) -> tuple[Json, bytes]:
     if job["stage"] == "assembler":
         toolkit, request = Toolkit(*job["toolkit"]), BytecodeRequest.from_json(job["request"])
         cubin, log, extras = assemble(

@@ -13,7 +13,7 @@ from cuda.tile._by_target import UNSPECIFIED
 
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 from cukiln_worker.compilers.cutile import releases
-from cukiln_worker.compilers.cutile.patches import COMPILE_MODULE
+from cukiln_worker.compilers.cutile.compiler_lock import COMPILE_MODULE
 
 if TYPE_CHECKING:
     from cukiln_core.checks.policy import Policy
@@ -44,6 +44,10 @@ class KernelCall(NamedTuple):
     @property
     def function(self) -> Any:
         return self.annotated.pyfunc
+
+    @property
+    def name(self) -> str:
+        return str(self.function.__name__)
 
     @property
     def policy(self) -> "Policy | None":
@@ -80,6 +84,13 @@ class KernelCall(NamedTuple):
     def default_mode(self) -> CodegenMode:
         """What cuda-tile would do for this call."""
         return build_default(self.hints.opt_level_for_target(self.target), self.debug_info)
+
+    def levels_set_to(self, level: int) -> Any:
+        """The `opt_level` hint with one level throughout. The bytecode lists its targets."""
+        if self.hints.opt_level_for_target(self.target) == level:
+            return self.hints.opt_level
+        values = dict.fromkeys([*_values_by_target(self.hints.opt_level), "default"], level)
+        return ct.ByTarget(**values) if len(values) > 1 else level
 
     def hints_for_key(self) -> Any:
         """One spelling for hints that mean the same, and no level: that lives in the mode."""

@@ -4,8 +4,17 @@ import ast
 import contextlib
 import functools
 import inspect
+import os
+import threading
 
+from cukiln_worker.compilers.cutile.compiler_lock import compiler_lock
 from cukiln_worker.compilers.cutile.scopes import free_names
+
+# Python's parser fails if two threads are inside it, as a garbage collection there can bring about.
+_parsing = threading.RLock()
+os.register_at_fork(
+    before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+)
 
 
 def text_of_definition(lines: list[str], start: int) -> str:
@@ -44,7 +53,9 @@ def _margin_of(line: str) -> str:
 @functools.lru_cache(maxsize=256)
 def parse_definition(text: str) -> tuple[ast.FunctionDef, frozenset[str]]:
     """Takes a def at any indentation."""
-    match ast.parse("if True:\n " + " ".join(split_lines(text))).body:
+    with compiler_lock(), _parsing:  # cuda-tile parses under its own lock
+        parsed = ast.parse("if True:\n " + " ".join(split_lines(text)))
+    match parsed.body:
         case [ast.If(body=[ast.FunctionDef() as definition])]:
             return definition, free_names(definition)
     raise SyntaxError("the source is not a def statement")

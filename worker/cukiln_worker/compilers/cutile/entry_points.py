@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,12 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cuda.tile as ct
 
 from cukiln_worker.compilers.cutile.calls import KernelCall, annotate, device_target
-from cukiln_worker.compilers.cutile.patches import is_entry_wrapped, note_as_unpatched
+from cukiln_worker.compilers.cutile.compiler_lock import COMPILE_MODULE
+from cukiln_worker.compilers.cutile.patches import start_watching
 
 if TYPE_CHECKING:
     from cukiln_core.checks.report import Findings
 
 Undo = Callable[[], None]
+
+# On the compile module while it is hooked: our `compile_tile`, and the one that it replaced.
+HOOK_MARK = "_cukiln_hook"
 
 
 class Compiled(NamedTuple):
@@ -53,7 +58,7 @@ def serve_launches(compiler: Compiler) -> Undo:
     def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
         call = launch_call(kernel, signature, context, compute_capability)
         # A program's own wrapper of `compile_tile` must see the call, and leads back to us.
-        if (call.policy or not is_entry_wrapped()) and (compiled := compiler(call, Wanted())):
+        if (call.policy or not _is_hook_wrapped()) and (compiled := compiler(call, Wanted())):
             return for_launcher(compiled)
         return original(kernel, signature, context, compute_capability)
 
@@ -88,9 +93,18 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
             return _stock_result(module, call.signatures, compiled, wanted)
         return original(*positional, **named)
 
-    vars(module)["compile_tile"] = compile_tile
-    note_as_unpatched(module)
-    return functools.partial(setattr, module, "compile_tile", original)
+    def undo() -> None:
+        vars(module)["compile_tile"] = original
+        delattr(module, HOOK_MARK)
+
+    vars(module).update({"compile_tile": compile_tile, HOOK_MARK: (compile_tile, original)})
+    start_watching(module)
+    return undo
+
+
+def _is_hook_wrapped() -> bool:
+    members = vars(sys.modules[COMPILE_MODULE]) if COMPILE_MODULE in sys.modules else {}
+    return HOOK_MARK in members and members[HOOK_MARK][0] is not members["compile_tile"]
 
 
 def serve_sweeps(search_ahead: Callable[[Callable[..., Any], dict[str, Any]], Any]) -> Undo:

@@ -1,7 +1,6 @@
 """Runs cuda-tile's real frontend on snapshots, and names files as the caller says."""
 
 import contextlib
-import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -28,7 +27,7 @@ from cukiln_worker.compilers.cutile.snapshot import (
     Snapshots,
     unwrap,
 )
-from cukiln_worker.compilers.cutile.versions import bytecode_version_named
+from cukiln_worker.compilers.cutile.stock import call_compile_tile
 
 _stock_lower = ast2hir.get_function_hir.__wrapped__
 _StockDebugAttrMap = _ir2bytecode.DebugAttrMap
@@ -153,22 +152,12 @@ def with_switches(switches: list[str]) -> Iterator[None]:
 def write_crash_dump(call: KernelCall, mode: CodegenMode, bytecode_version: str) -> None:
     """If crash dumps are on, has cuda-tile meet the assembler's failure, dump it and raise."""
     if call.context.config.enable_crash_dump:
-        hints = dataclasses.replace(call.hints, opt_level=getattr(mode, "level", 0))
-        _stock_compile(call._replace(hints=hints), mode, bytecode_version)
+        _stock_compile(call, mode, bytecode_version, return_cubin=True)
 
 
 def _stock_compile(call: KernelCall, mode: CodegenMode, version: str, **wanted: bool) -> Any:
-    return inspect.unwrap(_compile.compile_tile)(
-        call.annotated,
-        call.signatures,
-        sm_arch=call.target,
-        compiler_options=call.hints,
-        context=call.context,
-        bytecode_version=bytecode_version_named(version),
-        return_bytecode=True,
-        **releases.compile_options(debug_info_of(mode)),
-        **wanted,
-    )
+    entry_point = inspect.unwrap(_compile.compile_tile)
+    return call_compile_tile(entry_point, call, mode, version, return_bytecode=True, **wanted)
 
 
 def _lower_snapshot(function: FunctionType, snapshot: Snapshot, mode: Any) -> Any:

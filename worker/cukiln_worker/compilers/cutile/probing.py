@@ -1,5 +1,6 @@
 """Asks an assembler what it can do, beside this cuda-tile."""
 
+import os
 import re
 
 from cukiln_core.replies import Failure
@@ -20,6 +21,7 @@ def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
         targets=re.findall(r"=(sm_\w+)", ask(toolkit, "--help")),
         checks_version=releases.checks_version(),
         listed_versions=ask(toolkit, "--list-versions"),
+        host=os.uname().machine,
     )
 
 
@@ -29,6 +31,8 @@ def _newest_bytecode_version(toolkit: Toolkit) -> str:
         try:
             assemble_unchecked(toolkit, empty_module, ["--gpu-name", "sm_120"], PROBE_SECONDS)
         except Failure as failure:
+            if (failure.exit_code or 0) <= 0:  # killed or timed out, which is no answer
+                raise
             last_failure = failure
         else:
             return version

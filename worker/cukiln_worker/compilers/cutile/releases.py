@@ -6,7 +6,7 @@ import cuda.tile as ct
 from cuda.tile import _debug
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.mode import DebugInfo
+from cukiln_core.mode import CodegenMode, DebugInfo, debug_info_of
 from cukiln_core.toolchains import CHECKS_VERSION
 
 _IS_1_8 = ct.__version__ == "1.8.1"
@@ -30,6 +30,11 @@ def default_debug_info() -> DebugInfo:
         return "full" if _debug.EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD else "line"
     default: DebugInfo = _debug._DEFAULT_DEVICE_DEBUG_INFO
     return default
+
+
+def can_select(mode: CodegenMode) -> bool:
+    """Whether `compile_tile` can be told to compile in this mode."""
+    return not _IS_1_8 or debug_info_of(mode) == default_debug_info()
 
 
 def compile_options(debug_info: DebugInfo) -> dict[str, Any]:

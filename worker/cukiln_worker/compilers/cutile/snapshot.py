@@ -7,10 +7,12 @@ each time. Every route compiles from one snapshot, so a key and its cubin cannot
 import contextlib
 import inspect
 from collections import OrderedDict
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 from cuda.tile._execution import is_function_wrapper
 
+from cukiln_core.interrupts import pass_on_interrupt
 from cukiln_worker.compilers.cutile.definitions import parse_definition, text_of_definition
 
 # Through these, a static expression can read a name that the text does not spell.
@@ -77,7 +79,8 @@ def _take(function: Any) -> Snapshot:
         _, free_names = parse_definition(text)
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
-    except Exception as error:
+    except (AttributeError, OSError, SyntaxError, TokenError, TypeError, ValueError) as error:
+        pass_on_interrupt(error)
         raise NoSnapshot(f"{type(error).__name__}: {error}") from error
     scopes = function.__builtins__, function.__globals__, closure
     # Holding every global would keep a notebook's tensors alive.

@@ -20,7 +20,7 @@ def stock_error(
     from cuda.tile._compile import _parse_tileir_stderr
 
     level = 0 if isinstance(assembly.mode, Debug) else assembly.mode.level
-    flags = " ".join(assembly.flags).replace(f"--opt-level {level}", f"-O{level}")
+    flags = " ".join(assembly._replace(host="").flags).replace(f"--opt-level {level}", f"-O{level}")
     error: Exception
     if failure.kind == "timeout":
         # Programs and tests match on this text, so it is cuda-tile's to the letter.

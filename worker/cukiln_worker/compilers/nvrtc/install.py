@@ -1,11 +1,15 @@
 """Finds NVRTC and the toolkit's headers, which together are one compiler."""
 
-import glob
+import fnmatch
 import os
 import sys
 from importlib.util import find_spec
 
+from cukiln_worker.compilers.files import absolute, is_folder
 from cukiln_worker.compilers.toolkit import Toolkit
+
+# Below the toolkit's header folder, in the order of search.
+HEADER_FOLDERS = ("", "cccl")
 
 
 def find_nvrtc() -> Toolkit | None:
@@ -14,15 +18,19 @@ def find_nvrtc() -> Toolkit | None:
         return None
     roots = [os.path.join(folder, "nvidia/cu13") for folder in sys.path]
     for root in filter(None, (*roots, os.environ.get("CUDA_HOME"), "/usr/local/cuda")):
-        root = os.path.abspath(root)
-        for library in sorted(glob.glob("lib*/libnvrtc.so.13", root_dir=root)):
-            pattern = os.path.join(os.path.dirname(library), "libnvrtc-builtins.so.13.*")
-            names = [library, *sorted(glob.glob(pattern, root_dir=root))[-1:]]
-            files = [os.path.join(root, name) for name in names]
-            return Toolkit(files[0], files, root, header_folder=os.path.join(root, "include"))
+        root = os.path.normpath(absolute(root))
+        for folder in _matching(root, "lib*"):
+            if library := _matching(folder, "libnvrtc.so.13"):
+                files = library + _matching(folder, "libnvrtc-builtins.so.13.*")[-1:]
+                return Toolkit(files[0], files, root, header_folder=os.path.join(root, "include"))
     return None
 
 
 def include_flags(toolkit: Toolkit) -> list[str]:
-    folders = str(toolkit.header_folder), os.path.join(str(toolkit.header_folder), "cccl")
-    return [f"--include-path={folder}" for folder in folders if os.path.isdir(folder)]
+    folders = (os.path.normpath(f"{toolkit.header_folder}/{name}") for name in HEADER_FOLDERS)
+    return [f"--include-path={folder}" for folder in folders if is_folder(folder)]
+
+
+def _matching(folder: str, pattern: str) -> list[str]:
+    names = os.listdir(folder) if is_folder(folder) else []
+    return [os.path.join(folder, name) for name in sorted(fnmatch.filter(names, pattern))]

@@ -1,7 +1,7 @@
 """Calls NVRTC in this process, which must be a child made for the purpose.
 
 The library reads the working directory, and a program may have loaded another of the same name.
-Run as a module, it takes one job on standard input and writes one frame.
+Run as a module, it takes the path of one job and writes one frame.
 """
 
 import ctypes
@@ -17,16 +17,20 @@ from cukiln_core.replies import Failure, frame
 from cukiln_core.requests import NvrtcRequest
 from cukiln_core.values import Json, canonical_json
 from cukiln_worker.compilers.nvrtc.install import include_flags
+from cukiln_worker.compilers.nvrtc.layout import TREE_FOLDER, WORKING_FOLDER
+from cukiln_worker.compilers.nvrtc.tile_kernels import TILE_KERNELS_REFUSED, enables_tiles
 from cukiln_worker.compilers.toolkit import Toolkit
+from cukiln_worker.compilers.variables import NVRTC_OVERRIDES
 
-_TREE = ".include"
 # Debug info holds absolute paths. This one is the same for every job, and gdb reads it as its own.
 _HERE = "/proc/self/cwd/"
+# NVRTC puts this in the Tile IR of a source that has no tile kernel.
+_NO_TILE_KERNEL = b"$dummy_kernel"
 
 
 def load(toolkit: Toolkit) -> Any:
     """Loads the very files that were identified, so that no search finds others."""
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    os.environ.update(NVRTC_OVERRIDES)
     for library in reversed(toolkit.files):
         ctypes.CDLL(library, os.RTLD_GLOBAL)
     from cuda.bindings import nvrtc
@@ -36,19 +40,21 @@ def load(toolkit: Toolkit) -> Any:
 
 
 def compile_request(toolkit: Toolkit, request: NvrtcRequest) -> tuple[Json, bytes]:
-    """Gives the log and other texts, and the cubin. Writes the request's files where it runs."""
+    """Gives the log and other texts, and the cubin. It must start in an empty folder."""
     nvrtc = load(toolkit)
+    os.makedirs(WORKING_FOLDER)
+    os.chdir(WORKING_FOLDER)
     here = "" if debug_info_of(request.assembly.mode) == "none" else _HERE
     for folder in request.include_folders:
-        Path(_TREE, folder).mkdir(parents=True, exist_ok=True)
+        Path(TREE_FOLDER, folder).mkdir(parents=True, exist_ok=True)
     for name, text in request.files.items():
-        Path(_TREE, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(_TREE, name).write_bytes(text.encode("latin-1"))
+        Path(TREE_FOLDER, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(TREE_FOLDER, name).write_bytes(text.encode("latin-1"))
     headers = {
-        name.encode(): (f"#line 1 {json.dumps(here + name)}\n" * bool(here) + text).encode()
+        name.encode(): (f"#line 1 {json.dumps(here + name)}\n{text}" if here else text).encode()
         for name, text in request.headers.items()
     }
-    flags = [f"--include-path={here}{_TREE}/{folder}" for folder in request.include_folders]
+    flags = [f"--include-path={here}{TREE_FOLDER}/{folder}" for folder in request.include_folders]
     flags += request.flags + include_flags(toolkit)
 
     _, program = nvrtc.nvrtcCreateProgram(
@@ -60,11 +66,15 @@ def compile_request(toolkit: Toolkit, request: NvrtcRequest) -> tuple[Json, byte
     )
     for expression in request.name_expressions:
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
-    [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    [status] = nvrtc.nvrtcCompileProgram(program, len(flags), list(map(os.fsencode, flags)))
     log = _text(_output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
     log = log.replace(_HERE, "")
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise Failure("nvrtc", log or status.name, int(status))
+    if enables_tiles(flags):
+        tile_ir = _output(program, nvrtc.nvrtcGetTileIRSize, nvrtc.nvrtcGetTileIR)
+        if tile_ir and _NO_TILE_KERNEL not in tile_ir:
+            raise Failure("nvrtc", TILE_KERNELS_REFUSED)
     extras = {
         "ptx": _text(_output(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
         "lowered_names": {
@@ -88,7 +98,7 @@ def _text(terminated: bytes) -> str:
 
 
 if __name__ == "__main__":
-    _job = json.load(sys.stdin)
+    _job = json.loads(Path(sys.argv[1]).read_bytes())
     try:
         _said = compile_request(Toolkit(*_job["toolkit"]), NvrtcRequest.from_json(_job["request"]))
         sys.stdout.buffer.write(frame(*_said))

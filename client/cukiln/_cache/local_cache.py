@@ -1,0 +1,133 @@
+"""The client's disk cache: checked entries, and small notes. Damage is a miss, never an error."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+
+from cukiln import _log
+from cukiln._budget import WaitBudget
+from cukiln._cache.disk import Disk
+from cukiln._faults import Faults
+from cukiln._lookups import Fault, Hit, Miss
+from cukiln_core.entries import ENTRY_MAGIC, Answer, CubinEntry, SourceEntry, decode_entry
+from cukiln_core.errors import DamagedEntry
+from cukiln_core.keys import Key
+from cukiln_core.reasons import Reason
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json, canonical_json
+
+
+class LocalCache:
+    def __init__(self, disk: Disk | None, faults: Faults, budget: WaitBudget) -> None:
+        self._disk = disk
+        self._faults = faults
+        self._budget = budget
+        self._notes: dict[str, Json] = {}
+        self._holds_purged = False
+
+    def look_up(self, key: Key) -> Hit | Miss:
+        """A fault is reported here, and is then a miss."""
+        answer = self._answer(key)
+        _log.debug("%s: %s the local cache", key, "found in" if answer else "not in")
+        return Hit(answer, "local_hit") if answer else Miss(key)
+
+    def holds(self, key: Key) -> bool:
+        return self._answer(key) is not None
+
+    def imported_toolchains(self) -> list[tuple[float, list[Toolchain]]]:
+        with self._surviving_faults():
+            if self._disk and self._disk.has_imports():
+                from cukiln._cache.imported import toolchains_in
+
+                return toolchains_in(self._disk)
+        return []
+
+    def purge(self, keys: list[str] | None) -> bool:
+        """None is every key. False if one would not go: this process then reads no more of them."""
+        if not self._disk:
+            return True
+        try:
+            for name in self._disk.names_of(ENTRY_MAGIC) if keys is None else keys:
+                self._disk.remove(name)
+        except OSError as error:
+            _log.swallow(error, "removing a purged entry")
+            self._holds_purged = True
+        return not self._holds_purged
+
+    def store(self, answer: Answer) -> None:
+        for key, encoded in answer.encoded.items():
+            self._write(key, encoded)
+
+    def note(self, *topic: str | None) -> Json:
+        name = _digest(canonical_json(topic))
+        if name not in self._notes:
+            checksum, _, content = self._read(name).partition(b"\n")
+            if checksum != _digest(content).encode():
+                return None
+            self._notes[name] = json.loads(content)
+        return self._notes[name]
+
+    def remember(self, content: Json, *topic: str | None) -> None:
+        name, encoded = _digest(canonical_json(topic)), canonical_json(content)
+        self._notes[name] = content
+        self._write(name, f"{_digest(encoded)}\n".encode() + encoded)
+
+    @contextlib.contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        """Single flight among the processes that share this folder. False if the wait ran out."""
+        with contextlib.ExitStack() as held:
+            is_held = True
+            with self._surviving_faults():
+                if self._disk:
+                    is_held = self._budget.wait(held.enter_context(self._disk.lock(name)))
+            yield is_held
+
+    def warn_of_stuck_lock(self) -> None:
+        assert self._disk
+        detail = f"{self._disk.folder}: another process does not let go of a lock"
+        self._faults.warn(Fault(Reason.LOCAL_CACHE, detail), "going on without the lock")
+
+    def _answer(self, key: Key) -> Answer | None:
+        if not self._holds_purged and (answer := _read_answer(key, self._read)):
+            return answer
+        with _log.swallowing("reading an imported entry"):
+            return _read_answer(key, self._disk.read_imported) if self._disk else None
+        return None
+
+    def _read(self, name: str) -> bytes:
+        with self._surviving_faults():
+            return (self._disk and self._disk.read(name)) or b""
+        return b""
+
+    def _write(self, name: str, content: bytes) -> None:
+        with self._surviving_faults():
+            if self._disk:
+                self._disk.write(name, content)
+                if self._disk.is_lock_stuck:
+                    self.warn_of_stuck_lock()
+
+    @contextlib.contextmanager
+    def _surviving_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            _log.swallow(error, "the local cache")
+            cause = getattr(error, "strerror", None) or repr(error)
+            fault = Fault(Reason.LOCAL_CACHE, f"{self._disk and self._disk.folder}: {cause}")
+            self._faults.report(fault, "going on without it")
+
+
+def _read_answer(key: Key, read: Callable[[str], bytes]) -> Answer | None:
+    with contextlib.suppress(DamagedEntry):
+        first = decode_entry(head := read(key), key)
+        if isinstance(first, CubinEntry):
+            return Answer(None, first, {key: head})
+        second = decode_entry(tail := read(first.bytecode_key), first.bytecode_key)
+        if not isinstance(second, SourceEntry):
+            return Answer(first, second, {key: head, second.key: tail})
+    return None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

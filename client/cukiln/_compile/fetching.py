@@ -1,0 +1,85 @@
+"""One request to the server. If it outlasts the wait budget, this machine's compiler races it."""
+
+import math
+import time
+
+from cukiln._budget import WaitBudget, as_good_as
+from cukiln._lookups import Fault, Hit
+from cukiln._transport.api import Api, Progress
+from cukiln._transport.remote import Remote, too_slow
+from cukiln_core.keys import Key
+from cukiln_core.reasons import Reason
+from cukiln_core.requests import Request
+
+# With less of a head start than this, a race shows which way is the quicker.
+_FAIR_START_SECONDS = 0.5
+_WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
+
+
+class Fetch:
+    def __init__(
+        self,
+        remote: Remote,
+        budget: WaitBudget,
+        request: Request,
+        key: Key,
+        timeout: float | None,
+        patient: bool,
+    ) -> None:
+        self._remote = remote
+        self._budget = budget
+        self._patient = patient
+        self._progress: Progress = "running"
+        self._started_at = self._race_started_at = math.inf
+        self._useful_until = math.inf  # set once the race is lost
+
+        def look_up_or_compile(api: Api) -> Hit:
+            self._started_at = time.monotonic()
+            if answer := api.look_up(key):
+                return Hit(answer, "hit")
+            hit = api.compile(request, key, timeout, self._note)
+            if time.monotonic() <= self._useful_until < math.inf:
+                budget.restore()  # the server is as quick as this machine again
+            return hit
+
+        self.task = remote.task(look_up_or_compile, patient)
+
+    def wait(self) -> "Hit | Fault | Fetch":
+        """Gives itself if the budget has run out: the race is then on."""
+        if not self._remote.wait(self.task, self._patient):
+            self._race_started_at = time.monotonic()
+            return self
+        if isinstance(found := self.task.result(), Hit):
+            self._budget.pay_back(found.answer)
+        return found
+
+    def has_won(self) -> bool:
+        return self.task.wait(0) and isinstance(self.task.result(), Hit)
+
+    def end_race(self) -> Hit | Fault:
+        """Call it when the server has won, or when the compile here is done."""
+        now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
+        is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
+        if not self.has_won():
+            self._useful_until = started_at + as_good_as(now - self._race_started_at)
+            if not self._budget.has_lost_a_race:  # a near miss is no fault, but is awaited once
+                self.task.wait(max(0, self._useful_until - now))
+        found = self.task.result() if self.task.wait(0) else self._lateness()
+        if isinstance(found, Fault):
+            self._budget.has_lost_a_race = True
+        elif is_fair and found.outcome != "hit":
+            self._budget.restore()
+        else:
+            self._budget.charge(self._race_started_at)
+            self._budget.pay_back(found.answer)
+        return found
+
+    def _note(self, progress: Progress) -> None:
+        self._progress = progress
+        if time.monotonic() > self._useful_until:
+            raise self._lateness().as_error()  # the job itself goes on
+
+    def _lateness(self) -> Fault:
+        if detail := _WHILE_QUEUED.get(self._progress):
+            return Fault(Reason.QUEUE_TOO_LONG, detail)
+        return too_slow()

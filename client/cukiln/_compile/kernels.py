@@ -1,0 +1,255 @@
+"""One cuTile Python compile: the source route if capture succeeds, else the bytecode route."""
+
+import builtins
+import warnings
+from typing import TYPE_CHECKING
+
+from cukiln import _log
+from cukiln._capture.request import capture
+from cukiln._capture.values import Uncapturable
+from cukiln._compile.bytecode import assembling
+from cukiln._compile.pipeline import Lookup, SlowPath, following_the_farm, obstacle_to_sharing
+from cukiln._compile.served import Served
+from cukiln._compile.session import Session
+from cukiln._compile.toolchains import OwnCompiler, Selection, Selector
+from cukiln._lookups import Fault, Hit
+from cukiln._paths import FileNames
+from cukiln._tasks import TaskPool
+from cukiln_core.mode import CodegenMode
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure
+from cukiln_core.requests import BytecodeRequest, SourceRequest
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_core.values import Json
+from cukiln_worker.compilers.cutile import versions
+from cukiln_worker.compilers.cutile.calls import KernelCall
+from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+from cukiln_worker.compilers.cutile.patches import (
+    changes_assembly,
+    find_patches,
+    patched_bytecode_version,
+)
+from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
+from cukiln_worker.compilers.cutile.stock import is_entry_point_replaced
+
+if TYPE_CHECKING:
+    from cukiln._compile.kernel_calls import Finish, KernelOutput
+    from cukiln_core.checks.report import Findings
+    from cukiln_worker.compilers.cutile.frontend import FrontendOutput
+
+
+def start_kernel(
+    session: Session,
+    call: KernelCall,
+    mode: CodegenMode,
+    memcheck: bool,
+    wanted: Wanted,
+    pool: TaskPool | None,
+) -> "Finish | None":
+    """None if the program has replaced a part of cuda-tile that only the stock compiler calls."""
+    selector, patches = Selector(frontend=versions.frontend_version()), find_patches()
+    replaced = (
+        ["compile_tile"] if is_entry_point_replaced() else [*filter(changes_assembly, patches)]
+    )
+    if replaced and not call.policy and session.toolchains.own(selector):
+        _log.debug("%s goes to the stock compiler: %s is patched", call.name, replaced[0])
+        return None
+    if not wanted.cubin:
+        output = _export_bytecode(session, selector, call, mode, wanted, patches)
+        return lambda: (_as_compiled(output), None)
+
+    def start(pool: TaskPool | None) -> "Finish":
+        selection = session.pipeline.select(selector)
+        return _KernelCompile(session, selection, call, mode, memcheck, wanted, patches).start(pool)
+
+    finish = start(pool)
+    return lambda: following_the_farm(finish, lambda: start(None)())
+
+
+class _KernelCompile:
+    """Its fields never change: each step gives what it has learned to the next."""
+
+    def __init__(
+        self,
+        session: Session,
+        selection: Selection,
+        call: KernelCall,
+        mode: CodegenMode,
+        memcheck: bool,
+        wanted: Wanted,
+        patches: list[str],
+    ) -> None:
+        assert call.target
+        self._session = session
+        self._pipeline = session.pipeline
+        self._selection = selection
+        self._call = call
+        self._assembly = selection.assembly(call.target, mode, memcheck)
+        self._wanted = wanted
+        self._patches = patches
+        self._names = FileNames(session.path_map)
+        self._snapshots = Snapshots()
+
+    def start(self, pool: TaskPool | None) -> "Finish":
+        captured = self._capture()
+        if isinstance(captured, Fault):
+            return self._by_bytecode(self._run_frontend(), None, pool)
+        if isinstance(captured, SlowPath):
+            _log.debug("%s runs the frontend here: %s: %s", self._call.name, *captured)
+            return self._by_bytecode(self._run_frontend(), captured.reason, pool)
+        request, reaches = captured
+        wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool)
+        return lambda: self._after_source_lookup(wait(), reaches)
+
+    def _capture(self) -> tuple[SourceRequest, list[Reach]] | SlowPath | Fault:
+        call, farm = self._call, self._selection.farm
+        if obstacle := obstacle_to_sharing(self._selection):
+            return obstacle
+        if self._wanted != Wanted() or call.wants_dumps:
+            return SlowPath(Reason.WANTS_DUMPS, "a worker gives only the cubin")
+        if self._patches:
+            return SlowPath(Reason.PATCHED_FRONTEND, ", ".join(self._patches))
+        if isinstance(farm, Fault):
+            return farm
+        has_our_checks = not call.policy or farm.checks_version == CHECKS_VERSION
+        if farm.frontend != versions.frontend_version() or not has_our_checks:
+            return SlowPath(Reason.OTHER_FRONTEND, f"cuda-tile {versions.frontend_version()}")
+        try:
+            return capture(call, self._assembly, farm, self._names, self._snapshots)
+        except Uncapturable as unsendable:
+            return SlowPath(unsendable.reason, unsendable.detail)
+
+    def _after_source_lookup(self, lookup: Lookup, reaches: list[Reach]) -> "KernelOutput":
+        if isinstance(lookup, Hit):
+            return self._as_the_worker_compiled(lookup, reaches)
+        output = self._run_frontend()  # which raises if the kernel is at fault
+        # If only the source was at fault on the server, the bytecode may still go there.
+        match lookup:
+            case Fault(failure=Failure(kind="frontend")):
+                self._session.faults.report(lookup)
+                return self._by_bytecode(output, lookup.reason, None)()
+            case Fault(reason=Reason.REFUSED):
+                return self._by_bytecode(output, lookup.reason, None)()
+        return self._assemble(output, self._unshareable(output) or lookup, None)
+
+    def _by_bytecode(
+        self, output: "FrontendOutput", reason: Reason | None, pool: TaskPool | None
+    ) -> "Finish":
+        if obstacle := self._unshareable(output):
+            return lambda: self._assemble(output, obstacle, reason)
+        request = self._request_for(output)
+        wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool)
+        return lambda: self._assemble(output, wait(), reason)
+
+    def _unshareable(self, output: "FrontendOutput") -> SlowPath | None:
+        if output.link_flags:
+            return SlowPath(Reason.FOREIGN_CALL, "it links files that are not in the key")
+        return obstacle_to_sharing(self._selection)
+
+    def _assemble(
+        self, output: "FrontendOutput", way: Lookup | SlowPath, reason: Reason | None
+    ) -> "KernelOutput":
+        request = self._request_for(output)
+        run_here = assembling(request, self._call.timeout, output.link_flags)
+        try:
+            if isinstance(way, SlowPath):
+                served = self._pipeline.compile_unshared(request, self._selection, run_here, way)
+            else:
+                served = self._pipeline.complete(request, self._selection, way, run_here)
+        except Failure as failure:
+            raise self._stock_error(failure) from None
+        return _as_compiled(output, served.answer.cubin.cubin), served.because(reason)
+
+    def _as_the_worker_compiled(self, hit: Hit, reaches: list[Reach]) -> "KernelOutput":
+        source = hit.answer.source
+        assert source
+        for index in source.reached:
+            self._snapshots.freeze(reaches[index])
+        for category, message in source.warnings:
+            warnings.warn(message, _warning_class(category), stacklevel=2)
+        findings = _findings(source.findings, self._names.real_paths)
+        compiled = Compiled(hit.answer.cubin.cubin, source.symbols, None, findings)
+        return compiled, Served(hit.answer, hit.outcome)
+
+    def _run_frontend(self) -> "FrontendOutput":
+        from cukiln_worker.compilers.cutile.frontend import run_frontend
+
+        mode, version = self._assembly.mode, self._bytecode_version()
+        return run_frontend(
+            self._call, mode, version, self._names.name, self._snapshots, self._wanted.ir
+        )
+
+    def _request_for(self, output: "FrontendOutput") -> BytecodeRequest:
+        return BytecodeRequest(self._assembly, output.bytecode, self._call.name)
+
+    def _bytecode_version(self) -> str:
+        given = _given_bytecode_version(self._call, self._patches)
+        return given or _newest_bytecode_version(self._session, self._selection)
+
+    def _stock_error(self, failure: Failure) -> Exception:
+        from cukiln_worker.compilers.cutile.frontend import write_crash_dump
+        from cukiln_worker.compilers.cutile.stock_errors import stock_error
+
+        with _log.swallowing("the compile for a crash dump"):  # it fails as this one did
+            write_crash_dump(self._call, self._assembly.mode, self._bytecode_version())
+        own, farm = self._selection.own, self._selection.farm
+        toolchain = farm if isinstance(farm, Toolchain) else _own_toolchain(self._session, own)
+        version, paths = toolchain.assembler_version, self._names.real_paths
+        return stock_error(failure, self._assembly, version, self._call.timeout, paths)
+
+
+def _export_bytecode(
+    session: Session,
+    selector: Selector,
+    call: KernelCall,
+    mode: CodegenMode,
+    wanted: Wanted,
+    patches: list[str],
+) -> "FrontendOutput":
+    """Bytecode that the caller takes away keeps its real paths: it is not ours to share."""
+    from cukiln_worker.compilers.cutile.frontend import run_frontend
+
+    if not (version := _given_bytecode_version(call, patches)):
+        if own := session.toolchains.own(selector):
+            version = _own_toolchain(session, own).bytecode_version
+        else:
+            version = _newest_bytecode_version(session, session.pipeline.select(selector))
+    return run_frontend(call, mode, version, keep_ir=wanted.ir)
+
+
+def _given_bytecode_version(call: KernelCall, patches: list[str]) -> str | None:
+    return call.bytecode_version or patched_bytecode_version(patches, call.context.config.temp_dir)
+
+
+def _newest_bytecode_version(session: Session, selection: Selection) -> str:
+    """The one that cuda-tile would pick beside the chosen assembler."""
+    _, own, farm = selection
+    if isinstance(farm, Toolchain) and (farm.frontend == versions.frontend_version() or not own):
+        return versions.newest_up_to(farm.bytecode_version)
+    return _own_toolchain(session, own).bytecode_version
+
+
+def _own_toolchain(session: Session, own: OwnCompiler | None) -> Toolchain:
+    assert own
+    try:
+        return session.toolchains.of_this_machine(versions.frontend_version(), own)
+    except Failure:
+        # The compile will meet the same fault, and raise it as cuda-tile does.
+        return versions.oldest_toolchain(own.identity)
+
+
+def _as_compiled(output: "FrontendOutput", cubin: bytes | None = None) -> Compiled:
+    return Compiled(cubin, output.symbols, output.stock_result, _findings(output.findings, {}))
+
+
+def _findings(sent: Json, real_paths: dict[str, str]) -> list["Findings"]:
+    if not sent:
+        return []
+    from cukiln_core.checks.report import Findings
+
+    return [Findings.from_json(each, real_paths) for each in sent]
+
+
+def _warning_class(name: str) -> type[Warning]:
+    found = getattr(builtins, name, None)
+    return found if isinstance(found, type) and issubclass(found, Warning) else UserWarning

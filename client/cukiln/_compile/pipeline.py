@@ -1,0 +1,221 @@
+"""The way from a request to its result: the local cache, the server, and last this machine."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from cukiln import _log
+from cukiln._budget import WaitBudget
+from cukiln._cache.local_cache import LocalCache
+from cukiln._compile.fetching import Fetch
+from cukiln._compile.served import Served
+from cukiln._compile.toolchains import OwnCompiler, Selection, Selector, Toolchains
+from cukiln._faults import Faults
+from cukiln._lookups import Fault, Hit
+from cukiln._tasks import TaskPool
+from cukiln._transport.remote import Remote
+from cukiln_core.entries import Answer, CubinEntry, encode_entry
+from cukiln_core.errors import CacheError
+from cukiln_core.keys import bytecode_key, key_of
+from cukiln_core.reasons import Reason
+from cukiln_core.requests import FinalRequest, Request, is_shared
+from cukiln_worker.compilers.toolkit import Toolkit
+from cukiln_worker.compilers.variables import unkeyed_variable
+
+if TYPE_CHECKING:
+    from cukiln_worker.compilers.processes import IsCancelled
+    from cukiln_worker.compilers.tileiras import Assembled
+
+# Each may be the kernel's own mistake or the user's choice, until a compile here has succeeded.
+_NOT_YET_FAULTS = (Reason.REFUSED, Reason.WORKER_FAILED, Reason.NOT_INSTALLED)
+
+# A Fetch is a request that the server has not answered within the wait budget.
+Lookup = Hit | Fault | Fetch
+RunHere = Callable[[Toolkit, "IsCancelled | None"], "Assembled"]
+
+_Made = TypeVar("_Made")
+
+
+class SlowPath(NamedTuple):
+    """Why a compile cannot take the quickest way. It is no fault of the cache."""
+
+    reason: Reason
+    detail: str
+
+
+class Pipeline:
+    def __init__(
+        self,
+        remote: Remote,
+        cache: LocalCache,
+        toolchains: Toolchains,
+        faults: Faults,
+        budget: WaitBudget,
+    ) -> None:
+        self._remote = remote
+        self._cache = cache
+        self._toolchains = toolchains
+        self._faults = faults
+        self._budget = budget
+
+    def select(self, selector: Selector) -> Selection:
+        """Raises CacheError unless the server or this machine has a fitting compiler."""
+        own = self._toolchains.own(selector)
+        farm = self._toolchains.of_farm(selector, own, self._is_patient(own))
+        selection = Selection(selector, own, farm)
+        if isinstance(farm, Fault):
+            self._raise_if_strict(farm)
+            _require_own(selection, farm)
+        return selection
+
+    def serve(self, request: FinalRequest, selection: Selection, run_here: RunHere) -> Served:
+        """Gets the output one way or another, or raises the compiler's Failure."""
+        if obstacle := obstacle_to_sharing(selection):
+            return self.compile_unshared(request, selection, run_here, obstacle)
+        return self.complete(request, selection, self.look_up(request, selection)(), run_here)
+
+    def look_up(
+        self,
+        request: Request,
+        selection: Selection,
+        timeout: float | None = None,
+        pool: TaskPool | None = None,
+    ) -> Callable[[], Lookup]:
+        """Gives a function that waits for the lookup. A `pool` asks the server at once."""
+        if isinstance(local := self._cache.look_up(key := key_of(request)), Hit):
+            return lambda: local
+        if isinstance(fault := selection.farm, Fault):
+            return lambda: fault
+        patient = self._is_patient(selection.own)
+        fetch = Fetch(self._remote, self._budget, request, key, timeout, patient)
+        if pool:
+            pool.submit(fetch.task)
+
+        def wait() -> Lookup:
+            found = fetch.wait()
+            if isinstance(found, Hit):
+                _log.debug("%s: the server says %s", key, found.outcome)
+                self._keep(found, request)
+            elif isinstance(found, Fault):
+                _log.debug("%s: %s", key, found)
+                if found.reason is Reason.NO_WORKER:
+                    self._toolchains.forget_farm(selection.selector, selection.own)
+                self._raise_if_strict(found)
+            else:
+                _log.debug("%s: the wait for the server is over; compiling here as well", key)
+            return found
+
+        return wait
+
+    def complete(
+        self, request: FinalRequest, selection: Selection, lookup: Lookup, run_here: RunHere
+    ) -> Served:
+        """Compiles here unless `lookup` is a hit. Raises the compiler's Failure."""
+        if isinstance(lookup, Hit):
+            return Served(lookup.answer, lookup.outcome)
+        if isinstance(local := self._cache.look_up(key := bytecode_key(request)), Hit):
+            return Served(local.answer, local.outcome)
+        if isinstance(lookup, Fault):
+            if lookup.failure and not selection.own:
+                raise lookup.failure
+            _require_own(selection, lookup)
+        assert selection.own
+        with self._cache.lock(key) as is_held:
+            made = self._race(request, selection.own, lookup, run_here, is_held)
+            if isinstance(made, Hit):
+                return Served(made.answer, made.outcome)
+            answer, fault = made
+            if not is_held and isinstance(lookup, Fault):
+                self._cache.warn_of_stuck_lock()
+            if fault.reason is not Reason.NOT_INSTALLED:
+                self._faults.report(fault)
+            if is_shared(request) and selection.own.is_unchanged():
+                self._cache.store(answer)
+        return Served(answer, "fallback", fault.reason)
+
+    def compile_unshared(
+        self, request: FinalRequest, selection: Selection, run_here: RunHere, why: SlowPath
+    ) -> Served:
+        """For a compile that depends on something of this machine's that is not in the key."""
+        _log.debug("compiling here, and storing nothing: %s: %s", *why)
+        own = _require_own(selection, Fault(*why))
+        return Served(_run(request, own, run_here, None), "fallback", why.reason)
+
+    def _race(
+        self,
+        request: FinalRequest,
+        own: OwnCompiler,
+        lookup: Fault | Fetch,
+        run_here: RunHere,
+        has_the_lock: bool,
+    ) -> Hit | tuple[Answer, Fault]:
+        """Compiles here, unless the server or the lock's holder gets the result first."""
+        from cukiln_worker.compilers.processes import Cancelled
+
+        key, fetch = bytecode_key(request), lookup if isinstance(lookup, Fetch) else None
+
+        def is_made_elsewhere() -> bool:
+            return bool((fetch and fetch.has_won()) or self._cache.holds(key))
+
+        answer = None
+        if not is_made_elsewhere():
+            try:
+                has_rival = fetch or not has_the_lock
+                answer = _run(request, own, run_here, is_made_elsewhere if has_rival else None)
+            except Cancelled:
+                _log.debug("%s was made elsewhere first", key)
+        if not answer and isinstance(local := self._cache.look_up(key), Hit):
+            self._budget.pay_back(local.answer)
+            return local
+        found = fetch.end_race() if fetch else lookup
+        if isinstance(found, Hit):
+            self._keep(found, request)
+            return found
+        assert isinstance(found, Fault)
+        return answer or _run(request, own, run_here, None), found
+
+    def _keep(self, hit: Hit, request: Request) -> None:
+        if hit.warning:
+            self._faults.warn(hit.warning, "going on")
+        if is_shared(request):
+            self._cache.store(hit.answer)
+
+    def _is_patient(self, own: OwnCompiler | None) -> bool:
+        return self._faults.strict or own is None
+
+    def _raise_if_strict(self, fault: Fault) -> None:
+        if self._faults.strict and fault.reason not in _NOT_YET_FAULTS:
+            raise fault.as_error()
+
+
+def obstacle_to_sharing(selection: Selection) -> SlowPath | None:
+    name = unkeyed_variable(selection.selector.compiler)
+    return SlowPath(Reason.COMPILER_VARIABLE, f"{name} may change the output") if name else None
+
+
+def following_the_farm(first: Callable[[], _Made], again: Callable[[], _Made]) -> _Made:
+    """The toolchain that we remembered may have been replaced. The second try asks the server."""
+    try:
+        return first()
+    except CacheError as error:
+        if error.reason is not Reason.NO_WORKER:
+            raise
+    return again()
+
+
+def _require_own(selection: Selection, fault: Fault) -> OwnCompiler:
+    if not selection.own:
+        detail = f"{fault.detail}; and this machine has no {selection.selector.program}"
+        raise CacheError(fault.reason, detail)
+    return selection.own
+
+
+def _run(
+    request: FinalRequest, own: OwnCompiler, run_here: RunHere, is_cancelled: "IsCancelled | None"
+) -> Answer:
+    started = time.monotonic()
+    cubin, log, extras = run_here(own.toolkit, is_cancelled)
+    seconds = round(time.monotonic() - started, 3)
+    key = bytecode_key(request)
+    entry = CubinEntry(key, request.assembly, request.flags, log, seconds, cubin, extras)
+    return Answer(None, entry, {key: encode_entry(entry)})

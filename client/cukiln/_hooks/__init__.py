@@ -1,0 +1,1 @@
+"""Makes a framework compile through cuKiln."""

@@ -1,0 +1,133 @@
+"""Makes cuda-tile itself compile through cuKiln.
+
+Under `cukiln run`, `install` is called while cuda-tile is being imported, perhaps by one of our
+own modules. So it imports little, and the rest waits for the first compile.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from cukiln import _log
+from cukiln._compile.boundary import Boundary
+from cukiln._faults import Faults
+from cukiln._hooks.after_import import after_import
+from cukiln._jit_variables import wants_every_kernel_checked
+from cukiln._lookups import Fault
+from cukiln._options import CompileOptions, checked_options
+from cukiln._settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from cukiln._compile.kernel_calls import Finish
+    from cukiln._tasks import TaskPool
+    from cukiln_worker.compilers.cutile.calls import KernelCall
+    from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+
+
+def install(url: str | None = None, options: CompileOptions | None = None) -> None:
+    """From now on `ct.launch`, tuning and `export_kernel` compile through cuKiln.
+
+    A second call replaces the first. Kernels that are already loaded stay as they are.
+    """
+    settings, options = read_settings(url), checked_options(options)
+    # Standing aside would run the kernels unchecked.
+    faults = Faults(settings.strict or wants_every_kernel_checked())
+    try:
+        from cukiln_worker.compilers.cutile.versions import require_supported
+
+        require_supported()
+        uninstall()
+        _hook.attach()
+        _hook.installed = _Route(settings, options)
+    except Exception as error:
+        _log.swallow(error, "hooking cuda-tile")
+        if isinstance(error, ModuleNotFoundError) and error.name in ("cuda", "cuda.tile"):
+            raise
+        faults.report(Fault.of(error))
+
+
+def uninstall() -> None:
+    """Gives cuda-tile its own compiler back, except for checked kernels."""
+    route, _hook.installed = _hook.installed, None
+    if route:
+        route.close()
+    if not _hook.for_checked_kernels:
+        _hook.detach()
+
+
+def guard_checked_kernels() -> None:
+    """From now on, for good, no checked kernel can reach cuda-tile's own compiler."""
+    if not _hook.for_checked_kernels:
+        # With no `install`, nobody has asked for a server.
+        _hook.for_checked_kernels = _Route(read_settings()._replace(url=None), CompileOptions())
+    _hook.attach()
+
+
+def compile_checked(call: "KernelCall") -> "Compiled":
+    from cukiln_worker.compilers.cutile.entry_points import Wanted
+
+    compiled = _hook.compile(call, Wanted())
+    assert compiled
+    return compiled
+
+
+class _Route:
+    """Where hooked compiles go."""
+
+    def __init__(self, settings: Settings, options: CompileOptions) -> None:
+        self._boundary = Boundary(settings)
+        self._options = options
+        self.close = self._boundary.close
+
+    def start(self, call: "KernelCall", wanted: "Wanted", pool: "TaskPool | None") -> "Finish":
+        from cukiln._compile.kernel_calls import start_compile
+
+        return start_compile(self._boundary, call, self._options, wanted, pool)
+
+
+class _Hook:
+    def __init__(self) -> None:
+        self.installed: _Route | None = None
+        self.for_checked_kernels: _Route | None = None
+        self._undo: contextlib.ExitStack | None = None
+
+    def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled | None":
+        route = self.installed or (self.for_checked_kernels if call.policy else None)
+        return route.start(call, wanted, None)()[0] if route else None
+
+    def search(self, stock_search: Callable[..., Any], given: dict[str, Any]) -> Any:
+        from cukiln._hooks.sweeps import search_ahead
+
+        if not self.installed:
+            return stock_search(**given)
+        return search_ahead(stock_search, given, self.installed.start)
+
+    def attach(self) -> None:
+        # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
+        from cukiln_worker.compilers.cutile.compiler_lock import COMPILE_MODULE
+        from cukiln_worker.compilers.cutile.entry_points import (
+            serve_exports,
+            serve_launches,
+            serve_sweeps,
+        )
+        from cukiln_worker.compilers.cutile.patches import start_watching
+
+        # Needed for falling back, and a program that gives up root may be unable to read them.
+        for name in ("cukiln._compile.kernel_calls", "cukiln._hooks.sweeps"):
+            importlib.import_module(name)
+        if not self._undo:
+            self._undo = contextlib.ExitStack()
+            undo = self._undo.callback
+            start_watching()
+            undo(serve_launches(self.compile))
+            undo(serve_sweeps(self.search))
+            undo(after_import(COMPILE_MODULE, lambda m: undo(serve_exports(m, self.compile))))
+
+    def detach(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo:
+            undo.close()
+
+
+_hook = _Hook()

@@ -1,0 +1,96 @@
+"""Work on background threads.
+
+Not concurrent.futures, whose threads would hold up a program's exit for work that nobody awaits.
+"""
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from cukiln_core.interrupts import pass_on_interrupt
+
+# Each holds one connection, and more would only lengthen the server's queue.
+_MAX_THREADS = 64
+
+_Given = TypeVar("_Given")
+_Made = TypeVar("_Made")
+
+
+def start_thread(work: Callable[[], object]) -> bool:
+    """False if no thread can start, as when Python is exiting."""
+    try:
+        threading.Thread(target=work, name="cukiln", daemon=True).start()
+    except RuntimeError as error:
+        pass_on_interrupt(error)
+        return False
+    return True
+
+
+class Task(Generic[_Made]):
+    """Runs once, however many ask it to. A waiter can give up on it at any time."""
+
+    def __init__(self, work: Callable[[], _Made]) -> None:
+        self._work = work
+        self._claim = threading.Lock()
+        self._done = threading.Event()
+        self._result: _Made
+        self._error: BaseException | None = None
+
+    def start(self) -> Self:
+        """On a thread of its own, unless it has begun."""
+        if not self._claim.locked() and not start_thread(self.run):
+            self.run()
+        return self
+
+    def run(self) -> None:
+        if self._claim.acquire(blocking=False):
+            try:
+                self._result = self._work()
+            except BaseException as error:
+                self._error = error
+            self._done.set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        return self._done.wait(seconds)
+
+    def result(self) -> _Made:
+        self.start().wait()
+        if self._error:
+            raise self._error
+        return self._result
+
+
+class TaskPool:
+    """Runs tasks in order, a bounded number at once. Those not begun at its exit are left."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Task[Any]] = deque()
+        self._free_threads = threading.Semaphore(_MAX_THREADS)
+
+    def submit(self, task: Task[_Made]) -> Task[_Made]:
+        self._waiting.append(task)
+        if self._free_threads.acquire(blocking=False):
+            start_thread(self._work)
+        return task
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting.clear()
+
+    def _work(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._waiting.popleft().run()
+        self._free_threads.release()
+
+
+def map_ahead(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:
+    """As `map`, with the work for later items already under way."""
+    with TaskPool() as pool:
+        for task in [pool.submit(Task(functools.partial(work, item))) for item in items]:
+            yield task.result()

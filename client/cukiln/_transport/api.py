@@ -1,0 +1,221 @@
+"""The server's routes as functions. What they return has been checked; faults are CacheErrors."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeVar
+from urllib.parse import urlencode
+
+from cukiln import _log
+from cukiln._lookups import Fault, Hit
+from cukiln._transport.connection import CutShort, Reply
+from cukiln._transport.http import Http
+from cukiln_core import limits
+from cukiln_core.entries import Answer
+from cukiln_core.errors import CacheError, DamagedEntry
+from cukiln_core.keys import Key
+from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.values import Json, canonical_json, from_members
+
+_MAX_JSON_BYTES = 8 * limits.MIB
+_MAX_QUICK_CUTS = 3
+
+# What the server last said of a request. "refused" is for one that it had no room for.
+Progress = State | Literal["refused"]
+OnProgress = Callable[[Progress], object]
+
+_Said = TypeVar("_Said")
+
+
+class Api:
+    def __init__(self, url: str, token: str | None, job: str = "", patient: bool = True) -> None:
+        self._http = Http(url, token, job, patient)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, path: str, body: Json = None, silence: float = limits.SILENCE_SECONDS) -> Json:
+        def ask() -> Json:
+            with self._exchange(path, body and canonical_json(body), silence) as reply:
+                return json.loads(_accepted(reply).read_rest(_MAX_JSON_BYTES))
+
+        return ask() if body else _asking_again_if_cut(ask)  # only a GET is safe to repeat
+
+    def toolchain(self, selector: dict[str, str | None], program: str) -> tuple[Toolchain, str]:
+        """Also gives the purge epoch."""
+        query = urlencode({name: wanted for name, wanted in selector.items() if wanted})
+        with _reading_a_reply():
+            said = self.call(f"/v1/toolchains?{query}")
+            if (chosen := said["chosen"]) is None:
+                whose = "" if ANY in selector.values() else "this machine's "
+                missing = f"has {whose}{program}" if said["offered"] else "has joined the server"
+                raise CacheError(Reason.NO_WORKER, f"none {missing}")
+            return from_members(Toolchain, chosen), str(said["purge_epoch"])
+
+    def identity(self, stamp: str) -> str | None:
+        """That of a compiler, if a worker has hashed the very same files."""
+        with _reading_a_reply():
+            identity = self.call(f"/v1/identities/{stamp}")["identity"]
+            return bytes.fromhex(identity).hex() if len(identity or "") == 64 else None
+
+    def toolkit_includes(self, nvrtc: str) -> dict[str, str]:
+        with _reading_a_reply():
+            said = self.call(f"/v1/toolkit-includes/{nvrtc}")
+            return {str(header): str(lines) for header, lines in dict(said).items()}
+
+    def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
+        """The keys, or None for all of them, and the epoch that this brings the caller to."""
+        with _reading_a_reply():
+            said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
+            if said["keys"] is None:
+                return None, str(said["epoch"])
+            # Through bytes, since these become the names of files to remove.
+            keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
+            return keys, str(said["epoch"])
+
+    def look_up(self, key: Key) -> Answer | None:
+        def ask() -> Answer | None:
+            with self._exchange(f"/v1/entries/{key}") as reply:
+                if reply.status == 404:
+                    reply.read_rest(_MAX_JSON_BYTES)
+                    return None
+                return Answer.from_bytes(_accepted(reply).read_rest(limits.MAX_ANSWER_BYTES), key)
+
+        return _asking_again_if_cut(ask)
+
+    def compile(
+        self, request: Request, key: Key, timeout: float | None, on_progress: OnProgress
+    ) -> Hit:
+        """Raises Failure for a stage that failed on a worker. `on_progress` may raise."""
+        body = canonical_json(request.to_json())
+        if len(body) > limits.MAX_REQUEST_BYTES:
+            most = limits.MAX_REQUEST_BYTES // limits.MIB
+            raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
+        query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
+        return self._hit(f"/v1/compile/{request.route}{query}", body, key, on_progress)
+
+    def prewarm(self, request: Request, key: Key) -> Hit:
+        """Raises Failure, as `compile` does."""
+        path = f"/v1/compile/{request.route}?priority=prewarm"
+        return self._hit(path, canonical_json(request.to_json()), key, None)
+
+    def replay(self, key: Key, changes: Json) -> Outcome:
+        """Raises Failure, as `compile` does."""
+        return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), None)[1]
+
+    def verify(self, key: Key) -> list[str]:
+        """The parts of its entries that a new build gives otherwise. Raises Failure."""
+        verdict, _, _ = self._await(f"/v1/requests/{key}/verify", b"{}", None)
+        with _reading_a_reply():
+            return [str(part) for part in json.loads(verdict)]
+
+    def _hit(self, path: str, body: bytes, key: Key, on_progress: OnProgress | None) -> Hit:
+        entries, outcome, warning = self._await(path, body, on_progress)
+        with _reading_a_reply():
+            return Hit(Answer.from_bytes(entries, key), outcome, warning)
+
+    def _await(
+        self, path: str, body: bytes, on_progress: OnProgress | None
+    ) -> tuple[bytes, Outcome, Fault | None]:
+        """Gives what follows the reply's last line, the outcome, and any warning."""
+        deadline = time.monotonic() + limits.REQUEST_SECONDS
+
+        def note(progress: Progress) -> None:
+            if on_progress:
+                on_progress(progress)
+            if time.monotonic() > deadline:
+                raise CacheError(
+                    Reason.QUEUE_TOO_LONG, f"no result in {limits.REQUEST_SECONDS:g} s"
+                )
+
+        def ask() -> int | tuple[Json, bytes]:
+            with self._exchange(path, body) as reply:
+                if (pause := _pause_asked(reply)) is not None:
+                    return pause
+                _accepted(reply)
+                note("queued")
+                while "state" in (line := json.loads(reply.read_line(_MAX_JSON_BYTES))):
+                    note(line["state"])
+                return line, reply.read_rest(limits.MAX_ANSWER_BYTES)
+
+        while isinstance(said := _asking_again_if_cut(ask), int):
+            if said > limits.MAX_RETRY_AFTER_SECONDS:
+                raise CacheError(Reason.QUEUE_TOO_LONG, "the server has no room for the request")
+            note("refused")
+            # Clients that were refused together must not come back together.
+            time.sleep(said + os.urandom(1)[0] / 512)
+        last_line, rest = said
+        with _reading_a_reply():
+            if "failure" not in last_line:
+                outcome = OUTCOMES[OUTCOMES.index(last_line["outcome"])]
+                return rest, outcome, _warning_in(last_line)
+            failure = Failure.from_json(last_line["failure"])
+        if failure.kind == "unavailable":
+            raise CacheError(Reason.NO_WORKER, failure.log)
+        raise failure
+
+    @contextlib.contextmanager
+    def _exchange(
+        self, path: str, body: bytes | None = None, silence: float = limits.SILENCE_SECONDS
+    ) -> Iterator[Reply]:
+        with _reading_a_reply(), self._http.request(path, body, silence) as reply:
+            if (theirs := reply.headers.get(PROTOCOL_HEADER.lower(), PROTOCOL)) != PROTOCOL:
+                raise CacheError(Reason.OTHER_PROTOCOL, mismatch(PROTOCOL, theirs))
+            yield reply
+
+
+@contextlib.contextmanager
+def _reading_a_reply() -> Iterator[None]:
+    try:
+        yield
+    except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise CacheError(Reason.BAD_REPLY, repr(error)) from error
+
+
+def _warning_in(last_line: Json) -> Fault | None:
+    reason, detail = last_line.get("warning", (None, None))
+    return Fault(Reason(reason), str(detail)) if reason in set(Reason) else None
+
+
+def _accepted(reply: Reply) -> Reply:
+    if reply.status == 200:
+        return reply
+    text = reply.read_rest(_MAX_JSON_BYTES).decode(errors="replace")
+    try:
+        detail = json.loads(text)["detail"]
+    except (LookupError, TypeError, ValueError):
+        raise CacheError(Reason.SERVER_AWAY, f"HTTP {reply.status} {reply.reason}") from None
+    if reply.status == 503:
+        raise CacheError(Reason.NO_WORKER, detail)
+    reason = Reason.REFUSED if 400 <= reply.status < 500 else Reason.SERVER_AWAY
+    raise CacheError(reason, f"{detail} (HTTP {reply.status})")
+
+
+def _pause_asked(reply: Reply) -> int | None:
+    """The seconds after which a refused request may be sent again."""
+    seconds = reply.headers.get("retry-after", "")
+    if reply.status not in (429, 503) or not seconds.isdecimal():
+        return None
+    reply.read_rest(_MAX_JSON_BYTES)
+    return int(seconds)
+
+
+def _asking_again_if_cut(ask: Callable[[], _Said]) -> _Said:
+    """Proxies cut long replies. The job goes on, and the next request joins it."""
+    quick_cuts, deadline = 0, time.monotonic() + limits.REQUEST_SECONDS
+    while True:
+        started = time.monotonic()
+        try:
+            return ask()
+        except CacheError as error:
+            quick_cuts += time.monotonic() - started < limits.HEARTBEAT_SECONDS
+            is_hopeless = quick_cuts >= _MAX_QUICK_CUTS or time.monotonic() > deadline
+            if is_hopeless or not isinstance(error.__cause__, CutShort):
+                raise
+            _log.swallow(error, "a reply")

@@ -1,0 +1,1 @@
+"""Where the shared cache keeps its entries. The server and the worker both use it."""

@@ -1,0 +1,281 @@
+"""A part that is frozen or slow costs a program one wait. `benchmarks frozen` times it."""
+
+import base64
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import cuda.tile as ct
+import pytest
+
+import cukiln
+from cukiln._budget import WaitBudget
+from cukiln_core import limits
+from cukiln_core.entries import Answer, CubinEntry
+from tests.support.assemblers import wrapper
+from tests.support.kernels import bytecode, export, signature
+from tests.support.network import Relay
+from tests.support.service import Service, is_gone, wait_until
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    """A file named `workers-N` or `all-N` makes those assemblers sleep for N seconds."""
+    folder = tmp_path_factory.mktemp("waits")
+    assembler = wrapper(
+        folder / "tileiras",
+        f"""
+        for seconds in 1 3 600; do
+            [ -e '{folder}/all-'$seconds ] && sleep $seconds
+            [ -z "$CUKILN_URL" ] && for tenth in $(seq ${{seconds}}0); do
+                [ -e '{folder}/workers-'$seconds ] && sleep 0.1 || break
+            done
+        done""",
+    )
+    with Service(folder / "data", "--workers", "2", CUTILE_TILEIRAS_PATH=assembler) as service:
+        service.folder, service.assembler = folder, assembler
+        yield service
+
+
+@contextlib.contextmanager
+def sleeping(farm, who, seconds):
+    (marker := farm.folder / f"{who}-{seconds}").touch()
+    try:
+        yield
+    finally:
+        marker.unlink()
+
+
+@contextlib.contextmanager
+def frozen(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        if not is_gone(process):
+            process.resume()
+
+
+@pytest.fixture
+def connect(farm, new_client, cold):
+    def make(url=None, **variables):
+        wait_until(lambda: farm.http.get("/readyz").is_success)
+        client = new_client(url or farm.url, CUTILE_TILEIRAS_PATH=farm.assembler, **variables)
+        assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
+        return client
+
+    return make
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Makes the budget small, and lists whether each wait had any of it left."""
+    real, had_budget = WaitBudget.wait, []
+
+    def wait(budget, wait_up_to):
+        had_some = budget.left > 0
+        if not (is_done := real(budget, wait_up_to)):
+            had_budget.append(had_some)
+        return is_done
+
+    monkeypatch.setattr(WaitBudget, "wait", wait)
+    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 1.5)
+    return had_budget
+
+
+def outcomes_of(client, kernels):
+    results = [client.compile(kernel, signature(), "sm_90") for kernel in kernels]
+    assert [result.cubin for result in results] == [export(kernel) for kernel in kernels]
+    return [result.outcome for result in results]
+
+
+def fork_server_of(farm):
+    [worker] = farm.running("worker")
+    return next(each for each in worker.children() if "fork_server" in " ".join(each.cmdline()))
+
+
+def test_a_stuck_job_is_waited_for_once_and_hits_go_on(farm, connect, cold, waits, warnings_of):
+    known, other = cold(), connect()
+    outcomes_of(other, [known])
+    client = connect()
+    with sleeping(farm, "workers", 600):
+        assert outcomes_of(client, [cold() for _ in range(3)]) == ["fallback"] * 3
+        assert outcomes_of(client, [known]) == ["hit"]
+    assert waits[:3] == [True, False, False]
+    wait_until(lambda: outcomes_of(client, [cold()]) == ["compiled"], 60)
+    assert len(warnings_of()) == 1
+
+
+def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, waits, warnings_of):
+    client = connect()
+    with sleeping(farm, "workers", 1):
+        outcomes = outcomes_of(client, [cold() for _ in range(4)])
+    assert (outcomes[0], outcomes[-2:], len(warnings_of())) == ("compiled", ["fallback"] * 2, 1)
+
+
+def test_a_compile_that_is_slow_everywhere_is_no_fault(farm, connect, cold, waits, warnings_of):
+    client = connect()
+    with sleeping(farm, "all", 3):
+        assert outcomes_of(client, [cold(), cold()]) == ["compiled"] * 2
+    assert (waits[0], warnings_of()) == (True, [])
+
+
+def test_a_slow_link_is_given_up(farm, connect, cold, waits, warnings_of):
+    with Relay(farm.port) as relay:
+        client = connect(relay.url)
+        relay.delay = 1
+        assert outcomes_of(client, [cold() for _ in range(3)]) == ["fallback"] * 3
+    [warning] = warnings_of()
+    assert (waits, "server too slow" in warning) == ([True, False, False], True)
+
+
+def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, cold, warnings_of):
+    client = connect()
+    with frozen(farm.redis_process("cache")):
+        assert outcomes_of(client, [cold() for _ in range(3)]) == ["compiled"] * 3
+        assert "has not answered since its last timeout" in farm.output
+    [warning] = warnings_of()
+    assert "shared cache unusable" in warning
+    wait_until(lambda: client.compile(cold(), signature(), "sm_90").reason is None)
+
+
+def test_a_frozen_fork_server_is_replaced_and_readiness_says_so(farm, connect, cold, monkeypatch):
+    connect()
+    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    with frozen(fork_server := fork_server_of(farm)), cukiln.Client(farm.url) as bare:
+        assert "can start a job" in wait_until(
+            lambda: farm.http.get("/readyz").json().get("detail")
+        )
+        assert is_gone(fork_server)
+        assert outcomes_of(bare, [cold()]) == ["compiled"]
+    wait_until(lambda: farm.http.get("/readyz").is_success)
+
+
+def test_a_job_whose_supervisor_is_frozen_fails_by_the_workers_clock(farm, connect, cold):
+    connect()
+    body = {"assembler": farm.stats()["workers"][0]["toolchain"]["assembler"], "target": "sm_90"}
+    body |= {
+        "mode": "O3",
+        "memcheck": False,
+        "bytecode": base64.b64encode(bytecode(cold())).decode(),
+    }
+    with (
+        sleeping(farm, "workers", 600),
+        farm.http.stream("POST", "/v1/compile/bytecode", json=body) as reply,
+    ):
+        wait_until(lambda: farm.running("sleep"))
+        with contextlib.ExitStack() as supervisors:
+            for supervisor in fork_server_of(farm).children():
+                supervisors.enter_context(frozen(supervisor))
+            assert b"was silent for 5 s" in reply.read()
+
+
+@pytest.mark.parametrize("has_assembler", [True, False])
+def test_a_lost_worker_is_no_timeout(farm, connect, cold, monkeypatch, has_assembler):
+    client, [worker] = connect(), farm.running("worker")
+    if not has_assembler:
+        monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+        client = connect()
+
+    def freeze_in_mid_job():
+        wait_until(lambda: farm.running("sleep"))
+        with frozen(worker):
+            (farm.folder / "workers-600").unlink()
+            time.sleep(4)
+
+    (farm.folder / "workers-600").touch()
+    (freezing := threading.Thread(target=freeze_in_mid_job)).start()
+    with ct.compiler_timeout(2):
+        assert outcomes_of(client, [cold()]) == ["compiled"]
+    freezing.join()
+
+
+def test_a_job_that_runs_again_is_told_of(farm, connect, cold, warnings_of):
+    client, [worker] = connect(), farm.running("worker")
+    with ThreadPoolExecutor(1) as pool:
+        with sleeping(farm, "workers", 600):
+            compiling = pool.submit(client.compile, cold(), signature(), "sm_90")
+            wait_until(lambda: farm.running("sleep"))
+            worker.send_signal(signal.SIGINT)  # it hands the job back, and is started again
+            wait_until(lambda: is_gone(worker))
+        assert compiling.result().reason is not None
+    assert len(warnings_of()) == 1
+
+
+def test_a_timeout_on_a_slow_worker_is_not_believed(farm, connect, cold):
+    client = connect()
+    with sleeping(farm, "workers", 600), ct.compiler_timeout(1):
+        assert outcomes_of(client, [cold()]) == ["fallback"]
+
+
+def test_a_cut_reply_is_asked_for_again_and_joins_the_job(farm, connect, cold, monkeypatch):
+    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    with Relay(farm.port) as relay:
+        client, kernel = connect(relay.url), cold()
+        relay.longest_reply = 2.2
+        with farm.expect_runs(1, 1), sleeping(farm, "workers", 3):
+            assert outcomes_of(client, [kernel]) == ["joined"]
+
+
+def test_a_slow_name_lookup_counts_as_connecting(
+    service, new_client, cold, monkeypatch, warnings_of
+):
+    real, answering = socket.getaddrinfo, threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: answering.wait() and real(*a, **k))
+    client = new_client(service.url)
+    assert outcomes_of(client, [cold(), cold()]) == ["fallback"] * 2
+    answering.set()
+    wait_until(lambda: outcomes_of(client, [cold()]) == ["compiled"])
+    [warning] = warnings_of()
+    assert "looking up 127.0.0.1 takes more than 2 s" in warning
+
+
+def test_a_stopped_holder_of_the_size_lock_is_waited_for_once(
+    client, cold, monkeypatch, warnings_of
+):
+    from cukiln._cache import disk
+
+    real, limits_given, kernels = disk._acquire, [], [cold(), cold()]
+    monkeypatch.setattr(disk, "_acquire", lambda fd, s: limits_given.append(s) or real(fd, s))
+    with open(os.path.join(os.environ["CUKILN_CACHE_DIR"], "size")) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert outcomes_of(client, kernels * 2) == ["compiled"] * 2 + ["local_hit"] * 2
+    assert (sum(map(bool, limits_given)), len(warnings_of())) == (1, 1)
+
+
+def test_a_stopped_holder_of_a_kernels_lock_is_waited_for_once(
+    new_client, cold, waits, monkeypatch
+):
+    client = new_client()
+    outcomes_of(client, [cold()])
+    monkeypatch.setattr("cukiln._cache.disk._acquire", lambda _, seconds: bool(time.sleep(seconds)))
+    assert outcomes_of(client, [cold(), cold()]) == ["fallback"] * 2
+    assert waits == [True, False]
+
+
+def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
+    with Service(tmp_path, "--workers", "1", "--drain-seconds", "0") as service:
+        [worker] = service.running("worker")
+        with frozen(service.redis_process("queue")):
+            time.sleep(1)  # until it is waiting for a reply
+            worker.send_signal(signal.SIGTERM)
+            wait_until(lambda: is_gone(worker), 30)
+
+
+def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
+    def answer(seconds, cpu_seconds):
+        return Answer(None, CubinEntry("", None, [], "", seconds, b"", b"", None, cpu_seconds), {})
+
+    budget = WaitBudget()
+    budget.charge(time.monotonic() - 10)
+    budget.charge(time.monotonic() - 10)  # another thread, which waited at the same time
+    assert budget.left == pytest.approx(2, abs=0.5)
+    budget.pay_back(answer(seconds=8, cpu_seconds=0.8))
+    assert budget.left == pytest.approx(3, abs=0.5)
+    budget.pay_back(answer(seconds=100, cpu_seconds=None))
+    assert budget.left == limits.WAIT_BUDGET_SECONDS
