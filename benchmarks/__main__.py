@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import busy, cold, dashboard, drop_in, gpu, growth, serving, start_up
+from benchmarks import busy, cold, dashboard, drop_in, frozen, gpu, growth, serving, start_up
 from benchmarks.bench import CORES, Bench
 from benchmarks.figures import HEAD
 from examples.device import has_gpu
@@ -15,6 +15,7 @@ _ANYWHERE = {
     "cold": cold.measure,
     "crowd": cold.measure_crowd,
     "sweep": cold.measure_sweep,
+    "frozen": frozen.measure,
     "serving": serving.measure,
     "busy": busy.measure,
     "drop-in": drop_in.measure,
