@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from cukiln._transport.api import Api
+from cukiln._transport.http import Http
 from cukiln_core.replies import Outcome
 
 CORES = len(os.sched_getaffinity(0))
@@ -36,7 +37,7 @@ class Service(NamedTuple):
         return {"CUKILN_URL": self.url, "CUKILN_TOKEN": self.token}
 
     def ask(self, path: str) -> Any:
-        with contextlib.closing(Api(self.url, self.token)) as api:
+        with contextlib.closing(Api(Http(self.url, self.token))) as api:
             return api.call(path, silence=_START_SECONDS)
 
     @contextlib.contextmanager

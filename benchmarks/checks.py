@@ -13,8 +13,8 @@ import numpy as np
 from cuda.bindings import driver
 
 import cukiln
-from cukiln_core.checks.policy import Policy
-from cukiln_worker.compilers.cutile.kernels import with_policy
+from cukiln_compilers.checks.policy import Policy
+from cukiln_compilers.cutile.adapter.kernels import with_policy
 from examples import EXAMPLES
 from examples.device import DeviceArray, succeeded
 from examples.example import Example

@@ -11,8 +11,8 @@ from cuda.tile.compilation import export_kernel
 
 from benchmarks.bench import Bench, interleaved
 from benchmarks.figures import Figure, Target
+from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_core.replies import Outcome
-from cukiln_worker.compilers.toolkit import find_toolkit
 from examples import EXAMPLES
 
 

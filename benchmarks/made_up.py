@@ -8,24 +8,25 @@ from pathlib import Path
 
 import redis
 
+from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import CubinEntry, encode_entry
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import BytecodeKey
+from cukiln_core.keys import BytecodeKey, Key
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES
-from cukiln_core.requests import Assembly, BytecodeRequest
-from cukiln_server import latency, tables
-from cukiln_server.columns import body_of
-from cukiln_server.database import Batch, Database
-from cukiln_server.engines import open_engine, sqlite_file
-from cukiln_server.rollups import DAY
+from cukiln_core.requests import Assembly
+from cukiln_server.db import latency, tables
+from cukiln_server.db.database import Batch, Database
+from cukiln_server.db.engine import open_engine, sqlite_file
+from cukiln_server.db.requests import body_of
+from cukiln_server.db.rollups import DAY
 
 _KERNELS, _DAYS, _JOBS_A_DAY = 2000, 30, 50
 _ASSEMBLY = Assembly("a" * 64, "sm_90", MODES["O3"], False)
 
 
 def key_number(number: int) -> BytecodeKey:
-    return BytecodeKey(hashlib.sha256(b"%d" % number).hexdigest())
+    return BytecodeKey(Key(hashlib.sha256(b"%d" % number).hexdigest()))
 
 
 # The one answer that the serving benchmarks ask for.

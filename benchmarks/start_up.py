@@ -11,8 +11,8 @@ from typing import NamedTuple
 from benchmarks.bench import Bench, interleaved
 from benchmarks.delay import delayed
 from benchmarks.figures import Figure, Target
+from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
 from cukiln_core.replies import Outcome
-from cukiln_worker.compilers.toolkit import PATH_VARIABLE, find_toolkit
 from examples import EXAMPLES
 
 _ROUND_TRIP = 0.020

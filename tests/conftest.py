@@ -33,15 +33,18 @@ def service(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cache_that_knows_the_assembler(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
+    from cukiln._compile.cuda_cpp import toolkit_includes
     from cukiln._compile.session import Session
     from cukiln._compile.toolchains import Selector
     from cukiln._faults import Faults
     from cukiln._settings import read_settings
+    from cukiln_compilers.nvrtc.compiler import NVRTC
+    from cukiln_compilers.tileiras.compiler import ASSEMBLER
 
     folder = tmp_path_factory.mktemp("cache")
     session = Session(read_settings()._replace(url=None, cache_dir=str(folder)), Faults(True))
-    session.toolchains.own(Selector("assembler"))
-    session.toolchains.toolkit_includes(session.pipeline.select(Selector("nvrtc")))
+    session.toolchains.own(Selector(ASSEMBLER))
+    toolkit_includes(session, session.pipeline.select(Selector(NVRTC)))
     return folder
 
 

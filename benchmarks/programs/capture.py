@@ -6,15 +6,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from cukiln._capture.request import capture
-from cukiln._paths import FileNames
 from cukiln._settings import read_settings
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.capture import capture
+from cukiln_compilers.cutile.adapter.snapshot import Snapshots
+from cukiln_compilers.cutile.adapter.versions import oldest_toolchain
+from cukiln_compilers.paths import FileNames
 from cukiln_core.keys import key_of
 from cukiln_core.mode import MODES
 from cukiln_core.requests import Assembly
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.snapshot import Snapshots
-from cukiln_worker.compilers.cutile.versions import oldest_toolchain
 from examples import EXAMPLES
 
 

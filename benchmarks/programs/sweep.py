@@ -14,8 +14,8 @@ from typing import Any
 from cuda.tile.compilation import KernelSignature, export_kernel
 
 import cukiln
-from cukiln_worker.compilers.tileiras import assemble
-from cukiln_worker.compilers.toolkit import find_toolkit
+from cukiln_compilers.tileiras.assemble import assemble
+from cukiln_compilers.tileiras.install import find_toolkit
 from examples import EXAMPLES
 
 _Item = tuple[Any, KernelSignature, str]

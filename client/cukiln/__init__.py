@@ -8,14 +8,14 @@ if TYPE_CHECKING:
     from cukiln._checks.launching import launch
     from cukiln._client import Client
     from cukiln._hooks.cutile import install, uninstall
-    from cukiln._nvrtc.options import NvrtcOptions
     from cukiln._options import CompileOptions
     from cukiln._result import CompileResult
-    from cukiln_core.checks.report import CheckReport
+    from cukiln_compilers.checks.ir.bounded import bounded
+    from cukiln_compilers.checks.report import CheckReport
+    from cukiln_compilers.nvrtc.options import NvrtcOptions
     from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
     from cukiln_core.hints import SMHints
     from cukiln_core.mode import CodegenMode, Debug, Optimized
-    from cukiln_worker.compilers.cutile.checks.bounded import bounded
 
 __all__ = [
     "BoundsError",
@@ -44,12 +44,12 @@ __all__ = [
 _HOMES = {
     "cukiln._checks.declaring": ("checked", "explain"),
     "cukiln._checks.launching": ("launch",),
-    "cukiln_core.checks.report": ("CheckReport",),
+    "cukiln_compilers.checks.report": ("CheckReport",),
     "cukiln_core.hints": ("SMHints",),
-    "cukiln_worker.compilers.cutile.checks.bounded": ("bounded",),
+    "cukiln_compilers.checks.ir.bounded": ("bounded",),
     "cukiln._client": ("Client",),
     "cukiln._hooks.cutile": ("install", "uninstall"),
-    "cukiln._nvrtc.options": ("NvrtcOptions",),
+    "cukiln_compilers.nvrtc.options": ("NvrtcOptions",),
     "cukiln._options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),
     "cukiln_core.errors": (

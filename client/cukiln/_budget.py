@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from cukiln_core import limits
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 
 # Threads that wait at once share the budget, so each looks at it again this often.
 _SLICE_SECONDS = 0.25
@@ -14,13 +14,13 @@ class WaitBudget:
     """Every wait is charged, and every result pays back what compiling it here would have taken."""
 
     def __init__(self) -> None:
-        self._lost = 0.0
+        self.lost = 0.0
         self._charged_until = 0.0
         self.has_lost_a_race = False
 
     @property
     def left(self) -> float:
-        return max(0, limits.WAIT_BUDGET_SECONDS - self._lost)
+        return max(0, limits.WAIT_BUDGET_SECONDS - self.lost)
 
     def wait(self, wait_up_to: Callable[[float], bool]) -> bool:
         """Calls it with seconds until it gives True. False if the budget runs out first."""
@@ -35,18 +35,18 @@ class WaitBudget:
     def charge(self, since: float) -> None:
         """The time from `since` until now, less any that another thread has been charged for."""
         now = time.monotonic()
-        self._lost += max(0, now - max(since, self._charged_until))
+        self.lost += max(0, now - max(since, self._charged_until))
         self._charged_until = now
 
-    def pay_back(self, answer: Answer) -> None:
-        source, cubin = answer.source, answer.cubin
+    def pay_back(self, cached: CachedResult) -> None:
+        source, cubin = cached.source, cached.cubin
         seconds = cubin.seconds + (source.seconds if source else 0)
         if cubin.cpu_seconds is not None and cubin.cpu_seconds < cubin.seconds:
             seconds *= cubin.cpu_seconds / cubin.seconds  # the worker was slower than we would be
-        self._lost = max(0, self._lost - as_good_as(seconds))
+        self.lost = max(0, self.lost - as_good_as(seconds))
 
     def restore(self) -> None:
-        self._lost, self.has_lost_a_race = 0, False
+        self.lost, self.has_lost_a_race = 0, False
 
 
 def as_good_as(local_seconds: float) -> float:

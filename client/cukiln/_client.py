@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any, Self
 from cukiln import _log
 from cukiln._compile.boundary import Boundary
 from cukiln._compile.served import Served
-from cukiln._options import CompileOptions, checked_options
+from cukiln._options import CompileOptions, validated_options
 from cukiln._result import CompileResult, result_of
 from cukiln._settings import read_settings
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TARGET_PATTERN, TILE_IR_MAGIC, Assembly
+from cukiln_core.requests import TARGET_PATTERN, Assembly
 
 if TYPE_CHECKING:
     from cukiln._compile.kernel_calls import Finish
     from cukiln._compile.session import Session
-    from cukiln._nvrtc.options import NvrtcOptions
     from cukiln._tasks import TaskPool
+    from cukiln_compilers.nvrtc.options import NvrtcOptions
 
 
 class Client:
@@ -76,13 +77,13 @@ class Client:
 
         The CUTILE_JIT_* variables do not apply: the frontend has already had its half of the mode.
         """
-        bytecode, options = bytes(memoryview(bytecode)), checked_options(options)
+        bytecode, options = bytes(memoryview(bytecode)), validated_options(options)
         if not bytecode.startswith(TILE_IR_MAGIC):
             raise ConfigurationError("this is not Tile IR bytecode: it lacks the magic number")
         if options._hints:
             raise ConfigurationError("hints cannot be added to ready-made bytecode")
         mode, memcheck = options._mode_over(Optimized(3, False)), bool(options._memcheck)
-        assembly = Assembly("", _checked_target(arch), mode, memcheck)
+        assembly = Assembly("", _validated_target(arch), mode, memcheck)
 
         def through_the_cache(session: "Session") -> Served:
             from cukiln._compile.bytecode import assembler_version, compile_bytecode
@@ -90,12 +91,12 @@ class Client:
             try:
                 return compile_bytecode(session, bytecode, assembly.target, mode, memcheck)
             except Failure as failure:
-                from cukiln_worker.compilers.cutile.stock_errors import stock_error
+                from cukiln_compilers.cutile.adapter.stock_errors import stock_error
 
                 raise stock_error(failure, assembly, assembler_version(session), None, {}) from None
 
         def by_stock() -> Served:
-            from cukiln_worker.compilers.cutile.stock import assemble_as_stock
+            from cukiln_compilers.cutile.adapter.stock import assemble_as_stock
 
             cubin = assemble_as_stock(bytecode, assembly)
             return Served.by_stock(assembly, Reason.INTERNAL_ERROR, cubin)
@@ -122,7 +123,7 @@ class Client:
             nvrtc_options,
             headers,
             name_expressions,
-            checked_options(options),
+            validated_options(options),
         )
 
     def close(self) -> None:
@@ -143,15 +144,15 @@ class Client:
         options: CompileOptions | None,
         pool: "TaskPool | None" = None,
     ) -> "Finish":
-        from cukiln_worker.compilers.cutile.versions import require_supported
+        from cukiln_compilers.cutile.adapter.versions import require_supported
 
         require_supported()  # on another cuda-tile these imports may themselves fail
         from cukiln._compile.kernel_calls import start_compile
-        from cukiln_worker.compilers.cutile.calls import KernelCall
-        from cukiln_worker.compilers.cutile.entry_points import Wanted
+        from cukiln_compilers.cutile.adapter.calls import KernelCall
+        from cukiln_compilers.cutile.adapter.entry_points import Wanted
 
-        call = KernelCall.of_kernel(kernel, signature, _checked_target(arch))
-        return start_compile(self._boundary, call, checked_options(options), Wanted(), pool)
+        call = KernelCall.of_kernel(kernel, signature, _validated_target(arch))
+        return start_compile(self._boundary, call, validated_options(options), Wanted(), pool)
 
 
 def _finished(finish: "Finish") -> CompileResult:
@@ -161,9 +162,9 @@ def _finished(finish: "Finish") -> CompileResult:
     return result_of(served, compiled.symbols[0], report)
 
 
-def _checked_target(arch: str | None) -> str:
+def _validated_target(arch: str | None) -> str:
     if arch is None:
-        from cukiln_worker.compilers.cutile.calls import device_target
+        from cukiln_compilers.cutile.adapter.calls import device_target
 
         try:
             return device_target()

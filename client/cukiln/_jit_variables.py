@@ -5,9 +5,9 @@ import os
 from typing import NamedTuple
 
 from cukiln._options import CompileOptions
-from cukiln._settings import choice, is_on
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import DEBUG_INFOS
+from cukiln_core.setting_formats import choice, is_on
 
 _DEBUG, _OPT_LEVEL, _SANITIZE = "CUTILE_JIT_DEBUG", "CUTILE_JIT_OPT_LEVEL", "CUTILE_JIT_SANITIZE"
 _SWITCHES = ("CUKILN_CHECKS", "CUTILE_FORCE_DEVICE_CHECKS", "CUTILE_DISABLE_CHECK_HOISTING")

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple, Self
 
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure, Outcome
 
 
 class Hit(NamedTuple):
-    answer: Answer
+    cached: CachedResult
     outcome: Outcome
     warning: "Fault | None" = None  # what the server had to work around
 

@@ -59,7 +59,7 @@ class CompileOptions(Frozen):
     @property
     def codegen(self) -> CodegenMode:
         """The mode that these setters give a plain kernel, before the environment has its say."""
-        from cukiln_worker.compilers.cutile.calls import build_default
+        from cukiln_compilers.cutile.adapter.calls import build_default
 
         return self._mode_over(build_default())
 
@@ -81,7 +81,7 @@ class CompileOptions(Frozen):
         return self._with(_setters=self._setters + later._setters, _memcheck=memcheck)
 
 
-def checked_options(options: object) -> CompileOptions:
+def validated_options(options: object) -> CompileOptions:
     if options is None:
         return CompileOptions()
     if not isinstance(options, CompileOptions):

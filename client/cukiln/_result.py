@@ -1,15 +1,14 @@
 """What a compile returns."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from cukiln_core.mode import CodegenMode
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import Route
 
 if TYPE_CHECKING:
     from cukiln._compile.served import Served
-    from cukiln_core.checks.report import CheckReport
+    from cukiln_compilers.checks.report import CheckReport
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class CompileResult:
     """What the assembler or NVRTC had to say."""
     key: str
     mode: CodegenMode
-    route: Route
+    route: Literal["source", "bytecode", "nvrtc"]
     outcome: Outcome
     reason: str | None
     """Why the request left the fast path, if it did."""
@@ -37,12 +36,12 @@ def result_of(
     symbol: str | None = None,
     checks: "CheckReport | None" = None,
 ) -> CompileResult:
-    source, cubin = served.answer.source, served.answer.cubin
+    source, cubin = served.cached.source, served.cached.cubin
     return CompileResult(
         cubin=cubin.cubin or None,
         symbol=symbol,
         log=cubin.log,
-        key=served.answer.key,
+        key=served.cached.key,
         mode=cubin.assembly.mode,
         route="source" if source else "bytecode",
         outcome=served.outcome,

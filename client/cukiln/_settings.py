@@ -1,29 +1,22 @@
 """The client's CUKILN_* variables, parsed once for each client."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from cukiln_compilers.files import absolute
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_JOB_LENGTH
-from cukiln_worker.compilers.files import absolute
+from cukiln_core.protocol import DEFAULT_PORT
+from cukiln_core.setting_formats import PathMap, is_on, parse_path_map
 
-DEFAULT_PORT = 8470
 _DEFAULT_CACHE_BYTES = 2 << 30
-
-_Choice = TypeVar("_Choice", bound=str)
-
-
-class PathMap(NamedTuple):
-    enabled: bool
-    pairs: tuple[tuple[str, str], ...] = ()
 
 
 class Settings(NamedTuple):
     url: str | None  # None for no server at all
     token: str | None
-    job: str
+    job_label: str
     strict: bool
     cache_dir: str | None
     cache_bytes: int
@@ -36,13 +29,13 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
     token = token or _text("CUKILN_TOKEN") or None
     if token and not (token.isascii() and token.isprintable()):
         raise ConfigurationError("the token (CUKILN_TOKEN) may hold only printable ASCII")
-    if len(job := _text("CUKILN_JOB")) > MAX_JOB_LENGTH or not job.isprintable():
+    if len(job_label := _text("CUKILN_JOB")) > MAX_JOB_LENGTH or not job_label.isprintable():
         raise ConfigurationError(f"CUKILN_JOB must be up to {MAX_JOB_LENGTH} printable characters")
     cache_dir, cache_dir_problem = _cache_dir(_text("CUKILN_CACHE_DIR"))
     return Settings(
-        url=_checked_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
+        url=_validated_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
-        job=job,
+        job_label=job_label,
         strict=is_on(os.environ, "CUKILN_STRICT"),
         cache_dir=cache_dir,
         cache_dir_problem=cache_dir_problem,
@@ -51,24 +44,11 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
     )
 
 
-def choice(variables: Mapping[str, str], name: str, allowed: Sequence[_Choice]) -> _Choice | None:
-    """Empty means unset; case and surrounding spaces do not matter."""
-    given = variables.get(name, "").strip().lower()
-    if given and given not in allowed:
-        raise ConfigurationError(f"{name} must be one of {', '.join(allowed)}, not {given!r}")
-    return next((option for option in allowed if option == given), None)
-
-
-def is_on(variables: Mapping[str, str], name: str) -> bool:
-    on = ("1", "true", "yes", "on")
-    return choice(variables, name, (*on, "0", "false", "no", "off")) in on
-
-
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _checked_url(url: str) -> str:
+def _validated_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -80,21 +60,6 @@ def _checked_url(url: str) -> str:
             "in ASCII, with no user, query or space"
         )
     return url.rstrip("/")
-
-
-def parse_path_map(text: str) -> PathMap:
-    if text.lower() == "off":
-        return PathMap(enabled=False)
-    pairs = []
-    for pair in filter(None, text.split(os.pathsep)):
-        source, separator, replacement = pair.partition("=")
-        if not (separator and os.path.isabs(source)):
-            raise ConfigurationError(
-                f"CUKILN_PATH_MAP takes 'off', or FROM=TO pairs separated by {os.pathsep!r} "
-                f"in which FROM is an absolute folder, not {pair!r}"
-            )
-        pairs.append((source, replacement))
-    return PathMap(True, tuple(pairs))
 
 
 def _cache_dir(given: str) -> tuple[str | None, str]:

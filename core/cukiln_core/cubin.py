@@ -23,6 +23,10 @@ def is_whole_cubin(cubin: bytes) -> bool:
     )
 
 
+def is_relocatable(cubin: bytes) -> bool:
+    return cubin[16:18] == b"\x01\x00"  # ET_REL
+
+
 def register_counts(cubin: bytes) -> Iterator[int]:
     """Each function's, from the cubin's own attributes."""
     for kind, at, size in _sections(cubin):

@@ -11,14 +11,16 @@
     14+h+p    32  SHA-256 of all that comes before
 
 A reader ignores members of the header that it does not know.
-An answer to a request is a cubin entry, preceded by the source entry on the source route.
+The cached result of a request is a cubin entry, preceded by the source entry on the source route.
 """
 
+import contextlib
 import hashlib
 import json
 import struct
 import zlib
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Self, cast
 
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import BytecodeKey, Key, SourceKey
@@ -30,7 +32,7 @@ _PREFIX = struct.Struct(">4sBcII")
 ENTRY_MAGIC = b"KILN"
 _VERSION = 1
 _CHECKSUM_BYTES = 32
-_LONGEST_PAYLOAD = 2 * MAX_CUBIN_BYTES
+_MAX_PAYLOAD = 2 * MAX_CUBIN_BYTES
 
 
 class SourceEntry(NamedTuple):
@@ -48,7 +50,7 @@ class SourceEntry(NamedTuple):
 
 
 class CubinEntry(NamedTuple):
-    """All that the assembler, or NVRTC, made."""
+    """All that the last stage made."""
 
     key: BytecodeKey
     assembly: Assembly
@@ -58,7 +60,7 @@ class CubinEntry(NamedTuple):
     cubin: bytes  # empty when NVRTC made only PTX
     # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
     extras: bytes = b""
-    load_check: Json = None  # what a driver said of it, as in docs/workers.md; None if not checked
+    load_check: Json = None  # what a driver said of it, as the manual shows; None if not checked
     cpu_seconds: float | None = None  # far below `seconds` if the worker was short of CPU
 
 
@@ -82,23 +84,41 @@ def encode_entry(entry: Entry) -> bytes:
 def decode_entry(stored: bytes, key: Key) -> Entry:
     """Raises DamagedEntry unless `stored` is one whole entry, made for `key`."""
     entry, packed = _without_payload(stored, key)
-    try:
+    with _as_damage():
         if isinstance(entry, SourceEntry):
             return entry._replace(bytecode=_inflate(packed))
         extras, cubin = _inflate(packed).split(b"\n", 1)
         return entry._replace(cubin=cubin, extras=extras)
-    except (ValueError, zlib.error) as error:
-        raise DamagedEntry(f"the entry is malformed: {error!r}") from error
 
 
-def key_that_follows(stored: bytes, key: Key) -> BytecodeKey | None:
-    """That of a source entry's cubin. Checks as `decode_entry` does, but unpacks no payload."""
-    entry, _ = _without_payload(stored, key)
-    return entry.bytecode_key if isinstance(entry, SourceEntry) else None
+def check_entry(stored: bytes, key: Key) -> None:
+    """Raises DamagedEntry as `decode_entry` does, but unpacks no payload."""
+    _without_payload(stored, key)
 
 
-class Answer(NamedTuple):
-    """The checked entries that answer one request, and the bytes of each by its key."""
+def next_key(key: Key, found: Mapping[Key, bytes]) -> Key | None:
+    """Resolves a request's key to its cubin: gives the key to read next, or None when all are read.
+
+    `found` has the entries read so far. No checksum is computed. Raises DamagedEntry.
+    """
+    if key not in found:
+        return key
+    kind, header_end, _ = _layout(found[key])
+    if kind == b"C":
+        return None
+    with _as_damage():
+        cubin_key: Key = json.loads(found[key][_PREFIX.size : header_end])["bytecode_key"]
+        if not str.isalnum(cubin_key):  # it may become the name of a file
+            raise ValueError("its cubin's key is not one")
+    if cubin_key not in found:
+        return cubin_key
+    if _layout(found[cubin_key])[0] != b"C":
+        raise DamagedEntry("a source entry must lead to a cubin")
+    return None
+
+
+class CachedResult(NamedTuple):
+    """The verified entries that answer one request, and the bytes of each by its key."""
 
     source: SourceEntry | None
     cubin: CubinEntry
@@ -112,16 +132,26 @@ class Answer(NamedTuple):
         return b"".join(self.encoded.values())
 
     @classmethod
-    def from_bytes(cls, received: bytes, key: Key) -> "Answer":
+    def read(cls, key: Key, read: Callable[[Key], bytes]) -> Self:
+        """Raises DamagedEntry."""
+        found: dict[Key, bytes] = {}
+        while (wanted := next_key(key, found)) is not None:
+            found[wanted] = read(wanted)
+        *source, cubin = (decode_entry(stored, its_key) for its_key, stored in found.items())
+        return cls(cast(SourceEntry, source[0]) if source else None, cast(CubinEntry, cubin), found)
+
+    @classmethod
+    def from_bytes(cls, received: bytes, key: Key) -> Self:
         end = _layout(received)[2] + _CHECKSUM_BYTES
-        head, tail = received[:end], received[end:]
-        first = decode_entry(head, key)
-        if isinstance(first, CubinEntry):
-            return cls(None, first, {key: head})
-        second = decode_entry(tail, first.bytecode_key)
-        if not isinstance(second, CubinEntry):
-            raise DamagedEntry("a source entry must lead to a cubin")
-        return cls(first, second, {key: head, second.key: tail})
+        return cls.read(key, lambda wanted: received[:end] if wanted == key else received[end:])
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, RecursionError, zlib.error) as error:
+        raise DamagedEntry(f"the entry is malformed: {error!r}") from error
 
 
 def _without_payload(stored: bytes, key: Key) -> tuple[Entry, bytes]:
@@ -129,12 +159,10 @@ def _without_payload(stored: bytes, key: Key) -> tuple[Entry, bytes]:
     kind, header_end, payload_end = _layout(stored)
     if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
         raise DamagedEntry("the checksum does not match")
-    try:
+    with _as_damage():
         members = json.loads(stored[_PREFIX.size : header_end]) | {"bytecode": b"", "cubin": b""}
         members["assembly"] = Assembly.from_json(members["assembly"])
         entry: Entry = from_members(_KINDS[kind], members)
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise DamagedEntry(f"the entry is malformed: {error!r}") from error
     if entry.key != key:
         raise DamagedEntry("the entry belongs to another key")
     return entry, stored[header_end:payload_end]
@@ -152,7 +180,7 @@ def _layout(stored: bytes) -> tuple[bytes, int, int]:
 
 def _inflate(payload: bytes) -> bytes:
     inflater = zlib.decompressobj()
-    content = inflater.decompress(payload, _LONGEST_PAYLOAD + 1)
-    if not inflater.eof or len(content) > _LONGEST_PAYLOAD:
+    content = inflater.decompress(payload, _MAX_PAYLOAD + 1)
+    if not inflater.eof or len(content) > _MAX_PAYLOAD:
         raise ValueError("the payload is cut short, or over the size limit")
     return content

@@ -7,12 +7,12 @@ without anyone having to remember it.
 import hashlib
 from typing import NewType
 
-from cukiln_core.requests import FinalRequest, Request, SourceRequest
+from cukiln_core.requests import FinalRequest, Request
 from cukiln_core.values import canonical_json
 
-SourceKey = NewType("SourceKey", str)
-BytecodeKey = NewType("BytecodeKey", str)  # CUDA C++ has one stage, and so this kind of key too
-Key = SourceKey | BytecodeKey
+Key = NewType("Key", str)
+SourceKey = NewType("SourceKey", Key)
+BytecodeKey = NewType("BytecodeKey", Key)  # that of any request which gives machine code
 
 # Stored requests and older clients must keep their keys. So another version has to travel in the
 # request, and a new field must stay out of the key while it has its default.
@@ -25,22 +25,14 @@ def key_parts(request: Request) -> list[tuple[str, bytes]]:
     return [(name, canonical_json(sent[name])) for name in sorted(sent.keys() - HARMLESS_FIELDS)]
 
 
-def source_key(request: SourceRequest) -> SourceKey:
-    return SourceKey(_hash(request))
-
-
 def bytecode_key(request: FinalRequest) -> BytecodeKey:
-    return BytecodeKey(_hash(request))
+    return BytecodeKey(key_of(request))
 
 
 def key_of(request: Request) -> Key:
-    return source_key(request) if isinstance(request, SourceRequest) else bytecode_key(request)
-
-
-def _hash(request: Request) -> str:
     digest = hashlib.sha256()
     for name, content in key_parts(request):
         for piece in (name.encode(), content):
             digest.update(len(piece).to_bytes(8, "big"))
             digest.update(piece)
-    return digest.hexdigest()
+    return Key(digest.hexdigest())

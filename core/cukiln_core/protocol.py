@@ -1,5 +1,6 @@
-"""The headers that clients and servers exchange."""
+"""How clients and servers meet: the port, the headers and the version."""
 
+DEFAULT_PORT = 8470
 JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
 PROTOCOL_HEADER = "CuKiln-Protocol"
 

@@ -1,7 +1,7 @@
 """The reply to a compile request: lines of JSON, sent as things happen.
 
 {"state": "queued"}                       at least every two seconds: a State
-{"outcome": "compiled", "size": 5120}     the end, followed by that many bytes of answer
+{"outcome": "compiled", "size": 5120}     the end, followed by that many bytes of entries
 {"failure": {"kind": ..., ...}}           or this end instead
 
 An outcome may come with `"warning": [reason, detail]`, for a fault that the server worked around.
@@ -16,19 +16,16 @@ Outcome = Literal["compiled", "joined", "hit", "local_hit", "fallback"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 HITS: tuple[Outcome, ...] = ("hit", "local_hit")
 State = Literal["queued", "running"]
-FailureKind = Literal[
-    "frontend",  # the frontend gave no bytecode
-    "assembler",  # the assembler gave no cubin
-    "nvrtc",  # NVRTC gave no output
-    "timeout",  # the waiter's own limit on assembler time has passed
-    "unavailable",  # no worker took the job
-]
 
 
 class Failure(Exception):
-    """A stage gave no result. Never believed: a broken install fails as a bad kernel does."""
+    """A stage gave no result. Never believed: a broken install fails as a bad kernel does.
 
-    def __init__(self, kind: FailureKind, log: str, exit_code: int | None = None) -> None:
+    `kind` is the stage's name; "timeout" when the waiter's own limit on the compiler's time has
+    passed; or "unavailable" when no worker took the job.
+    """
+
+    def __init__(self, kind: str, log: str, exit_code: int | None = None) -> None:
         super().__init__(kind, log, exit_code)
         self.kind = kind
         self.log = log

@@ -1,23 +1,18 @@
 """What a client asks for. Each request holds all that decides its result, and is sent as JSON."""
 
-import binascii
-import re
-from typing import Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from cukiln_core.mode import MODES, CodegenMode, Debug, debug_info_of, mode_name
+from cukiln_core.mode import MODES, CodegenMode, Debug, mode_name
 from cukiln_core.values import Json
 
-Route = Literal["source", "bytecode", "nvrtc"]
 # Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
 TRIAL_FIELD = "trial"
-TILE_IR_MAGIC = b"\x7fTileIR\x00"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
-NVRTC_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
-STANDARD_PATTERN = r"^c\+\+[0-9]{2}$"
+REAL_OR_VIRTUAL_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
 
 
 class Assembly(NamedTuple):
-    """Which compiler makes the machine code (the assembler, or NVRTC), and what it is told."""
+    """Which compiler makes the machine code, and what it is told."""
 
     assembler: str
     target: str
@@ -53,113 +48,37 @@ class Assembly(NamedTuple):
         return cls(sent["assembler"], sent["target"], mode, sent["memcheck"], host)
 
 
-class BytecodeRequest(NamedTuple):
-    assembly: Assembly
-    bytecode: bytes
-    kernel: str  # a label for statistics
+class Request(Protocol):
+    """Each compiler has a NamedTuple of its own, whose first field is the assembly."""
 
     @property
-    def route(self) -> Route:
-        return "bytecode"
+    def assembly(self) -> Assembly: ...
 
     @property
-    def flags(self) -> list[str]:
-        return self.assembly.flags
-
-    def to_json(self) -> Json:
-        bytecode = binascii.b2a_base64(self.bytecode, newline=False).decode()
-        return {**self.assembly.to_json(), "bytecode": bytecode, "kernel": self.kernel}
-
-    @classmethod
-    def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), binascii.a2b_base64(sent["bytecode"]), sent["kernel"])
-
-
-class SourceRequest(NamedTuple):
-    """A cuTile Python kernel. The JSON parts hold tagged values; /openapi.json has their shapes."""
-
-    assembly: Assembly
-    frontend: str  # the cuda-tile version
-    python: str  # the worker's minor version, whose parser reads the text
-    bytecode_version: str
-    switches: list[str]  # variables that change what the frontend emits, and are on
-    hints: Json
-    annotations: Json
-    signatures: Json  # each with its calling convention and symbol
-    functions: Json  # the kernel first, then all that it can reach
-    enums: Json
-    locations: Json  # None without line info, unless the report of checks needs them
-    checks: Json  # the policy and the ladder's version; None for an unchecked kernel
-
-    @property
-    def route(self) -> Route:
-        return "source"
+    def route(self) -> str: ...
 
     @property
     def kernel(self) -> str:
-        return str(self.functions[0]["name"])
+        """A label for statistics."""
 
-    def second_stage(self, bytecode: bytes) -> BytecodeRequest:
-        return BytecodeRequest(self.assembly, bytecode, self.kernel)
-
-    def to_json(self) -> Json:
-        return _flattened(self._asdict())
+    def to_json(self) -> Json: ...
 
     @classmethod
-    def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+    def from_json(cls, sent: Json) -> Self: ...
 
 
-class NvrtcRequest(NamedTuple):
-    """CUDA C++. Its assembly names NVRTC with the toolkit's headers; its target may be empty."""
-
-    assembly: Assembly
-    source: str
-    std: str | None
-    extra: list[str]
-    headers: dict[str, str]  # by the name that includes them
-    name_expressions: list[str]
-    include_folders: list[str]  # in the order of search; they and `files` are one relative tree
-    files: dict[str, str]  # one character for each byte
-    nonce: str  # set when the output depends on the clock, so that no other request can match
+class FinalRequest(Request, Protocol):
+    """One that gives machine code, with no stage after it."""
 
     @property
-    def route(self) -> Route:
-        return "nvrtc"
-
-    @property
-    def kernel(self) -> str:
-        named = re.search(r"__global__\s+void\s+(\w+)", self.source[:100_000])
-        return named[1][:200] if named else ""
-
-    @property
-    def flags(self) -> list[str]:
-        settings = {"--gpu-architecture": self.assembly.target, "--std": self.std}
-        for_mode = {"none": [], "line": ["--generate-line-info"], "full": ["--device-debug"]}
-        flags = [f"{flag}={value}" for flag, value in settings.items() if value]
-        return flags + for_mode[debug_info_of(self.assembly.mode)] + self.extra
-
-    def to_json(self) -> Json:
-        return _flattened(self._asdict())
-
-    @classmethod
-    def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+    def flags(self) -> list[str]: ...
 
 
-# What gives machine code in one stage.
-FinalRequest = BytecodeRequest | NvrtcRequest
-Request = SourceRequest | FinalRequest
-REQUEST_CLASSES: dict[Route, type[Request]] = {
-    "source": SourceRequest,
-    "bytecode": BytecodeRequest,
-    "nvrtc": NvrtcRequest,
-}
-
-
-def _flattened(members: Json) -> Json:
-    return members.pop("assembly").to_json() | members
+def flat_json(fields: dict[str, Any]) -> Json:
+    """A request's fields, with those of its assembly beside them."""
+    return fields.pop("assembly").to_json() | fields
 
 
 def is_shared(request: Request) -> bool:
+    """A request has a nonce if its output must never be used again."""
     return not getattr(request, "nonce", "")

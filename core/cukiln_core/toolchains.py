@@ -1,52 +1,77 @@
-"""What a worker can compile with, and how a client's wish is matched to it."""
+"""What a worker can compile with, and how the best fit for a client is chosen."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from cukiln_core.values import Json, from_members
 
 # Raise this whenever the ladder may give other bytecode or findings for the same request.
 CHECKS_VERSION = 1
-# In a wish, in place of a compiler's hash.
+# In a selector, in place of a compiler's identity.
 ANY = "any"
+# The stages that are members of their own in the JSON, each with its value when it is absent.
+_VIEWS = {"frontend": "", "assembler": "", "nvrtc": None}
 
 
 class Toolchain(NamedTuple):
     """Stored in bundles and local caches, so a new member needs a default."""
 
-    frontend: str  # the cuda-tile version
-    python: str
-    assembler: str  # a hash of the programs' content, since different builds print one version
-    assembler_version: str  # what `tileiras --version` prints
-    bytecode_version: str  # the newest that this frontend and this assembler share
-    targets: list[str]
-    checks_version: int
+    # By stage: a version, or a hash of the files where different builds print one version.
+    compilers: dict[str, str]
+    python: str = ""
+    assembler_version: str = ""  # what `tileiras --version` prints
+    bytecode_version: str = ""  # the newest that this frontend and this assembler share
+    targets: Sequence[str] = ()
+    checks_version: int = CHECKS_VERSION
     listed_versions: str = ""  # what `tileiras --list-versions` prints
-    nvrtc: str | None = None  # a hash of the library and the toolkit's headers
     host: str = ""  # the CPU that the assembler runs on; empty from a worker of release 1
+
+    @property
+    def frontend(self) -> str:
+        return self.compilers.get("frontend", "")
+
+    @property
+    def assembler(self) -> str:
+        return self.compilers.get("assembler", "")
+
+    @property
+    def nvrtc(self) -> str | None:
+        return self.compilers.get("nvrtc")
 
     @property
     def assembler_release(self) -> str:
         found = re.search(r"\bV(\d+(?:\.\d+)+)", self.assembler_version)
         return found[1] if found else "0"
 
+    def to_json(self) -> Json:
+        members: Json = self._asdict() | {"targets": list(self.targets)}
+        others = dict(members.pop("compilers"))
+        members |= {stage: others.pop(stage, absent) for stage, absent in _VIEWS.items()}
+        return members | ({"compilers": others} if others else {})
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        compilers = {stage: sent[stage] for stage in _VIEWS if sent.get(stage)}
+        return from_members(cls, sent | {"compilers": compilers | sent.get("compilers", {})})
+
 
 def choose_toolchain(
-    offered: Iterable[Toolchain], frontend: str | None, assembler: str, nvrtc: str | None
+    offered: Iterable[Toolchain], frontend: str | None, required: Mapping[str, str]
 ) -> Toolchain | None:
-    """The newest that has the wished compilers; beside the wished frontend if a worker has it."""
-    fitting = [
-        toolchain
-        for toolchain in offered
-        if assembler in (ANY, toolchain.assembler)
-        and (nvrtc is None or (toolchain.nvrtc and nvrtc in (ANY, toolchain.nvrtc)))
-    ]
+    """The newest that has the `required` identity for each stage. `frontend` is only preferred."""
+
+    def fits(toolchain: Toolchain) -> bool:
+        has = toolchain.compilers
+        return all(stage in has and each in (ANY, has[stage]) for stage, each in required.items())
+
     return max(
-        fitting,
+        filter(fits, offered),
         key=lambda toolchain: (
             toolchain.frontend == frontend,
             version_numbers(toolchain.assembler_release),
             version_numbers(toolchain.python),
-            toolchain.assembler,  # so that every server makes the same choice
+            sorted(toolchain.compilers.items()),  # so that every server makes the same choice
         ),
         default=None,
     )

@@ -1,1 +1,1 @@
-"""The HTTP API, single flight, the stores and the accounting."""
+"""Answers clients from the cache, schedules what is missing, and keeps the record."""

@@ -1,7 +1,7 @@
 """Entries in Redis, which evicts the least recently used."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import redis.exceptions
 from redis.asyncio import Redis
@@ -42,6 +42,11 @@ class RedisStore:
                         pipeline.touch(name)
                     found += map(bool, await pipeline.execute())
         return found
+
+    async def scan(self) -> AsyncIterator[Key]:
+        with _as_store_error():
+            async for name in self._redis.scan_iter(entry_name(Key("*")), _BATCH_SIZE):
+                yield Key(name.decode().rpartition(":")[2])
 
 
 def _batches(keys: Sequence[Key]) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
-"""The interface of every place that keeps entries, and of every wrapper around one."""
+"""The interface of every place that keeps entries, and the base of every wrapper around one."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 from cukiln_core.errors import Error
@@ -26,3 +27,37 @@ class Store(Protocol):
 
     async def touch(self, keys: Sequence[Key]) -> list[bool]:
         """Marks entries as just used, and says which of them are there."""
+
+    def scan(self) -> AsyncIterator[Key]:
+        """Every key, in any order. One may come twice, and one added meanwhile not at all."""
+
+
+class Wrapper:
+    """Passes each call on, inside `_around`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
+        with self._around():
+            return await self._store.get_many(keys)
+
+    async def put(self, key: Key, entry: bytes) -> None:
+        with self._around():
+            await self._store.put(key, entry)
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        with self._around():
+            await self._store.delete(keys)
+
+    async def touch(self, keys: Sequence[Key]) -> list[bool]:
+        with self._around():
+            return await self._store.touch(keys)
+
+    async def scan(self) -> AsyncIterator[Key]:
+        with self._around():
+            async for key in self._store.scan():
+                yield key
+
+    def _around(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()

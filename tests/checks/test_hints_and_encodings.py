@@ -9,8 +9,8 @@ import pytest
 
 import cukiln
 from cukiln import CompileOptions, SMHints
-from cukiln_core.encodings import ENCODINGS
-from cukiln_worker.compilers.cutile.encodings import encoding_mismatches
+from cukiln_compilers.cutile.adapter.encodings import encoding_mismatches
+from cukiln_compilers.cutile.encodings import ENCODINGS
 from tests.support.checking import disassemble
 from tests.support.kernels import HEADER, array, bytecode, export, signature
 

@@ -7,7 +7,7 @@ import pytest
 from cuda.tile.compilation import ScalarConstraint
 
 import cukiln
-from cukiln_core.checks import search
+from cukiln_compilers.checks import search
 from examples import EXAMPLES
 from tests.support.checking import SIGNATURE, source
 from tests.support.kernels import array, export, launch_compile, signature
@@ -79,7 +79,7 @@ def test_each_specialization_is_held_to_its_own_plan(write, launched):
 
 def test_what_the_host_cannot_decide_is_checked_on_the_device(write, launched, monkeypatch):
     kernel = write(source("touch(A, ct.bid(0) * ct.bid(0) - ct.bid(0) * ct.bid(0), 0)")).kernel
-    monkeypatch.setattr(search, "MOST_BOXES", 20)
+    monkeypatch.setattr(search, "MAX_BOXES", 20)
     cukiln.launch(0, (2,), kernel, arguments())
     cukiln.launch(0, (1000,), kernel, arguments())
     assert [b"tile index out of range" in cubin for cubin in launched] == [False, True]
@@ -99,9 +99,9 @@ def test_a_launch_compiles_once_and_shares_its_twins_cubin(online, client, write
 @pytest.mark.parametrize("tiles", [(1, 1), (13, 7), (64, 64), (1001, 999)])
 def test_a_swizzle_is_decided_on_the_host_for_any_grid(name, tiles):
     from cukiln._checks.verifying import verify
-    from cukiln_core.checks.report import Findings
-    from cukiln_worker.compilers.cutile.calls import KernelCall
-    from cukiln_worker.compilers.cutile.frontend import run_frontend
+    from cukiln_compilers.checks.report import Findings
+    from cukiln_compilers.cutile.adapter.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
     call = KernelCall.of_kernel(EXAMPLES[name].kernel, EXAMPLES[name].signature(), None).checked()
     plan = Findings.from_json(run_frontend(call, cukiln.Debug(), "13.5").findings[0], {}).plan

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import cukiln
-from cukiln_worker.compilers.ladder import hoisting, prover, rungs
+from cukiln_compilers.checks.ladder import hoisting, prover, rungs
 from tests.support import oracle
 
 SEEDS = range(int(os.environ.get("SOUNDNESS_SEEDS", 8)))

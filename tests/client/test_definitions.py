@@ -10,8 +10,8 @@ import pytest
 from cuda.tile._passes.ast_util import compute_lexical_scopes
 
 import examples
-from cukiln_worker.compilers.cutile.definitions import parse_definition, text_of_definition
-from cukiln_worker.compilers.cutile.scopes import free_names
+from cukiln_compilers.cutile.adapter.definitions import parse_definition, text_of_definition
+from cukiln_compilers.cutile.adapter.scopes import free_names
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
 FILES = [

@@ -124,7 +124,7 @@ def test_an_unknown_cuda_tile_is_left_alone(online, monkeypatch, warnings_of):
 def test_a_frontend_that_no_worker_has_takes_the_bytecode_route(
     online, new_client, cold, monkeypatch
 ):
-    from cukiln_worker.compilers.cutile.versions import SUPPORTED
+    from cukiln_compilers.cutile.adapter.versions import SUPPORTED
 
     monkeypatch.setitem(SUPPORTED, "1.9.0+patched", SUPPORTED[ct.__version__])
     monkeypatch.setattr(ct, "__version__", "1.9.0+patched")
@@ -136,7 +136,7 @@ def test_a_frontend_that_no_worker_has_takes_the_bytecode_route(
 
 def test_a_foreign_call_is_assembled_here_and_never_stored(online, client, cold, monkeypatch):
     """cuda.tile_preview is not public, so the frontend is made to report a preview feature."""
-    from cukiln_worker.compilers.cutile import frontend
+    from cukiln_compilers.cutile.adapter import frontend
 
     def with_preview(*arguments, stock=frontend._stock_get_bytecode, **options):
         return dataclasses.replace(stock(*arguments, **options), preview_features=("no-such",))

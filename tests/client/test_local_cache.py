@@ -79,7 +79,6 @@ def test_processes_keep_the_bound_and_never_read_half_a_file(tmp_path):
 
 @pytest.mark.parametrize("with_server", [True, False])
 def test_eight_processes_with_one_folder_compile_once(request, write, tmp_path, with_server):
-    """Case 13."""
     code = programs.compiling(write(filling()).__file__)
     if with_server:
         with request.getfixturevalue("online").expect_runs(frontend=1, assembler=1):
@@ -102,7 +101,6 @@ FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
 
 @pytest.mark.parametrize("fault", [READ_ONLY, FULL], ids=["read-only", "full"])
 def test_a_folder_that_takes_no_writes_still_serves_and_warns_once(client, write, fault):
-    """Case 17."""
     modules = [write(filling()) for _ in range(3)]
     client.compile(modules[0].kernel, signature(), "sm_90")
     before = files_in(os.environ["CUKILN_CACHE_DIR"])

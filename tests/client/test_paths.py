@@ -1,8 +1,8 @@
 import pytest
 
 import cukiln
-from cukiln._paths import FileNames
-from cukiln._settings import parse_path_map
+from cukiln_compilers.paths import FileNames
+from cukiln_core.setting_formats import parse_path_map
 
 
 @pytest.fixture

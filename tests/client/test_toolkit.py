@@ -3,7 +3,8 @@ import sys
 from pathlib import Path
 
 from cukiln._tasks import map_ahead
-from cukiln_worker.compilers.toolkit import Toolkit, find_toolkit
+from cukiln_compilers.tileiras.install import find_toolkit
+from cukiln_compilers.toolkit import Toolkit
 from tests.support.assemblers import REAL, wrapper
 from tests.support.kernels import signature
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cukiln_core.cubin import is_whole_cubin
-from cukiln_core.entries import Answer, CubinEntry, SourceEntry, decode_entry, encode_entry
+from cukiln_core.entries import CachedResult, CubinEntry, SourceEntry, decode_entry, encode_entry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.mode import MODES, Debug
 from cukiln_core.requests import Assembly
@@ -55,7 +55,7 @@ def test_entry_bytes_are_pinned_for_every_mode(name):
 
 def test_an_answer_comes_back_whole_and_compressed():
     encoded = encode_entry(SOURCE) + encode_entry(CUBIN)
-    answer = Answer.from_bytes(encoded, "s")
+    answer = CachedResult.from_bytes(encoded, "s")
     assert (answer.source, answer.cubin) == (SOURCE, CUBIN)
     assert len(encoded) < len(CUBIN.cubin) / 4
 
@@ -65,7 +65,7 @@ def test_any_changed_or_missing_byte_is_damage():
     for at in range(len(encoded)):
         for damaged in (encoded[:at], encoded[:at] + bytes([encoded[at] ^ 4]) + encoded[at + 1 :]):
             with pytest.raises(DamagedEntry):
-                Answer.from_bytes(damaged, "s")
+                CachedResult.from_bytes(damaged, "s")
 
 
 def test_an_entry_under_another_key_is_damage():

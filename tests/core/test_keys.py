@@ -2,10 +2,13 @@ import hashlib
 
 import pytest
 
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.nvrtc.request import NvrtcRequest
+from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.keys import HARMLESS_FIELDS, key_of, key_parts
 from cukiln_core.mode import MODES, Debug, Optimized
-from cukiln_core.requests import Assembly, BytecodeRequest, NvrtcRequest, SourceRequest
-from cukiln_server import schemas
+from cukiln_core.requests import Assembly
 
 ASSEMBLY = Assembly("a" * 64, "sm_90", Optimized(3, True), False)
 BYTECODE = BytecodeRequest(ASSEMBLY, b"\x7fTileIR\x00", "kernel")
@@ -91,7 +94,7 @@ def changed(request, name, value):
 
 @pytest.mark.parametrize("original", [SOURCE, BYTECODE, NVRTC], ids=lambda request: request.route)
 def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
-    """Case 4. A new field fails here until it is given another value above."""
+    """A new field fails here until it is given another value above."""
     assert {"kernel"} == HARMLESS_FIELDS
     for name in field_names(original):
         edited = changed(original, name, OTHER_VALUES[name])
@@ -100,9 +103,9 @@ def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
 
 
 def test_the_server_accepts_exactly_the_fields_that_are_keyed():
-    assert set(schemas.SourceBody.model_fields) == set(field_names(SOURCE))
-    assert set(schemas.BytecodeBody.model_fields) == set(field_names(BYTECODE))
-    assert set(schemas.NvrtcBody.model_fields) == set(field_names(NVRTC)) - {"host"}
+    assert set(COMPILERS["frontend"].body().model_fields) == set(field_names(SOURCE))
+    assert set(COMPILERS["assembler"].body().model_fields) == set(field_names(BYTECODE))
+    assert set(COMPILERS["nvrtc"].body().model_fields) == set(field_names(NVRTC)) - {"host"}
 
 
 def test_a_key_is_the_hash_of_its_named_parts_with_their_lengths():

@@ -16,7 +16,7 @@ import pytest
 import redis
 
 import cukiln
-from cukiln_core.entries import Answer, decode_entry
+from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
 from cukiln_core.keys import key_of
 from cukiln_core.toolchains import Toolchain
@@ -179,7 +179,7 @@ def processes_of(farm):
 
 def runs_for(farm, key):
     for server in SERVERS:
-        farm.get(server, "/v1/stats")  # flushes the ledger
+        farm.get(server, "/v1/stats")  # flushes the write buffer
     return farm.sql("SELECT count(*) FROM runs WHERE key = %s", key)[0][0]
 
 
@@ -188,14 +188,14 @@ def is_recorded(farm, key):
 
 
 def request_for(farm, kernel, chosen_signature=None):
-    toolchain = Toolchain(**farm.get(SERVERS[0], "/v1/toolchains").json()["chosen"])
+    toolchain = Toolchain.from_json(farm.get(SERVERS[0], "/v1/toolchains").json()["chosen"])
     return source_request(kernel, chosen_signature, toolchain)
 
 
 def post(farm, server, request):
     line, rest = last_line(farm.post(server, "/v1/compile/source", request.to_json()))
     assert "outcome" in line, line
-    return line["outcome"], Answer.from_bytes(rest, key_of(request)).cubin
+    return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).cubin
 
 
 def slow_kernel(occupancy):
@@ -274,7 +274,7 @@ def test_1000_requests_over_both_servers_make_one_assembler_run(farm):
         answers.add(answer)
     assert outcomes["compiled"] + outcomes["joined"] + outcomes["hit"] == 1000, outcomes
     assert outcomes["compiled"] and outcomes["joined"]
-    (answer,) = (Answer.from_bytes(sent, key_of(request)) for sent in answers)
+    (answer,) = (CachedResult.from_bytes(sent, key_of(request)) for sent in answers)
     assert answer.cubin.cubin == export(kernel, chosen)
     assert (runs_for(farm, key_of(request)), runs_for(farm, answer.cubin.key)) == (1, 1)
 
@@ -440,7 +440,7 @@ def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold
 
     client = new_client(farm.url("server-1"), CUKILN_TOKEN=farm.token, CUKILN_JOB="figures")
     key = client.compile(cold(), signature(), "sm_90").key
-    farm.get("server-1", "/v1/stats")  # flushes the ledger
+    farm.get("server-1", "/v1/stats")  # flushes the write buffer
     farm.get("server-2", f"/v1/entries/{key}").raise_for_status()
     wait_until(lambda: figures("server-2") == figures("server-1") != [])
     for period in ("hour", "day", "month"):

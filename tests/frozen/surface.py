@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cukiln
 from cukiln._cli.main import build_parser
-from cukiln_core.checks.report import AxisCheck
+from cukiln_compilers.checks.report import AxisCheck
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES
 
@@ -62,7 +62,7 @@ def _commands(parser, words):
 
 
 def _variables():
-    for folder in ("client", "core", "server", "worker"):
+    for folder in ("client", "compilers", "core", "server", "worker"):
         for path in (ROOT / folder).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_bytes())):
                 text = str(getattr(node, "value", "")) if isinstance(node, ast.Constant) else ""

@@ -14,14 +14,13 @@ import pytest
 
 import cukiln
 from cukiln._budget import WaitBudget
+from cukiln._cache.bundles import decode_bundle
 from cukiln._cache.disk import Disk
 from cukiln._cache.local_cache import LocalCache
-from cukiln._compile import toolchains
 from cukiln._faults import Faults
-from cukiln_core.bundles import decode_bundle
-from cukiln_core.entries import Answer
+from cukiln_compilers.registry import COMPILERS, REQUEST_CLASSES
+from cukiln_core.entries import CachedResult
 from cukiln_core.keys import key_of
-from cukiln_core.requests import REQUEST_CLASSES
 from tests.support import network
 from tests.support.kernels import load, signature
 from tests.support.requests import last_line, toolchain_of
@@ -80,7 +79,10 @@ def test_redis_entries_are_served(stored, facts, tmp_path):
             cache.set(f"cukiln:entry:{file.name}", file.read_bytes())
         for route, key in facts["keys"].items():
             looked_up = service.http.get(f"/v1/entries/{key}").content
-            assert digest(Answer.from_bytes(looked_up, key).cubin.cubin) == facts["cubins"][route]
+            assert (
+                digest(CachedResult.from_bytes(looked_up, key).cubin.cubin)
+                == facts["cubins"][route]
+            )
             line, sent = last_line(
                 service.http.post(f"/v1/compile/{route}", json=recorded(stored, route))
             )
@@ -91,8 +93,8 @@ def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
     folder = shutil.copytree(stored / "local-cache", tmp_path / "cache")
     cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True), WaitBudget())
     for route, key in facts["keys"].items():
-        assert digest(cache.look_up(key).answer.cubin.cubin) == facts["cubins"][route]
-    _, toolchain = cache.note(*facts["farm_note"])
+        assert digest(cache.look_up(key).cached.cubin.cubin) == facts["cubins"][route]
+    _, toolchain = cache.metadata(*facts["farm_note"])
     assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
 
 
@@ -102,7 +104,8 @@ def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CUKILN_PATH_MAP", f"{stored}=release")
     subprocess.run([*CUKILN, "import", stored / "kernels.bundle"], check=True, capture_output=True)
-    monkeypatch.setattr(toolchains, "_find", lambda selector: None)
+    for compiler in COMPILERS.values():
+        monkeypatch.setattr(type(compiler), "find", lambda _: None)
     with (stored / "kernels.bundle").open("rb") as file:
         items = {item.key: item for item in decode_bundle(file).items}
     with cukiln.Client(network.unused_url()) as client:
@@ -128,6 +131,6 @@ def test_a_recorded_request_keeps_its_key_and_still_compiles(service, stored, fa
     sent |= {name: getattr(today, name) for name in ("frontend", "python") if name in sent}
     line, entries = last_line(service.http.post(f"/v1/compile/{route}", json=sent))
     assert "outcome" in line, line
-    answer = Answer.from_bytes(entries, key := key_of(REQUEST_CLASSES[route].from_json(sent)))
+    answer = CachedResult.from_bytes(entries, key := key_of(REQUEST_CLASSES[route].from_json(sent)))
     assert answer.cubin.cubin.startswith(b"\x7fELF")
     assert key != facts["keys"][route] or digest(answer.cubin.cubin) == facts["cubins"][route]

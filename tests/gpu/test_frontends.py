@@ -8,7 +8,7 @@ from cuda.bindings import driver
 from cuda.tile.tune import exhaustive_search
 
 import cukiln
-from cukiln_worker.compilers.cutile.calls import device_target
+from cukiln_compilers.cutile.adapter.calls import device_target
 from examples import EXAMPLES
 from examples.device import DeviceArray, succeeded
 from tests.gpu.test_launches import run

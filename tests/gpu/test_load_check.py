@@ -6,14 +6,16 @@ import struct
 
 import pytest
 
+from cukiln_compilers.registry import compiler_of
+from cukiln_compilers.tileiras.assemble import assemble
+from cukiln_compilers.tileiras.install import find_toolkit
+from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.entries import decode_entry
 from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import Assembly, BytecodeRequest
-from cukiln_worker.compilers.tileiras import assemble
-from cukiln_worker.compilers.toolkit import find_toolkit
-from cukiln_worker.gpu.controls import control_for
+from cukiln_core.requests import Assembly
+from cukiln_worker.build import control_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
 from tests.support.kernels import bytecode, signature
 from tests.support.service import Service
@@ -40,7 +42,7 @@ def plain(target, cold):
 
 def check(request, cubin):
     async def make_control():
-        return assembled(control_for(request, cubin))
+        return assembled(control_for(compiler_of(request), request, cubin))
 
     async def run():
         async with contextlib.aclosing(Gpus()) as gpus:
@@ -55,7 +57,7 @@ def test_a_good_cubin_passes_and_so_does_the_control(plain):
     assert loaded["gpu"] and loaded["driver"] >= 13000
     assert 0 < loaded["functions"]["kernel"]["registers"] <= 255
     assert loaded["functions"]["kernel"]["shared_bytes"] >= 0
-    assert check(plain, assembled(control_for(plain, cubin)))["functions"] == {}
+    assert check(plain, assembled(control_for(compiler_of(plain), plain, cubin)))["functions"] == {}
 
 
 def test_a_damaged_cubin_is_stopped(plain):

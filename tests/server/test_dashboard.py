@@ -11,10 +11,10 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 import cukiln
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.keys import key_of
 from cukiln_core.protocol import JOB_HEADER
-from cukiln_server.latency import bound_of, percentile
+from cukiln_server.db.latency import bound_of, percentile
 from tests.support.kernels import filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import CUKILN, Service, wait_until
@@ -52,8 +52,8 @@ def work(service, folder):
 
     good = request_for("good.py", filling().rstrip() + f"  # {HOSTILE}\n")
     service.key = key_of(good)
-    service.answer = Answer.from_bytes(send(good, "nightly")[1], service.key)
-    other = good.second_stage(service.answer.source.bytecode)
+    service.cached = CachedResult.from_bytes(send(good, "nightly")[1], service.key)
+    other = good.second_stage(service.cached.source.bytecode)
     other = type(other).from_json(other.to_json() | {"kernel": HOSTILE, "target": "sm_100"})
     assert send(other, HOSTILE)[0]["outcome"] == "compiled"
     assert [send(good, "nightly")[0]["outcome"] for _ in "12"] == ["hit", "hit"]
@@ -143,14 +143,14 @@ def test_an_entry_can_be_found_read_and_downloaded(farm, page):
         expect(page.locator("#entries td a")).to_have_text(found)
     page.locator("#entries td a").click()
     facts = dict(rows(page, "facts"))
-    assert (facts["Mode"], facts["Flags"]) == ("O3+line", " ".join(farm.answer.cubin.flags))
+    assert (facts["Mode"], facts["Flags"]) == ("O3+line", " ".join(farm.cached.cubin.flags))
     assert facts["Hints"] == "opt_level=3"
     assert 0 < int(facts["Registers"]) < 256
     assert [row[:2] for row in rows(page, "uses")] == [["nightly", "6"]]
     assert len(rows(page, "history")) == 3
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
-    assert Path(download.value.path()).read_bytes() == farm.answer.cubin.cubin
+    assert Path(download.value.path()).read_bytes() == farm.cached.cubin.cubin
     page.route("**/v1/requests/*", lambda route: route.abort(), times=1)
     page.get_by_role("button", name="Show the source").click()
     expect(page.locator("#source")).to_contain_text("Failed to fetch")
@@ -243,7 +243,7 @@ def test_metrics_stats_and_the_dashboard_agree(farm):
         assert samples["cukiln_requests_total", outcome] == count
     assert samples["cukiln_request_seconds_count", "hit"] == 2
     assert samples["cukiln_runs_total", "assembler"] == stats["assembler_runs"] == 2
-    saved = pytest.approx(5 * (farm.answer.source.seconds + farm.answer.cubin.seconds), abs=1e-4)
+    saved = pytest.approx(5 * (farm.cached.source.seconds + farm.cached.cubin.seconds), abs=1e-4)
     assert samples["cukiln_saved_seconds_total",] == overview["saved_seconds"] == saved
     assert not {HOSTILE, "kernel", "nightly"} & {label for names in samples for label in names}
 

@@ -11,26 +11,23 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.nvrtc.request import NvrtcRequest
+from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import (
-    TILE_IR_MAGIC,
-    Assembly,
-    BytecodeRequest,
-    NvrtcRequest,
-    SourceRequest,
-)
+from cukiln_core.requests import Assembly
 from cukiln_core.values import canonical_json
-from cukiln_server import schemas
-from cukiln_server.bodies import describe_problems
+from cukiln_server.api.bodies import describe_problems
 from tests.support.kernels import filling, load
 from tests.support.requests import source_request, toolchain_of
 from tests.support.service import Service
 
 DECODERS = {
-    "source": (schemas.SourceBody, SourceRequest),
-    "bytecode": (schemas.BytecodeBody, BytecodeRequest),
-    "nvrtc": (schemas.NvrtcBody, NvrtcRequest),
+    "source": (COMPILERS["frontend"].body(), SourceRequest),
+    "bytecode": (COMPILERS["assembler"].body(), BytecodeRequest),
+    "nvrtc": (COMPILERS["nvrtc"].body(), NvrtcRequest),
 }
 TAGS = ["float", "tuple", "list", "library", "function", "member", "namespace", "record"]
 TERMS = ["constant", "scalar", "extent", "add", "lt", "i64", "u1"]

@@ -1,4 +1,4 @@
-"""A connection's later hits are answered ahead of ASGI, and must pass the same guards."""
+"""Hits are answered ahead of FastAPI, and must pass the same guards."""
 
 import socket
 import subprocess

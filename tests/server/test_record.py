@@ -10,10 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import cukiln
+from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_core.keys import key_of
-from cukiln_core.requests import SourceRequest
-from cukiln_server import tables, upkeep_record  # noqa: F401 (it defines a table)
-from cukiln_server.engines import open_engine
+from cukiln_server.db import tables
+from cukiln_server.db.engine import open_engine
 from tests.support.kernels import filling, signature
 from tests.support.service import Service
 

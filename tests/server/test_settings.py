@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from cukiln._cli.main import build_parser
-from cukiln_server.engines import open_engine
+from cukiln_server.db.engine import open_engine
 from tests.support.network import unused_url
 from tests.support.programs import ROOT
 from tests.support.service import CUKILN, Service, of_the_living, wait_until
@@ -67,7 +67,7 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
 
 
 def test_the_manuals_table_has_every_setting_and_help_shows_no_secret():
-    table = (ROOT / "docs/farm.md").read_text()
+    table = (ROOT / "docs/deploying.md").read_text()
     variables = os.environ | redis_at(f"redis://:{SECRET}@{NOWHERE}")
     helps = "".join(
         subprocess.check_output([*CUKILN, command, "--help"], env=variables, text=True)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.jobs import entry_name
 from cukiln_core.keys import key_of
 from examples import EXAMPLES
@@ -57,7 +57,7 @@ def test_a_damaged_or_evicted_cubin_is_built_again(service, cold):
 
         def compile_it(request=request):
             line, rest = last_line(service.http.post("/v1/compile/source", json=request.to_json()))
-            return line["outcome"], Answer.from_bytes(rest, key_of(request)).cubin
+            return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).cubin
 
         _, first = compile_it()
         with service.redis() as cache:

@@ -15,7 +15,7 @@ from tests.support.service import CUKILN
 
 @pytest.fixture(scope="module")
 def bare_python(tmp_path_factory):
-    packages = ("cukiln", "cukiln_core", "cukiln_server", "cukiln_worker")
+    packages = ("cukiln", "cukiln_compilers", "cukiln_core", "cukiln_server", "cukiln_worker")
     return environment_with(tmp_path_factory.mktemp("bare"), *packages)
 
 
@@ -26,9 +26,9 @@ def _no_toolkit_on_the_path(monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def test_a_bare_install_requires_only_cuda_tile():
+def test_a_bare_install_requires_only_cuda_tile_and_httpx():
     required = importlib.metadata.requires("cukiln")
-    assert [name for name in required if "extra ==" not in name] == ["cuda-tile"]
+    assert [name for name in required if "extra ==" not in name] == ["cuda-tile", "httpx>=0.27"]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_bare_install_requires_only_cuda_tile():
 def test_a_client_with_no_assembler_gets_stocks_cubin(online, bare_python, write, unsendable):
     module = write(filling(f"7{unsendable}"))
     code = f"""
-        from cukiln_worker.compilers.toolkit import find_toolkit
+        from cukiln_compilers.tileiras.install import find_toolkit
         assert find_toolkit() is None
         cukiln.install()
         print(json.dumps(hashlib.sha256(export(load({module.__file__!r}).kernel)).hexdigest()))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cukiln_worker.compilers.cutile.versions import empty_modules
+from cukiln_compilers.cutile.adapter.versions import empty_modules
 from tests.support import programs
 from tests.support.assemblers import REAL
 from tests.support.environments import environment_with
@@ -69,7 +69,7 @@ def module(write):
 @pytest.fixture(scope="module")
 def without_toolkit(tmp_path_factory):
     python = environment_with(
-        tmp_path_factory.mktemp("bare"), "cukiln", "cukiln_core", "cukiln_worker"
+        tmp_path_factory.mktemp("bare"), "cukiln", "cukiln_compilers", "cukiln_core"
     )
     return [python, *DROP_IN[1:]]
 

@@ -46,7 +46,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def client_without_nvrtc(client, monkeypatch):
-    monkeypatch.setattr("cukiln_worker.compilers.nvrtc.install.find_nvrtc", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.nvrtc.compiler.find_nvrtc", lambda: None)
     return client
 
 

@@ -72,7 +72,9 @@ def test_links_and_paths_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-    for path in re.findall(r"`((?:client|core|server|worker|tests|benchmarks)/[\w./-]+)`", text):
+    for path in re.findall(
+        r"`((?:client|compilers|core|server|store|worker|tests|benchmarks)/[\w./-]+)`", text
+    ):
         assert (ROOT / path).exists(), path
 
 

@@ -52,7 +52,7 @@ def test_an_assembler_error_is_stocks_with_the_users_path(
     kernel = write(TOO_LARGE, "été/kernels.py").kernel
     stock = raised_by(lambda: export(kernel))
     if not has_assembler:
-        monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+        monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     client = new_client(CUKILN_PATH_MAP="")
     for _ in range(2):
         before = online.runs()[1]
@@ -121,7 +121,6 @@ def with_fault(faulty, new_client):
 def test_a_broken_assembler_is_neither_stored_nor_believed(
     with_fault, new_client, cold, fault, warnings_of
 ):
-    """Case 12."""
     (service, client, marker), kernel = with_fault(fault), cold()
     before = service.stored_cubins()
     result = client.compile(kernel, signature(), "sm_90")
@@ -139,7 +138,6 @@ def test_a_broken_assembler_is_neither_stored_nor_believed(
 
 @pytest.mark.parametrize("fault", ["exit 0", '"$real" "$@"; truncate -s 3000 "$3"; exit 0'])
 def test_a_broken_local_assembler_stores_nothing(new_client, cold, tmp_path, fault):
-    """Case 12."""
     (tmp_path / "on").touch()
     assembler = wrapper(tmp_path / "tileiras", f"if [ -e '{tmp_path}/on' ]; then {fault}; fi")
     client, kernel = new_client(CUTILE_TILEIRAS_PATH=assembler), cold()

@@ -34,7 +34,6 @@ def compile_and_compare(path, **variables):
 
 
 def test_a_changed_module_constant_misses(online, tmp_path):
-    """Case 1."""
     for value in (123, 1234):
         (tmp_path / "k.py").write_text(filling("VALUE", f"VALUE = {value}"))
         assert compile_and_compare(tmp_path / "k.py") == "compiled"
@@ -49,7 +48,6 @@ def test_a_changed_module_constant_misses(online, tmp_path):
     ],
 )
 def test_a_changed_imported_helper_misses(online, tmp_path, importing, name):
-    """Case 2."""
     setup = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); {importing}"
     (tmp_path / "k.py").write_text(filling(f"{name}(5)", setup))
     for step in (1, 2):
@@ -58,7 +56,6 @@ def test_a_changed_imported_helper_misses(online, tmp_path, importing, name):
 
 
 def test_one_factory_with_two_helpers_makes_two_cubins(client, write):
-    """Case 3."""
     module = write(
         HEADER
         + "def one(): return 1\ndef two(): return 2\n"
@@ -93,7 +90,7 @@ RUN_THE_LOCAL_FRONTEND = {"CUDA_TILE_DUMP_BYTECODE", "CUDA_TILE_DUMP_TILEIR", "C
 
 
 def test_every_variable_of_cuda_tile_is_accounted_for():
-    """Case 4: a release of cuda-tile that reads a new variable fails here."""
+    """A release of cuda-tile that reads a new variable fails here."""
     text = "".join(path.read_text() for path in Path(ct.__file__).parent.rglob("*.py"))
     read = set(re.findall(r"""["'](\w*CUDA_TILE_\w+)["']""", text))
     assert len(read) > 8
@@ -101,7 +98,6 @@ def test_every_variable_of_cuda_tile_is_accounted_for():
 
 
 def test_each_variable_changes_the_key_or_is_harmless(online, write, tmp_path, monkeypatch):
-    """Case 4."""
     monkeypatch.chdir(tmp_path)
     path = write(filling()).__file__
     plain = programs.compile_in_new_process(path)["key"]
@@ -130,7 +126,6 @@ def test_a_workers_own_environment_changes_nothing(tmp_path, new_client, cold):
 def test_assemblers_with_one_version_share_nothing_even_when_swapped_live(
     tmp_path, new_client, cold
 ):
-    """Case 5."""
 
     def marking(mark):
         return wrapper(tmp_path / "tileiras", f'"$real" "$@" && printf {mark} >> "$3"; exit')
@@ -152,7 +147,6 @@ def test_assemblers_with_one_version_share_nothing_even_when_swapped_live(
 
 
 def test_an_assembler_swapped_during_a_job_stores_nothing(tmp_path, new_client, cold):
-    """Case 5."""
     assembler = wrapper(tmp_path / "tileiras", "sleep 4")
     with Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as service:
         client = new_client(service.url, CUTILE_TILEIRAS_PATH=assembler, CUKILN_STRICT=1)
@@ -171,7 +165,6 @@ def test_an_assembler_swapped_during_a_job_stores_nothing(tmp_path, new_client, 
 
 
 def test_moving_a_kernel_matters_only_with_line_info(online, client, tmp_path):
-    """Case 6."""
     source = filling()
     kernel = load(tmp_path / "k.py", source).kernel
     before = [client.compile(kernel, signature(), "sm_90", o) for o in (NO_LINES, None)]
@@ -194,7 +187,7 @@ def test_a_comment_costs_no_assembler_run(online, client, tmp_path):
     "unsendable", ["", " + ct.static_eval(hash(0))"], ids=["source", "bytecode"]
 )
 def test_two_checkouts_with_two_environments_compile_once(online, tmp_path, new_cache, unsendable):
-    """Case 7. The helper lives in each checkout's own virtual environment."""
+    """The helper lives in each checkout's own virtual environment."""
     number, results = new_number(), []
     for name in ("one", "another place"):
         checkout = tmp_path / name
@@ -228,7 +221,6 @@ def test_both_routes_remap_alike_and_leave_no_real_path(online, new_client, tmp_
 
 
 def test_five_hash_seeds_make_one_key(online, write):
-    """Case 8."""
     names = ["alpha", "beta", "gamma", "delta", "epsilon", "zeta"]
     helpers = "".join(
         f"{n.upper()} = {new_number()}\ndef {n}(): return {n.upper()}\n" for n in names
@@ -240,7 +232,7 @@ def test_five_hash_seeds_make_one_key(online, write):
 
 @pytest.mark.parametrize("info", ["none", "line", "full"])
 def test_a_helper_in_another_projects_file_of_the_same_name(online, new_client, tmp_path, info):
-    """Case 20. The kernel's file has a function of the helper's name, on the helper's line."""
+    """The kernel's file has a function of the helper's name, on the helper's line."""
     for project in ("app", "library"):
         (tmp_path / project / ".git").mkdir(parents=True)
     right = new_number()

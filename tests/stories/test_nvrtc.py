@@ -8,10 +8,11 @@ import pytest
 
 import cukiln
 from cukiln import CompileOptions, NvrtcOptions
-from cukiln_core.entries import Answer
+from cukiln_compilers.nvrtc.install import find_nvrtc
+from cukiln_compilers.nvrtc.request import NvrtcRequest
+from cukiln_core.entries import CachedResult
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import Assembly, NvrtcRequest
-from cukiln_worker.compilers.nvrtc.install import find_nvrtc
+from cukiln_core.requests import Assembly
 from tests.support import programs
 from tests.support.kernels import new_number
 from tests.support.network import Relay
@@ -22,7 +23,7 @@ SM_90 = NvrtcOptions(arch="sm_90")
 
 
 def flags_of(service, result):
-    return Answer.from_bytes(
+    return CachedResult.from_bytes(
         service.http.get(f"/v1/entries/{result.key}").content, result.key
     ).cubin.flags
 
@@ -46,7 +47,6 @@ def test_each_option_is_passed_only_when_set_and_the_output_is_nvrtcs(online, cl
 
 
 def test_three_targets_make_three_entries(client):
-    """Case 9."""
     source, targets = storing(), ["sm_80", "sm_90", "sm_90a"]
     results = [client.compile_nvrtc(source, NvrtcOptions(arch=target)) for target in targets]
     assert len({result.key for result in results}) == len({result.cubin for result in results}) == 3
@@ -55,7 +55,6 @@ def test_three_targets_make_three_entries(client):
 
 
 def test_a_template_instance_hits_with_its_lowered_names(online, new_cache):
-    """Case 10."""
     source = f"template <class T> __global__ void fill(T* p) {{ *p = {new_number()}; }}"
     code = f"""
         result = cukiln.Client().compile_nvrtc({source!r}, name_expressions=["fill<int>"])
@@ -88,7 +87,6 @@ def project(tmp_path):
     ],
 )
 def test_an_edited_or_shadowed_header_misses(client, project, including):
-    """Case 11."""
     project("late/outer.h", "#include <value.h>")
     root, (first, edited, shadowing) = project("early/other.h", ""), (new_number() for _ in "123")
     options = NvrtcOptions(extra=[f"-I{root}/early", "--include-path", f"{root}/late"])
@@ -140,8 +138,12 @@ def test_toolkit_headers_work_and_are_part_of_the_compiler(client, tmp_path):
     for name, text in (("a.h", "1"), ("a.h", "2"), ("b.h", "")):
         time.sleep(0.02)  # before Linux 6.13, a file's times move in ticks
         (tmp_path / name).write_text(text)
-        seen.add((toolkit.stamp(), toolkit.identity()))
-    assert len({identity for _, identity in seen}) == len({stamp for stamp, _ in seen}) == 3
+        seen.add((toolkit.fingerprint(), toolkit.identity()))
+    assert (
+        len({identity for _, identity in seen})
+        == len({fingerprint for fingerprint, _ in seen})
+        == 3
+    )
 
 
 @pytest.mark.parametrize("has_nvrtc", [True, False])
@@ -149,7 +151,7 @@ def test_a_failure_carries_the_log_and_is_not_stored(
     online, client, project, monkeypatch, has_nvrtc
 ):
     if not has_nvrtc:
-        monkeypatch.setattr("cukiln_worker.compilers.nvrtc.install.find_nvrtc", lambda: None)
+        monkeypatch.setattr("cukiln_compilers.nvrtc.compiler.find_nvrtc", lambda: None)
     root, before = project("inc/bad.h", "\nint x = nowhere;"), online.stats()["cubins"]
     with pytest.raises(cukiln.NvrtcError) as raised:
         client.compile_nvrtc('#include "bad.h"', NvrtcOptions(extra=[f"-I{root}/inc"]))

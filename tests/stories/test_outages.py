@@ -22,7 +22,6 @@ def relay(service):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_an_outage_costs_one_warning_and_one_wait(relay, new_client, cold, warnings_of, fault):
-    """Case 16."""
     client, kernels = new_client(relay.url), [cold() for _ in range(3)]
     assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
 
@@ -49,7 +48,7 @@ def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, m
     kernel = cold()
     new_client(relay.url, CUKILN_STRICT=1).compile(kernel, signature(), "sm_90")
     relay.fault = "refuse"
-    monkeypatch.setattr("cukiln._compile.toolchains.ANSWER_SECONDS", 0)
+    monkeypatch.setattr("cukiln._compile.toolchains.TOOLCHAIN_TTL_SECONDS", 0)
     with cukiln.Client(relay.url) as later:
         result = later.compile(kernel, signature(), "sm_90")
     assert (result.outcome, result.route) == ("local_hit", "source")
@@ -79,7 +78,7 @@ def test_a_server_with_no_worker_is_not_waited_for(tmp_path, new_client, cold):
 
 
 def test_http_proxy_is_honoured(service, relay, new_client, cold):
-    """Case 19. Nothing listens at the URL itself."""
+    """Nothing listens at the URL itself."""
     url, proxy = unused_url(), relay.url.replace("//", "//me:p%40ss@")
     client = new_client(url, HTTP_PROXY=proxy, NO_PROXY="example.invalid", CUKILN_STRICT=1)
     assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
@@ -88,7 +87,6 @@ def test_http_proxy_is_honoured(service, relay, new_client, cold):
 
 
 def test_no_proxy_is_honoured(service, relay, new_client, cold):
-    """Case 19."""
     client = new_client(service.url, HTTP_PROXY=relay.url, NO_PROXY="other,127.0.0.1")
     assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
     assert relay.requests == []
@@ -117,7 +115,7 @@ def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
     kernel, wanted = cold(), {"output_format": "tileir_bytecode", "bytecode_version": "13.3"}
     stock = export(kernel, **wanted)
     monkeypatch.setenv("CUKILN_STRICT", "1")
-    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     cukiln.install()
     assert export(kernel, **wanted) == stock
 
@@ -125,7 +123,7 @@ def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
 def test_a_client_with_no_assembler_follows_the_farm_to_a_new_one(
     service, relay, new_client, cold, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     client = new_client(relay.url)
     client.compile(cold(), signature(), "sm_90")
     client.close()

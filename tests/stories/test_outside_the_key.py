@@ -15,14 +15,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cukiln
-from cukiln._capture.values import Uncapturable
-from cukiln_core.requests import SourceRequest
+from cukiln_compilers import variables
+from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_compilers.cutile.adapter.patches import find_patches
+from cukiln_compilers.cutile.adapter.rebuild import _Rebuilt
+from cukiln_compilers.cutile.adapter.snapshot import Reach
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.cutile.schema import SourceBody
 from cukiln_core.values import canonical_json
-from cukiln_server.schemas import SourceBody
-from cukiln_worker.compilers import variables
-from cukiln_worker.compilers.cutile.patches import find_patches
-from cukiln_worker.compilers.cutile.rebuild import _Rebuilt
-from cukiln_worker.compilers.cutile.snapshot import Reach
 from examples import EXAMPLES
 from tests.support import programs
 from tests.support.assemblers import REAL
@@ -66,7 +66,7 @@ def test_every_variable_that_nvrtc_reads_is_accounted_for(traced):
     source = storing("__DATE__[0]", "#include <cuda_fp16.h>\n#warning colours")
     code = f"""if True:
         import os
-        from cukiln_worker.compilers.nvrtc.install import find_nvrtc, include_flags
+        from cukiln_compilers.nvrtc.install import find_nvrtc, include_flags
         from tests.support.nvrtc import direct
         folders = include_flags(find_nvrtc())
         open(os.environ["GETENV_LOG"], "w").close()  # what Python has read
@@ -272,7 +272,7 @@ def test_a_client_on_another_cpu_gets_host_code_for_its_own(
     flags = ["--gpu-name", "sm_90", "--lineinfo", f"--host-arch={other}"]
     subprocess.run([REAL, tmp_path / "in", "-o", tmp_path / "out", *flags], check=True)
     with_own = client.compile(kernel, signature(), "sm_90")
-    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     with cukiln.Client() as bare:
         assert bare.compile(kernel, signature(), "sm_90").key == with_own.key
         monkeypatch.setattr("platform.machine", lambda: other)

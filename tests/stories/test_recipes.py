@@ -52,24 +52,24 @@ def follow(page, number, blanks=None):
 
 
 def test_from_a_first_run_to_a_purge(project):
-    assert "1 kernel: 1 compiled" in follow("client.md", 0)
+    assert "1 kernel: 1 compiled" in follow("programs.md", 0)
     ci = {"https://cukiln.example": project.url, "…": "$CUKILN_TOKEN", " -n 8": ""}
     assert "1 kernel: 1 local hit" in follow("ci.md", 0, ci)
     assert "hit rate 100.0%" in Path("summary.md").read_text()
-    assert "matmul: first seen" in follow("misses.md", 0)
+    assert "matmul: first seen" in follow("operating.md", 0)
     with project.expect_runs(frontend=3, assembler=3):
         follow("ci.md", 1)
 
-    said = follow("bundles.md", 0, {"4f1c…": "$(sha256sum < model.bundle | cut -c -64)"})
+    said = follow("ci.md", 2, {"4f1c…": "$(sha256sum < model.bundle | cut -c -64)"})
     assert hashlib.sha256(Path("model.bundle").read_bytes()).hexdigest() in said
     assert said.count("Imported") == 2
 
-    assert "identical  4" in follow("maintenance.md", 0)
+    assert "identical  4" in follow("operating.md", 1)
     [used] = project.http.get("/v1/requests", params={"job": "nightly"}).json()
     assembler = project.stats()["workers"][0]["toolchain"]["assembler"]
-    follow("maintenance.md", 1, {"4f1c…": used["key"], "9a3be207": assembler[:8]})
+    follow("operating.md", 2, {"4f1c…": used["key"], "9a3be207": assembler[:8]})
     assert project.http.get(f"/v1/entries/{used['key']}").status_code == 404
     assert len(project.stored_cubins()) == 3
 
-    assert "NAME  read" in follow("farm.md", 1)
+    assert "NAME  read" in follow("security.md", 0)
     assert "NAME" not in command("token", "list").stdout

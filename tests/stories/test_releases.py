@@ -12,7 +12,7 @@ import cuda.tile as ct
 import pytest
 
 import cukiln
-from cukiln_worker.compilers.cutile.versions import SUPPORTED
+from cukiln_compilers.cutile.adapter.versions import SUPPORTED
 from tests.support import assemblers, programs
 from tests.support.environments import environment_with
 from tests.support.kernels import HEADER, filling, signature
@@ -218,11 +218,11 @@ def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold
 def test_a_rolling_upgrade_loses_no_request(paths, write, tmp_path, monkeypatch):
     """The client has no tileiras, so nothing but the farm can give it a cubin."""
     files = [write(filling()).__file__ for _ in range(5)]
-    python = environment_with(tmp_path / "bare", "cukiln", "cukiln_core", "cukiln_worker")
+    python = environment_with(tmp_path / "bare", "cukiln", "cukiln_compilers", "cukiln_core")
     upgrading = tmp_path / "upgrading"
     code = f"""
 import time
-from cukiln_worker.compilers.toolkit import find_toolkit
+from cukiln_compilers.tileiras.install import find_toolkit
 assert find_toolkit() is None
 client = cukiln.Client()
 for file in {files}:

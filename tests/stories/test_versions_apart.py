@@ -10,9 +10,9 @@ import pytest
 import cukiln
 from cukiln._cli.main import build_parser
 from cukiln._transport import api, http
-from cukiln_core.entries import decode_entry, key_that_follows
+from cukiln_core.entries import check_entry, decode_entry
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.jobs import EVENTS_CHANNEL, WORKERS_HASH, Announcement, JobEvent
+from cukiln_core.jobs import EVENTS_CHANNEL, WORKERS_HASH, Heartbeat, JobEvent
 from tests.support.kernels import export, signature
 from tests.support.requests import ANY_TOOLCHAIN
 
@@ -70,12 +70,12 @@ def test_members_that_a_later_release_adds_are_ignored(client, online, cold):
 
     assert decode_entry(with_members(more), key) == decode_entry(stored, key)
     with pytest.raises(DamagedEntry):  # so the server builds it again, and does not serve it
-        key_that_follows(with_members({"assembly": {"mode": "O4"}}), key)
+        check_entry(with_members({"assembly": {"mode": "O4"}}), key)
 
-    worker = Announcement("w", 1, ANY_TOOLCHAIN, [], [], {})
+    worker = Heartbeat("w", 1, ANY_TOOLCHAIN, [], [], {})
     said = json.loads(worker.to_bytes())
     said["toolchain"] |= more
-    assert Announcement.from_bytes(json.dumps(said | more).encode()) == worker
+    assert Heartbeat.from_bytes(json.dumps(said | more).encode()) == worker
     event = JobEvent(key, "assembler", "w", None, 0)
     assert JobEvent.from_bytes(json.dumps(json.loads(event.to_bytes()) | more).encode()) == event
 

@@ -16,7 +16,7 @@ import pytest
 import cukiln
 from cukiln._budget import WaitBudget
 from cukiln_core import limits
-from cukiln_core.entries import Answer, CubinEntry
+from cukiln_core.entries import CachedResult, CubinEntry
 from tests.support.assemblers import wrapper
 from tests.support.kernels import bytecode, export, signature
 from tests.support.network import Relay
@@ -146,7 +146,7 @@ def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, col
 
 def test_a_frozen_fork_server_is_replaced_and_readiness_says_so(farm, connect, cold, monkeypatch):
     connect()
-    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     with frozen(fork_server := fork_server_of(farm)), cukiln.Client(farm.url) as bare:
         assert "can start a job" in wait_until(
             lambda: farm.http.get("/readyz").json().get("detail")
@@ -179,7 +179,7 @@ def test_a_job_whose_supervisor_is_frozen_fails_by_the_workers_clock(farm, conne
 def test_a_lost_worker_is_no_timeout(farm, connect, cold, monkeypatch, has_assembler):
     client, [worker] = connect(), farm.running("worker")
     if not has_assembler:
-        monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+        monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
         client = connect()
 
     def freeze_in_mid_job():
@@ -214,7 +214,7 @@ def test_a_timeout_on_a_slow_worker_is_not_believed(farm, connect, cold):
 
 
 def test_a_cut_reply_is_asked_for_again_and_joins_the_job(farm, connect, cold, monkeypatch):
-    monkeypatch.setattr("cukiln._compile.toolchains.find_toolkit", lambda: None)
+    monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     with Relay(farm.port) as relay:
         client, kernel = connect(relay.url), cold()
         relay.longest_reply = 2.2
@@ -269,7 +269,9 @@ def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
 
 def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
     def answer(seconds, cpu_seconds):
-        return Answer(None, CubinEntry("", None, [], "", seconds, b"", b"", None, cpu_seconds), {})
+        return CachedResult(
+            None, CubinEntry("", None, [], "", seconds, b"", b"", None, cpu_seconds), {}
+        )
 
     budget = WaitBudget()
     budget.charge(time.monotonic() - 10)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cukiln_worker.compilers.toolkit import find_toolkit
+from cukiln_compilers.tileiras.install import find_toolkit
 
 REAL = find_toolkit().program
 

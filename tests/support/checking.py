@@ -13,10 +13,10 @@ from cuda.tile.compilation import ScalarConstraint
 
 import cukiln
 from cukiln._checks.verifying import verify
-from cukiln_core.checks.report import Findings
-from cukiln_core.checks.search import Undecided
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.frontend import loads_left_in_place, run_frontend
+from cukiln_compilers.checks.report import Findings
+from cukiln_compilers.checks.search import Undecided
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.frontend import loads_left_in_place, run_frontend
 from tests.support import oracle
 from tests.support.assemblers import REAL
 from tests.support.kernels import HEADER, array, signature

@@ -203,9 +203,9 @@ class Farm:
     def _await_start(self, part):
         part.await_health()
         if part.name in WORKERS:  # on one host, either worker passes the other's health check
-            wait_until(lambda: self._is_announced(part), _START_SECONDS)
+            wait_until(lambda: self._is_listed(part), _START_SECONDS)
 
-    def _is_announced(self, worker):
+    def _is_listed(self, worker):
         with self.redis("queue") as queue:
             names = queue.hkeys(WORKERS_HASH)
         return any(is_named(worker, name.decode()) for name in names)

@@ -2,23 +2,25 @@
 
 import json
 
-from cukiln._capture.request import capture
-from cukiln._paths import FileNames
-from cukiln._settings import PathMap
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.capture import capture
+from cukiln_compilers.cutile.adapter.snapshot import Snapshots
+from cukiln_compilers.cutile.adapter.versions import frontend_version, python_version
+from cukiln_compilers.paths import FileNames
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
+from cukiln_core.setting_formats import PathMap
 from cukiln_core.toolchains import Toolchain
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.snapshot import Snapshots
-from cukiln_worker.compilers.cutile.versions import frontend_version, python_version
 from tests.support.kernels import signature
 
-ANY_TOOLCHAIN = Toolchain(frontend_version(), python_version(), "a" * 64, "", "13.5", ["sm_90"], 1)
+ANY_TOOLCHAIN = Toolchain(
+    {"frontend": frontend_version(), "assembler": "a" * 64}, python_version(), "", "13.5", ["sm_90"]
+)
 WITH_LINES = Optimized(3, True)
 
 
 def toolchain_of(service):
-    return Toolchain(**service.http.get("/v1/toolchains").json()["chosen"])
+    return Toolchain.from_json(service.http.get("/v1/toolchains").json()["chosen"])
 
 
 def source_request(kernel, chosen_signature=None, toolchain=ANY_TOOLCHAIN, mode=WITH_LINES):

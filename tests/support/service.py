@@ -119,6 +119,6 @@ class Service:
             return [name for name in cache.keys() if cache.getrange(name, 5, 5) == b"C"]  # noqa: SIM118
 
     def sql(self, query, *parameters):
-        self.stats()  # flushes the ledger
+        self.stats()  # flushes the write buffer
         with contextlib.closing(sqlite3.connect(self.data_dir / "cukiln.sqlite")) as database:
             return database.execute(query, parameters).fetchall()

@@ -11,11 +11,10 @@ import redis
 
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.jobs import assembler_queue
 from cukiln_core.keys import key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, MAX_REQUEST_BYTES
-from cukiln_server.embedded_redis import find_program
-from cukiln_worker.connections import connect
+from cukiln_server.runtime.embedded_redis import find_program
+from cukiln_worker.queue.connections import connect
 from tests.support.network import unused_url
 from tests.support.requests import last_line
 from tests.support.service import CUKILN, is_gone, wait_until
@@ -30,7 +29,7 @@ OWN_TMPDIR = [
     'mount -t tmpfs -o size=80m x "$TMPDIR" && exec "$@"',
     "",
 ]
-LANES_DIE_ONCE = """
+CONSUMERS_DIE_ONCE = """
 import docket
 run_forever, started = docket.Worker.run_forever, set()
 async def die_once(self):
@@ -46,7 +45,7 @@ docket.Worker.run_forever = die_once
 def worker(_farm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     with _farm.worker(
-        {"TMPDIR": str(folder)}, launcher=OWN_TMPDIR, prelude=LANES_DIE_ONCE
+        {"TMPDIR": str(folder)}, launcher=OWN_TMPDIR, prelude=CONSUMERS_DIE_ONCE
     ) as worker:
         _farm.await_worker(worker)
         worker.tmpdir = Path(f"/proc/{worker.process.pid}/root{folder}")
@@ -63,10 +62,10 @@ def is_accepted(farm, request):
     return farm.service.http.post("/v1/compile/bytecode", json=request.to_json()).is_success
 
 
-def test_a_lane_that_dies_is_started_again(worker, farm, fresh):
+def test_a_consumer_that_dies_is_started_again(worker, farm, fresh):
     farm.await_worker(worker)
     assert farm.post(fresh())[0]["outcome"] == "compiled"
-    assert "a lane for assembler jobs failed" in worker.output
+    assert "a consumer of assembler jobs failed" in worker.output
 
 
 def test_it_serves_again_after_either_redis_is_flushed_or_killed(worker, farm, fresh, background):
@@ -102,7 +101,7 @@ def test_a_running_job_is_not_started_again_when_the_queue_is_emptied(
         farm.queue.flushall()
         farm.await_worker(worker)
         time.sleep(2 * HEARTBEAT_SECONDS)  # the longest pause of a server that looks after a job
-        assert farm.queue.xlen(f"{assembler_queue(farm.identity)}:stream") == 0
+        assert farm.queue.xlen(f"cukiln-assembler-{farm.identity}:stream") == 0
     assert waiting.result(30)[0]["outcome"] == "compiled"
 
 
@@ -117,7 +116,6 @@ def test_a_full_tmpdir_fails_jobs_until_there_is_room(worker, farm, fresh):
 
 
 def test_the_size_limits_are_exact(worker, farm, fresh):
-    """Case 18."""
     farm.await_worker(worker)
     under, over = fresh(), fresh()
 
@@ -158,7 +156,7 @@ def test_tls_and_a_password_work_and_stay_out_of_the_log(tmp_path):
         queue = exits.enter_context(redis.Redis.from_url(url))
         wait_until(lambda: answers(queue))
         with Worker(tmp_path, [url, url], prelude=prelude, variables=variables) as worker:
-            queues = wait_until(lambda: worker.announcement(queue), 120).queues
+            queues = wait_until(lambda: worker.heartbeat(queue), 120).queues
             wait_until(lambda: all(queue.exists(f"{name}:stream") for name in queues))
             server.kill()
             wait_until(lambda: "cannot be reached" in worker.output)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.keys import key_of
 from cukiln_core.replies import frame
 from tests.support.assemblers import wrapper
@@ -119,7 +119,6 @@ def test_limits_end_a_job_and_free_its_slot(evaluate):
 
 
 def test_an_endless_assembler_and_its_child_are_both_ended(limited, folder, new_client, cold):
-    """Case 15."""
     request = source_request(kernel := cold(), None, toolchain_of(limited))
     before = limited.stored_cubins()
     (folder / "endless").touch()
@@ -165,7 +164,7 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
 
     def symbols_of(request):
         answer = last_line(limited.http.post("/v1/compile/source", json=request.to_json()))[1]
-        return Answer.from_bytes(answer, key_of(request)).source.symbols
+        return CachedResult.from_bytes(answer, key_of(request)).source.symbols
 
     assert symbols_of(forger) == ["x"]
     assert limited.http.get(f"/v1/entries/{key_of(victim)}").status_code == 404
@@ -175,8 +174,8 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
 def spares_of(service):
     [worker] = service.running("worker")
     [fork_server] = worker.children()
-    by_warden = of_the_living(fork_server.children(), lambda warden: warden.children())
-    return [child for children in by_warden for child in children]
+    by_supervisor = of_the_living(fork_server.children(), lambda supervisor: supervisor.children())
+    return [child for children in by_supervisor for child in children]
 
 
 def pid_of_a_job(evaluate):

@@ -2,10 +2,11 @@
 
 import asyncio
 
-from cukiln_core.jobs import assembler_queue
+from cukiln_compilers.cutile.compiler import FRONTEND
+from cukiln_compilers.registry import queues_of
 from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.runner import Sandbox
-from cukiln_worker.sandbox.self_test import find_breaches
+from cukiln_worker.sandbox.self_test import find_escapes
 from tests.support.kernels import signature
 from tests.support.service import wait_until
 
@@ -23,7 +24,10 @@ rules.load()
 def test_a_confined_child_passes():
     sandbox = Sandbox(Limits(30, 8 << 30))
     try:
-        assert asyncio.run(find_breaches(sandbox)) == []
+        assert (
+            asyncio.run(find_escapes(sandbox, {"stage": "frontend", "toolkit": FRONTEND.find()}))
+            == []
+        )
     finally:
         sandbox.close()
 
@@ -32,7 +36,9 @@ def test_a_worker_that_fails_takes_only_assembler_jobs(farm, new_client, cold):
     with farm.worker(prelude=LACKING.format(seccomp_too=True), allow_unconfined=False) as worker:
         toolchain = farm.await_worker(worker)["toolchain"]
         assert (toolchain["frontend"], toolchain["nvrtc"]) == ("", None)
-        assert list(worker.announcement(farm.queue).queues) == [assembler_queue(farm.identity)]
+        assert queues_of(worker.heartbeat(farm.queue).toolchain) == {
+            f"cukiln-assembler-{farm.identity}": "assembler"
+        }
         for deed in ("read a file", "connect to a listener", "signal a process"):
             assert f"a job could {deed}" in worker.output
         wait_until(lambda: len(farm.service.stats()["workers"]) == 1)

@@ -4,7 +4,8 @@ import concurrent.futures
 import signal
 import time
 
-from cukiln_core.jobs import LEASE_SECONDS, REDELIVERY_SECONDS, attempts_name, entry_name, queue_for
+from cukiln_compilers.registry import queue_for
+from cukiln_core.jobs import Lease, attempts_name, entry_name
 from cukiln_core.keys import key_of
 from tests.support.service import is_gone, wait_until
 
@@ -16,11 +17,11 @@ def is_stored(farm, request):
 
 def test_sigterm_drains_and_what_is_cut_short_goes_to_another_worker(farm, fresh, background):
     with (
-        farm.worker(drain_seconds=60) as patient,
+        farm.worker(drain_seconds=60) as draining,
         farm.worker(drain_seconds=1) as hurried,
         farm.worker(drain_seconds=60) as interrupted,
     ):
-        workers = [patient, hurried, interrupted]
+        workers = [draining, hurried, interrupted]
         for worker in workers:
             farm.await_worker(worker)
         with farm.switch("hold"):
@@ -28,14 +29,14 @@ def test_sigterm_drains_and_what_is_cut_short_goes_to_another_worker(farm, fresh
             replies = [background(farm.post, request) for request in requests]
             wait_until(lambda: all(len(worker.assemblers()) >= 2 for worker in workers))
             cut_short = hurried.assemblers() + interrupted.assemblers()
-            patient.process.terminate()
+            draining.process.terminate()
             hurried.process.terminate()
             interrupted.process.send_signal(signal.SIGINT)
             assert (hurried.process.wait(10), interrupted.process.wait(10)) == (0, 0)
             wait_until(lambda: all(map(is_gone, cut_short)))
-            assert patient.announcement(farm.queue) is None
+            assert draining.heartbeat(farm.queue) is None
             assert farm.queue.exists(*(attempts_name(key_of(r)) for r in requests)) == 2
-        assert patient.process.wait(30) == 0
+        assert draining.process.wait(30) == 0
     assert sum(is_stored(farm, request) for request in requests) == 2
     with farm.worker():
         wait_until(lambda: all(is_stored(farm, request) for request in requests), 60)
@@ -50,12 +51,11 @@ def test_a_client_waits_for_the_last_worker_while_it_drains(farm, fresh, backgro
             reply = background(farm.post, fresh("held"))
             wait_until(worker.assemblers)
             worker.process.terminate()
-            time.sleep(LEASE_SECONDS + 4)
+            time.sleep(Lease().seconds + 4)
         assert reply.result(30)[0]["outcome"] == "compiled"
 
 
 def test_ten_clients_are_served_when_their_worker_is_killed(farm, fresh, background):
-    """Case 14."""
     with farm.worker() as one, farm.worker() as other:
         farm.await_worker(one)
         farm.await_worker(other)
@@ -75,7 +75,7 @@ def test_ten_clients_are_served_when_their_worker_is_killed(farm, fresh, backgro
 def test_a_compile_of_three_leases_runs_once_though_its_first_client_leaves(
     farm, fresh, background
 ):
-    """Case 14. The worker's free slot would take the job again if its lease lapsed."""
+    """The worker's free slot would take the job again if its lease lapsed."""
     with farm.worker() as worker:
         farm.await_worker(worker)
         request = fresh("held")
@@ -86,7 +86,7 @@ def test_a_compile_of_three_leases_runs_once_though_its_first_client_leaves(
                 ):
                     wait_until(worker.assemblers)
                 reply = background(farm.post, request)
-                time.sleep(3 * REDELIVERY_SECONDS)
+                time.sleep(3 * Lease().redelivery_seconds)
                 [delivery] = deliveries(farm, request)
                 assert delivery["times_delivered"] == 1
             assert reply.result(30)[0]["outcome"] == "joined"
@@ -97,7 +97,7 @@ def deliveries(farm, request):
 
 
 def let_the_lease_lapse(farm, request):
-    """Spares the test the wait, which the test of case 14 sits through."""
+    """Spares the test the wait."""
     name, held = queue_for(request), [each["message_id"] for each in deliveries(farm, request)]
     farm.queue.xclaim(f"{name}:stream", "docket-workers", "dead", 0, held, idle=60_000)
     farm.queue.delete(f"{name}:leases:redelivery-sweep")

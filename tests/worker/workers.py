@@ -11,25 +11,31 @@ from pathlib import Path
 
 import psutil
 
-from cukiln_core.jobs import WORKERS_HASH, Announcement
+from cukiln_compilers.tileiras.request import BytecodeRequest
+from cukiln_core.jobs import WORKERS_HASH, Heartbeat
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import Assembly, BytecodeRequest
+from cukiln_core.requests import Assembly
 from tests.support.assemblers import wrapper
 from tests.support.requests import last_line
 from tests.support.service import of_the_living, wait_until
 
 _PROGRAM = """
 import asyncio, json, logging, os
-from cukiln_worker.job_loop import WorkerSettings, run_worker
+from cukiln_worker.job_loop import run_worker
+from cukiln_core.jobs import Lease
+from cukiln_core.settings import ServiceSettings
 logging.basicConfig(level=os.environ.get("LOG_LEVEL", "WARNING"))
-asyncio.run(run_worker(WorkerSettings(**json.loads(os.environ["SETTINGS"]))))
+settings = json.loads(os.environ["SETTINGS"])
+asyncio.run(run_worker(ServiceSettings(lease=Lease(*settings.pop("lease", ())), **settings)))
 """
 
 
 class Worker:
     def __init__(self, folder, urls, *, prelude="", launcher=(), variables=None, **settings):
-        plain = {"slots": 2, "job_seconds": 120, "job_memory_bytes": 8 << 30}
-        settings = plain | dict(zip(("cache_url", "queue_url"), urls, strict=True)) | settings
+        plain = {"slots": 2, "job_seconds": 120, "drain_seconds": 0, "allow_unconfined": True}
+        settings = (
+            plain | dict(zip(("redis_cache_url", "redis_queue_url"), urls, strict=True)) | settings
+        )
         log, self._log = tempfile.mkstemp(".log", dir=folder)
         self.process = subprocess.Popen(
             [*launcher, sys.executable, "-P", "-c", prelude + _PROGRAM],
@@ -54,11 +60,11 @@ class Worker:
     def output(self):
         return Path(self._log).read_text()
 
-    def announcement(self, queue):
+    def heartbeat(self, queue):
         assert self.process.poll() is None, self.output
         for name, said in queue.hgetall(WORKERS_HASH).items():
             if name.endswith(b"-%d" % self.process.pid):
-                return Announcement.from_bytes(said.partition(b" ")[2])
+                return Heartbeat.from_bytes(said.partition(b" ")[2])
         return None
 
     def assemblers(self):
@@ -98,7 +104,7 @@ class Farm:
 
     def await_worker(self, worker):
         """Gives the server's view of it."""
-        name = wait_until(lambda: worker.announcement(self.queue), 120).name
+        name = wait_until(lambda: worker.heartbeat(self.queue), 120).name
         [view] = wait_until(
             lambda: [w for w in self.service.stats()["workers"] if w["name"] == name]
         )

@@ -1,1 +1,1 @@
-"""The compilers, the sandbox that confines them, and the job loop."""
+"""Takes jobs from the queue, and runs each compiler in a sandbox."""

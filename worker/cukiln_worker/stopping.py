@@ -8,7 +8,7 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 # Long enough for a cancelled job to be handed back to a Redis that answers.
-_INSIST_SECONDS = 0.3
+_CANCEL_AGAIN_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ async def run_until(event: asyncio.Event, work: Awaitable[_Result]) -> _Result |
         waiting.cancel()
         # Docket takes a first cancellation as a request to drain, and redis-py can lose one.
         while task.cancel():
-            await asyncio.wait([task], timeout=_INSIST_SECONDS)
+            await asyncio.wait([task], timeout=_CANCEL_AGAIN_SECONDS)
     return None if task.cancelled() else task.result()

@@ -8,13 +8,17 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
+_OURS = ("cukiln", "cukiln_compilers", "cukiln_core")
+_FOR_HTTPX = ("certifi", "h11", "httpcore", "httpx", "idna")
+
 
 class _ClientFinder:
-    """Lends our packages, and nothing else, to a child whose environment lacks them."""
+    """Lends the packages that cuKiln needs, and no others, to a child that lacks them."""
 
     @staticmethod
     def find_spec(name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        if name not in ("cukiln", "cukiln_core", "cukiln_worker"):
+        is_behind_a_proxy = "cukiln._transport.httpx_transport" in sys.modules
+        if not (name in _OURS or (is_behind_a_proxy and name in _FOR_HTTPX)):
             return None
         return PathFinder.find_spec(name, os.environ.get("_CUKILN_ROOTS", "").split(os.pathsep))
 

@@ -12,11 +12,11 @@ import contextlib
 import errno
 import fcntl
 import os
-import time
 from collections.abc import Callable, Iterator
 
 from cukiln import _log
-from cukiln_worker.compilers.files import is_folder, status
+from cukiln._retries import retry
+from cukiln_compilers.files import is_folder, status
 
 # Evicting to well under the limit makes scans rare.
 _KEPT_SHARE = 0.8
@@ -30,10 +30,10 @@ Acquire = Callable[[float], bool]
 
 
 class Disk:
-    def __init__(self, folder: str, most_bytes: int) -> None:
+    def __init__(self, folder: str, max_bytes: int) -> None:
         self.folder = folder
         self.imported = os.path.join(folder, "imported")
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self.is_lock_stuck = False  # whether the latest write went ahead without the lock
 
     def read(self, name: str) -> bytes | None:
@@ -46,17 +46,17 @@ class Disk:
             return None
 
     def write(self, name: str, content: bytes) -> None:
-        if len(content) > self._most_bytes * _KEPT_SHARE:
+        if len(content) > self._max_bytes * _KEPT_SHARE:
             return
         path = self._path(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with self._lock_file("size") as ledger:
+        with self._lock_file("size") as size_file:
             # Its holder may be stopped in a debugger. Without the lock only the count can suffer.
             self.is_lock_stuck = not _acquire(
-                ledger, 0 if self.is_lock_stuck else _SIZE_LOCK_SECONDS
+                size_file, 0 if self.is_lock_stuck else _SIZE_LOCK_SECONDS
             )
             # Counted before it is written, so that a crash can only make the count too high.
-            self._make_room(ledger, len(content))
+            self._make_room(size_file, len(content))
             write_whole(path, content)
 
     def has_imports(self) -> bool:
@@ -90,15 +90,15 @@ class Disk:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, "files", name[:2], name)
 
-    def _make_room(self, ledger: int, wanted: int) -> None:
-        recorded = os.pread(ledger, 32, 0).strip()
-        if recorded.isdigit() and int(recorded) + wanted <= self._most_bytes:
+    def _make_room(self, size_file: int, wanted: int) -> None:
+        recorded = os.pread(size_file, 32, 0).strip()
+        if recorded.isdigit() and int(recorded) + wanted <= self._max_bytes:
             used = int(recorded)
         else:
-            used = self._evict(int(self._most_bytes * _KEPT_SHARE) - wanted)
-        os.pwrite(ledger, b"%-32d" % (used + wanted), 0)
+            used = self._evict(int(self._max_bytes * _KEPT_SHARE) - wanted)
+        os.pwrite(size_file, b"%-32d" % (used + wanted), 0)
 
-    def _evict(self, most_bytes: int) -> int:
+    def _evict(self, max_bytes: int) -> int:
         files = []
         for folder, _, names in os.walk(os.path.join(self.folder, "files")):
             for path in (os.path.join(folder, name) for name in names):
@@ -107,7 +107,7 @@ class Disk:
                     files.append((found.st_mtime_ns, found.st_size, path))
         used = sum(size for _, size, _ in files)
         for _, size, path in sorted(files):
-            if used <= most_bytes:
+            if used <= max_bytes:
                 break
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
@@ -142,16 +142,16 @@ def _creating(path: str, flags: int) -> int:
 
 
 def _acquire(descriptor: int, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(_POLL_SECONDS)
-            continue
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-        return True
+    try:
+        retry(
+            lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB),
+            lambda error: isinstance(error, BlockingIOError),
+            seconds=seconds,
+            pause=_POLL_SECONDS,
+        )
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    return True

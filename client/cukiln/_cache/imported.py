@@ -11,19 +11,19 @@ import time
 from collections.abc import Iterable
 
 from cukiln._cache.disk import Disk, write_whole
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import canonical_json, from_members
+from cukiln_core.values import canonical_json
 
 
-def keep(disk: Disk, answers: Iterable[Answer], toolchains: list[Toolchain]) -> None:
+def keep(disk: Disk, results: Iterable[CachedResult], toolchains: list[Toolchain]) -> None:
     """May raise OSError. The toolchains come last, so that they never name missing entries."""
-    os.makedirs(notes := os.path.join(disk.imported, "toolchains"), exist_ok=True)
-    for answer in answers:
-        for key, encoded in answer.encoded.items():
+    os.makedirs(folder := os.path.join(disk.imported, "toolchains"), exist_ok=True)
+    for cached in results:
+        for key, encoded in cached.encoded.items():
             write_whole(os.path.join(disk.imported, key), encoded)
-    content = canonical_json([time.time(), [each._asdict() for each in toolchains]])
-    write_whole(os.path.join(notes, hashlib.sha256(content).hexdigest()), content)
+    content = canonical_json([time.time(), [each.to_json() for each in toolchains]])
+    write_whole(os.path.join(folder, hashlib.sha256(content).hexdigest()), content)
 
 
 def toolchains_in(disk: Disk) -> list[tuple[float, list[Toolchain]]]:
@@ -33,9 +33,9 @@ def toolchains_in(disk: Disk) -> list[tuple[float, list[Toolchain]]]:
         for name in os.listdir(os.path.join(disk.imported, "toolchains")):
             content = disk.read_imported(f"toolchains/{name}")
             if hashlib.sha256(content).hexdigest() == name:
-                with contextlib.suppress(TypeError, ValueError):  # another release's
+                with contextlib.suppress(
+                    AttributeError, TypeError, ValueError
+                ):  # another release's
                     imported_at, described = json.loads(content)
-                    found.append(
-                        (imported_at, [from_members(Toolchain, each) for each in described])
-                    )
+                    found.append((imported_at, [Toolchain.from_json(each) for each in described]))
     return sorted(found, key=lambda each: -each[0])

@@ -1,4 +1,4 @@
-"""The client's disk cache: checked entries, and small notes. Damage is a miss, never an error."""
+"""The client's disk cache: verified entries, and metadata. Damage is a miss, never an error."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from cukiln._budget import WaitBudget
 from cukiln._cache.disk import Disk
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit, Miss
-from cukiln_core.entries import ENTRY_MAGIC, Answer, CubinEntry, SourceEntry, decode_entry
+from cukiln_core.entries import ENTRY_MAGIC, CachedResult
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
@@ -23,17 +23,17 @@ class LocalCache:
         self._disk = disk
         self._faults = faults
         self._budget = budget
-        self._notes: dict[str, Json] = {}
+        self._metadata: dict[str, Json] = {}
         self._holds_purged = False
 
     def look_up(self, key: Key) -> Hit | Miss:
         """A fault is reported here, and is then a miss."""
-        answer = self._answer(key)
-        _log.debug("%s: %s the local cache", key, "found in" if answer else "not in")
-        return Hit(answer, "local_hit") if answer else Miss(key)
+        cached = self._result(key)
+        _log.debug("%s: %s the local cache", key, "found in" if cached else "not in")
+        return Hit(cached, "local_hit") if cached else Miss(key)
 
     def holds(self, key: Key) -> bool:
-        return self._answer(key) is not None
+        return self._result(key) is not None
 
     def imported_toolchains(self) -> list[tuple[float, list[Toolchain]]]:
         with self._surviving_faults():
@@ -55,22 +55,22 @@ class LocalCache:
             self._holds_purged = True
         return not self._holds_purged
 
-    def store(self, answer: Answer) -> None:
-        for key, encoded in answer.encoded.items():
+    def store(self, cached: CachedResult) -> None:
+        for key, encoded in cached.encoded.items():
             self._write(key, encoded)
 
-    def note(self, *topic: str | None) -> Json:
+    def metadata(self, *topic: str | None) -> Json:
         name = _digest(canonical_json(topic))
-        if name not in self._notes:
+        if name not in self._metadata:
             checksum, _, content = self._read(name).partition(b"\n")
             if checksum != _digest(content).encode():
                 return None
-            self._notes[name] = json.loads(content)
-        return self._notes[name]
+            self._metadata[name] = json.loads(content)
+        return self._metadata[name]
 
-    def remember(self, content: Json, *topic: str | None) -> None:
+    def set_metadata(self, content: Json, *topic: str | None) -> None:
         name, encoded = _digest(canonical_json(topic)), canonical_json(content)
-        self._notes[name] = content
+        self._metadata[name] = content
         self._write(name, f"{_digest(encoded)}\n".encode() + encoded)
 
     @contextlib.contextmanager
@@ -88,11 +88,11 @@ class LocalCache:
         detail = f"{self._disk.folder}: another process does not let go of a lock"
         self._faults.warn(Fault(Reason.LOCAL_CACHE, detail), "going on without the lock")
 
-    def _answer(self, key: Key) -> Answer | None:
-        if not self._holds_purged and (answer := _read_answer(key, self._read)):
-            return answer
+    def _result(self, key: Key) -> CachedResult | None:
+        if not self._holds_purged and (cached := _read_result(key, self._read)):
+            return cached
         with _log.swallowing("reading an imported entry"):
-            return _read_answer(key, self._disk.read_imported) if self._disk else None
+            return _read_result(key, self._disk.read_imported) if self._disk else None
         return None
 
     def _read(self, name: str) -> bytes:
@@ -118,14 +118,9 @@ class LocalCache:
             self._faults.report(fault, "going on without it")
 
 
-def _read_answer(key: Key, read: Callable[[str], bytes]) -> Answer | None:
+def _read_result(key: Key, read: Callable[[str], bytes]) -> CachedResult | None:
     with contextlib.suppress(DamagedEntry):
-        first = decode_entry(head := read(key), key)
-        if isinstance(first, CubinEntry):
-            return Answer(None, first, {key: head})
-        second = decode_entry(tail := read(first.bytecode_key), first.bytecode_key)
-        if not isinstance(second, SourceEntry):
-            return Answer(first, second, {key: head, second.key: tail})
+        return CachedResult.read(key, read)
     return None
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from cukiln._checks.preconditions import trace
 from cukiln._compile.resolving import resolve
 from cukiln._hooks.cutile import guard_checked_kernels
-from cukiln._options import CompileOptions, checked_options
-from cukiln_core.checks.policy import Policy
-from cukiln_core.checks.report import CheckReport, Findings
+from cukiln._options import CompileOptions, validated_options
+from cukiln_compilers.checks.policy import Policy
+from cukiln_compilers.checks.report import CheckReport, Findings
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_core.errors import ConfigurationError
-from cukiln_worker.compilers.cutile import versions
 
 
 def checked(
@@ -32,7 +32,7 @@ def checked(
             checked, requires=requires, deny_in_kernel_checks=deny_in_kernel_checks
         )
     versions.require_supported()
-    from cukiln_worker.compilers.cutile import kernels, releases
+    from cukiln_compilers.cutile.adapter import kernels, releases
 
     releases.require_checks()
     if not isinstance(deny_in_kernel_checks, bool):
@@ -50,10 +50,10 @@ def checked(
 def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) -> CheckReport:
     """Where each check of any kernel would go. Needs no GPU, server or assembler."""
     versions.require_supported()
-    from cukiln_worker.compilers.cutile.calls import KernelCall
-    from cukiln_worker.compilers.cutile.frontend import run_frontend
+    from cukiln_compilers.cutile.adapter.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
     call = KernelCall.of_kernel(kernel, signature, target=None)
-    call, mode, _ = resolve(call.checked(), checked_options(options))
+    call, mode, _ = resolve(call.checked(), validated_options(options))
     newest = versions.SUPPORTED[versions.frontend_version()][0]
     return Findings.from_json(run_frontend(call, mode, newest).findings[0], {}).report

@@ -14,16 +14,16 @@ import cuda.tile as ct
 from cukiln._checks.declaring import checked
 from cukiln._checks.verifying import arguments_read, verify
 from cukiln._hooks.cutile import compile_checked
-from cukiln_core.checks.report import LaunchPlan
-from cukiln_core.checks.search import Undecided
-from cukiln_core.checks.terms import EXTENT
+from cukiln_compilers.checks.report import LaunchPlan
+from cukiln_compilers.checks.search import Undecided
+from cukiln_compilers.checks.terms import EXTENT
 from cukiln_core.errors import BoundsError
 
 if TYPE_CHECKING:
-    from cukiln_worker.compilers.cutile.calls import KernelCall
-    from cukiln_worker.compilers.cutile.entry_points import Compiled
+    from cukiln_compilers.cutile.adapter.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.entry_points import Compiled
 
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 _UNREADABLE = (AttributeError, LookupError, TypeError)
 
 
@@ -61,7 +61,7 @@ class _OtherPlan(Exception):
 
 class _Launcher:
     def __init__(self, kernel: Any) -> None:
-        from cukiln_worker.compilers.cutile import kernels
+        from cukiln_compilers.cutile.adapter import kernels
 
         self._kernel = kernel  # has its launch checks on the device
         self._name = kernels.name_of(kernel)
@@ -101,7 +101,7 @@ class _Launcher:
         return self._variant(plan)
 
     def _variant(self, plan: LaunchPlan | None) -> Any:
-        from cukiln_worker.compilers.cutile import kernels
+        from cukiln_compilers.cutile.adapter import kernels
 
         def compile_if_planned(call: "KernelCall") -> "Compiled":
             compiled = next((made for known, made in self._compiled if known == call), None)
@@ -142,6 +142,6 @@ class _Memory:
     def keep(self, grid: Any, args: Any, variant: Any) -> None:
         if any(hasattr(args[at], "shape") for at in self.scalars):
             return  # an array where another specialization has a scalar must not be kept alive
-        if len(self._passed) >= _MOST_REMEMBERED:
+        if len(self._passed) >= _MAX_REMEMBERED:
             self._passed.clear()
         self._passed[self._key(grid, args)] = variant

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from cukiln_core.checks.terms import CONSTANT, EXTENT, SCALAR, Term, apply, constant
+from cukiln_compilers.checks.terms import CONSTANT, EXTENT, SCALAR, Term, apply, constant
 from cukiln_core.errors import ConfigurationError
 
-_LARGEST_PRECONDITION = 30
+_MAX_PRECONDITION = 30
 
 
 def trace(requires: Callable[..., Any], parameters: Collection[str]) -> tuple[Term, ...]:
@@ -24,9 +24,9 @@ def trace(requires: Callable[..., Any], parameters: Collection[str]) -> tuple[Te
             raise ConfigurationError(
                 f"`requires` must return comparisons of shapes and integers, not {condition!r}"
             )
-        if condition.term.size > _LARGEST_PRECONDITION:
+        if condition.term.size > _MAX_PRECONDITION:
             raise ConfigurationError(
-                f"a precondition may have {_LARGEST_PRECONDITION} operands and operators at most"
+                f"a precondition may have {_MAX_PRECONDITION} operands and operators at most"
             )
     return tuple(condition.term for condition in conditions)
 

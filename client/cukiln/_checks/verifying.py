@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cukiln_core.checks import search
-from cukiln_core.checks.intervals import interval_of
-from cukiln_core.checks.report import LaunchPlan
-from cukiln_core.checks.terms import EXTENT, GRID, SCALAR, Term, wrapped
+from cukiln_compilers.checks import search
+from cukiln_compilers.checks.intervals import interval_of
+from cukiln_compilers.checks.report import LaunchPlan
+from cukiln_compilers.checks.terms import EXTENT, GRID, SCALAR, Term, wrapped
 from cukiln_core.errors import BoundsError
 
 _GRID = [Term(GRID, "i32", value=axis) for axis in range(3)]

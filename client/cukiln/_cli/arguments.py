@@ -19,12 +19,12 @@ def add_server_url(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help="the server (default: $CUKILN_URL, or this machine's)")
 
 
-def api_of(arguments: argparse.Namespace) -> "Api":
+def api_at(url: str | None) -> "Api":
     from cukiln._transport.api import Api
+    from cukiln._transport.http import Http
 
-    settings = read_settings(arguments.url)
-    assert settings.url
-    return Api(settings.url, settings.token)
+    settings = read_settings(url)
+    return Api(Http(str(settings.url), settings.token, is_launch=False))
 
 
 @contextlib.contextmanager

@@ -73,8 +73,8 @@ def verdict_of(outcome: Outcome) -> Verdict:
 def _show_progress(done: int, total: int, remark: str) -> None:
     is_terminal = sys.stderr.isatty()
     if remark:
-        print("\r\x1b[K" * is_terminal + remark, file=sys.stderr)
+        print(f"\r\x1b[K{remark}" if is_terminal else remark, file=sys.stderr)
     if is_terminal:
         bar = "#" * (_BAR_WIDTH * done // total)
-        end = "\n" * (done == total)
+        end = "\n" if done == total else ""
         print(f"\r[{bar:<{_BAR_WIDTH}}] {done}/{total}", end=end, file=sys.stderr, flush=True)

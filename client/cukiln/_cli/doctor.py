@@ -6,15 +6,16 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._settings import read_settings
+from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
+from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import ANY, Toolchain, version_numbers
-from cukiln_core.values import Json, from_members
-from cukiln_worker.compilers.toolkit import PATH_VARIABLE, Toolkit, find_toolkit
+from cukiln_core.values import Json
 
 
 class Finding(NamedTuple):
@@ -38,7 +39,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
-    from cukiln_worker.compilers.cutile import versions
+    from cukiln_compilers.cutile.adapter import versions
 
     settings = read_settings(arguments.url)
     options_from_environment()
@@ -50,7 +51,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     yield Finding("cuda-tile", problem or frontend, fix)
     yield _assembler(toolkit := find_toolkit())
     yield _local_cache(settings.cache_dir, settings.cache_dir_problem)
-    api = api_of(arguments)
+    api = api_at(arguments.url)
     try:
         api.call("/healthz")
         yield Finding("server", str(settings.url))
@@ -64,7 +65,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
             yield Finding("server", fault.detail, _how_to_reach(fault))
         return
     yield Finding("token", "the server lets this client in")
-    yield _fit([from_members(Toolchain, each) for each in offered], frontend, toolkit)
+    yield _fit([Toolchain.from_json(each) for each in offered], frontend, toolkit)
     try:
         yield from map(_confinement, api.call("/v1/stats")["workers"])
     except CacheError as fault:
@@ -82,7 +83,7 @@ def _how_to_reach(fault: CacheError) -> str:
 
 
 def _assembler(toolkit: Toolkit | None) -> Finding:
-    from cukiln_worker.compilers.tileiras import ask
+    from cukiln_compilers.tileiras.assemble import ask
 
     if not toolkit:
         return Finding("tileiras", "none here, so a program cannot fall back in an outage")

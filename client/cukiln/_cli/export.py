@@ -8,17 +8,18 @@ import threading
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cache.bundles import Bundle, Item, encode_bundle
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, add_selection, selected, work_through
 from cukiln._cli.output_files import is_standard_output, write_output
 from cukiln._cli.tables import section
-from cukiln_core.bundles import Bundle, Item, encode_bundle
+from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.errors import CacheError, Error
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import REQUEST_CLASSES, Request
+from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import Json, from_members
+from cukiln_core.values import Json
 
 if TYPE_CHECKING:
     from cukiln._transport.api import Api
@@ -37,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    with tempfile.TemporaryFile(prefix="cukiln-export-") as answers:
-        bundle, digest, sizes = _collect(arguments, answers), hashlib.sha256(), []
+    with tempfile.TemporaryFile(prefix="cukiln-export-") as results:
+        bundle, digest, sizes = _collect(arguments, results), hashlib.sha256(), []
 
         def pieces() -> Iterator[bytes]:
             for piece in encode_bundle(bundle):
@@ -53,20 +54,20 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _collect(arguments: argparse.Namespace, answers: IO[bytes]) -> Bundle:
-    api, appending = api_of(arguments), threading.Lock()
-    work, bundle = selected(api, arguments), Bundle([], [], answers)
+def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
+    api, appending = api_at(arguments.url), threading.Lock()
+    work, bundle = selected(api, arguments), Bundle([], [], results)
     fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
 
     def fetch(recorded: Json) -> Verdict:
         request, toolchains = _recorded(api, key := recorded["key"])
         # As prewarming, so that an evicted entry is built again and no hit is counted.
-        answer = api.prewarm(request, key).answer.to_bytes()
+        cached = api.prewarm(request, key).cached.to_bytes()
         with appending:
             item = Item(
-                key, None if arguments.no_requests else request, answers.tell(), len(answer)
+                key, None if arguments.no_requests else request, results.tell(), len(cached)
             )
-            answers.write(answer)
+            results.write(cached)
         fetched[key] = item, toolchains
         return "fetched", ""
 
@@ -84,7 +85,7 @@ def _collect(arguments: argparse.Namespace, answers: IO[bytes]) -> Bundle:
 
 def _recorded(api: "Api", key: Key) -> tuple[Request, list[Toolchain]]:
     said = api.call(f"/v1/requests/{key}/export")
-    toolchains = [from_members(Toolchain, each) for each in said["toolchains"]]
+    toolchains = [Toolchain.from_json(each) for each in said["toolchains"]]
     if not toolchains:
         raise CacheError(Reason.NO_WORKER, "start a worker that has its toolchain")
     return REQUEST_CLASSES[said["route"]].from_json(said["request"]), toolchains

@@ -7,14 +7,14 @@ import shutil
 import tempfile
 from typing import TYPE_CHECKING, Any
 
+from cukiln._cache.bundles import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
 from cukiln._cache.disk import Disk
 from cukiln._cache.imported import keep
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, verdict_of, work_through
 from cukiln._cli.tables import section
 from cukiln._settings import read_settings
-from cukiln_core.bundles import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.errors import ConfigurationError, Error
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as files:
         bundle = _read(arguments.file, arguments.sha256, files)
         if arguments.server or arguments.url:
-            return _into_server(api_of(arguments), bundle.items)
+            return _into_server(api_at(arguments.url), bundle.items)
         return _into_local_cache(bundle)
 
 
@@ -62,9 +62,11 @@ def _into_local_cache(bundle: Bundle) -> int:
     if not (folder := settings.cache_dir):
         why = settings.cache_dir_problem or "CUKILN_CACHE_DIR is off"
         raise ConfigurationError(f"there is no local cache to import into: {why}")
-    answers = (Answer.from_bytes(bundle.encoded_answer(item), item.key) for item in bundle.items)
+    results = (
+        CachedResult.from_bytes(bundle.encoded_result(item), item.key) for item in bundle.items
+    )
     try:
-        keep(Disk(folder, 0), answers, bundle.toolchains)
+        keep(Disk(folder, 0), results, bundle.toolchains)
     except OSError as error:
         raise Error(f"cannot write to {folder}: {error.strerror}") from error
     print(section("Imported", [("kernels", len(bundle.items)), ("into", folder)]))

@@ -70,7 +70,8 @@ def main() -> None:
         os._exit(128 + signal.SIGPIPE)
     except Error as error:
         is_away = isinstance(error, CacheError) and error.reason is Reason.SERVER_AWAY
-        print(f"cukiln: {error}{'; try `cukiln doctor`' * is_away}", file=sys.stderr)
+        advice = "; try `cukiln doctor`" if is_away else ""
+        print(f"cukiln: {error}{advice}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigurationError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -4,7 +4,7 @@ import argparse
 import itertools
 import re
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, add_selection, selected, verdict_of, work_through
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for target in arguments.target or ():
         if not re.fullmatch(TARGET_PATTERN, target):
             raise ConfigurationError(f"a target looks like sm_90, not {target!r}")
-    api = api_of(arguments)
+    api = api_at(arguments.url)
     choices = selected(api, arguments), arguments.target or [None], arguments.mode or [None]
 
     def replay(item: tuple[Json, ...]) -> Verdict:

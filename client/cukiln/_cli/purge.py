@@ -3,12 +3,12 @@
 import argparse
 import re
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_PATIENCE_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if all(value is None for value in given.values()):
         raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
     body = given | {"dry_run": arguments.dry_run}
-    said = api_of(arguments).call("/v1/purges", body, _PATIENCE_SECONDS)
+    said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
     print(section(title, [("keys", said["keys"]), ("of them stored", said["stored"])]))
     if said["kernels"]:

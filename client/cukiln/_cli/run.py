@@ -10,11 +10,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import cukiln
-import cukiln_core
-import cukiln_worker
 from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._run_log import RUN_LOG_VARIABLE
@@ -49,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not command:
         raise ConfigurationError("name a program, as in: cukiln run -- python train.py")
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
-    settings = read_settings()
+    read_settings()
     options_from_environment()
     check_switches()
     for path in (arguments.json, arguments.markdown):
@@ -63,7 +62,7 @@ def execute(arguments: argparse.Namespace) -> int:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
         summary = Summary([json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]])
-    summary.ask_why(settings)
+    summary.ask_why()
     print(summary.as_text(), file=sys.stderr)
     _write(arguments.json, "w", summary.as_json())
     _write(arguments.markdown, "a", summary.as_markdown())
@@ -83,13 +82,14 @@ def _run_log() -> Iterator[Path]:
 
 
 def _environment(run_log: str, strict: bool) -> dict[str, str]:
-    folders = [Path(package.__path__[0]) for package in (cukiln, cukiln_core, cukiln_worker)]
-    python_path = [str(folders[0] / "_bootstrap"), os.environ.get("PYTHONPATH")]
+    specs = filter(None, map(find_spec, ("cukiln", "cukiln_compilers", "cukiln_core", "httpx")))
+    roots = dict.fromkeys(str(Path(str(spec.origin)).parents[1]) for spec in specs)
+    python_path = [os.path.join(cukiln.__path__[0], "_bootstrap"), os.environ.get("PYTHONPATH")]
     return {
         **os.environ,
         **({"CUKILN_STRICT": "1"} if strict else {}),
         "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
-        "_CUKILN_ROOTS": os.pathsep.join(str(folder.parent) for folder in folders),
+        "_CUKILN_ROOTS": os.pathsep.join(roots),
         RUN_LOG_VARIABLE: run_log,
     }
 

@@ -3,12 +3,13 @@
 import argparse
 import json
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import OUTCOME_LABELS, section
+from cukiln_compilers.registry import COMPILERS
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import Json, from_members
+from cukiln_core.values import Json
 
-_WORK = ("frontend_runs", "assembler_runs", "nvrtc_runs", "failed_runs", "cubins")
+_WORK = (*(f"{stage}_runs" for stage in COMPILERS), "failed_runs", "cubins")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    stats = api_of(arguments).call("/v1/stats")
+    stats = api_at(arguments.url).call("/v1/stats")
     print(json.dumps(stats, indent=2) if arguments.json else _as_text(stats))
     return 0
 
@@ -25,7 +26,7 @@ def execute(arguments: argparse.Namespace) -> int:
 def _as_text(stats: Json) -> str:
     rate = "no requests yet" if stats["hit_rate"] is None else f"{stats['hit_rate']:.1%}"
     outcomes = [(label, stats["outcomes"][name]) for name, label in OUTCOME_LABELS.items()]
-    work = [(name.replace("_", " "), stats[name]) for name in _WORK]
+    work = [(name.replace("_", " "), stats[name]) for name in _WORK if name in stats]
     sections = [section("Requests", [*outcomes, ("hit rate", rate)]), section("Work", work)]
     if stats["reasons"]:
         sections.append(section("Left the fast path", stats["reasons"].items()))
@@ -35,12 +36,10 @@ def _as_text(stats: Json) -> str:
 
 
 def _describe(worker: Json) -> str:
-    toolchain, missing = from_members(Toolchain, worker["toolchain"]), worker["missing_confinement"]
+    toolchain, missing = Toolchain.from_json(worker["toolchain"]), worker["missing_confinement"]
     confinement = f"NOT CONFINED: no {' or '.join(missing)}" if missing else "confined"
-    versions = (
-        f"cuda-tile {toolchain.frontend}, " * bool(toolchain.frontend)
-        + f"tileiras {toolchain.assembler_release}"
-        + ", NVRTC" * bool(toolchain.nvrtc)
+    versions = ", ".join(
+        each.describe(toolchain) for each in COMPILERS.values() if each.queues(toolchain)
     )
     gpus = "".join(f", GPU {target}" for target in worker["gpus"])
     return f"slots: {worker['slots']}, {versions}{gpus}, {confinement}"

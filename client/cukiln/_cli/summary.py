@@ -5,12 +5,12 @@ import json
 from collections import Counter
 from urllib.parse import urlencode
 
+from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
-from cukiln._settings import Settings
 from cukiln_core.errors import CacheError
 from cukiln_core.replies import hit_rate
 
-_MOST_EXPLAINED = 100
+_MAX_EXPLAINED = 100
 _ASK_SECONDS = 2.0
 
 
@@ -25,25 +25,24 @@ class Summary:
         self._missed = [key for outcome, _, key in compiles if outcome == "compiled"]
         self._why: list[str] = []
 
-    def ask_why(self, settings: Settings) -> None:
+    def ask_why(self) -> None:
         """A server that is away or slow costs the reasons, and little time."""
-        if not (self._missed and settings.url):
+        if not self._missed:
             return
-        from cukiln._transport.api import Api
-
-        query = urlencode({"key": self._missed[:_MOST_EXPLAINED]}, doseq=True)
+        query = urlencode({"key": self._missed[:_MAX_EXPLAINED]}, doseq=True)
         with contextlib.suppress(CacheError, LookupError, TypeError):
-            said = Api(settings.url, settings.token).call(f"/v1/misses?{query}", None, _ASK_SECONDS)
+            said = api_at(None).call(f"/v1/misses?{query}", None, _ASK_SECONDS)
             latest = {miss["key"]: miss for miss in reversed(said["misses"])}.values()
             lines = Counter(f"{miss['kernel']} missed: {miss['reason']}" for miss in latest)
-            counted = [line + f" ({times} times)" * (times > 1) for line, times in lines.items()]
+            counted = [f"{line} ({n} times)" if n > 1 else line for line, n in lines.items()]
             self._why = [printable(line) for line in counted + churn_lines(said["churn"])]
 
     def as_text(self) -> str:
         if not self._kernels:
             return "cuKiln: no kernel was served"
         counts = [f"{n} {OUTCOME_LABELS[name]}" for name, n in self._outcomes.items() if n]
-        lines = [f"cuKiln: {self._kernels} kernel{'s' * (self._kernels > 1)}: {', '.join(counts)}"]
+        kernels = f"{self._kernels} kernels" if self._kernels > 1 else "1 kernel"
+        lines = [f"cuKiln: {kernels}: {', '.join(counts)}"]
         lines += [f"  {count} left the fast path: {why}" for why, count in self._reasons.items()]
         return "\n".join(lines + [f"  {line}" for line in self._why])
 
@@ -59,4 +58,5 @@ class Summary:
         head = f"\n### cuKiln: hit rate {self.hit_rate:.1%}\n\n| Outcome | Kernels |\n|---|--:|\n"
         table = head + "".join(f"| {label} | {count} |\n" for label, count in rows)
         # Indented, so that a kernel's name stays text.
-        return table + "\n" * bool(self._why) + "".join(f"    {line}\n" for line in self._why)
+        why = "".join(f"    {line}\n" for line in self._why)
+        return f"{table}\n{why}" if why else table

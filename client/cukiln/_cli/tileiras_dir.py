@@ -6,8 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from cukiln_compilers.tileiras.install import find_toolkit, is_drop_in
 from cukiln_core.errors import ConfigurationError
-from cukiln_worker.compilers.toolkit import find_toolkit, is_drop_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

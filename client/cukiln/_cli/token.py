@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from cukiln._cli.arguments import needing_extra
-from cukiln._cli.settings import add_record_settings
+from cukiln._cli.settings import add_settings
 from cukiln._cli.tables import section
 from cukiln_core.roles import ROLES
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
 
     def add_action(name: str, does: str) -> argparse.ArgumentParser:
-        add_record_settings(action := actions.add_parser(name, help=does, description=does))
+        add_settings(action := actions.add_parser(name, help=does, description=does), "token")
         return action
 
     create = add_action("create", "Print a new token, which is never shown again.")
@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     with needing_extra("server"):
-        from cukiln_server.engines import open_engine, sqlite_file
-        from cukiln_server.tokens import Tokens
+        from cukiln_server.db.engine import open_engine, sqlite_file
+        from cukiln_server.db.tokens import Tokens
     engine = open_engine(arguments.database_url or sqlite_file(arguments.data_dir))
     tokens = Tokens(engine)
     try:

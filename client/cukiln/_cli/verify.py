@@ -2,7 +2,7 @@
 
 import argparse
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, work_through
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    api = api_of(arguments)
+    api = api_at(arguments.url)
     if not (sample := api.call(f"/v1/sample?limit={arguments.sample}")):
         raise ConfigurationError("no recorded request has a stored entry")
 

@@ -6,7 +6,7 @@ import re
 from datetime import datetime
 from urllib.parse import urlencode
 
-from cukiln._cli.arguments import add_server_url, api_of
+from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import churn_lines, printable
 
 
@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     by = "key" if re.fullmatch("[0-9a-f]{64}", arguments.what or "") else "kernel"
     query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
     given = {name: value for name, value in query.items() if value is not None}
-    said = api_of(arguments).call(f"/v1/misses?{urlencode(given)}")
+    said = api_at(arguments.url).call(f"/v1/misses?{urlencode(given)}")
     lines = [
         f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
         f"{miss['kernel'] or '(no name)'}: {miss['reason']}"

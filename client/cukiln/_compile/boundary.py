@@ -54,7 +54,7 @@ class Boundary:
     def count(self, served: Served) -> Served:
         """Also gives it the reason of any fault that it met along the way."""
         served = served.because(self._faults.take_uncounted())
-        use = served.outcome, served.reason, served.answer.key or None
+        use = served.outcome, served.reason, served.cached.key or None
         with _log.swallowing("counting a compile"):
             if self._session:
                 self._session.usage.count(*use)

@@ -7,26 +7,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cukiln._compile.boundary import Boundary
-from cukiln._compile.pipeline import RunHere, SlowPath, following_the_farm
+from cukiln._compile.pipeline import RunHere, SlowPath, following_the_server
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.toolchains import Selector
+from cukiln._compile.toolchains import Selection, Selector
 from cukiln._jit_variables import options_from_environment
-from cukiln._nvrtc.flags import Flags, parse_flags
-from cukiln._nvrtc.includes import gather
-from cukiln._nvrtc.options import NvrtcOptions, check_mode
-from cukiln._nvrtc.unshareable import Unshareable
+from cukiln._lookups import Fault
 from cukiln._options import CompileOptions
 from cukiln._result import CompileResult, result_of
+from cukiln_compilers.nvrtc.compiler import NVRTC
+from cukiln_compilers.nvrtc.flags import Flags, parse_flags
+from cukiln_compilers.nvrtc.includes import gather
+from cukiln_compilers.nvrtc.install import find_nvrtc
+from cukiln_compilers.nvrtc.local import run_nvrtc
+from cukiln_compilers.nvrtc.options import NvrtcOptions, check_mode
+from cukiln_compilers.nvrtc.request import NvrtcRequest
+from cukiln_compilers.nvrtc.tile_kernels import TILE_KERNELS_REFUSED, enables_tiles
+from cukiln_compilers.nvrtc.toolkit_includes import Index, index_toolkit
+from cukiln_compilers.nvrtc.unshareable import Unshareable
 from cukiln_core.errors import ConfigurationError, NvrtcError
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Assembly, NvrtcRequest
+from cukiln_core.requests import Assembly
 from cukiln_core.values import has_surrogates
-from cukiln_worker.compilers.nvrtc.install import find_nvrtc
-from cukiln_worker.compilers.nvrtc.local import run_nvrtc
-from cukiln_worker.compilers.nvrtc.tile_kernels import TILE_KERNELS_REFUSED, enables_tiles
 
 
 def compile_nvrtc(
@@ -58,9 +62,7 @@ def compile_nvrtc(
     as_given = NvrtcRequest(assembly, source, given.std, [*given.extra], headers, names, [], {}, "")
 
     def through_the_cache(session: Session) -> Served:
-        return following_the_farm(
-            lambda: _serve(session, as_given), lambda: _serve(session, as_given)
-        )
+        return following_the_server(lambda: _serve(session, as_given))
 
     def directly() -> Served:
         if not (toolkit := find_nvrtc()):
@@ -72,13 +74,13 @@ def compile_nvrtc(
         served = boundary.count(boundary.run(through_the_cache, directly))
     except Failure as failure:
         raise NvrtcError(failure.log) from None
-    extras = json.loads(served.answer.cubin.extras)
+    extras = json.loads(served.cached.cubin.extras)
     return replace(result_of(served), route="nvrtc", **extras)
 
 
 def _serve(session: Session, as_given: NvrtcRequest) -> Served:
     pipeline, flags = session.pipeline, parse_flags(as_given.extra)
-    selection = pipeline.select(Selector("nvrtc"))
+    selection = as_selected = pipeline.select(Selector(NVRTC))
     as_given = as_given._replace(assembly=as_given.assembly._replace(assembler=selection.identity))
 
     def in_place(why: str) -> Served:
@@ -87,13 +89,17 @@ def _serve(session: Session, as_given: NvrtcRequest) -> Served:
             request, selection, _running(request), SlowPath(Reason.OWN_FILES, why)
         )
 
+    def includes() -> Index:
+        nonlocal selection
+        if not isinstance(index := toolkit_includes(session, as_selected), Fault):
+            return index
+        if index.reason is not Reason.REFUSED:  # as it is by a farm of release 1
+            # The request may lack a file, so only an entry that a bundle has brought may serve.
+            selection = selection._replace(server=index)
+        return {}
+
     try:
-        folders, files, reads_the_clock = gather(
-            as_given.source,
-            as_given.headers,
-            flags,
-            lambda: session.toolchains.toolkit_includes(selection),
-        )
+        folders, files, reads_the_clock = gather(as_given.source, as_given.headers, flags, includes)
     except Unshareable as obstacle:
         return in_place(str(obstacle))
     request = as_given._replace(extra=flags.others, include_folders=folders, files=files)
@@ -110,6 +116,20 @@ def _serve(session: Session, as_given: NvrtcRequest) -> Served:
     else:
         return served.because(Reason.CLOCK if reads_the_clock else None)
     return in_place("it failed, and the log must have the real paths")
+
+
+def toolkit_includes(session: Session, selection: Selection) -> Index | Fault:
+    topic = "toolkit includes", selection.identity
+    if (index := session.cache.metadata(*topic)) is None:
+        if selection.own:
+            index = index_toolkit(selection.own.toolkit)
+        else:
+            path = f"/v1/toolkit-includes/{selection.identity}"
+            index = session.remote.ask(lambda api: dict(api.call(path)), not session.remote.outage)
+        if isinstance(index, Fault):
+            return index
+        session.cache.set_metadata(index, *topic)
+    return dict(index)
 
 
 def _in_place(as_given: NvrtcRequest, flags: Flags) -> NvrtcRequest:

@@ -1,7 +1,9 @@
 """One request to the server. If it outlasts the wait budget, this machine's compiler races it."""
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 
 from cukiln._budget import WaitBudget, as_good_as
 from cukiln._lookups import Fault, Hit
@@ -24,33 +26,38 @@ class Fetch:
         request: Request,
         key: Key,
         timeout: float | None,
-        patient: bool,
+        bypass_breaker: bool,
     ) -> None:
         self._remote = remote
         self._budget = budget
-        self._patient = patient
+        self._bypass_breaker = bypass_breaker
         self._progress: Progress = "running"
         self._started_at = self._race_started_at = math.inf
         self._useful_until = math.inf  # set once the race is lost
 
         def look_up_or_compile(api: Api) -> Hit:
             self._started_at = time.monotonic()
-            if answer := api.look_up(key):
-                return Hit(answer, "hit")
-            hit = api.compile(request, key, timeout, self._note)
+            if cached := api.look_up(key):
+                return Hit(cached, "hit")
+            hit = api.compile(request, key, timeout, self._on_progress)
             if time.monotonic() <= self._useful_until < math.inf:
                 budget.restore()  # the server is as quick as this machine again
             return hit
 
-        self.task = remote.task(look_up_or_compile, patient)
+        self.task = remote.task(look_up_or_compile, bypass_breaker)
 
     def wait(self) -> "Hit | Fault | Fetch":
         """Gives itself if the budget has run out: the race is then on."""
-        if not self._remote.wait(self.task, self._patient):
+        try:
+            is_done = self._remote.wait(self.task, self._bypass_breaker)
+        except BaseException:
+            self.abandon()
+            raise
+        if not is_done:
             self._race_started_at = time.monotonic()
             return self
         if isinstance(found := self.task.result(), Hit):
-            self._budget.pay_back(found.answer)
+            self._budget.pay_back(found.cached)
         return found
 
     def has_won(self) -> bool:
@@ -71,10 +78,15 @@ class Fetch:
             self._budget.restore()
         else:
             self._budget.charge(self._race_started_at)
-            self._budget.pay_back(found.answer)
+            self._budget.pay_back(found.cached)
         return found
 
-    def _note(self, progress: Progress) -> None:
+    def abandon(self) -> None:
+        """Frees its thread and connection at the server's next word, unless a race has ended."""
+        if self._useful_until == math.inf:
+            self._useful_until = 0
+
+    def _on_progress(self, progress: Progress) -> None:
         self._progress = progress
         if time.monotonic() > self._useful_until:
             raise self._lateness().as_error()  # the job itself goes on
@@ -83,3 +95,12 @@ class Fetch:
         if detail := _WHILE_QUEUED.get(self._progress):
             return Fault(Reason.QUEUE_TOO_LONG, detail)
         return too_slow()
+
+
+@contextlib.contextmanager
+def abandoning(lookup: object) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if isinstance(lookup, Fetch):
+            lookup.abandon()

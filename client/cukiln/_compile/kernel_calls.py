@@ -7,12 +7,12 @@ from cukiln._compile.boundary import Boundary
 from cukiln._compile.resolving import resolve
 from cukiln._compile.served import Served
 from cukiln._options import CompileOptions
+from cukiln_compilers.cutile.adapter import releases
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
+from cukiln_compilers.cutile.adapter.stock import compile_as_stock
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly
-from cukiln_worker.compilers.cutile import releases
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
-from cukiln_worker.compilers.cutile.stock import compile_as_stock
 
 if TYPE_CHECKING:
     from cukiln._compile.session import Session
@@ -38,18 +38,17 @@ def start_compile(
 
     def by_stock(reason: Reason = Reason.INTERNAL_ERROR) -> KernelOutput:
         compiled = compile_as_stock(call, assembly, wanted)
-        return compiled, Served.by_stock(
-            assembly, reason, compiled.cubin
-        ) if compiled.cubin else None
+        served = Served.by_stock(assembly, reason, compiled.cubin) if compiled.cubin else None
+        return compiled, served
 
-    def start(session: "Session") -> Finish:
+    def start(session: "Session") -> Finish | None:
         from cukiln._compile.kernels import start_kernel
 
-        started = start_kernel(session, call, mode, memcheck, wanted, pool)
-        return started or _finished(by_stock(Reason.PATCHED_FRONTEND))
+        return start_kernel(session, call, mode, memcheck, wanted, pool)
 
     # Stock would run a checked kernel unchecked.
     started = boundary.run(start, None if call.policy else lambda: _finished(by_stock()))
+    started = started or _finished(by_stock(Reason.PATCHED_FRONTEND))
 
     def finish() -> KernelOutput:
         compiled, served = boundary.run(lambda _: started(), None if call.policy else by_stock)

@@ -5,37 +5,40 @@ import warnings
 from typing import TYPE_CHECKING
 
 from cukiln import _log
-from cukiln._capture.request import capture
-from cukiln._capture.values import Uncapturable
 from cukiln._compile.bytecode import assembling
-from cukiln._compile.pipeline import Lookup, SlowPath, following_the_farm, obstacle_to_sharing
+from cukiln._compile.fetching import abandoning
+from cukiln._compile.pipeline import Lookup, SlowPath, following_the_server, obstacle_to_sharing
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
 from cukiln._compile.toolchains import OwnCompiler, Selection, Selector
 from cukiln._lookups import Fault, Hit
-from cukiln._paths import FileNames
 from cukiln._tasks import TaskPool
-from cukiln_core.mode import CodegenMode
-from cukiln_core.reasons import Reason
-from cukiln_core.replies import Failure
-from cukiln_core.requests import BytecodeRequest, SourceRequest
-from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
-from cukiln_core.values import Json
-from cukiln_worker.compilers.cutile import versions
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
-from cukiln_worker.compilers.cutile.patches import (
+from cukiln_compilers.cutile.adapter import versions
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.capture import capture
+from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
+from cukiln_compilers.cutile.adapter.patches import (
     changes_assembly,
     find_patches,
     patched_bytecode_version,
 )
-from cukiln_worker.compilers.cutile.snapshot import Reach, Snapshots
-from cukiln_worker.compilers.cutile.stock import is_entry_point_replaced
+from cukiln_compilers.cutile.adapter.snapshot import Reach, Snapshots
+from cukiln_compilers.cutile.adapter.stock import is_entry_point_replaced
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.paths import FileNames
+from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.tileiras.request import BytecodeRequest
+from cukiln_core.mode import CodegenMode
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_core.values import Json
 
 if TYPE_CHECKING:
     from cukiln._compile.kernel_calls import Finish, KernelOutput
-    from cukiln_core.checks.report import Findings
-    from cukiln_worker.compilers.cutile.frontend import FrontendOutput
+    from cukiln_compilers.checks.report import Findings
+    from cukiln_compilers.cutile.adapter.frontend import FrontendOutput
 
 
 def start_kernel(
@@ -47,7 +50,7 @@ def start_kernel(
     pool: TaskPool | None,
 ) -> "Finish | None":
     """None if the program has replaced a part of cuda-tile that only the stock compiler calls."""
-    selector, patches = Selector(frontend=versions.frontend_version()), find_patches()
+    selector, patches = Selector(ASSEMBLER, versions.frontend_version()), find_patches()
     replaced = (
         ["compile_tile"] if is_entry_point_replaced() else [*filter(changes_assembly, patches)]
     )
@@ -62,8 +65,8 @@ def start_kernel(
         selection = session.pipeline.select(selector)
         return _KernelCompile(session, selection, call, mode, memcheck, wanted, patches).start(pool)
 
-    finish = start(pool)
-    return lambda: following_the_farm(finish, lambda: start(None)())
+    started = iter([start(pool)])
+    return lambda: following_the_server(lambda: (next(started, None) or start(None))())
 
 
 class _KernelCompile:
@@ -99,23 +102,28 @@ class _KernelCompile:
             return self._by_bytecode(self._run_frontend(), captured.reason, pool)
         request, reaches = captured
         wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool)
-        return lambda: self._after_source_lookup(wait(), reaches)
+
+        def finish() -> "KernelOutput":
+            with abandoning(lookup := wait()):
+                return self._after_source_lookup(lookup, reaches)
+
+        return finish
 
     def _capture(self) -> tuple[SourceRequest, list[Reach]] | SlowPath | Fault:
-        call, farm = self._call, self._selection.farm
+        call, server = self._call, self._selection.server
         if obstacle := obstacle_to_sharing(self._selection):
             return obstacle
         if self._wanted != Wanted() or call.wants_dumps:
             return SlowPath(Reason.WANTS_DUMPS, "a worker gives only the cubin")
         if self._patches:
             return SlowPath(Reason.PATCHED_FRONTEND, ", ".join(self._patches))
-        if isinstance(farm, Fault):
-            return farm
-        has_our_checks = not call.policy or farm.checks_version == CHECKS_VERSION
-        if farm.frontend != versions.frontend_version() or not has_our_checks:
+        if isinstance(server, Fault):
+            return server
+        has_our_checks = not call.policy or server.checks_version == CHECKS_VERSION
+        if server.frontend != versions.frontend_version() or not has_our_checks:
             return SlowPath(Reason.OTHER_FRONTEND, f"cuda-tile {versions.frontend_version()}")
         try:
-            return capture(call, self._assembly, farm, self._names, self._snapshots)
+            return capture(call, self._assembly, server, self._names, self._snapshots)
         except Uncapturable as unsendable:
             return SlowPath(unsendable.reason, unsendable.detail)
 
@@ -158,21 +166,21 @@ class _KernelCompile:
                 served = self._pipeline.complete(request, self._selection, way, run_here)
         except Failure as failure:
             raise self._stock_error(failure) from None
-        return _as_compiled(output, served.answer.cubin.cubin), served.because(reason)
+        return _as_compiled(output, served.cached.cubin.cubin), served.because(reason)
 
     def _as_the_worker_compiled(self, hit: Hit, reaches: list[Reach]) -> "KernelOutput":
-        source = hit.answer.source
+        source = hit.cached.source
         assert source
         for index in source.reached:
             self._snapshots.freeze(reaches[index])
         for category, message in source.warnings:
             warnings.warn(message, _warning_class(category), stacklevel=2)
         findings = _findings(source.findings, self._names.real_paths)
-        compiled = Compiled(hit.answer.cubin.cubin, source.symbols, None, findings)
-        return compiled, Served(hit.answer, hit.outcome)
+        compiled = Compiled(hit.cached.cubin.cubin, source.symbols, None, findings)
+        return compiled, Served(hit.cached, hit.outcome)
 
     def _run_frontend(self) -> "FrontendOutput":
-        from cukiln_worker.compilers.cutile.frontend import run_frontend
+        from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
         mode, version = self._assembly.mode, self._bytecode_version()
         return run_frontend(
@@ -187,13 +195,13 @@ class _KernelCompile:
         return given or _newest_bytecode_version(self._session, self._selection)
 
     def _stock_error(self, failure: Failure) -> Exception:
-        from cukiln_worker.compilers.cutile.frontend import write_crash_dump
-        from cukiln_worker.compilers.cutile.stock_errors import stock_error
+        from cukiln_compilers.cutile.adapter.frontend import write_crash_dump
+        from cukiln_compilers.cutile.adapter.stock_errors import stock_error
 
         with _log.swallowing("the compile for a crash dump"):  # it fails as this one did
             write_crash_dump(self._call, self._assembly.mode, self._bytecode_version())
-        own, farm = self._selection.own, self._selection.farm
-        toolchain = farm if isinstance(farm, Toolchain) else _own_toolchain(self._session, own)
+        own, server = self._selection.own, self._selection.server
+        toolchain = server if isinstance(server, Toolchain) else _own_toolchain(self._session, own)
         version, paths = toolchain.assembler_version, self._names.real_paths
         return stock_error(failure, self._assembly, version, self._call.timeout, paths)
 
@@ -207,7 +215,7 @@ def _export_bytecode(
     patches: list[str],
 ) -> "FrontendOutput":
     """Bytecode that the caller takes away keeps its real paths: it is not ours to share."""
-    from cukiln_worker.compilers.cutile.frontend import run_frontend
+    from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
     if not (version := _given_bytecode_version(call, patches)):
         if own := session.toolchains.own(selector):
@@ -223,9 +231,11 @@ def _given_bytecode_version(call: KernelCall, patches: list[str]) -> str | None:
 
 def _newest_bytecode_version(session: Session, selection: Selection) -> str:
     """The one that cuda-tile would pick beside the chosen assembler."""
-    _, own, farm = selection
-    if isinstance(farm, Toolchain) and (farm.frontend == versions.frontend_version() or not own):
-        return versions.newest_up_to(farm.bytecode_version)
+    _, own, server = selection
+    if isinstance(server, Toolchain) and (
+        server.frontend == versions.frontend_version() or not own
+    ):
+        return versions.newest_up_to(server.bytecode_version)
     return _own_toolchain(session, own).bytecode_version
 
 
@@ -245,7 +255,7 @@ def _as_compiled(output: "FrontendOutput", cubin: bytes | None = None) -> Compil
 def _findings(sent: Json, real_paths: dict[str, str]) -> list["Findings"]:
     if not sent:
         return []
-    from cukiln_core.checks.report import Findings
+    from cukiln_compilers.checks.report import Findings
 
     return [Findings.from_json(each, real_paths) for each in sent]
 

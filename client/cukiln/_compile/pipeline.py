@@ -1,5 +1,6 @@
 """The way from a request to its result: the local cache, the server, and last this machine."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -7,24 +8,23 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._cache.local_cache import LocalCache
-from cukiln._compile.fetching import Fetch
+from cukiln._compile.fetching import Fetch, abandoning
 from cukiln._compile.served import Served
 from cukiln._compile.toolchains import OwnCompiler, Selection, Selector, Toolchains
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit
+from cukiln._retries import retry
 from cukiln._tasks import TaskPool
-from cukiln._transport.remote import Remote
-from cukiln_core.entries import Answer, CubinEntry, encode_entry
+from cukiln._transport.remote import Remote, too_slow
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_core.entries import CachedResult, CubinEntry, encode_entry
 from cukiln_core.errors import CacheError
 from cukiln_core.keys import bytecode_key, key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import FinalRequest, Request, is_shared
-from cukiln_worker.compilers.toolkit import Toolkit
-from cukiln_worker.compilers.variables import unkeyed_variable
 
 if TYPE_CHECKING:
-    from cukiln_worker.compilers.processes import IsCancelled
-    from cukiln_worker.compilers.tileiras import Assembled
+    from cukiln_compilers.processes import Assembled, IsCancelled
 
 # Each may be the kernel's own mistake or the user's choice, until a compile here has succeeded.
 _NOT_YET_FAULTS = (Reason.REFUSED, Reason.WORKER_FAILED, Reason.NOT_INSTALLED)
@@ -61,11 +61,11 @@ class Pipeline:
     def select(self, selector: Selector) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
         own = self._toolchains.own(selector)
-        farm = self._toolchains.of_farm(selector, own, self._is_patient(own))
-        selection = Selection(selector, own, farm)
-        if isinstance(farm, Fault):
-            self._raise_if_strict(farm)
-            _require_own(selection, farm)
+        server = self._toolchains.of_server(selector, own, self._bypasses_breaker(own))
+        selection = Selection(selector, own, server)
+        if isinstance(server, Fault):
+            self._raise_if_strict(server)
+            _require_own(selection, server)
         return selection
 
     def serve(self, request: FinalRequest, selection: Selection, run_here: RunHere) -> Served:
@@ -84,10 +84,10 @@ class Pipeline:
         """Gives a function that waits for the lookup. A `pool` asks the server at once."""
         if isinstance(local := self._cache.look_up(key := key_of(request)), Hit):
             return lambda: local
-        if isinstance(fault := selection.farm, Fault):
+        if isinstance(fault := selection.server, Fault):
             return lambda: fault
-        patient = self._is_patient(selection.own)
-        fetch = Fetch(self._remote, self._budget, request, key, timeout, patient)
+        bypass_breaker = self._bypasses_breaker(selection.own)
+        fetch = Fetch(self._remote, self._budget, request, key, timeout, bypass_breaker)
         if pool:
             pool.submit(fetch.task)
 
@@ -99,7 +99,7 @@ class Pipeline:
             elif isinstance(found, Fault):
                 _log.debug("%s: %s", key, found)
                 if found.reason is Reason.NO_WORKER:
-                    self._toolchains.forget_farm(selection.selector, selection.own)
+                    self._toolchains.forget_servers(selection.selector, selection.own)
                 self._raise_if_strict(found)
             else:
                 _log.debug("%s: the wait for the server is over; compiling here as well", key)
@@ -112,9 +112,18 @@ class Pipeline:
     ) -> Served:
         """Compiles here unless `lookup` is a hit. Raises the compiler's Failure."""
         if isinstance(lookup, Hit):
-            return Served(lookup.answer, lookup.outcome)
+            return Served(lookup.cached, lookup.outcome)
+        with abandoning(lookup):
+            return self._without_a_hit(request, selection, lookup, run_here)
+
+    def _without_a_hit(
+        self, request: FinalRequest, selection: Selection, lookup: Fault | Fetch, run_here: RunHere
+    ) -> Served:
         if isinstance(local := self._cache.look_up(key := bytecode_key(request)), Hit):
-            return Served(local.answer, local.outcome)
+            fault = lookup if isinstance(lookup, Fault) else too_slow()
+            if fault.reason not in _NOT_YET_FAULTS:
+                self._faults.warn(fault, "using the local cache")
+            return Served(local.cached, local.outcome)
         if isinstance(lookup, Fault):
             if lookup.failure and not selection.own:
                 raise lookup.failure
@@ -123,15 +132,15 @@ class Pipeline:
         with self._cache.lock(key) as is_held:
             made = self._race(request, selection.own, lookup, run_here, is_held)
             if isinstance(made, Hit):
-                return Served(made.answer, made.outcome)
-            answer, fault = made
+                return Served(made.cached, made.outcome)
+            cached, fault = made
             if not is_held and isinstance(lookup, Fault):
                 self._cache.warn_of_stuck_lock()
             if fault.reason is not Reason.NOT_INSTALLED:
                 self._faults.report(fault)
             if is_shared(request) and selection.own.is_unchanged():
-                self._cache.store(answer)
-        return Served(answer, "fallback", fault.reason)
+                self._cache.store(cached)
+        return Served(cached, "fallback", fault.reason)
 
     def compile_unshared(
         self, request: FinalRequest, selection: Selection, run_here: RunHere, why: SlowPath
@@ -148,39 +157,39 @@ class Pipeline:
         lookup: Fault | Fetch,
         run_here: RunHere,
         has_the_lock: bool,
-    ) -> Hit | tuple[Answer, Fault]:
+    ) -> Hit | tuple[CachedResult, Fault]:
         """Compiles here, unless the server or the lock's holder gets the result first."""
-        from cukiln_worker.compilers.processes import Cancelled
+        from cukiln_compilers.processes import Cancelled
 
         key, fetch = bytecode_key(request), lookup if isinstance(lookup, Fetch) else None
 
         def is_made_elsewhere() -> bool:
             return bool((fetch and fetch.has_won()) or self._cache.holds(key))
 
-        answer = None
+        cached = None
         if not is_made_elsewhere():
             try:
                 has_rival = fetch or not has_the_lock
-                answer = _run(request, own, run_here, is_made_elsewhere if has_rival else None)
+                cached = _run(request, own, run_here, is_made_elsewhere if has_rival else None)
             except Cancelled:
                 _log.debug("%s was made elsewhere first", key)
-        if not answer and isinstance(local := self._cache.look_up(key), Hit):
-            self._budget.pay_back(local.answer)
+        if not cached and isinstance(local := self._cache.look_up(key), Hit):
+            self._budget.pay_back(local.cached)
             return local
         found = fetch.end_race() if fetch else lookup
         if isinstance(found, Hit):
             self._keep(found, request)
             return found
         assert isinstance(found, Fault)
-        return answer or _run(request, own, run_here, None), found
+        return cached or _run(request, own, run_here, None), found
 
     def _keep(self, hit: Hit, request: Request) -> None:
         if hit.warning:
             self._faults.warn(hit.warning, "going on")
         if is_shared(request):
-            self._cache.store(hit.answer)
+            self._cache.store(hit.cached)
 
-    def _is_patient(self, own: OwnCompiler | None) -> bool:
+    def _bypasses_breaker(self, own: OwnCompiler | None) -> bool:
         return self._faults.strict or own is None
 
     def _raise_if_strict(self, fault: Fault) -> None:
@@ -189,33 +198,34 @@ class Pipeline:
 
 
 def obstacle_to_sharing(selection: Selection) -> SlowPath | None:
-    name = unkeyed_variable(selection.selector.compiler)
+    name = next(
+        filter(os.environ.__contains__, selection.selector.compiler.unkeyed_variables), None
+    )
     return SlowPath(Reason.COMPILER_VARIABLE, f"{name} may change the output") if name else None
 
 
-def following_the_farm(first: Callable[[], _Made], again: Callable[[], _Made]) -> _Made:
+def following_the_server(attempt: Callable[[], _Made]) -> _Made:
     """The toolchain that we remembered may have been replaced. The second try asks the server."""
-    try:
-        return first()
-    except CacheError as error:
-        if error.reason is not Reason.NO_WORKER:
-            raise
-    return again()
+
+    def had_no_worker(error: Exception) -> bool:
+        return isinstance(error, CacheError) and error.reason is Reason.NO_WORKER
+
+    return retry(attempt, had_no_worker, tries=2)
 
 
 def _require_own(selection: Selection, fault: Fault) -> OwnCompiler:
     if not selection.own:
-        detail = f"{fault.detail}; and this machine has no {selection.selector.program}"
+        detail = f"{fault.detail}; and this machine has no {selection.selector.compiler.program}"
         raise CacheError(fault.reason, detail)
     return selection.own
 
 
 def _run(
     request: FinalRequest, own: OwnCompiler, run_here: RunHere, is_cancelled: "IsCancelled | None"
-) -> Answer:
+) -> CachedResult:
     started = time.monotonic()
     cubin, log, extras = run_here(own.toolkit, is_cancelled)
     seconds = round(time.monotonic() - started, 3)
     key = bytecode_key(request)
     entry = CubinEntry(key, request.assembly, request.flags, log, seconds, cubin, extras)
-    return Answer(None, entry, {key: encode_entry(entry)})
+    return CachedResult(None, entry, {key: encode_entry(entry)})

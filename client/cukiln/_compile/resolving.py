@@ -7,7 +7,7 @@ from cukiln._options import CompileOptions
 from cukiln_core.mode import CodegenMode
 
 if TYPE_CHECKING:
-    from cukiln_worker.compilers.cutile.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.calls import KernelCall
 
 
 def resolve(call: "KernelCall", options: CompileOptions) -> tuple["KernelCall", CodegenMode, bool]:

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple, Self
 
-from cukiln_core.entries import Answer, CubinEntry
-from cukiln_core.keys import BytecodeKey
+from cukiln_core.entries import CachedResult, CubinEntry
+from cukiln_core.keys import BytecodeKey, Key
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Assembly
 
 
 class Served(NamedTuple):
-    answer: Answer
+    cached: CachedResult
     outcome: Outcome
     reason: Reason | None = None  # why it left the fast path
 
@@ -19,8 +19,8 @@ class Served(NamedTuple):
         cls, assembly: Assembly, reason: Reason, cubin: bytes, log: str = "", extras: bytes = b""
     ) -> Self:
         """It has no key, since nothing is known of what went into it."""
-        entry = CubinEntry(BytecodeKey(""), assembly, [], log, 0, cubin, extras)
-        return cls(Answer(None, entry, {}), "fallback", reason)
+        entry = CubinEntry(BytecodeKey(Key("")), assembly, [], log, 0, cubin, extras)
+        return cls(CachedResult(None, entry, {}), "fallback", reason)
 
     def because(self, reason: Reason | None) -> Self:
         """Gives it this reason, unless a later stage has given it one."""

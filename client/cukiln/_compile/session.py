@@ -21,15 +21,15 @@ class Session:
             faults.warn(
                 Fault(Reason.LOCAL_CACHE, settings.cache_dir_problem), "going on without it"
             )
-        budget = WaitBudget()
-        remote = Remote(settings.url, settings.token, settings.job, budget)
+        self.budget = budget = WaitBudget()
+        self.remote = remote = Remote(settings.url, settings.token, settings.job_label, budget)
         disk = Disk(settings.cache_dir, settings.cache_bytes) if settings.cache_dir else None
         self.path_map = settings.path_map
         self.faults = faults
         self.cache = LocalCache(disk, faults, budget)
         self.toolchains = Toolchains(remote, self.cache, faults)
         self.pipeline = Pipeline(remote, self.cache, self.toolchains, faults, budget)
-        self.usage = UsageReporter(remote, faults, has_job=bool(settings.job))
+        self.usage = UsageReporter(remote, faults, has_job_label=bool(settings.job_label))
         # Also runs at exit, for a client that nobody closes.
         self.close = weakref.finalize(self, _close, self.usage, remote)
 

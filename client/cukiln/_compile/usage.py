@@ -7,8 +7,10 @@ from collections import Counter, deque
 
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
+from cukiln._retries import retry
 from cukiln._tasks import start_thread
 from cukiln._transport.remote import Remote
+from cukiln_core.errors import CacheError
 from cukiln_core.keys import Key
 from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.reasons import Reason
@@ -16,7 +18,7 @@ from cukiln_core.replies import Outcome
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
 _BATCH_SECONDS = 5.0
-# For each of the last report's two tries, which hold up the exit. An export by job depends on it.
+# For each of the last report's two tries, which hold up the exit. An export by label needs it.
 _CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
 _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 
@@ -24,10 +26,10 @@ _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 class UsageReporter:
     """A report that fails is kept and sent again. What is unsent at the end is said to be lost."""
 
-    def __init__(self, remote: Remote, faults: Faults, has_job: bool) -> None:
+    def __init__(self, remote: Remote, faults: Faults, has_job_label: bool) -> None:
         self._remote = remote
         self._faults = faults
-        self._has_job = has_job
+        self._has_job_label = has_job_label
         self._has_sender = False
         self._begin()
 
@@ -43,15 +45,16 @@ class UsageReporter:
     def close(self) -> None:
         self._forget_the_parents()
         self._closed.set()
-        seconds = _CLOSING_SECONDS_OF_A_JOB if self._has_job else _CLOSING_SECONDS
-        outage = self._remote.outage
-        fault = self._send(seconds, outage)
-        if fault and not outage:
-            fault = self._send(seconds, outage)
+        seconds = _CLOSING_SECONDS_OF_A_JOB if self._has_job_label else _CLOSING_SECONDS
+        outage, fault = self._remote.outage, None
+        try:
+            retry(lambda: self._send(seconds, outage), lambda _: not outage, tries=2)
+        except CacheError as error:
+            fault = Fault.of(error)
         if self._dropped and not fault:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
         # A program that runs from a bundle has no server, and nothing to lose.
-        if fault and (self._has_job or not outage):
+        if fault and (self._has_job_label or not outage):
             self._faults.warn(fault, "usage was not reported, so `cukiln export` may miss kernels")
 
     def _begin(self) -> None:
@@ -68,34 +71,34 @@ class UsageReporter:
 
     def _keep_sending(self) -> None:
         while not self._closed.wait(_BATCH_SECONDS):
-            self._send(SILENCE_SECONDS, self._remote.outage)
+            with contextlib.suppress(CacheError):
+                self._send(SILENCE_SECONDS, self._remote.outage)
             if not self._unsent:
                 # A thread that stayed would make Python warn at each fork.
                 self._has_sender = False
                 if not self._unsent:
                     return
 
-    def _send(self, seconds: float, outage: Fault | None) -> Fault | None:
+    def _send(self, seconds: float, outage: Fault | None) -> None:
         if not self._sending.acquire(timeout=seconds):
-            return Fault(Reason.SERVER_SLOW, "an earlier report has had no reply")
+            raise CacheError(Reason.SERVER_SLOW, "an earlier report has had no reply")
         try:
             batch = []
             with contextlib.suppress(IndexError):
                 while True:
                     batch.append(self._unsent.popleft())
             if not batch:
-                return None
+                return
             report = {
                 "outcomes": Counter(each for each, _, _ in batch if each in _UNSEEN_BY_SERVER),
                 "reasons": Counter(reason for _, reason, _ in batch if reason),
                 "uses": Counter(key for outcome, _, key in batch if outcome == "local_hit"),
             }
             said = outage or self._remote.ask_on_this_thread(
-                lambda api: api.call("/v1/reports", report, seconds), patient=False
+                lambda api: api.call("/v1/reports", report, seconds), bypass_breaker=False
             )
-            if not isinstance(said, Fault):
-                return None
-            self._unsent.extend(batch)
-            return said
+            if isinstance(said, Fault):
+                self._unsent.extend(batch)
+                raise said.as_error()
         finally:
             self._sending.release()

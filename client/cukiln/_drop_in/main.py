@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import sys
-import time
 from typing import NoReturn
 
 from cukiln._compile.boundary import Boundary
@@ -13,18 +12,24 @@ from cukiln._compile.served import Served
 from cukiln._compile.session import Session
 from cukiln._compile.toolchains import Selector
 from cukiln._drop_in.command_line import Command, NotUnderstood, parse
+from cukiln._drop_in.shared_budget import sharing_the_budget
 from cukiln._lookups import Fault
+from cukiln._retries import retry
 from cukiln._settings import read_settings
+from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.tileiras.install import find_toolkit
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
 from cukiln_core.errors import CacheError, Error
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TILE_IR_MAGIC, Assembly
+from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import Toolchain
-from cukiln_worker.compilers.toolkit import find_toolkit
 
 # With no real assembler, a network fault is waited out: it must not look like a failed probe.
-OUTAGE_SECONDS = 20
+OUTAGE_SECONDS, _PAUSE_SECONDS = 20, 0.5
+_PASSING = (Reason.SERVER_AWAY, Reason.BAD_REPLY)
+_SELECTOR = Selector(ASSEMBLER)
 _QUESTIONS = {"--version": "assembler_version", "--list-versions": "listed_versions"}
 # After the magic number and the version: a section of functions whose one byte counts none.
 _NO_FUNCTIONS = b"\x82\x01"
@@ -51,7 +56,7 @@ def main() -> NoReturn:
 def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
     if arguments in (["--version"], ["--list-versions"], ["--help"]):
         _become_the_real_one(arguments, boundary)
-        return _answer(arguments[0], session)
+        return _describe(arguments[0], session)
     try:
         command = parse(arguments)
         bytecode = _read_input(command)
@@ -60,7 +65,7 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         print(f"cukiln-tileiras: {why}, and this machine has no tileiras", file=sys.stderr)
         return 2
     try:
-        entry = boundary.count(_patiently(command, bytecode, session)).answer.cubin
+        entry = boundary.count(_compile_with_retries(command, bytecode, session)).cached.cubin
     except Failure as failure:
         sys.stderr.write(failure.log)
         code = failure.exit_code or 1
@@ -70,7 +75,8 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
             raise
         _become_the_real_one(arguments, boundary)
         _write(command.output, b"")
-        return int(f"{bytecode[8]}.{bytecode[9]}" not in _farm(session).listed_versions.split())
+        known_versions = _servers_toolchain(session).listed_versions.split()
+        return 0 if f"{bytecode[8]}.{bytecode[9]}" in known_versions else 1
     try:
         if command.remarks_file:
             _write(command.remarks_file, json.loads(entry.extras)["remarks"].encode())
@@ -98,42 +104,42 @@ def _read_input(command: Command) -> bytes:
     return bytecode
 
 
-def _patiently(command: Command, bytecode: bytes, session: Session) -> Served:
-    deadline = time.monotonic() + OUTAGE_SECONDS
-    while True:
-        try:
-            return compile_bytecode(
-                session, bytecode, command.target, command.mode, command.memcheck
-            )
-        except CacheError as fault:
-            is_passing = fault.reason in (Reason.SERVER_AWAY, Reason.BAD_REPLY)
-            if not is_passing or session.toolchains.own(Selector()) or time.monotonic() > deadline:
-                raise
-            if bytecode[12:].startswith(_NO_FUNCTIONS) and _remembers_the_farm(session):
-                raise
-        time.sleep(0.5)
+def _compile_with_retries(command: Command, bytecode: bytes, session: Session) -> Served:
+    def may_pass(error: Exception) -> bool:
+        if not (isinstance(error, CacheError) and error.reason in _PASSING):
+            return False
+        if session.toolchains.own(_SELECTOR):
+            return False
+        is_a_probe = bytecode[12:].startswith(_NO_FUNCTIONS)
+        return not is_a_probe or isinstance(
+            session.toolchains.of_server(_SELECTOR, None, True), Fault
+        )
+
+    def attempt() -> Served:
+        return compile_bytecode(session, bytecode, command.target, command.mode, command.memcheck)
+
+    with sharing_the_budget(session):
+        return retry(attempt, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
 
-def _answer(question: str, session: Session) -> int:
+def _describe(question: str, session: Session) -> int:
     if question in _QUESTIONS:
-        sys.stdout.write(getattr(_farm(session), _QUESTIONS[question]))
+        sys.stdout.write(getattr(_servers_toolchain(session), _QUESTIONS[question]))
     else:
         print("usage: cukiln-tileiras INPUT -o OUTPUT --gpu-name sm_XX [tileiras's other flags]")
         print("Compiles Tile IR through the cuKiln server at $CUKILN_URL.")
     return 0
 
 
-def _farm(session: Session) -> Toolchain:
-    deadline = time.monotonic() + OUTAGE_SECONDS
-    while not _remembers_the_farm(session) and time.monotonic() < deadline:
-        time.sleep(0.5)
-    if isinstance(farm := session.toolchains.of_farm(Selector(), None, patient=True), Fault):
-        raise farm.as_error()
-    return farm
+def _servers_toolchain(session: Session) -> Toolchain:
+    def ask() -> Toolchain:
+        if isinstance(said := session.toolchains.of_server(_SELECTOR, None, True), Fault):
+            raise said.as_error()
+        return said
 
-
-def _remembers_the_farm(session: Session) -> bool:
-    return isinstance(session.toolchains.of_farm(Selector(), None, patient=True), Toolchain)
+    return retry(
+        ask, lambda e: isinstance(e, CacheError), seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS
+    )
 
 
 def _become_the_real_one(

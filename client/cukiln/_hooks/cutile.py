@@ -15,14 +15,14 @@ from cukiln._faults import Faults
 from cukiln._hooks.after_import import after_import
 from cukiln._jit_variables import wants_every_kernel_checked
 from cukiln._lookups import Fault
-from cukiln._options import CompileOptions, checked_options
+from cukiln._options import CompileOptions, validated_options
 from cukiln._settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from cukiln._compile.kernel_calls import Finish
     from cukiln._tasks import TaskPool
-    from cukiln_worker.compilers.cutile.calls import KernelCall
-    from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+    from cukiln_compilers.cutile.adapter.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 
 
 def install(url: str | None = None, options: CompileOptions | None = None) -> None:
@@ -30,16 +30,16 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
 
     A second call replaces the first. Kernels that are already loaded stay as they are.
     """
-    settings, options = read_settings(url), checked_options(options)
+    settings, options = read_settings(url), validated_options(options)
     # Standing aside would run the kernels unchecked.
     faults = Faults(settings.strict or wants_every_kernel_checked())
     try:
-        from cukiln_worker.compilers.cutile.versions import require_supported
+        from cukiln_compilers.cutile.adapter.versions import require_supported
 
         require_supported()
         uninstall()
         _hook.attach()
-        _hook.installed = _Route(settings, options)
+        _hook.installed = _Destination(settings, options)
     except Exception as error:
         _log.swallow(error, "hooking cuda-tile")
         if isinstance(error, ModuleNotFoundError) and error.name in ("cuda", "cuda.tile"):
@@ -49,9 +49,9 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
 
 def uninstall() -> None:
     """Gives cuda-tile its own compiler back, except for checked kernels."""
-    route, _hook.installed = _hook.installed, None
-    if route:
-        route.close()
+    destination, _hook.installed = _hook.installed, None
+    if destination:
+        destination.close()
     if not _hook.for_checked_kernels:
         _hook.detach()
 
@@ -60,19 +60,21 @@ def guard_checked_kernels() -> None:
     """From now on, for good, no checked kernel can reach cuda-tile's own compiler."""
     if not _hook.for_checked_kernels:
         # With no `install`, nobody has asked for a server.
-        _hook.for_checked_kernels = _Route(read_settings()._replace(url=None), CompileOptions())
+        _hook.for_checked_kernels = _Destination(
+            read_settings()._replace(url=None), CompileOptions()
+        )
     _hook.attach()
 
 
 def compile_checked(call: "KernelCall") -> "Compiled":
-    from cukiln_worker.compilers.cutile.entry_points import Wanted
+    from cukiln_compilers.cutile.adapter.entry_points import Wanted
 
     compiled = _hook.compile(call, Wanted())
     assert compiled
     return compiled
 
 
-class _Route:
+class _Destination:
     """Where hooked compiles go."""
 
     def __init__(self, settings: Settings, options: CompileOptions) -> None:
@@ -88,13 +90,13 @@ class _Route:
 
 class _Hook:
     def __init__(self) -> None:
-        self.installed: _Route | None = None
-        self.for_checked_kernels: _Route | None = None
+        self.installed: _Destination | None = None
+        self.for_checked_kernels: _Destination | None = None
         self._undo: contextlib.ExitStack | None = None
 
     def compile(self, call: "KernelCall", wanted: "Wanted") -> "Compiled | None":
-        route = self.installed or (self.for_checked_kernels if call.policy else None)
-        return route.start(call, wanted, None)()[0] if route else None
+        destination = self.installed or (self.for_checked_kernels if call.policy else None)
+        return destination.start(call, wanted, None)()[0] if destination else None
 
     def search(self, stock_search: Callable[..., Any], given: dict[str, Any]) -> Any:
         from cukiln._hooks.sweeps import search_ahead
@@ -105,13 +107,13 @@ class _Hook:
 
     def attach(self) -> None:
         # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
-        from cukiln_worker.compilers.cutile.compiler_lock import COMPILE_MODULE
-        from cukiln_worker.compilers.cutile.entry_points import (
+        from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+        from cukiln_compilers.cutile.adapter.entry_points import (
             serve_exports,
             serve_launches,
             serve_sweeps,
         )
-        from cukiln_worker.compilers.cutile.patches import start_watching
+        from cukiln_compilers.cutile.adapter.patches import start_watching
 
         # Needed for falling back, and a program that gives up root may be unable to read them.
         for name in ("cukiln._compile.kernel_calls", "cukiln._hooks.sweeps"):

@@ -10,9 +10,9 @@ from typing import Any
 from cukiln import _log
 from cukiln._compile.kernel_calls import Finish
 from cukiln._tasks import TaskPool
-from cukiln_worker.compilers.cutile import kernels
-from cukiln_worker.compilers.cutile.calls import KernelCall
-from cukiln_worker.compilers.cutile.entry_points import Compiled, Wanted
+from cukiln_compilers.cutile.adapter import kernels
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 
 Start = Callable[[KernelCall, Wanted, TaskPool | None], Finish]
 

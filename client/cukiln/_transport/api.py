@@ -1,19 +1,18 @@
-"""The server's routes as functions. What they return has been checked; faults are CacheErrors."""
+"""The server's endpoints as functions. What they return is verified, and faults are CacheErrors."""
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeVar
 from urllib.parse import urlencode
 
-from cukiln import _log
 from cukiln._lookups import Fault, Hit
-from cukiln._transport.connection import CutShort, Reply
+from cukiln._retries import retry
 from cukiln._transport.http import Http
+from cukiln._transport.reply import CutShort, Reply
 from cukiln_core import limits
-from cukiln_core.entries import Answer
+from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
@@ -21,7 +20,7 @@ from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import ANY, Toolchain
-from cukiln_core.values import Json, canonical_json, from_members
+from cukiln_core.values import Json, canonical_json
 
 _MAX_JSON_BYTES = 8 * limits.MIB
 _MAX_QUICK_CUTS = 3
@@ -33,12 +32,16 @@ OnProgress = Callable[[Progress], object]
 _Said = TypeVar("_Said")
 
 
-class Api:
-    def __init__(self, url: str, token: str | None, job: str = "", patient: bool = True) -> None:
-        self._http = Http(url, token, job, patient)
+class _NoRoom(CacheError):
+    def __init__(self, retry_after: int) -> None:
+        super().__init__(Reason.QUEUE_TOO_LONG, "the server has no room for the request")
+        self.retry_after = retry_after
 
-    def close(self) -> None:
-        self._http.close()
+
+class Api:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+        self.close = http.close
 
     def call(self, path: str, body: Json = None, silence: float = limits.SILENCE_SECONDS) -> Json:
         def ask() -> Json:
@@ -56,18 +59,13 @@ class Api:
                 whose = "" if ANY in selector.values() else "this machine's "
                 missing = f"has {whose}{program}" if said["offered"] else "has joined the server"
                 raise CacheError(Reason.NO_WORKER, f"none {missing}")
-            return from_members(Toolchain, chosen), str(said["purge_epoch"])
+            return Toolchain.from_json(chosen), str(said["purge_epoch"])
 
-    def identity(self, stamp: str) -> str | None:
+    def identity(self, fingerprint: str) -> str | None:
         """That of a compiler, if a worker has hashed the very same files."""
         with _reading_a_reply():
-            identity = self.call(f"/v1/identities/{stamp}")["identity"]
+            identity = self.call(f"/v1/identities/{fingerprint}")["identity"]
             return bytes.fromhex(identity).hex() if len(identity or "") == 64 else None
-
-    def toolkit_includes(self, nvrtc: str) -> dict[str, str]:
-        with _reading_a_reply():
-            said = self.call(f"/v1/toolkit-includes/{nvrtc}")
-            return {str(header): str(lines) for header, lines in dict(said).items()}
 
     def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
@@ -79,13 +77,15 @@ class Api:
             keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
             return keys, str(said["epoch"])
 
-    def look_up(self, key: Key) -> Answer | None:
-        def ask() -> Answer | None:
+    def look_up(self, key: Key) -> CachedResult | None:
+        def ask() -> CachedResult | None:
             with self._exchange(f"/v1/entries/{key}") as reply:
                 if reply.status == 404:
                     reply.read_rest(_MAX_JSON_BYTES)
                     return None
-                return Answer.from_bytes(_accepted(reply).read_rest(limits.MAX_ANSWER_BYTES), key)
+                return CachedResult.from_bytes(
+                    _accepted(reply).read_rest(limits.MAX_RESULT_BYTES), key
+                )
 
         return _asking_again_if_cut(ask)
 
@@ -118,7 +118,7 @@ class Api:
     def _hit(self, path: str, body: bytes, key: Key, on_progress: OnProgress | None) -> Hit:
         entries, outcome, warning = self._await(path, body, on_progress)
         with _reading_a_reply():
-            return Hit(Answer.from_bytes(entries, key), outcome, warning)
+            return Hit(CachedResult.from_bytes(entries, key), outcome, warning)
 
     def _await(
         self, path: str, body: bytes, on_progress: OnProgress | None
@@ -126,31 +126,29 @@ class Api:
         """Gives what follows the reply's last line, the outcome, and any warning."""
         deadline = time.monotonic() + limits.REQUEST_SECONDS
 
-        def note(progress: Progress) -> None:
+        def report(progress: Progress) -> None:
             if on_progress:
                 on_progress(progress)
             if time.monotonic() > deadline:
-                raise CacheError(
-                    Reason.QUEUE_TOO_LONG, f"no result in {limits.REQUEST_SECONDS:g} s"
-                )
+                detail = f"no result in {limits.REQUEST_SECONDS:g} s"
+                raise CacheError(Reason.QUEUE_TOO_LONG, detail)
 
-        def ask() -> int | tuple[Json, bytes]:
+        def ask() -> tuple[Json, bytes]:
             with self._exchange(path, body) as reply:
-                if (pause := _pause_asked(reply)) is not None:
-                    return pause
+                _raise_if_no_room(reply)
                 _accepted(reply)
-                note("queued")
+                report("queued")
                 while "state" in (line := json.loads(reply.read_line(_MAX_JSON_BYTES))):
-                    note(line["state"])
-                return line, reply.read_rest(limits.MAX_ANSWER_BYTES)
+                    report(line["state"])
+                return line, reply.read_rest(limits.MAX_RESULT_BYTES)
 
-        while isinstance(said := _asking_again_if_cut(ask), int):
-            if said > limits.MAX_RETRY_AFTER_SECONDS:
-                raise CacheError(Reason.QUEUE_TOO_LONG, "the server has no room for the request")
-            note("refused")
-            # Clients that were refused together must not come back together.
-            time.sleep(said + os.urandom(1)[0] / 512)
-        last_line, rest = said
+        def will_have_room(error: Exception) -> bool:
+            if not isinstance(error, _NoRoom) or error.retry_after > limits.MAX_RETRY_AFTER_SECONDS:
+                return False
+            report("refused")
+            return True
+
+        last_line, rest = retry(lambda: _asking_again_if_cut(ask), will_have_room, pause=0.1)
         with _reading_a_reply():
             if "failure" not in last_line:
                 outcome = OUTCOMES[OUTCOMES.index(last_line["outcome"])]
@@ -197,25 +195,21 @@ def _accepted(reply: Reply) -> Reply:
     raise CacheError(reason, f"{detail} (HTTP {reply.status})")
 
 
-def _pause_asked(reply: Reply) -> int | None:
-    """The seconds after which a refused request may be sent again."""
+def _raise_if_no_room(reply: Reply) -> None:
     seconds = reply.headers.get("retry-after", "")
-    if reply.status not in (429, 503) or not seconds.isdecimal():
-        return None
-    reply.read_rest(_MAX_JSON_BYTES)
-    return int(seconds)
+    if reply.status in (429, 503) and seconds.isdecimal():
+        reply.read_rest(_MAX_JSON_BYTES)
+        raise _NoRoom(int(seconds))
 
 
 def _asking_again_if_cut(ask: Callable[[], _Said]) -> _Said:
     """Proxies cut long replies. The job goes on, and the next request joins it."""
-    quick_cuts, deadline = 0, time.monotonic() + limits.REQUEST_SECONDS
-    while True:
-        started = time.monotonic()
-        try:
-            return ask()
-        except CacheError as error:
-            quick_cuts += time.monotonic() - started < limits.HEARTBEAT_SECONDS
-            is_hopeless = quick_cuts >= _MAX_QUICK_CUTS or time.monotonic() > deadline
-            if is_hopeless or not isinstance(error.__cause__, CutShort):
-                raise
-            _log.swallow(error, "a reply")
+    quick_cuts, last_cut = 0, time.monotonic()
+
+    def may_pass(error: Exception) -> bool:
+        nonlocal quick_cuts, last_cut
+        quick_cuts += time.monotonic() - last_cut < limits.HEARTBEAT_SECONDS
+        last_cut = time.monotonic()
+        return isinstance(error.__cause__, CutShort) and quick_cuts < _MAX_QUICK_CUTS
+
+    return retry(ask, may_pass, seconds=limits.REQUEST_SECONDS)

@@ -12,8 +12,10 @@ from typing import TypeVar
 from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._lookups import Fault
+from cukiln._retries import retry
 from cukiln._tasks import Task, start_thread
 from cukiln._transport.api import Api
+from cukiln._transport.http import Http
 from cukiln_core import limits
 from cukiln_core.reasons import Reason
 
@@ -27,48 +29,52 @@ _Said = TypeVar("_Said")
 class Remote:
     """After an outage no kernel waits for the server again until a probe has seen it answer.
 
-    A `patient` caller has no other way to compile, so neither an outage nor the budget stops it.
+    A caller with no other way to compile bypasses this breaker, and the wait budget too.
     """
 
-    def __init__(self, url: str | None, token: str | None, job: str, budget: WaitBudget) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, job_label: str, budget: WaitBudget
+    ) -> None:
         self.url = url
         self._token = token
-        self._job = job
+        self._job_label = job_label
         self._budget = budget
         self._apis: dict[bool, Api] = {}
         self._closed = threading.Event()
         self.outage: Fault | None = None
         self._watcher_process: int | None = None
 
-    def ask(self, question: Callable[[Api], _Said], patient: bool = False) -> _Said | Fault:
-        task = self.task(question, patient)
-        return task.result() if self.wait(task, patient) else too_slow()
+    def ask(self, question: Callable[[Api], _Said], bypass_breaker: bool = False) -> _Said | Fault:
+        task = self.task(question, bypass_breaker)
+        return task.result() if self.wait(task, bypass_breaker) else too_slow()
 
-    def task(self, question: Callable[[Api], _Said], patient: bool) -> Task[_Said | Fault]:
+    def task(self, question: Callable[[Api], _Said], bypass_breaker: bool) -> Task[_Said | Fault]:
         """It has not begun, unless the fault is known already."""
-        known = None if patient else self.outage
+        known = None if bypass_breaker else self.outage
         if not self.url:
             known = Fault(Reason.NOT_INSTALLED, "call cukiln.install() to use a server")
         task: Task[_Said | Fault] = Task(
-            lambda: known or self.ask_on_this_thread(question, patient)
+            lambda: known or self.ask_on_this_thread(question, bypass_breaker)
         )
         if known:
             self._watch()
             task.run()
         return task
 
-    def wait(self, task: Task[_Said], patient: bool) -> bool:
+    def wait(self, task: Task[_Said], bypass_breaker: bool) -> bool:
         """False if the budget runs out first. The task then goes on."""
         task.start()
-        return task.wait() if patient else self._budget.wait(task.wait)
+        return task.wait() if bypass_breaker else self._budget.wait(task.wait)
 
-    def ask_on_this_thread(self, question: Callable[[Api], _Said], patient: bool) -> _Said | Fault:
+    def ask_on_this_thread(
+        self, question: Callable[[Api], _Said], bypass_breaker: bool
+    ) -> _Said | Fault:
         try:
-            return question(self._api(patient))
+            return question(self._api(bypass_breaker))
         except Exception as error:
             _log.swallow(error, "a request")
             fault = Fault.of(error)
-        if fault.reason in _OUTAGES and not patient:
+        if fault.reason in _OUTAGES and not bypass_breaker:
             self.outage = fault
             self._watch()
         return fault
@@ -78,13 +84,14 @@ class Remote:
         for api in list(self._apis.values()):
             api.close()
 
-    def _api(self, patient: bool) -> Api:
+    def _api(self, bypass_breaker: bool) -> Api:
         assert self.url
-        if patient not in self._apis:
-            self._apis.setdefault(patient, Api(self.url, self._token, self._job, patient))
+        if bypass_breaker not in self._apis:
+            http = Http(self.url, self._token, self._job_label, waits_for_dns=bypass_breaker)
+            self._apis.setdefault(bypass_breaker, Api(http))
         if self._closed.is_set():
             self.close()  # so that it keeps no connection
-        return self._apis[patient]
+        return self._apis[bypass_breaker]
 
     def _watch(self) -> None:
         if self.outage and self._watcher_process != os.getpid():  # threads do not survive a fork
@@ -92,10 +99,12 @@ class Remote:
             start_thread(self._await_return)
 
     def _await_return(self) -> None:
-        while not self._closed.wait(_PROBE_SECONDS):
-            with _log.swallowing("a probe of the server"):
-                self._api(patient=False).call("/healthz")
-                break
+        def probe() -> None:
+            self._api(bypass_breaker=False).call("/healthz")
+
+        if not self._closed.wait(_PROBE_SECONDS):
+            with _log.swallowing("probing the server"):
+                retry(probe, lambda _: True, pause=_PROBE_SECONDS, sleep=self._closed.wait)
         self.outage = self._watcher_process = None
 
 

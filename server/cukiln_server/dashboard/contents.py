@@ -2,14 +2,14 @@
 
 from typing import get_args
 
-from cukiln_core.checks.report import Findings, Placement
+from cukiln_compilers.checks.report import Findings, Placement
 from cukiln_core.cubin import register_counts
-from cukiln_core.entries import Answer
-from cukiln_server.database import Row
+from cukiln_core.entries import CachedResult
+from cukiln_server.db.tables import Row
 
 
-def contents_of(answer: Answer) -> Row:
-    source, cubin = answer.source, answer.cubin
+def contents_of(cached: CachedResult) -> Row:
+    source, cubin = cached.source, cached.cubin
     findings = source.findings if source else None
     reports = [Findings.from_json(found, {}).report for found in findings or ()]
     return {
@@ -21,5 +21,5 @@ def contents_of(answer: Answer) -> Row:
             {name: getattr(report, name) for name in get_args(Placement)} for report in reports
         ],
         "bytecode_bytes": len(source.bytecode) if source else None,
-        "stored_bytes": len(answer.to_bytes()),
+        "stored_bytes": len(cached.to_bytes()),
     }

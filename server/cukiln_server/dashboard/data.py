@@ -6,21 +6,22 @@ from typing import Annotated, get_args
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from cukiln_core.entries import Answer
-from cukiln_core.keys import SourceKey
+from cukiln_core.entries import CachedResult
+from cukiln_core.keys import Key
 from cukiln_core.replies import hit_rate
 from cukiln_core.values import canonical_json
-from cukiln_server import figures, latency
-from cukiln_server.access import require_operator
+from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
+from cukiln_server.auth.token_cache import require_operator
 from cukiln_server.dashboard import queries
 from cukiln_server.dashboard.contents import contents_of
-from cukiln_server.database import Row, Totals
+from cukiln_server.db import latency, runs
+from cukiln_server.db.requests import find_request
+from cukiln_server.db.rollups import Facet, Totals
+from cukiln_server.db.tables import Row
 from cukiln_server.headers import BINARY
-from cukiln_server.rollups import Facet
-from cukiln_server.routes.shared import GIVES_BYTES, KeyInPath, farm_of
-from cukiln_server.survey import take_survey
+from cukiln_store.shared_cache import read_result
 
-_MOST_VALUES = 12
+_MAX_VALUES = 12
 
 router = APIRouter(prefix="/v1/dashboard", tags=["private"])  # only the page may rely on these
 
@@ -28,28 +29,28 @@ router = APIRouter(prefix="/v1/dashboard", tags=["private"])  # only the page ma
 @router.get("/overview")
 async def get_overview(http: fastapi.Request, period: queries.Period = "hour") -> Response:
     """Totals, the state of the farm, and outcomes over the last `period`."""
-    farm = farm_of(http)
-    survey, series, costliest = await asyncio.gather(
-        take_survey(http),
-        farm.ledger.read(lambda connection: queries.series(connection, period)),
-        farm.ledger.read(queries.costliest),
+    components = components_of(http)
+    snapshot, series, costliest = await asyncio.gather(
+        components.snapshots.take(),
+        components.write_buffer.read(queries.series, period),
+        components.write_buffer.read(queries.costliest),
     )
-    toolchains = farm.roster.past_toolchains
+    toolchains = components.registry.past_toolchains
     return _json(
-        stats=survey.stats.model_dump(),
-        saved_seconds=figures.saved_seconds(survey.totals),
+        stats=snapshot.stats.model_dump(),
+        saved_seconds=snapshot.totals.saved_seconds,
         series=series,
         latency=[
             {"outcome": outcome, "requests": sum(buckets.values())}
             | {f"p{rank}": latency.percentile(buckets, rank / 100) for rank in (50, 90, 99)}
-            for outcome, buckets in figures.latencies(survey.totals).items()
+            for outcome, buckets in snapshot.totals.latencies().items()
         ],
-        breakdowns={facet: _busiest(survey.totals, facet) for facet in get_args(Facet)},
+        breakdowns={facet: _busiest(snapshot.totals, facet) for facet in get_args(Facet)},
         releases={toolchain.assembler: toolchain.assembler_release for toolchain in toolchains},
-        misses=survey.misses,
+        misses=snapshot.misses,
         costliest=costliest,
-        jobs=survey.jobs,
-        memory=survey.memory and survey.memory._asdict(),
+        jobs=snapshot.jobs,
+        memory=snapshot.memory and snapshot.memory._asdict(),
     )
 
 
@@ -57,7 +58,9 @@ async def get_overview(http: fastapi.Request, period: queries.Period = "hour") -
 async def list_failures(http: fastapi.Request) -> Response:
     """The newest failed runs, with their logs."""
     require_operator(http)
-    return _json(failures=await farm_of(http).ledger.read(queries.failures))
+    return _json(
+        failures=await components_of(http).write_buffer.read(runs.failures, queries.LISTED)
+    )
 
 
 @router.get("/entries")
@@ -68,7 +71,7 @@ async def search_entries(
 ) -> Response:
     """Finds entries by part of a kernel's name, the start of a key, a target, a mode or a route."""
     require_operator(http)
-    rows = await farm_of(http).ledger.read(lambda sql: queries.search(sql, text, offset))
+    rows = await components_of(http).write_buffer.read(queries.search, text, offset)
     has_more = len(rows) > queries.PAGE
     return _json(entries=rows[: queries.PAGE], next=offset + queries.PAGE if has_more else None)
 
@@ -77,34 +80,34 @@ async def search_entries(
 async def describe_entry(http: fastapi.Request, key: KeyInPath) -> Response:
     """One entry's facts and history. `contents` is null once the cache has lost it."""
     require_operator(http)
-    ledger = farm_of(http).ledger
-    if not (facts := await ledger.read(lambda connection: queries.entry(connection, key))):
+    write_buffer = components_of(http).write_buffer
+    if not (facts := await write_buffer.read(queries.entry, key)):
         raise HTTPException(404, "no recorded request has this key")
-    request, answer = await ledger.request(key), await _answer(http, key)
+    request, cached = await write_buffer.read(find_request, key), await _result(http, key)
     hints = getattr(request, "hints", None)
-    return _json(**facts, hints=hints, contents=answer and contents_of(answer))
+    return _json(**facts, hints=hints, contents=cached and contents_of(cached))
 
 
 @router.get("/entries/{key}/cubin", **GIVES_BYTES)
 async def download_cubin(http: fastapi.Request, key: KeyInPath) -> Response:
     """The bare cubin. This is not counted as a hit."""
     require_operator(http)
-    if not ((answer := await _answer(http, key)) and answer.cubin.cubin):
+    if not ((cached := await _result(http, key)) and cached.cubin.cubin):
         raise HTTPException(404, "the cache has no cubin for this key")
-    return Response(answer.cubin.cubin, media_type=BINARY)
+    return Response(cached.cubin.cubin, media_type=BINARY)
 
 
-async def _answer(http: fastapi.Request, key: str) -> Answer | None:
-    stored = await farm_of(http).store.answer(SourceKey(key))
-    return await asyncio.to_thread(Answer.from_bytes, stored, SourceKey(key)) if stored else None
+async def _result(http: fastapi.Request, key: Key) -> CachedResult | None:
+    stored = await read_result(components_of(http).cache, key)
+    return await asyncio.to_thread(CachedResult.from_bytes, stored, key) if stored else None
 
 
 def _busiest(totals: Totals, facet: Facet) -> list[Row]:
     rows: list[Row] = [
         {"value": value, "requests": sum(outcomes.values()), "hit_rate": hit_rate(outcomes)}
-        for value, outcomes in figures.breakdown(totals, facet).items()
+        for value, outcomes in totals.breakdown(facet).items()
     ]
-    return sorted(rows, key=lambda row: -row["requests"])[:_MOST_VALUES]
+    return sorted(rows, key=lambda row: -row["requests"])[:_MAX_VALUES]
 
 
 def _json(**members: object) -> Response:

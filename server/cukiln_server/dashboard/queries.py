@@ -7,16 +7,17 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES, Outcome, hit_rate
-from cukiln_core.requests import NVRTC_TARGET_PATTERN, REQUEST_CLASSES
-from cukiln_server import tables
-from cukiln_server.database import Row
-from cukiln_server.rollups import DAY, HOUR
+from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN
+from cukiln_server.db import tables
+from cukiln_server.db.rollups import DAY, HOUR
+from cukiln_server.db.tables import Row
 
 Period = Literal["hour", "day", "month"]
 _STEPS = {"hour": (1, 60), "day": (HOUR, 24), "month": (DAY, 31)}  # minutes in each, and how many
-_LISTED = 10
+LISTED = 10
 _HISTORY = 50
 PAGE = 50
 
@@ -42,22 +43,12 @@ def series(connection: sa.Connection, period: Period) -> list[Row]:
     ]
 
 
-def misses_by_kind(connection: sa.Connection) -> dict[str, int]:
-    query = sa.select(_misses.kind, sa.func.count()).group_by(_misses.kind)
-    return {row[0]: row[1] for row in connection.execute(query)}
-
-
 def costliest(connection: sa.Connection) -> list[Row]:
     seconds = sa.func.sum(_requests.seconds).label("seconds")
     query = sa.select(_requests.kernel, sa.func.count().label("entries"), seconds)
     return _rows(
-        connection, query.group_by(_requests.kernel).order_by(seconds.desc()).limit(_LISTED)
+        connection, query.group_by(_requests.kernel).order_by(seconds.desc()).limit(LISTED)
     )
-
-
-def failures(connection: sa.Connection) -> list[Row]:
-    query = sa.select(tables.runs).where(_runs.failure.is_not(None))
-    return _rows(connection, query.order_by(_runs.ended_at.desc()).limit(_LISTED))
 
 
 def search(connection: sa.Connection, text: str, offset: int) -> list[Row]:
@@ -69,7 +60,7 @@ def search(connection: sa.Connection, text: str, offset: int) -> list[Row]:
 
 def _matching(text: str) -> sa.ColumnElement[bool]:
     """Each test is one that an index answers, or that the newest rows soon meet."""
-    if text in MODES or text in REQUEST_CLASSES or re.match(NVRTC_TARGET_PATTERN, text):
+    if text in MODES or text in REQUEST_CLASSES or re.match(REAL_OR_VIRTUAL_TARGET_PATTERN, text):
         return sa.or_(
             *(column == text for column in _requests["target", "mode", "route", "kernel"])
         )

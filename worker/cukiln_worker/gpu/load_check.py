@@ -36,7 +36,7 @@ class Rejected(Exception):
 class Gpus:
     def __init__(self, seconds: int = _SECONDS) -> None:
         self._seconds = seconds
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._loaders: dict[int, DriverProcess] = {}
         self.targets: list[str] = []  # one for each GPU, by its ordinal
 
@@ -48,8 +48,8 @@ class Gpus:
 
     async def expect(self, target: str) -> None:
         """Has the driver start while the cubin is still being made."""
-        if (ordinal := self._ordinal_for(target)) is not None and not self._turn.locked():
-            async with self._turn:
+        if (ordinal := self._ordinal_for(target)) is not None and not self._lock.locked():
+            async with self._lock:
                 with contextlib.suppress(OSError):
                     await self._loader(ordinal)
 
@@ -80,7 +80,7 @@ class Gpus:
         return self.targets.index(architecture) if architecture in self.targets else None
 
     async def _load(self, ordinal: int, cubin: bytes) -> Json:
-        async with self._turn:
+        async with self._lock:
             said = await self._try_to_load(ordinal, cubin)
             # Only a process that has seen no other cubin may blame this one.
             return said if "loaded" in said else await self._try_to_load(ordinal, cubin)

@@ -1,8 +1,8 @@
 """One confined child for each stage of a job.
 
-    worker ──three descriptors──▶ fork server ──fork──▶ warden ──fork──▶ confined child
+    worker ──three descriptors──▶ fork server ──fork──▶ supervisor ──fork──▶ confined child
 
-The fork server has imported and warmed the frontend, and never reads a request, so a child
-inherits no secret, no connection and nothing of another job. The warden enforces the deadline and
-cleans up. The child hands back only bytes and JSON, which the worker treats as untrusted.
+The fork server has imported and warmed the compilers, and never reads a request, so a child
+inherits no secret, no connection and nothing of another job. The supervisor enforces the deadline
+and cleans up. The child hands back only bytes and JSON, which the worker treats as untrusted.
 """

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from cukiln_core.jobs import Stage
 from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import Json, canonical_json
@@ -17,9 +16,9 @@ from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.receiving import receive
 
 # Well before any cleaner of temporary files could take a waiting child's folder.
-_LONGEST_WAIT_SECONDS = 3600
+_MAX_WAIT_SECONDS = 3600
 _SILENCE_SECONDS = 5
-# What the warden sends while the child runs. Its last message is JSON.
+# What the supervisor sends while the child runs. Its last message is JSON.
 HEARTBEAT = b"."
 _libc = ctypes.CDLL(None, use_errno=True)  # conda-forge's Python has no os.memfd_create
 _MFD_CLOEXEC = 1
@@ -33,15 +32,15 @@ class Child:
 
     def __init__(self, fork_server: socket.socket, limits: Limits, setup: Json) -> None:
         self._limits = limits
-        self._stage: Stage = setup["stage"]
+        self._stage: str = setup["stage"]
         self._forked_at = time.monotonic()
-        self._line, wardens_end = socket.socketpair()
-        with wardens_end, contextlib.ExitStack() as exits:
+        self._line, supervisors_end = socket.socketpair()
+        with supervisors_end, contextlib.ExitStack() as exits:
             exits.enter_context(self._line).setblocking(False)
             self._job, self._result = (exits.enter_context(_memory_file()) for _ in range(2))
             # pwrite, since the child shares the file's position.
             self._setup_bytes = os.pwrite(self._job.fileno(), frame(setup), 0)
-            descriptors = [self._job.fileno(), self._result.fileno(), wardens_end.fileno()]
+            descriptors = [self._job.fileno(), self._result.fileno(), supervisors_end.fileno()]
             socket.send_fds(fork_server, [canonical_json(limits)], descriptors)
             self.close = exits.pop_all().close  # which ends the child
 
@@ -50,12 +49,12 @@ class Child:
         try:
             self._line.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
-            return time.monotonic() - self._forked_at < _LONGEST_WAIT_SECONDS
+            return time.monotonic() - self._forked_at < _MAX_WAIT_SECONDS
         return False
 
     async def run(self, job: Json, progress: Progress | None) -> tuple[Json, bytes]:
         os.pwrite(self._job.fileno(), canonical_json(job), self._setup_bytes)
-        with contextlib.suppress(ConnectionError):  # the warden has gone
+        with contextlib.suppress(ConnectionError):  # the supervisor has gone
             self._line.send(b"!")
         try:
             verdict = await self._await_verdict(progress)
@@ -87,7 +86,7 @@ def _memory_file() -> IO[bytes]:
     return open(descriptor, "w+b")
 
 
-def _read_result(stage: Stage, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
+def _read_result(stage: str, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
     try:
         said = json.loads(result.readline(MAX_CUBIN_BYTES))
     except (ValueError, RecursionError):

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from py_landlock import AccessFs, Landlock, get_abi_version
 
+from cukiln_compilers.compiler import Allowance
 from cukiln_core.limits import MIB
 
-_LARGEST_FILE = 512 * MIB
+_MAX_FILE = 512 * MIB
 _SYSTEM_LIBRARIES = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache")
 # An allowlist: no sockets, signals, tracing, or changes to modes, owners, limits or process groups.
 _SYSCALLS = """
@@ -39,21 +40,13 @@ class Limits(NamedTuple):
     memory_bytes: int
 
 
-class Allowance(NamedTuple):
-    """What a child needs beyond Python itself and its own folder."""
-
-    readable: list[str]
-    starts_programs: bool  # or threads
-    reads_system: bool = True
-
-
 def confine(folder: str, allowance: Allowance, limits: Limits, missing: list[str]) -> None:
     """Irreversibly restricts this process, with every mechanism that is not `missing`."""
     for which, most in (
         (resource.RLIMIT_AS, limits.memory_bytes),
-        (resource.RLIMIT_FSIZE, _LARGEST_FILE),
+        (resource.RLIMIT_FSIZE, _MAX_FILE),
         (resource.RLIMIT_CORE, 0),
-        # The warden enforces wall time. This still ends a child whose warden was killed.
+        # The supervisor enforces wall time. This still ends a child whose supervisor was killed.
         (resource.RLIMIT_CPU, math.ceil(limits.seconds) * (os.cpu_count() or 1)),
     ):
         _, ceiling = resource.getrlimit(which)

@@ -13,14 +13,16 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterable
-from importlib import import_module
+from typing import Any
 
+from cukiln_compilers.compiler import Compiler
+from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.replies import Failure, frame
-from cukiln_core.values import canonical_json
-from cukiln_worker.compilers.cutile.warm_up import warm_up
-from cukiln_worker.sandbox import stages
+from cukiln_core.values import Json, canonical_json
 from cukiln_worker.sandbox.child import HEARTBEAT
 from cukiln_worker.sandbox.confinement import Limits, confine, find_missing, prepare_to_confine
+from cukiln_worker.sandbox.probe import try_to_escape
 
 _DESCRIPTORS_PER_JOB = 3  # the job, its result, and a line to the worker
 _HEARTBEAT_SECONDS = 0.25
@@ -28,9 +30,8 @@ _HEARTBEAT_SECONDS = 0.25
 
 def main(worker: socket.socket) -> None:
     prepare_to_confine()
-    warm_up()
-    with contextlib.suppress(ImportError):
-        import_module("cuda.bindings.nvrtc")  # the library itself is loaded only in a child
+    for compiler in COMPILERS.values():
+        compiler.preload()
     missing = find_missing(tempfile.gettempdir())
     gc.freeze()  # a collection in a child would copy every page that it visits
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -42,12 +43,12 @@ def main(worker: socket.socket) -> None:
         if not descriptors:  # the worker asks whether we still answer
             worker.send(message)
             continue
-        _fork(_watch_over_child, worker, Limits(*json.loads(message)), missing, *descriptors)
+        _fork(_supervise_child, worker, Limits(*json.loads(message)), missing, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _watch_over_child(
+def _supervise_child(
     worker: socket.socket, limits: Limits, missing: list[str], job: int, result: int, line: int
 ) -> None:
     """Ends the child and all that it started: when it is done, late, or no longer wanted."""
@@ -111,10 +112,10 @@ def _run_confined(
     job_file: int,
     result_file: int,
     start_signal: int,
-    wardens_descriptors: Iterable[int],
+    supervisors_descriptors: Iterable[int],
 ) -> None:
     os.setpgid(0, 0)
-    for descriptor in wardens_descriptors:
+    for descriptor in supervisors_descriptors:
         os.close(descriptor)
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
@@ -122,17 +123,27 @@ def _run_confined(
     tempfile.tempdir = folder
     with open(job_file, "rb") as job, open(result_file, "wb") as result:
         setup = json.loads(job.readline())
+        compiler, toolkit = COMPILERS[setup["stage"]], Toolkit(*setup["toolkit"])
         try:
-            confine(folder, stages.prepare(setup), limits, missing)
+            confine(folder, compiler.prepare(toolkit), limits, missing)
             if setup.get("is_spare"):
-                stages.rehearse(setup)
+                compiler.warm_up()
             if os.read(start_signal, 1):
-                result.write(frame(*stages.run_stage(setup | json.load(job))))
+                result.write(frame(*_run_job(compiler, toolkit, json.load(job))))
         except Failure as failure:
             result.write(frame({"failure": failure.to_json()}))
         except Exception:
             failed = Failure(setup["stage"], traceback.format_exc())
             result.write(frame({"failure": failed.to_json()}))
+
+
+def _run_job(compiler: Compiler[Any], toolkit: Toolkit, job: Json) -> tuple[Json, bytes]:
+    if "probe" in job:
+        return {"succeeded": try_to_escape(job["probe"])}, b""
+    request, before = compiler.request_type.from_json(job["request"]), os.times()
+    said, content = compiler.run(toolkit, request, job["options"])
+    cpu_seconds = sum(os.times()[:4]) - sum(before[:4])  # ours and our children's
+    return said | {"cpu_seconds": round(cpu_seconds, 3)}, content
 
 
 def _fork(run: Callable[..., None], *arguments: object) -> int:

@@ -10,7 +10,6 @@ import sys
 from collections import Counter
 
 from cukiln_core.errors import Error
-from cukiln_core.jobs import Stage
 from cukiln_core.values import Json
 from cukiln_worker.sandbox.child import Child, Progress
 from cukiln_worker.sandbox.confinement import Limits
@@ -32,8 +31,8 @@ class Sandbox:
         self._starting = asyncio.Lock()
         self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_started = False
-        self._running: Counter[Stage] = Counter()
-        self._spares: dict[Stage, tuple[Json, Child]] = {}
+        self._running: Counter[str] = Counter()
+        self._spares: dict[str, tuple[Json, Child]] = {}
         self.missing_confinement: list[str] = []
         self.is_ready = False  # whether the fork server is warm, and answers
 

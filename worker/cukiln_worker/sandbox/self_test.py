@@ -6,11 +6,12 @@ import sys
 import tempfile
 
 from cukiln_core.replies import Failure
+from cukiln_core.values import Json
 from cukiln_worker.sandbox.runner import Sandbox
 
 
-async def find_breaches(sandbox: Sandbox) -> list[str]:
-    """What a confined child could do and must not. A test that cannot be run is a breach too."""
+async def find_escapes(sandbox: Sandbox, setup: Json) -> list[str]:
+    """What a child with this setup could do and must not. A test that cannot run fails too."""
     await sandbox.start()
     waits_for_input = [sys.executable, "-I", "-S", "-c", "open(0).read()"]
     try:
@@ -19,9 +20,9 @@ async def find_breaches(sandbox: Sandbox) -> list[str]:
             socket.create_server(("127.0.0.1", 0)) as listener,
             subprocess.Popen(waits_for_input, stdin=subprocess.PIPE, env={}) as bystander,
         ):
-            bait = {"file": file.name, "port": listener.getsockname()[1], "pid": bystander.pid}
+            targets = {"file": file.name, "port": listener.getsockname()[1], "pid": bystander.pid}
             try:
-                said, _ = await sandbox.run({"stage": "frontend"}, {"bait": bait})
+                said, _ = await sandbox.run(setup, {"probe": targets})
             finally:
                 bystander.kill()
     except OSError as error:

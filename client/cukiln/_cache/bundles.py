@@ -1,0 +1,140 @@
+"""The bundle format: cached results, and the toolchains by which a client asks for them.
+
+cukiln bundle 1\\n
+{"toolchains": [...], "items": [{"key", "size", "route", "request"}, ...]}\\n
+each item's result, `size` bytes of entries
+SHA-256 of all that comes before, 32 bytes
+
+A bundle may be larger than memory, so only one result is held at a time.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_core.entries import CachedResult
+from cukiln_core.errors import DamagedEntry, Error
+from cukiln_core.jobs import UNREADABLE
+from cukiln_core.keys import Key, key_of
+from cukiln_core.limits import MAX_RESULT_BYTES
+from cukiln_core.replies import frame
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+MAGIC = b"cukiln bundle "
+_FIRST_LINE = MAGIC + b"1\n"
+_CHECKSUM_BYTES = 32
+_READ_BYTES = 1 << 20
+_TOOLCHAIN_TYPES = {"compilers": dict, "targets": list, "checks_version": int}
+
+
+class DamagedBundle(Error):
+    """Nothing of it may be used."""
+
+
+class Item(NamedTuple):
+    key: Key
+    request: Request | None
+    # Where its entries are, in the file of results.
+    start: int
+    size: int
+
+
+class Bundle(NamedTuple):
+    toolchains: list[Toolchain]
+    items: list[Item]
+    results: IO[bytes]
+
+    def encoded_result(self, item: Item) -> bytes:
+        self.results.seek(item.start)
+        return self.results.read(item.size)
+
+
+def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
+    """The file, piece by piece."""
+    listed = [
+        {
+            "key": key,
+            "size": size,
+            "route": request and request.route,
+            "request": request and request.to_json(),
+        }
+        for key, request, _, size in bundle.items
+    ]
+    manifest = {"toolchains": [each.to_json() for each in bundle.toolchains], "items": listed}
+    yield (head := _FIRST_LINE + frame(manifest))
+    checksum = hashlib.sha256(head)
+    for cached in map(bundle.encoded_result, bundle.items):
+        checksum.update(cached)
+        yield cached
+    yield checksum.digest()
+
+
+def decode_bundle(file: IO[bytes]) -> Bundle:
+    """Raises DamagedBundle unless every part is sound. The file must be seekable, and stay open."""
+    file.seek(0)
+    if not (first_line := file.read(len(_FIRST_LINE))).startswith(MAGIC):
+        raise DamagedBundle("it is not a cuKiln bundle")
+    if first_line != _FIRST_LINE:
+        raise DamagedBundle("this release reads only bundles of format 1")
+    end = _check_checksum(file)
+    file.seek(len(_FIRST_LINE))
+    try:
+        return _parse(file, end)
+    except (AttributeError, DamagedEntry, RecursionError, *UNREADABLE) as error:
+        raise DamagedBundle(f"it is malformed: {error!r}") from error
+    except MemoryError:
+        raise DamagedBundle("its list of contents does not fit in memory") from None
+
+
+def _check_checksum(file: IO[bytes]) -> int:
+    """Gives the position at which it begins."""
+    end, checksum = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES, hashlib.sha256()
+    file.seek(0)
+    for start in range(0, end, _READ_BYTES):
+        checksum.update(file.read(min(_READ_BYTES, end - start)))
+    if checksum.digest() != file.read():
+        raise DamagedBundle("its checksum does not match")
+    return end
+
+
+def _parse(file: IO[bytes], end: int) -> Bundle:
+    manifest, items = json.loads(file.readline(end)), []
+    for listed in manifest["items"]:
+        start, size = file.tell(), listed["size"]
+        if not 0 < size <= min(end - start, MAX_RESULT_BYTES):
+            raise ValueError("an item's size is wrong")
+        items.append(Item(listed["key"], _validated_request(listed, file.read(size)), start, size))
+    toolchains = [_toolchain(sent) for sent in manifest["toolchains"]]
+    if file.tell() != end or not (items and toolchains):
+        raise ValueError("the manifest does not describe the content")
+    return Bundle(toolchains, items, file)
+
+
+def _validated_request(listed: Json, encoded: bytes) -> Request | None:
+    """Checks the item's entries too."""
+    cached = CachedResult.from_bytes(encoded, listed["key"])
+    # Keys become file names.
+    if not all(re.fullmatch("[0-9a-f]{64}", key) for key in cached.encoded):
+        raise ValueError("a key is not a SHA-256")
+    if cached.to_bytes() != encoded:
+        raise ValueError("an item holds more than its entries")
+    if listed["request"] is None:
+        return None
+    request = REQUEST_CLASSES[listed["route"]].from_json(listed["request"])
+    if key_of(request) != cached.key:
+        raise ValueError("a request belongs to another key")
+    return request
+
+
+def _toolchain(sent: Json) -> Toolchain:
+    toolchain = Toolchain.from_json(sent)
+    for name, member in (toolchain._asdict() | toolchain.compilers).items():
+        if not isinstance(member, _TOOLCHAIN_TYPES.get(name, str)):
+            raise TypeError(f"a toolchain's {name} has the wrong type")
+    return toolchain

@@ -1,0 +1,85 @@
+"""Requests by httpx: those of the commands, and those that go through a proxy or a redirect."""
+
+import contextlib
+import os
+import ssl
+from collections.abc import Iterator, Mapping
+
+import httpcore  # noqa: F401 - httpx would import it later, when a fork is no longer held off
+import httpx
+
+from cukiln._transport.proxies import proxy_for
+from cukiln._transport.reply import CutShort, Reply
+from cukiln_core.limits import CONNECT_SECONDS
+
+
+class HttpxTransport:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._clients: dict[int, httpx.Client] = {}  # a forked child must not use its parent's
+
+    @contextlib.contextmanager
+    def request(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes, silence: float
+    ) -> Iterator[Reply]:
+        client = self._clients.get(os.getpid()) or self._clients.setdefault(
+            os.getpid(), httpx.Client(transport=_ByProxy(), follow_redirects=True)
+        )
+        timeout = httpx.Timeout(silence, connect=min(silence, CONNECT_SECONDS))
+        url = self._url + path
+        with (
+            _as_os_errors(),
+            client.stream(method, url, headers=headers, content=body, timeout=timeout) as response,
+        ):
+            if response.request.method != method:
+                raise OSError(f"a redirect to {response.url.host} turned a POST into a GET")
+            yield Reply(
+                response.status_code, response.reason_phrase, response.headers, _body(response)
+            )
+
+    def close(self) -> None:
+        if client := self._clients.pop(os.getpid(), None):
+            client.close()
+
+
+class _ByProxy(httpx.BaseTransport):
+    """httpx would obey ALL_PROXY too, and fail on a SOCKS proxy even for a host that needs none."""
+
+    def __init__(self) -> None:
+        self._transports: dict[tuple[str, bytes], httpx.HTTPTransport] = {}
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        scheme, host = origin = request.url.scheme, request.url.netloc
+        if origin not in self._transports:
+            tls = ssl.create_default_context() if scheme == "https" else False
+            proxy, limits = proxy_for(scheme, host.decode()), httpx.Limits(max_connections=None)
+            try:
+                transport = httpx.HTTPTransport(verify=tls, limits=limits, proxy=proxy)
+            except (ImportError, ValueError, httpx.InvalidURL):  # its text may hold a password
+                raise OSError(f"{scheme}_proxy must be an http:// or https:// URL") from None
+            self._transports.setdefault(origin, transport)
+        return self._transports[origin].handle_request(request)
+
+    def close(self) -> None:
+        for transport in list(self._transports.values()):
+            transport.close()
+
+
+def _body(response: httpx.Response) -> Iterator[bytes]:
+    with _as_os_errors():
+        yield from response.iter_bytes()
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpx.ProxyError as error:
+        raise OSError(f"the proxy said {error}") from error
+    except (httpx.ReadError, httpx.RemoteProtocolError) as error:
+        raise CutShort from error
+    except httpx.HTTPError as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, OSError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or OSError(str(error)) from None

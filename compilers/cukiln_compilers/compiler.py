@@ -1,0 +1,175 @@
+"""What the server, the worker and the client need to know of a compiler.
+
+All three import the subclasses, so those import their heavy parts only inside their methods.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_core.entries import CubinEntry, Entry
+from cukiln_core.errors import CacheError, ConfigurationError
+from cukiln_core.keys import bytecode_key
+from cukiln_core.mode import CodegenMode, debug_info_of
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure
+from cukiln_core.requests import FinalRequest, Request
+from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from cukiln_compilers.differences import Difference
+
+_Request = TypeVar("_Request", bound=Request)
+
+
+class Installation(NamedTuple):
+    """What a worker has learned of a compiler on its machine."""
+
+    identity: str
+    details: Mapping[str, Json] = {}  # members of its Toolchain
+    options: Json = None  # for each `run`
+    published: Mapping[str, bytes] = {}  # kept in the queue's Redis, for servers to give out
+
+
+class Allowance(NamedTuple):
+    """What a confined child needs beyond Python itself and its own folder."""
+
+    readable: list[str]
+    starts_programs: bool  # or threads
+    reads_system: bool = True
+
+
+class Output(NamedTuple):
+    """What a run gave. It comes out of the sandbox, so none of it is trusted."""
+
+    said: Json
+    content: bytes
+
+
+class Compiler(ABC, Generic[_Request]):
+    stage: str  # its name in toolchains, jobs and statistics
+    route: str  # its requests' name in keys and in the API
+    program: str  # its name in messages
+    request_type: type[_Request]
+    next_stage: "Compiler[Any] | None" = None
+    verified_fields: Sequence[str] = ("cubin",)  # times and logs may differ between sound builds
+    chosen_by: Sequence[str] = ()  # the variables that `find` obeys
+    unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
+    takes_timeout = True
+    targets_a_cpu = False  # whether its output holds code for the CPU that launches it
+    runs_source = True  # if so, only a worker that passes the self-test offers it
+    needs_landlock = False
+    is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
+
+    # Finding it on this machine.
+
+    @abstractmethod
+    def find(self) -> Toolkit | None: ...
+
+    @abstractmethod
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        """May be slow. Raises ConfigurationError, Failure or OSError if it does not work."""
+
+    def describe(self, toolchain: Toolchain) -> str:
+        return self.program
+
+    # Routing a request to a worker.
+
+    @abstractmethod
+    def body(self) -> "type[BaseModel]":
+        """Validates a request's JSON."""
+
+    def queue(self, request: _Request) -> str:
+        return f"cukiln-{self.stage}-{request.assembly.assembler}"
+
+    def queues(self, toolchain: Toolchain) -> list[str]:
+        """Those that a worker with this toolchain consumes."""
+        identity = toolchain.compilers.get(self.stage)
+        return [f"cukiln-{self.stage}-{identity}"] if identity else []
+
+    def fits(self, toolchain: Toolchain, request: _Request) -> bool:
+        """Whether a client that was given this toolchain could make this request."""
+        return toolchain.compilers.get(self.stage) == request.assembly.assembler
+
+    def require_workers(self, request: _Request, offered: Sequence[Toolchain]) -> None:
+        """Raises CacheError if none can serve it, or ConfigurationError if none ever could."""
+        if not any(self.fits(toolchain, request) for toolchain in offered):
+            identity = request.assembly.assembler[:12]
+            raise CacheError(Reason.NO_WORKER, f"no worker has the {self.program} {identity}")
+
+    def next_request(self, request: _Request, entry: Entry) -> Request | None:
+        return None
+
+    # Running it in the sandbox.
+
+    def preload(self) -> None:
+        """Runs once in the fork server, whether or not the compiler is installed."""
+
+    @abstractmethod
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        """Runs in each child, as the last step before it is confined."""
+
+    def warm_up(self) -> None:
+        """Runs in a confined child that has no job yet."""
+
+    @abstractmethod
+    def run(self, toolkit: Toolkit, request: _Request, options: Json) -> Output:
+        """Raises Failure, with what the compiler said."""
+
+    @abstractmethod
+    def entry(self, request: _Request, output: Output, seconds: float) -> Entry:
+        """Runs outside the sandbox. Raises Failure if the output is malformed."""
+
+    def control(self, request: _Request) -> _Request | None:
+        """For the load check: a request too plain to go wrong, with the same assembly."""
+        return None
+
+    # Changing and comparing recorded requests. A change may raise ConfigurationError.
+
+    def with_target(self, request: _Request, target: str) -> _Request:
+        raise ConfigurationError("only a request by the source route can change its target")
+
+    def with_mode(self, request: _Request, mode: CodegenMode) -> _Request:
+        had_lines, wants_lines = (debug_info_of(m) != "none" for m in (request.assembly.mode, mode))
+        if had_lines != wants_lines:
+            recorded = "with" if had_lines else "without"
+            raise ConfigurationError(f"it was recorded {recorded} line info")
+        return with_assembly(request, mode=mode)
+
+    def with_newest(self, request: _Request, offered: Sequence[Toolchain]) -> _Request:
+        newest = newest_with(self.stage, offered)
+        return with_assembly(request, assembler=newest.compilers[self.stage])
+
+    @abstractmethod
+    def differences(self, old: _Request, new: _Request) -> "list[Difference]":
+        """All but those of the assembly."""
+
+
+def with_assembly(request: _Request, **changes: Any) -> _Request:
+    fields: Any = request
+    return type(request)(*fields._replace(assembly=request.assembly._replace(**changes)))
+
+
+def newest_with(stage: str, offered: Sequence[Toolchain], frontend: str | None = None) -> Toolchain:
+    if not (newest := choose_toolchain(offered, frontend, {stage: ANY})):
+        raise CacheError(Reason.NO_WORKER, "no worker that fits has joined")
+    return newest
+
+
+def cubin_entry(
+    stage: str, request: FinalRequest, output: Output, seconds: float, may_be_empty: bool = False
+) -> CubinEntry:
+    from cukiln_core.cubin import is_whole_cubin
+
+    said, cubin = output
+    extras = str(said.get("extras", "")).encode(errors="replace")
+    if b"\n" in extras or not (is_whole_cubin(cubin) or (may_be_empty and not cubin)):
+        raise Failure(stage, "the result is not a whole cubin")
+    log, cpu_seconds = str(said.get("log", "")), said.get("cpu_seconds")
+    key, assembly = bytecode_key(request), request.assembly
+    entry = CubinEntry(key, assembly, request.flags, log, seconds, cubin, extras)
+    return entry._replace(cpu_seconds=cpu_seconds) if isinstance(cpu_seconds, float) else entry

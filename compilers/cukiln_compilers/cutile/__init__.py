@@ -1,0 +1,1 @@
+"""cuTile Python's frontend. Only `adapter` imports cuda-tile."""

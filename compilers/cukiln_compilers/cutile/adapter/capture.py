@@ -1,0 +1,54 @@
+"""Builds the source request for one call."""
+
+from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
+from cukiln_compilers.cutile.adapter.capture_values import Describer, Uncapturable
+from cukiln_compilers.cutile.adapter.snapshot import Reach, Snapshots
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.paths import FileNames
+from cukiln_core.mode import debug_info_of
+from cukiln_core.reasons import Reason
+from cukiln_core.requests import Assembly
+from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
+from cukiln_core.values import has_surrogates
+
+
+def capture(
+    call: KernelCall,
+    assembly: Assembly,
+    toolchain: Toolchain,
+    names: FileNames,
+    snapshots: Snapshots,
+) -> tuple[SourceRequest, list[Reach]]:
+    """Raises Uncapturable unless the request holds all that the frontend could read."""
+    describer = Describer(call.function, snapshots)
+    hints = describer.value(call.hints_for_key())
+    annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
+    signatures = [
+        {
+            "parameters": [describer.value(parameter) for parameter in signature.parameters],
+            "calling_convention": signature.calling_convention.code,
+            "symbol": signature.symbol,
+        }
+        for signature in call.signatures
+    ]
+    functions = describer.functions()
+    locations = None
+    if debug_info_of(assembly.mode) != "none" or call.policy:
+        locations = [[names.name(snapshot.file), snapshot.line] for _, snapshot in functions]
+    request = SourceRequest(
+        assembly=assembly,
+        frontend=toolchain.frontend,
+        python=toolchain.python,
+        bytecode_version=call.bytecode_version or toolchain.bytecode_version,
+        switches=active_switches(),
+        hints=hints,
+        annotations=annotations,
+        signatures=signatures,
+        functions=[described for described, _ in functions],
+        enums=describer.enums,
+        locations=locations,
+        checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
+    )
+    if has_surrogates(request.to_json()):
+        raise Uncapturable(Reason.UNSENDABLE_VALUE, "a string that holds a surrogate")
+    return request, describer.reaches

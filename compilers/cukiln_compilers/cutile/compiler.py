@@ -1,0 +1,170 @@
+"""cuTile Python's frontend as a Compiler. It makes bytecode for the assembler."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeGuard
+
+from cukiln_compilers.compiler import (
+    Allowance,
+    Compiler,
+    Installation,
+    Output,
+    newest_with,
+    with_assembly,
+)
+from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.tileiras.compiler import ASSEMBLER, require_hosts
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_core.entries import Entry, SourceEntry
+from cukiln_core.errors import CacheError
+from cukiln_core.keys import SourceKey, bytecode_key, key_of
+from cukiln_core.mode import CodegenMode, debug_info_of
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from cukiln_compilers.differences import Difference
+
+_PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_compilers", "cukiln_core")
+
+
+class Frontend(Compiler[SourceRequest]):
+    stage, route, program = "frontend", "source", "cuda-tile"
+    request_type = SourceRequest
+    next_stage = ASSEMBLER
+    verified_fields = ("bytecode", "bytecode_key", "symbols", "warnings", "reached", "findings")
+
+    def find(self) -> Toolkit | None:
+        """The assembler's files, since they decide which version of bytecode it writes."""
+        return ASSEMBLER.find() if find_spec("cuda") and find_spec("cuda.tile") else None
+
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        from cukiln_compilers.cutile.adapter.probing import describe_frontend, require_sound
+        from cukiln_compilers.cutile.adapter.versions import frontend_version
+
+        require_sound()
+        return Installation(frontend_version(), describe_frontend(toolkit))
+
+    def describe(self, toolchain: Toolchain) -> str:
+        return f"{self.program} {toolchain.frontend}"
+
+    def body(self) -> "type[BaseModel]":
+        from cukiln_compilers.cutile.schema import SourceBody
+
+        return SourceBody
+
+    def queue(self, request: SourceRequest) -> str:
+        return _queue(
+            request.frontend, request.python, request.checks and request.checks["version"]
+        )
+
+    def queues(self, toolchain: Toolchain) -> list[str]:
+        versions = (None, toolchain.checks_version) if toolchain.frontend else ()
+        return [_queue(toolchain.frontend, toolchain.python, checks) for checks in versions]
+
+    def fits(self, toolchain: Toolchain, request: SourceRequest) -> bool:
+        ours = request.frontend, request.python, request.assembly.assembler
+        return (toolchain.frontend, toolchain.python, toolchain.assembler) == ours
+
+    def require_workers(self, request: SourceRequest, offered: Sequence[Toolchain]) -> None:
+        ASSEMBLER.require_workers(request.second_stage(b""), offered)
+        if not (
+            consumers := [each for each in offered if self.queue(request) in self.queues(each)]
+        ):
+            wanted = f"cuda-tile {request.frontend} on Python {request.python}"
+            if request.checks:
+                wanted += f" with version {request.checks['version']} of the checks"
+            raise CacheError(Reason.NO_WORKER, f"no worker has {wanted}")
+        require_hosts(request.assembly.host, consumers)
+
+    def next_request(self, request: SourceRequest, entry: Entry) -> BytecodeRequest | None:
+        return request.second_stage(entry.bytecode) if isinstance(entry, SourceEntry) else None
+
+    def preload(self) -> None:
+        with contextlib.suppress(Exception):  # `inspect` reports a cuda-tile that does not work
+            import cukiln_compilers.cutile.adapter.rebuild  # noqa: F401
+
+            self.warm_up()
+
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        files = (str(sys.modules[name].__file__) for name in _PACKAGES_IMPORTED_LATE)
+        return Allowance([*map(os.path.dirname, files)], starts_programs=False)
+
+    def warm_up(self) -> None:
+        from cukiln_compilers.cutile.adapter.warm_up import warm_up
+
+        warm_up()  # in a child, this copies the pages that a compile writes to
+
+    def run(self, toolkit: Toolkit, request: SourceRequest, options: Json) -> Output:
+        from cukiln_compilers.cutile.adapter.rebuild import run_request
+
+        return Output(*run_request(request))
+
+    def entry(self, request: SourceRequest, output: Output, seconds: float) -> SourceEntry:
+        said, bytecode = output
+        symbols, warnings, reached = map(said.get, ("symbols", "warnings", "reached"))
+        if not (
+            bytecode.startswith(TILE_IR_MAGIC)
+            and _is_texts(symbols, len(request.signatures))
+            and isinstance(warnings, list)
+            and all(_is_texts(warning, 2) for warning in warnings)
+            and isinstance(reached, list)
+            and all(type(index) is int and 0 <= index < len(request.functions) for index in reached)
+        ):
+            raise Failure(self.stage, "the frontend's result is malformed")
+        return SourceEntry(
+            key=SourceKey(key_of(request)),
+            assembly=request.assembly,
+            bytecode_key=bytecode_key(request.second_stage(bytecode)),
+            symbols=symbols,
+            warnings=warnings,
+            reached=reached,
+            findings=said.get("findings"),
+            seconds=seconds,
+            bytecode=bytecode,
+        )
+
+    def with_target(self, request: SourceRequest, target: str) -> SourceRequest:
+        return with_assembly(request, target=target)
+
+    def with_mode(self, request: SourceRequest, mode: CodegenMode) -> SourceRequest:
+        if not request.locations:
+            return super().with_mode(request, mode)
+        if debug_info_of(mode) == "none" and not request.checks:
+            request = request._replace(locations=None)
+        return with_assembly(request, mode=mode)
+
+    def with_newest(self, request: SourceRequest, offered: Sequence[Toolchain]) -> SourceRequest:
+        newest = newest_with(ASSEMBLER.stage, offered, request.frontend)
+        if newest.frontend:
+            request = request._replace(
+                frontend=newest.frontend,
+                python=newest.python,
+                bytecode_version=newest.bytecode_version,
+            )
+        return with_assembly(request, assembler=newest.assembler)
+
+    def differences(self, old: SourceRequest, new: SourceRequest) -> "list[Difference]":
+        from cukiln_compilers.cutile.differences import of_source_requests
+
+        return of_source_requests(old, new)
+
+
+def _queue(frontend: str, python: str, checks_version: int | None) -> str:
+    checks = f"-checks{checks_version}" if checks_version else ""
+    return f"cukiln-frontend-{frontend}-py{python}{checks}"
+
+
+def _is_texts(value: object, count: int) -> TypeGuard[list[str]]:
+    return isinstance(value, list) and [type(item) for item in value] == [str] * count
+
+
+FRONTEND = Frontend()

@@ -1,0 +1,55 @@
+"""Looks at files without taking an error for an absence, as `os.path.exists` and its kin do."""
+
+import errno
+import os
+import stat
+import sys
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
+
+
+def status(path: str) -> os.stat_result | None:
+    """None if this process can reach nothing there."""
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
+
+
+def is_folder(path: str) -> bool:
+    return bool((found := status(path)) and stat.S_ISDIR(found.st_mode))
+
+
+def is_program(path: str) -> bool:
+    return bool(
+        (found := status(path)) and stat.S_ISREG(found.st_mode) and os.access(path, os.X_OK)
+    )
+
+
+def files_below(folder: str) -> list[str]:
+    """Links to folders are not followed."""
+    paths = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                paths.append(entry.path)
+            elif not entry.is_symlink():
+                paths += files_below(entry.path)
+    return paths
+
+
+def absolute(path: str) -> str:
+    """Keeps each `..`, which may follow a link. Works in a folder that has been removed."""
+    if os.path.isabs(path):
+        return path
+    try:
+        return os.path.join(os.getcwd(), path)
+    except FileNotFoundError:
+        return os.path.join(f"/proc/{os.getpid()}/cwd", path)
+
+
+def import_path() -> list[str]:
+    """Python passes over any entry that is not a string."""
+    return [folder for folder in sys.path if isinstance(folder, str)]

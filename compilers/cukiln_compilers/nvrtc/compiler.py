@@ -1,0 +1,99 @@
+"""NVRTC as a Compiler."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from cukiln_compilers.compiler import (
+    Allowance,
+    Compiler,
+    Installation,
+    Output,
+    cubin_entry,
+    with_assembly,
+)
+from cukiln_compilers.nvrtc.install import find_nvrtc
+from cukiln_compilers.nvrtc.request import NvrtcRequest
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.variables import NOT_KEYED
+from cukiln_core.entries import CubinEntry
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.mode import CodegenMode, Optimized, mode_name
+from cukiln_core.values import Json, canonical_json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from cukiln_compilers.differences import Difference
+
+# Fields that are too long to show, each with its kind of difference and its name in a sentence.
+_LONG_FIELDS = {
+    "files": ("source", "an included file"),
+    "headers": ("source", "a header"),
+    "include_folders": ("options", "the include folders"),
+    "name_expressions": ("options", "the name expressions"),
+    "source": ("source", "the source"),
+}
+
+
+class Nvrtc(Compiler[NvrtcRequest]):
+    stage, route, program = "nvrtc", "nvrtc", "NVRTC"
+    request_type = NvrtcRequest
+    verified_fields = ("cubin", "extras")
+    chosen_by = ("CUDA_HOME",)
+    unkeyed_variables = NOT_KEYED["nvrtc"]
+    takes_timeout = False
+    needs_landlock = True  # nothing else would keep an #include from reading the worker's files
+    is_quick_to_fingerprint = False  # it has thousands of headers
+
+    def find(self) -> Toolkit | None:
+        return find_nvrtc()
+
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        from cukiln_compilers.nvrtc.toolkit_includes import index_toolkit
+
+        identity, includes = toolkit.identity(), canonical_json(index_toolkit(toolkit))
+        return Installation(identity, published={f"toolkit-includes:{identity}": includes})
+
+    def body(self) -> "type[BaseModel]":
+        from cukiln_compilers.nvrtc.schema import NvrtcBody
+
+        return NvrtcBody
+
+    def preload(self) -> None:
+        import cukiln_compilers.nvrtc.program  # noqa: F401
+
+        with contextlib.suppress(ImportError):
+            import cuda.bindings.nvrtc  # noqa: F401 - the library itself is loaded only in a child
+
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        from cukiln_compilers.nvrtc.program import load
+
+        # An include can name any path, so all is loaded now, and only headers stay readable.
+        load(toolkit)
+        return Allowance([str(toolkit.header_folder)], starts_programs=True, reads_system=False)
+
+    def run(self, toolkit: Toolkit, request: NvrtcRequest, options: Json) -> Output:
+        from cukiln_compilers.nvrtc.program import compile_request
+
+        return Output(*compile_request(toolkit, request))
+
+    def entry(self, request: NvrtcRequest, output: Output, seconds: float) -> CubinEntry:
+        is_only_ptx = not request.assembly.target.startswith("sm_")
+        return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
+
+    def control(self, request: NvrtcRequest) -> NvrtcRequest:
+        source = "__global__ void control() {}"
+        return NvrtcRequest(request.assembly, source, None, [], {}, [], [], {}, "")
+
+    def with_mode(self, request: NvrtcRequest, mode: CodegenMode) -> NvrtcRequest:
+        if isinstance(mode, Optimized) and mode.level != 3:
+            raise ConfigurationError(f"NVRTC has no mode {mode_name(mode)}")
+        return with_assembly(request, mode=mode)
+
+    def differences(self, old: NvrtcRequest, new: NvrtcRequest) -> "list[Difference]":
+        from cukiln_compilers.differences import of_fields
+
+        return [*of_fields(old, new, _LONG_FIELDS)]
+
+
+NVRTC = Nvrtc()

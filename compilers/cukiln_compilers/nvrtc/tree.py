@@ -1,0 +1,69 @@
+"""The copy of the user's files that travels, and the proof that NVRTC finds the same in it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import NamedTuple
+
+from cukiln_compilers.nvrtc.layout import TREE_FOLDER, WORKING_FOLDER
+from cukiln_compilers.nvrtc.unshareable import Unshareable
+from cukiln_compilers.paths import root_of
+
+_Parts = tuple[str, ...]
+_WORKING: _Parts = tuple(WORKING_FOLDER.split("/"))
+
+
+class Probe(NamedTuple):
+    """NVRTC may look for `name` in `folder`. Locations are absolute, and hold no `..`."""
+
+    folder: str | None  # None for the working folder
+    name: str
+    found: str | None  # the location of the file that the real folders have there
+
+
+class Tree:
+    """Its names keep every `..` working, and do not say where the project is checked out."""
+
+    def __init__(self, folders: list[str], files: Iterable[str]) -> None:
+        roots = [PurePath(root_of(os.path.join(folder, "_"))) for folder in folders]
+        roots = [root for root in dict.fromkeys(roots) if not any(r in root.parents for r in roots)]
+        files = list(files)
+        if not all(any(root in PurePath(file).parents for root in roots) for file in files):
+            roots = [PurePath(os.path.commonpath([*roots, *files]))]
+        self._roots = roots
+        self._parts: dict[str | None, _Parts] = {None: _WORKING}
+        self._files = {self._parts_of(file): file for file in files}
+        filled = [*map(self._parts_of, folders), *(parts[:-1] for parts in self._files), _WORKING]
+        self._folders = {parts[:end] for parts in filled for end in range(len(parts) + 1)}
+        if clash := self._folders & self._files.keys():
+            raise Unshareable(f"links make {self._files[clash.pop()]} both a file and a folder")
+
+    def name_of(self, location: str) -> str:
+        path = PurePath(location)
+        number, root = next((n, r) for n, r in enumerate(self._roots) if path.is_relative_to(r))
+        return str(str(number) / path.relative_to(root))
+
+    def require_same_result(self, probe: Probe) -> None:
+        if self._open(probe) != probe.found:
+            where = probe.folder or "the source"
+            raise Unshareable(f"{probe.name} in {where} is not the same file in a copy")
+
+    def _open(self, probe: Probe) -> str | None:
+        """Follows the path step by step, as the system does."""
+        at = self._parts_of(probe.folder)
+        for step in probe.name.split("/"):
+            if at not in self._folders:
+                return None
+            if step == "..":
+                if not at:
+                    raise Unshareable(f"{probe.name} leads too far up")
+                at = at[:-1]
+            elif step not in ("", "."):
+                at += (step,)
+        return self._files.get(at)
+
+    def _parts_of(self, location: str | None) -> _Parts:
+        if location not in self._parts:
+            assert location
+            self._parts[location] = (*_WORKING, TREE_FOLDER, *self.name_of(location).split("/"))
+        return self._parts[location]

@@ -1,0 +1,28 @@
+"""Every compiler that cuKiln has."""
+
+from typing import Any
+
+from cukiln_compilers.compiler import Compiler
+from cukiln_compilers.cutile.compiler import FRONTEND
+from cukiln_compilers.nvrtc.compiler import NVRTC
+from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
+
+_ALL: list[Compiler[Any]] = [FRONTEND, ASSEMBLER, NVRTC]
+
+COMPILERS = {compiler.stage: compiler for compiler in _ALL}
+REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
+
+
+def compiler_of(request: Request) -> Compiler[Any]:
+    return next(compiler for compiler in _ALL if compiler.route == request.route)
+
+
+def queue_for(request: Request) -> str:
+    return compiler_of(request).queue(request)
+
+
+def queues_of(toolchain: Toolchain) -> dict[str, str]:
+    """The stage of each queue that a worker with this toolchain consumes."""
+    return {queue: compiler.stage for compiler in _ALL for queue in compiler.queues(toolchain)}

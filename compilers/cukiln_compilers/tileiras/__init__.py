@@ -1,0 +1,1 @@
+"""NVIDIA's assembler for Tile IR."""

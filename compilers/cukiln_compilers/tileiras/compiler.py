@@ -1,0 +1,96 @@
+"""tileiras as a Compiler."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
+from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
+from cukiln_core.entries import CubinEntry
+from cukiln_core.errors import CacheError, ConfigurationError
+from cukiln_core.reasons import Reason
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from cukiln_compilers.differences import Difference
+
+_BYTECODE_VERSION = slice(len(TILE_IR_MAGIC), len(TILE_IR_MAGIC) + 2)
+
+
+class Assembler(Compiler[BytecodeRequest]):
+    stage, route, program = "assembler", "bytecode", "tileiras"
+    request_type = BytecodeRequest
+    chosen_by = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
+    unkeyed_variables = NOT_KEYED["assembler"]
+    targets_a_cpu = True
+    runs_source = False
+
+    def find(self) -> Toolkit | None:
+        return find_toolkit()
+
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        from cukiln_compilers.tileiras.assemble import describe_assembler, makes_remarks
+
+        return Installation(toolkit.identity(), describe_assembler(toolkit), makes_remarks(toolkit))
+
+    def describe(self, toolchain: Toolchain) -> str:
+        return f"{self.program} {toolchain.assembler_release}"
+
+    def body(self) -> "type[BaseModel]":
+        from cukiln_compilers.tileiras.schema import BytecodeBody
+
+        return BytecodeBody
+
+    def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
+        identity, target, _, _, host = request.assembly
+        if not (fitting := [each for each in offered if self.fits(each, request)]):
+            raise CacheError(Reason.NO_WORKER, f"no worker has the assembler {identity[:12]}")
+        if target not in (known := fitting[0].targets):
+            raise ConfigurationError(
+                f"unknown target {target}: the assembler has {', '.join(known)}"
+            )
+        require_hosts(host, fitting)
+
+    def preload(self) -> None:
+        import cukiln_compilers.tileiras.assemble  # noqa: F401
+
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        return Allowance(toolkit.files, starts_programs=True)
+
+    def run(self, toolkit: Toolkit, request: BytecodeRequest, options: Json) -> Output:
+        from cukiln_compilers.tileiras.assemble import assemble
+
+        made = assemble(toolkit, request.bytecode, request.flags, with_remarks=options)
+        return Output({"log": made.log, "extras": made.extras.decode()}, made.cubin)
+
+    def entry(self, request: BytecodeRequest, output: Output, seconds: float) -> CubinEntry:
+        return cubin_entry(self.stage, request, output, seconds)
+
+    def control(self, request: BytecodeRequest) -> BytecodeRequest | None:
+        try:  # only a frontend can write bytecode
+            from cukiln_compilers.cutile.adapter.versions import empty_modules
+        except ModuleNotFoundError:
+            return None
+        for _, module in empty_modules():
+            if module[_BYTECODE_VERSION] == request.bytecode[_BYTECODE_VERSION]:
+                return BytecodeRequest(request.assembly, module, "control")
+        return None
+
+    def differences(self, old: BytecodeRequest, new: BytecodeRequest) -> "list[Difference]":
+        from cukiln_compilers.differences import of_fields
+
+        return [*of_fields(old, new, {"bytecode": ("source", "the bytecode")})]
+
+
+def require_hosts(host: str, consumers: Sequence[Toolchain]) -> None:
+    """A worker of release 1 would drop the host, and it shares its queues with newer ones."""
+    if host and not all(each.host for each in consumers):
+        raise CacheError(Reason.NO_WORKER, f"a worker is too old to build for {host}")
+
+
+ASSEMBLER = Assembler()

@@ -1,0 +1,126 @@
+"""Finds tileiras as cuda-tile would, with the programs and libraries that it uses."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from cukiln_compilers.files import absolute, import_path, is_program, status
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.variables import TOOLKIT_ROOTS
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.toolchains import version_numbers
+
+PATH_VARIABLE = "CUTILE_TILEIRAS_PATH"
+# What tileiras loads or starts, below the root of its toolkit. It takes the first libnvvm found.
+_COMPANIONS = (
+    ["bin/ptxas"],
+    ["nvvm/lib64/libnvvm.so", "lib/libnvvm.so.4", "lib64/libnvvm.so.4"],
+    ["nvvm/libdevice/libdevice.10.bc"],
+)
+_PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
+_PIP_PREFIXES = tuple(f"nvidia_{name}-" for name in _PIP_NAMES)
+_SCRIPT_PATH = r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)"""
+_DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
+_MAX_WRAPPER = 1 << 20
+
+
+def find_toolkit() -> Toolkit | None:
+    """The assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile would run.
+
+    Our own drop-in is passed over, wherever it is met.
+    """
+    named = os.environ.get(PATH_VARIABLE, "").strip()
+    if named and not is_program(named):
+        raise ConfigurationError(f"{PATH_VARIABLE} names {named!r}, which is not a program")
+    if not named or is_drop_in(named):
+        return _stock_toolkit()
+    return _toolkit_at(absolute(named), None, behind_wrapper=_stock_toolkit())
+
+
+def is_drop_in(program: str) -> bool:
+    """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
+    files: list[str] = []
+    if status(program):
+        _collect(program, None, files)
+    return any(mark in (_script_of(path) or "") for path in files for mark in _DROP_IN_MARKS)
+
+
+def _stock_toolkit() -> Toolkit | None:
+    # cuda-tile hides the other roots from an assembler that it found without their help.
+    cuda_root = os.environ.get("CUDA_ROOT")
+    if program := _pip_program():
+        return _toolkit_at(program, cuda_root)
+    cuda_home = os.environ.get("CUDA_HOME")
+    folders = [*os.get_exec_path(), *([os.path.join(cuda_home, "bin")] if cuda_home else [])]
+    if program := _first_real(os.path.join(folder, "tileiras") for folder in folders):
+        root = next(filter(None, map(os.environ.get, TOOLKIT_ROOTS)), None)
+        return _toolkit_at(absolute(program), root)
+    program = _first_real(_system_programs())
+    return _toolkit_at(program, cuda_root) if program else None
+
+
+def _first_real(programs: Iterable[str]) -> str | None:
+    return next((path for path in programs if is_program(path) and not is_drop_in(path)), None)
+
+
+def _pip_program() -> str | None:
+    """cuda-tile takes pip's assembler only if its three packages are of one release."""
+    for folder in import_path():
+        program = absolute(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
+        if _first_real([program]):
+            return program if _are_one_release(folder) else None
+    return None
+
+
+def _are_one_release(folder: str) -> bool:
+    # The folder's listing nearly always settles it, and importlib.metadata costs ten cache hits.
+    listed = (name for name in os.listdir(folder or ".") if name.startswith(_PIP_PREFIXES))
+    versions = [name.split("-")[1] for name in listed if name.endswith(".dist-info")]
+    if len(versions) != 3:
+        from importlib import metadata
+
+        try:
+            versions = [metadata.version(f"nvidia-{name}") for name in _PIP_NAMES]
+        except metadata.PackageNotFoundError:
+            return False
+    return len({tuple(version.split(".")[:2]) for version in versions}) == 1
+
+
+def _system_programs() -> Iterator[str]:
+    import glob
+
+    yield "/usr/local/cuda/bin/tileiras"
+    yield from sorted(glob.glob("/usr/local/cuda-*/bin/tileiras"), key=version_numbers)[::-1]
+
+
+def _toolkit_at(
+    program: str, cuda_home: str | None, behind_wrapper: Toolkit | None = None
+) -> Toolkit:
+    if not (cuda_home and is_program(os.path.join(cuda_home, "bin/ptxas"))):
+        cuda_home = None
+    files: list[str] = []
+    _collect(program, cuda_home, files)
+    if behind_wrapper and len(files) == 1:
+        # A wrapper that names no program must be finding the usual one by other means.
+        files += behind_wrapper.files
+    return Toolkit(program, list(dict.fromkeys(files)), cuda_home)
+
+
+def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
+    program = os.path.realpath(absolute(program), strict=True)
+    if program in files:
+        return
+    files.append(program)
+    if (script := _script_of(program)) is not None:
+        for quoted in re.findall(_SCRIPT_PATH, script.partition("\n")[2]):
+            if is_program(path := "".join(quoted)):
+                _collect(path, cuda_home, files)
+    elif os.path.basename(program).startswith("tileiras"):
+        root = cuda_home or os.path.dirname(os.path.dirname(program))
+        for places in _COMPANIONS:
+            files += [path for p in places if status(path := os.path.join(root, p))][:1]
+
+
+def _script_of(program: str) -> str | None:
+    with open(program, "rb") as file:
+        return os.fsdecode(file.read(_MAX_WRAPPER)) if file.read(2) == b"#!" else None

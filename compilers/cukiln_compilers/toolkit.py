@@ -1,0 +1,70 @@
+"""An installed compiler, named by the content of every file that takes part in a run."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from cukiln_compilers.files import files_below, is_folder, status
+from cukiln_compilers.variables import TOOLKIT_ROOTS
+
+# Files are hashed in pieces, so that every core can help.
+_PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 18
+
+
+class Toolkit(NamedTuple):
+    program: str
+    files: list[str]
+    cuda_home: str | None  # set when the companions are not beside the program
+    header_folder: str | None = None  # all that is below it counts too
+
+    def fingerprint(self) -> str:
+        """Changes whenever a file does, and costs no read. ctime cannot be set back."""
+        stats = [(path, *_stat(path)) for path in (*self.files, *self.headers())]
+        return hashlib.sha256(repr(stats).encode()).hexdigest()
+
+    def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
+        """Reads about 200 MB: remember it by `fingerprint`, and pass a `map_` that uses threads.
+
+        It is in every key, and remembered across releases, so the method must never change.
+        """
+        pieces = [
+            (path, start)
+            for path in self.files
+            for start in range(0, os.path.getsize(path) + 1, _PIECE_BYTES)
+        ]
+        digest = hashlib.sha256(b"".join(map_(_digest_of_piece, pieces)))
+        for path in self.headers():
+            digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
+        return digest.hexdigest()
+
+    def environment(self) -> dict[str, str]:
+        """Ours, less the token and what would lead tileiras to companions outside its identity."""
+        dropped = (*TOOLKIT_ROOTS, "CUKILN_TOKEN")
+        kept = {name: text for name, text in os.environ.items() if name not in dropped}
+        return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
+
+    def headers(self) -> list[str]:
+        folder = self.header_folder
+        return sorted(files_below(folder)) if folder and is_folder(folder) else []
+
+
+def _stat(path: str) -> tuple[int, ...]:
+    if not (found := status(path)):
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _digest_of_piece(piece: tuple[str, int]) -> bytes:
+    path, start = piece
+    digest, buffer = hashlib.sha256(b"%d\n" % start), memoryview(bytearray(_READ_BYTES))
+    with open(path, "rb") as file:
+        file.seek(start)
+        for _ in range(_PIECE_BYTES // _READ_BYTES):
+            digest.update(buffer[: file.readinto(buffer)])
+    return digest.digest()
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,49 @@
+"""What the endpoints are given, and what they have in common."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import fastapi
+from fastapi import Path, Response
+from fastapi.responses import StreamingResponse
+
+from cukiln_compilers.schema import DIGEST_PATTERN
+from cukiln_core.keys import Key
+from cukiln_server.db.write_buffer import WriteBuffer
+from cukiln_server.headers import BINARY
+from cukiln_server.maintenance.purges import Purges
+from cukiln_server.scheduler.jobs import Jobs
+from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.worker_registry import WorkerRegistry
+from cukiln_server.stats.snapshot import Snapshots
+from cukiln_store.metrics import Metrics
+from cukiln_store.store import Store
+
+GIVES_BYTES: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"content": {BINARY: {}}}},
+}
+KeyInPath = Annotated[Key, Path(pattern=DIGEST_PATTERN)]
+
+
+@dataclass(frozen=True)
+class Components:
+    shared_cache: Metrics
+    cache: Store  # the shared one, behind this process's memory
+    registry: WorkerRegistry
+    flights: Flights
+    write_buffer: WriteBuffer
+    jobs: Jobs
+    purges: Purges
+    snapshots: Snapshots
+
+
+def components_of(http: fastapi.Request) -> Components:
+    components: Components = http.app.state.components
+    return components
+
+
+def streamed(lines: AsyncIterator[bytes]) -> Response:
+    # The header keeps nginx from holding heartbeats back.
+    return StreamingResponse(lines, media_type=BINARY, headers={"X-Accel-Buffering": "no"})

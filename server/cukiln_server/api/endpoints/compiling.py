@@ -1,0 +1,122 @@
+"""The endpoints that give entries: from the cache, or by a job."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, Literal
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from cukiln_compilers.compiler import Compiler
+from cukiln_compilers.registry import COMPILERS, compiler_of, queue_for
+from cukiln_core.keys import key_of
+from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_core.reasons import Reason
+from cukiln_core.replies import Failure, Outcome, frame
+from cukiln_core.requests import Request
+from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
+from cukiln_server.api.hits import ENTRIES_PATH, count_result, job_label_of
+from cukiln_server.auth.token_cache import require_role
+from cukiln_server.db.misses import Miss
+from cukiln_server.headers import BINARY
+from cukiln_server.scheduler.single_flight import Waiter
+from cukiln_store.shared_cache import read_result
+
+_Timeout = Annotated[
+    float | None,
+    Query(gt=0, allow_inf_nan=False, description="Stop waiting after this much assembler time"),
+]
+_Priority = Annotated[
+    Literal["launch", "prewarm"], Query(description="Prewarming takes only idle workers")
+]
+_RETRY_SECONDS = 1
+_TIMEOUT_STEP_SECONDS = 0.05  # how closely a waiter's own limit is kept
+_STORES_NOTHING = Reason.SHARED_CACHE, "the server cannot reach its cache, so it stores nothing"
+_RAN_AGAIN = Reason.WORKER_FAILED, "it was lost in the middle of a job, which had to run again"
+
+router = APIRouter()
+
+
+@router.get(ENTRIES_PATH + "{key}", **GIVES_BYTES)
+async def get_entries(key: KeyInPath) -> Response:
+    """The entries that answer the request with this key."""
+    raise HTTPException(404, "no entry has this key")  # ServeHits has answered if one has
+
+
+def _add_endpoint(compiler: Compiler[Any]) -> None:
+    body = compiler.body()
+
+    async def compile(
+        http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+    ) -> Response:
+        request = compiler.request_type.from_json((await read_body(http, body)).model_dump())
+        return await serve_compile(http, request, timeout, priority)
+
+    async def without_timeout(http: fastapi.Request, priority: _Priority = "launch") -> Response:
+        return await compile(http, None, priority)
+
+    router.post(
+        f"/v1/compile/{compiler.route}",
+        name=f"compile_{compiler.route}",
+        description=f"Compiles with {compiler.program}. The reply is lines of JSON, then entries.",
+        openapi_extra=documented(body),
+        **GIVES_BYTES,
+    )(compile if compiler.takes_timeout else without_timeout)
+
+
+for _compiler in COMPILERS.values():
+    _add_endpoint(_compiler)
+
+
+async def serve_compile(
+    http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
+) -> Response:
+    components, key, is_prewarm = components_of(http), key_of(request), priority == "prewarm"
+    registry, asked_at = components.registry, time.time()
+    waiter: Waiter | None = None
+
+    def finish(cached: bytes, outcome: Outcome) -> bytes:
+        if not is_prewarm:
+            count_result(components, http.scope, key, outcome)
+            if outcome == "compiled":
+                miss = Miss(key, asked_at, job_label_of(http.scope))
+                components.write_buffer.record_miss(miss, registry.toolchains)
+        last_line: dict[str, object] = {"outcome": outcome, "size": len(cached)}
+        if outcome != "hit" and components.shared_cache.failures:
+            last_line["warning"] = _STORES_NOTHING
+        elif waiter and waiter.flight.has_lost_a_worker:
+            last_line["warning"] = _RAN_AGAIN
+        return frame(last_line, cached)
+
+    if cached := await read_result(components.cache, key):
+        return Response(finish(cached, "hit"), media_type=BINARY)
+    require_role(http, "compile")
+    if not registry.slots(queue_for(request)):
+        await registry.refresh()
+    compiler_of(request).require_workers(request, registry.toolchains)
+    if not components.flights.has_room(key, is_prewarm):
+        raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
+    waiter = components.flights.join(request, key, is_prewarm)
+    return streamed(_wait(waiter, timeout, finish))
+
+
+async def _wait(
+    waiter: Waiter, timeout: float | None, finish: Callable[[bytes, Outcome], bytes]
+) -> AsyncIterator[bytes]:
+    """`timeout` counts the last stage's time only. Passing it ends this wait, and not the job."""
+    flight, last_spoke = waiter.flight, time.monotonic()
+    step = _TIMEOUT_STEP_SECONDS if timeout else HEARTBEAT_SECONDS
+    while not (await asyncio.wait([flight.task], timeout=step))[0]:
+        if timeout and flight.last_stage_seconds > timeout:
+            yield frame({"failure": Failure("timeout", f"over {timeout} s").to_json()})
+            return
+        if time.monotonic() - last_spoke >= HEARTBEAT_SECONDS - step:
+            last_spoke = time.monotonic()
+            yield frame({"state": flight.state})
+    result = flight.task.result()
+    if isinstance(result, Failure):
+        yield frame({"failure": result.to_json()})
+    else:
+        yield finish(result.cached, waiter.outcome(result))

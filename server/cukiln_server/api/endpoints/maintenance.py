@@ -1,0 +1,74 @@
+"""The endpoints behind `cukiln export`, `verify` and `purge`."""
+
+from typing import Annotated
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from cukiln_compilers.registry import compiler_of, queue_for
+from cukiln_core.keys import key_of
+from cukiln_core.limits import MAX_LISTED
+from cukiln_core.requests import Request
+from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
+from cukiln_server.api.endpoints.records import recorded_request
+from cukiln_server.auth.token_cache import require_operator
+from cukiln_server.db.requests import shuffled
+from cukiln_server.maintenance.verify import verify
+from cukiln_server.schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
+from cukiln_store.shared_cache import read_entry
+
+router = APIRouter()
+
+
+@router.get("/v1/requests/{key}/export")
+async def export_request(http: fastapi.Request, key: KeyInPath) -> Exported:
+    """What a bundle needs beside the entries: the request, source included, and its toolchains."""
+    require_operator(http)
+    request, known = await recorded_request(http, key), components_of(http).registry.past_toolchains
+    fitting = [each.to_json() for each in known if compiler_of(request).fits(each, request)]
+    return Exported(route=request.route, request=request.to_json(), toolchains=fitting)
+
+
+@router.get("/v1/sample")
+async def get_sample(
+    http: fastapi.Request, limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 20
+) -> list[Sampled]:
+    """Recorded requests whose entries are stored, at random."""
+    require_operator(http)
+    components = components_of(http)
+    drawn = await components.write_buffer.read(shuffled, MAX_LISTED)
+    firsts = await components.cache.touch([each.key for each in drawn])
+    lasts = await components.cache.touch([each.bytecode_key for each in drawn])
+    stored = [each for each, *held in zip(drawn, firsts, lasts, strict=True) if all(held)]
+    return [Sampled(key=each.key, kernel=each.kernel) for each in stored[:limit]]
+
+
+@router.post("/v1/requests/{key}/verify", **GIVES_BYTES)
+async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
+    """Builds its entries again. The reply is lines of JSON, then a list of what differs."""
+    require_operator(http)
+    components = components_of(http)
+    stages = []
+    request: Request | None = await recorded_request(http, key)
+    while request:
+        if not (stored := await read_entry(components.shared_cache, key_of(request))):
+            raise HTTPException(404, "its entry is not stored")
+        if not components.registry.slots(queue_for(request)):
+            raise HTTPException(409, "no worker has its toolchain")
+        stages.append((request, stored.entry))
+        request = compiler_of(request).next_request(request, stored.entry)
+    return streamed(verify(components.jobs, stages))
+
+
+@router.post("/v1/purges", openapi_extra=documented(PurgeBody))
+async def add_purge(http: fastapi.Request) -> Purged:
+    """Removes entries from Redis, from every server's memory, and from clients' local caches."""
+    require_operator(http)
+    return await components_of(http).purges.purge(await read_body(http, PurgeBody))
+
+
+@router.get("/v1/purges")
+async def get_purges(http: fastapi.Request, since: str = "") -> PurgedSince:
+    """The keys purged after the epoch that a client last saw in /v1/toolchains."""
+    return components_of(http).purges.since(since)

@@ -1,0 +1,60 @@
+"""The endpoints on recorded requests."""
+
+from typing import Annotated
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import JSONResponse
+
+from cukiln_compilers.registry import compiler_of
+from cukiln_core.limits import MAX_LISTED
+from cukiln_core.mode import MODES
+from cukiln_core.requests import Request
+from cukiln_server import schemas
+from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
+from cukiln_server.api.endpoints.compiling import serve_compile
+from cukiln_server.auth.token_cache import require_operator, require_role
+from cukiln_server.db.requests import find_request, most_used
+
+router = APIRouter()
+
+
+@router.get("/v1/requests")
+async def list_requests(
+    http: fastapi.Request,
+    job: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+) -> list[schemas.Recorded]:
+    """The most used of the recorded requests: of one CUKILN_JOB, or of all."""
+    require_operator(http)
+    rows = await components_of(http).write_buffer.read(most_used, job, limit)
+    return [schemas.Recorded(**row) for row in rows]
+
+
+@router.get("/v1/requests/{key}")
+async def get_request(http: fastapi.Request, key: KeyInPath) -> Response:
+    """The recorded request with this key, its source included. For admins only."""
+    require_role(http, "admin")
+    return JSONResponse((await recorded_request(http, key)).to_json())
+
+
+@router.post("/v1/requests/{key}/replay", openapi_extra=documented(schemas.Replay), **GIVES_BYTES)
+async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
+    """Compiles a recorded request, with changes, as prewarming. The reply is that of a compile."""
+    require_operator(http)
+    changes, request = await read_body(http, schemas.Replay), await recorded_request(http, key)
+    compiler = compiler_of(request)
+    if changes.target and changes.target != request.assembly.target:
+        request = compiler.with_target(request, changes.target)
+    if changes.mode and MODES[changes.mode] != request.assembly.mode:
+        request = compiler.with_mode(request, MODES[changes.mode])
+    if changes.new_toolchain:
+        request = compiler.with_newest(request, components_of(http).registry.toolchains)
+    return await serve_compile(http, request, None, "prewarm")
+
+
+async def recorded_request(http: fastapi.Request, key: str) -> Request:
+    if not (request := await components_of(http).write_buffer.read(find_request, key)):
+        raise HTTPException(404, "no recorded request has this key")
+    return request

@@ -1,0 +1,111 @@
+"""The endpoints that say what the farm has, and how it is doing."""
+
+import fastapi
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from redis.exceptions import RedisError
+
+from cukiln_compilers.registry import COMPILERS
+from cukiln_core.reasons import Reason
+from cukiln_core.toolchains import ANY, choose_toolchain
+from cukiln_server import schemas
+from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.components import KeyInPath, components_of
+from cukiln_server.api.hits import job_label_of
+from cukiln_server.db.rollups import totals
+from cukiln_server.stats.prometheus import as_prometheus_text
+from cukiln_server.stats.snapshot import stats_of
+
+_FINAL_STAGES = [stage for stage, compiler in COMPILERS.items() if not compiler.next_stage]
+
+router = APIRouter()
+
+
+@router.get("/v1/toolchains")
+async def get_toolchains(
+    http: fastapi.Request,
+    frontend: str | None = None,
+    assembler: str = ANY,
+    nvrtc: str | None = None,
+) -> schemas.Toolchains:
+    """Picks the toolchain for a client that has this cuda-tile and these compilers, or "any"."""
+    registry = components_of(http).registry
+    await registry.refresh()
+    required = {stage: each for stage, each in http.query_params.items() if stage in _FINAL_STAGES}
+    required = required or {"assembler": assembler}
+    chosen = choose_toolchain(registry.toolchains, frontend, required)
+    chosen = chosen or choose_toolchain(registry.past_toolchains, frontend, required)
+    return schemas.Toolchains(
+        chosen=chosen and chosen.to_json(),
+        offered=[toolchain.to_json() for toolchain in registry.toolchains],
+        purge_epoch=components_of(http).purges.epoch,
+    )
+
+
+@router.get("/v1/identities/{stamp}")
+async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
+    """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
+    return schemas.Identity(identity=components_of(http).registry.identity(stamp))
+
+
+@router.get("/v1/toolkit-includes/{nvrtc}")
+async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Response:
+    """What each header of this NVRTC's toolkit includes, for a client that has no copy of them."""
+    try:
+        published = await components_of(http).registry.published(f"toolkit-includes:{nvrtc}")
+    except RedisError:
+        raise HTTPException(503, "the queue cannot be reached") from None
+    if not published:
+        raise HTTPException(404, "no worker has published the headers of this NVRTC")
+    return Response(published, media_type="application/json")
+
+
+@router.post("/v1/reports", openapi_extra=documented(schemas.Report))
+async def add_report(http: fastapi.Request) -> schemas.Status:
+    """Takes a client's counts of local hits, fallbacks and their reasons."""
+    report, write_buffer = await read_body(http, schemas.Report), components_of(http).write_buffer
+    job = job_label_of(http.scope)
+    for outcome, times in report.outcomes.items():
+        write_buffer.count("outcome", outcome, times)
+        keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
+        if keyless > 0:
+            write_buffer.count_served(outcome, job, "", keyless)
+    for reason in report.reasons.keys() & {known.value for known in Reason}:
+        write_buffer.count("reason", reason, report.reasons[reason])
+    for key, times in report.uses.items():
+        write_buffer.count_use(job, key, times)
+        write_buffer.count_served("local_hit", job, key, times)
+    return schemas.Status()
+
+
+@router.get("/v1/stats")
+async def get_stats(http: fastapi.Request) -> schemas.Stats:
+    """Totals over all that the database holds, and the workers that are alive now."""
+    components = components_of(http)
+    await components.registry.refresh()
+    return stats_of(await components.write_buffer.read(totals), components.registry.workers)
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def get_metrics(http: fastapi.Request) -> Response:
+    """The whole farm's figures, for Prometheus."""
+    text = as_prometheus_text(await components_of(http).snapshots.take())
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/healthz")
+async def get_health() -> schemas.Status:
+    """200 while this process answers."""
+    return schemas.Status()
+
+
+@router.get("/readyz")
+async def get_readiness(http: fastapi.Request) -> schemas.Status:
+    """200 once a compile can be served."""
+    registry = components_of(http).registry
+    await registry.refresh()
+    if not registry.workers:
+        raise HTTPException(503, "no worker is alive, or the queue cannot be reached")
+    if not any(worker.is_ready for worker in registry.workers):
+        raise HTTPException(503, "no worker can start a job")
+    return schemas.Status()

@@ -1,0 +1,47 @@
+"""Answers lookups ahead of FastAPI, whose routing takes longer than all else that a hit needs."""
+
+import re
+import time
+from urllib.parse import unquote
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from cukiln_core.keys import Key
+from cukiln_core.limits import MAX_JOB_LENGTH
+from cukiln_core.protocol import JOB_HEADER
+from cukiln_core.replies import Outcome
+from cukiln_server.api.components import Components
+from cukiln_server.api.request_ids import ARRIVAL
+from cukiln_server.headers import BINARY, headers_of
+from cukiln_store.shared_cache import read_result
+
+ENTRIES_PATH = "/v1/entries/"
+_LOOKUP = re.compile(ENTRIES_PATH + "([0-9a-f]{64})")
+
+
+class ServeHits:
+    """Goes behind the guards."""
+
+    def __init__(self, app: ASGIApp, components: Components) -> None:
+        self._app = app
+        self._components = components
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        lookup = _LOOKUP.fullmatch(scope["path"]) if scope["method"] == "GET" else None
+        if not (lookup and (cached := await read_result(self._components.cache, Key(lookup[1])))):
+            await self._app(scope, receive, send)
+            return
+        count_result(self._components, scope, lookup[1], "hit")
+        headers = [(b"content-type", BINARY.encode()), (b"content-length", b"%d" % len(cached))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": cached})
+
+
+def count_result(components: Components, scope: Scope, key: str, outcome: Outcome) -> None:
+    seconds = time.monotonic() - scope[ARRIVAL]
+    components.write_buffer.count_result(outcome, job_label_of(scope), key, seconds)
+
+
+def job_label_of(scope: Scope) -> str:
+    sent = headers_of(scope).get(JOB_HEADER.lower(), "")
+    return unquote(sent)[:MAX_JOB_LENGTH].replace("\0", "?")

@@ -1,0 +1,39 @@
+"""What every request must pass, ahead of all endpoints, so that a new one cannot be left open."""
+
+from collections.abc import Iterable
+
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
+from cukiln_server.auth.csrf import csrf_problem
+from cukiln_server.auth.token_cache import TokenCache
+from cukiln_server.headers import headers_of
+
+HEALTH_PATHS = ("/healthz", "/readyz")
+_PROTOCOL_HEADER = PROTOCOL_HEADER.lower()
+
+
+class Guards:
+    def __init__(self, app: ASGIApp, token_cache: TokenCache, page_paths: Iterable[str]) -> None:
+        self._app = app
+        self._token_cache = token_cache
+        self._open_paths = {*HEALTH_PATHS, *page_paths}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._refusal(scope) or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        """None for a request that may go on. Its role, if it has one, is then `scope["auth"]`."""
+        headers, path = headers_of(scope), scope["path"]
+        # Where tokens are required, a proxy on this machine may pass on any Host.
+        if problem := csrf_problem(headers, path, loopback_only=not self._token_cache.is_required):
+            return JSONResponse({"detail": problem}, 403)
+        if (theirs := headers.get(_PROTOCOL_HEADER, "1")) != PROTOCOL:
+            return JSONResponse({"detail": mismatch(theirs, PROTOCOL)}, 400)
+        scope["auth"] = self._token_cache.role_of(authorization := headers.get("authorization", ""))
+        if scope["auth"] or path in self._open_paths:
+            return None
+        problem = "the token is unknown or revoked" if authorization else "a token is needed"
+        detail = f"{problem}; set CUKILN_TOKEN to one from `cukiln token create`"
+        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})

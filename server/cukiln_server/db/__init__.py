@@ -1,0 +1,1 @@
+"""The SQL record. All but the write buffer blocks, so call it from a thread."""

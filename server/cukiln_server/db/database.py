@@ -1,0 +1,103 @@
+"""Writes batches to the SQL record, and runs queries. All of this package blocks but the buffer."""
+
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from cukiln_core.replies import Outcome
+from cukiln_server.db import tables
+from cukiln_server.db.misses import Miss, explained
+from cukiln_server.db.rollups import CountKind, rollup_rows
+from cukiln_server.db.tables import Row
+
+Found = TypeVar("Found")
+_BY_MINUTE = ("outcome", "reason")
+
+# A hit adds to five counters, and a Counter is slower at that.
+new_counter: Callable[..., dict[Any, int]] = functools.partial(defaultdict, int)
+
+
+@dataclass
+class Batch:
+    requests: list[Row] = field(default_factory=list)
+    runs: list[Row] = field(default_factory=list)
+    counts: dict[tuple[int, CountKind, str], int] = field(default_factory=new_counter)
+    uses: dict[tuple[str, str], int] = field(default_factory=new_counter)  # by job label and key
+    misses: list[Miss] = field(default_factory=list)
+    releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
+    # By outcome, job label and key.
+    served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_counter)
+
+
+class Database:
+    def __init__(self, engine: sa.Engine) -> None:
+        self.engine = engine
+
+    def write(self, batch: Batch) -> None:
+        insert: Any = postgresql.insert if self.engine.name == "postgresql" else sqlite.insert
+        by_minute = sorted(item for item in batch.counts.items() if item[0][1] in _BY_MINUTE)
+        uses, now = insert(tables.uses), time.time()
+        using = uses.values(last_used_at=now).on_conflict_do_update(
+            index_elements=tables.uses.primary_key,
+            set_={"count": tables.uses.c["count"] + uses.excluded["count"], "last_used_at": now},
+        )
+        # Every server hears of every run, and any of them may answer a request. Each writes in
+        # one order, so that they cannot deadlock.
+        rows = (
+            (_adding(insert(tables.counts)), _rows(by_minute, "minute", "kind", "name")),
+            (using, _rows(sorted(batch.uses.items()), "job", "key")),
+            (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
+            (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
+        )
+        with self.engine.begin() as connection:
+            for statement, values in rows:
+                if values:
+                    connection.execute(statement, values)
+            if sums := rollup_rows(connection, batch.counts, batch.served):
+                connection.execute(_adding(insert(tables.rollups)), sums)
+            for release in sorted(batch.releases.items()):
+                connection.execute(
+                    insert(tables.assemblers).values(release).on_conflict_do_nothing()
+                )
+            if batch.misses and (reasons := list(explained(connection, batch.misses))):
+                connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
+
+    def run(self, query: Callable[..., Found], *arguments: object) -> Found:
+        """Calls it with a connection and `arguments`, in one transaction."""
+        with self.engine.begin() as connection:
+            return query(connection, *arguments)
+
+    def forget_before(self, moment: float) -> None:
+        requests = tables.requests.c
+        is_unused = requests.key.not_in(sa.select(tables.uses.c.key))
+        for table, is_old in (
+            (tables.uses, tables.uses.c.last_used_at < moment),
+            (tables.requests, (requests.created_at < moment) & is_unused),
+            (tables.misses, tables.misses.c.created_at < moment),
+            (tables.runs, tables.runs.c.ended_at < moment),
+            (tables.counts, tables.counts.c.minute < int(moment) // 60),
+            (tables.rollups, tables.rollups.c.minute + tables.rollups.c.span <= int(moment) // 60),
+        ):
+            with self.engine.begin() as connection:
+                connection.execute(table.delete().where(is_old))
+
+
+def _adding(insert: Any) -> Any:
+    total = insert.table.c["count"] + insert.excluded["count"]
+    return insert.on_conflict_do_update(
+        index_elements=insert.table.primary_key, set_={"count": total}
+    )
+
+
+def _rows(counts: Iterable[tuple[tuple[object, ...], int]], *columns: str) -> list[Row]:
+    return [dict(zip(columns, which, strict=True), count=count) for which, count in counts]
+
+
+def _sorted(rows: list[Row], column: str) -> list[Row]:
+    return sorted(rows, key=lambda row: row[column])

@@ -1,0 +1,94 @@
+"""The recorded requests."""
+
+import hashlib
+import json
+import time
+import zlib
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_core.entries import CubinEntry
+from cukiln_core.keys import Key, key_of
+from cukiln_core.requests import Request
+from cukiln_core.values import canonical_json
+from cukiln_server.db import tables
+from cukiln_server.db.tables import Row, storable
+from cukiln_server.schemas import PurgeBody
+
+_MAX_NAME = 500  # Postgres indexes at most 2,704 bytes
+_requests, _runs, _uses = tables.requests.c, tables.runs.c, tables.uses.c
+_KEYS = sa.select(_requests.key, _requests.bytecode_key, _requests.kernel)
+
+
+class RequestKeys(NamedTuple):
+    key: Key
+    bytecode_key: Key
+    kernel: str
+
+
+def request_row(request: Request, entry: CubinEntry, seconds: float, now: float) -> Row:
+    return {
+        **request.assembly._replace(host="").to_json(),  # the body holds the host
+        "key": key_of(request),
+        "route": request.route,
+        "kernel": storable(request.kernel[:_MAX_NAME]),
+        "body": body_of(request),
+        "bytecode_key": entry.key,
+        "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
+        "cubin_bytes": len(entry.cubin),
+        "created_at": now,
+        "seconds": seconds,
+    }
+
+
+def body_of(request: Request) -> bytes:
+    return zlib.compress(canonical_json(request.to_json()))
+
+
+def request_of(row: Any) -> Request:
+    """From a row that has `route` and `body`."""
+    return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))
+
+
+def find_request(connection: sa.Connection, key: str) -> Request | None:
+    query = sa.select(_requests.route, _requests.body).where(_requests.key == key)
+    return request_of(row) if (row := connection.execute(query).first()) else None
+
+
+def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> list[Row]:
+    total = sa.func.sum(_uses["count"]).label("uses")
+    query = (
+        sa.select(*_requests["key", "kernel", "route", "target", "mode"], total)
+        .join_from(tables.requests, tables.uses, _uses.key == _requests.key)
+        .where(sa.true() if job_label is None else _uses.job == job_label)
+        .group_by(_requests.key)
+        .order_by(total.desc(), _requests.key)
+    )
+    return [row._asdict() for row in connection.execute(query.limit(limit))]
+
+
+def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
+    query = _KEYS
+    if wanted.key is not None:
+        query = query.where(_requests.key == wanted.key)
+    if wanted.kernel is not None:
+        query = query.where(_requests.kernel == wanted.kernel)
+    if wanted.toolchain is not None:
+        query = query.where(_requests.assembler.startswith(wanted.toolchain))
+    if wanted.older_than is not None:
+        moment = time.time() - wanted.older_than
+        was_rebuilt = sa.exists().where(
+            _runs.key == _requests.bytecode_key, _runs.failure.is_(None), _runs.ended_at >= moment
+        )
+        query = query.where(_requests.created_at < moment, ~was_rebuilt)
+    return [RequestKeys(*row) for row in connection.execute(query)]
+
+
+def shuffled(connection: sa.Connection, limit: int) -> list[RequestKeys]:
+    """Leaves out second stages, which are verified with their first."""
+    first = tables.requests.alias().c
+    is_second = sa.exists().where(first.bytecode_key == _requests.key, first.key != _requests.key)
+    query = _KEYS.where(~is_second).order_by(sa.func.random()).limit(limit)
+    return [RequestKeys(*row) for row in connection.execute(query)]

@@ -1,0 +1,120 @@
+"""The SQL record. Times are seconds since 1970. A test holds this equal to the migrations."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+Row = dict[str, Any]
+
+metadata = sa.MetaData()
+
+# Each request that a job answered, whole, so that any cubin can be built again.
+requests = sa.Table(
+    "requests",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("route", sa.String, nullable=False),
+    sa.Column("kernel", sa.String, nullable=False, index=True),
+    sa.Column("assembler", sa.String(64), nullable=False),
+    sa.Column("target", sa.String, nullable=False),
+    sa.Column("mode", sa.String, nullable=False),
+    sa.Column("memcheck", sa.Boolean, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),  # the request's JSON, compressed with zlib
+    sa.Column("bytecode_key", sa.String(64), nullable=False, index=True),
+    sa.Column("cubin_sha256", sa.String(64), nullable=False),
+    sa.Column("cubin_bytes", sa.Integer, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+    sa.Column("seconds", sa.Double, nullable=False, server_default="0"),  # of its own stage
+    sa.Index("ix_requests_cost", "kernel", "seconds"),
+)
+
+# Each run of a compiler on a worker.
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("key", sa.String(64), nullable=False, index=True),
+    sa.Column("stage", sa.String, nullable=False, index=True),
+    sa.Column("worker", sa.String, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("failure", sa.Text),
+    sa.Column("ended_at", sa.Double, nullable=False),
+)
+_has_failed = runs.c.failure.is_not(None)
+sa.Index("ix_runs_failed", runs.c.ended_at, sqlite_where=_has_failed, postgresql_where=_has_failed)
+
+# How often each outcome and each reason occurred.
+counts = sa.Table(
+    "counts",
+    metadata,
+    sa.Column("minute", sa.BigInteger, primary_key=True),
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("count", sa.BigInteger, nullable=False),
+)
+
+# All that is counted, by day; and outcomes by hour too. rollups.py has the kinds.
+rollups = sa.Table(
+    "rollups",
+    metadata,
+    sa.Column("span", sa.Integer, primary_key=True),  # in minutes
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("minute", sa.BigInteger, primary_key=True),  # the span's first
+    sa.Column("count", sa.BigInteger, nullable=False),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("sha256", sa.String(64), nullable=False, unique=True),
+    sa.Column("role", sa.String, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+# How often each request was served, by the client's CUKILN_JOB, which may be empty.
+uses = sa.Table(
+    "uses",
+    metadata,
+    sa.Column("job", sa.String, primary_key=True),
+    sa.Column("key", sa.String(64), primary_key=True, index=True),
+    sa.Column("count", sa.BigInteger, nullable=False),
+    sa.Column("last_used_at", sa.Double, nullable=False),
+)
+
+# The release that each assembler prints, kept for when its workers have gone.
+assemblers = sa.Table(
+    "assemblers",
+    metadata,
+    sa.Column("identity", sa.String(64), primary_key=True),
+    sa.Column("release", sa.String, nullable=False),
+)
+
+# Each request that started a job, and what set it apart from the nearest earlier one.
+misses = sa.Table(
+    "misses",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("created_at", sa.Double, primary_key=True, index=True),
+    sa.Column("kernel", sa.String, nullable=False, index=True),
+    sa.Column("job", sa.String, nullable=False, index=True),
+    sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Index("ix_misses_kind", "kind", "created_at"),
+)
+
+# The log of purges. Numbered without gaps, so that a reader cannot miss one.
+purges = sa.Table(
+    "purges",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("epoch", sa.String(32), nullable=False),  # random: a new database repeats numbers
+    sa.Column("purged", sa.LargeBinary, nullable=False),  # the keys, 32 bytes each
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+
+def storable(text: str) -> str:
+    """One surrogate or NUL would make Postgres refuse the whole batch."""
+    return text.replace("\0", "?").encode(errors="replace").decode()

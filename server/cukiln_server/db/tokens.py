@@ -1,0 +1,48 @@
+"""Tokens in SQL, where only their hashes are kept. Every method blocks."""
+
+import hashlib
+import secrets
+import time
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.roles import Role
+from cukiln_server.db.tables import tokens
+
+
+class Token(NamedTuple):
+    name: str
+    sha256: str
+    role: Role
+    created_at: float
+
+
+def digest_of(secret: str) -> str:
+    # A slow hash would add nothing: a secret is 256 random bits.
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class Tokens:
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+
+    def create(self, name: str, role: Role) -> str:
+        secret = f"cukiln_{secrets.token_urlsafe(32)}"
+        token = Token(name, digest_of(secret), role, time.time())
+        try:
+            with self._engine.begin() as connection:
+                connection.execute(tokens.insert(), token._asdict())
+        except sa.exc.IntegrityError:
+            raise ConfigurationError(f"there is already a token named {name}") from None
+        return secret
+
+    def revoke(self, name: str) -> None:
+        with self._engine.begin() as connection:
+            if not connection.execute(tokens.delete().where(tokens.c.name == name)).rowcount:
+                raise ConfigurationError("no token has that name; `cukiln token list` names them")
+
+    def all(self) -> list[Token]:
+        with self._engine.connect() as connection:
+            return [Token(*row) for row in connection.execute(tokens.select().order_by("name"))]

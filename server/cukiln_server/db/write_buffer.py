@@ -1,0 +1,135 @@
+"""Collects what happens in memory and writes it in batches, so that no request waits for SQL."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import accumulate
+from typing import TypeVar
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from cukiln_core.entries import CubinEntry
+from cukiln_core.jobs import JobEvent
+from cukiln_core.limits import MIB
+from cukiln_core.replies import Outcome
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
+from cukiln_server.db.database import Batch, Database, Found, new_counter
+from cukiln_server.db.latency import bound_of
+from cukiln_server.db.misses import Miss
+from cukiln_server.db.requests import request_row
+from cukiln_server.db.rollups import MICROSECONDS, CountKind
+from cukiln_server.db.runs import run_row
+from cukiln_server.db.tables import Row
+
+logger = logging.getLogger("cukiln.server")
+
+_FLUSH_SECONDS = 0.5
+# While SQL is failing, only this many of the newest records of each sort are held.
+_MAX_HELD = 1000
+_MAX_USES_HELD = 100_000
+_MAX_HELD_BYTES = 64 * MIB
+_FORGET_SECONDS = 3600
+_DAY_SECONDS = 86_400
+_Counted = TypeVar("_Counted")
+
+
+class WriteBuffer:
+    def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._database = database
+        self._batch = Batch()
+        self._flushing = asyncio.Lock()
+        self._is_failing = False
+
+    def count(self, kind: CountKind, name: str, times: int = 1) -> None:
+        self._batch.counts[int(self._clock()) // 60, kind, name] += times
+
+    def count_use(self, job_label: str, key: str, times: int = 1) -> None:
+        if len(self._batch.uses) < _MAX_USES_HELD or (job_label, key) in self._batch.uses:
+            self._batch.uses[job_label, key] += times
+
+    def count_served(self, outcome: Outcome, job_label: str, key: str, times: int = 1) -> None:
+        """For the breakdowns and the time saved. `key` is empty where it is not known."""
+        if (
+            len(self._batch.served) < _MAX_USES_HELD
+            or (outcome, job_label, key) in self._batch.served
+        ):
+            self._batch.served[outcome, job_label, key] += times
+
+    def count_result(self, outcome: Outcome, job_label: str, key: str, seconds: float) -> None:
+        counts, minute = self._batch.counts, int(self._clock()) // 60
+        counts[minute, "outcome", outcome] += 1
+        counts[minute, "latency", _latency_name(outcome, bound_of(seconds))] += 1
+        counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
+        self.count_use(job_label, key)
+        self.count_served(outcome, job_label, key)
+
+    def record_run(self, event: JobEvent) -> None:
+        self._batch.runs.append(run_row(event, self._clock()))
+
+    def record_request(self, request: Request, entry: CubinEntry, seconds: float) -> None:
+        self._batch.requests.append(request_row(request, entry, seconds, self._clock()))
+
+    def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
+        self._batch.misses.append(miss)
+        self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
+
+    async def read(self, query: Callable[..., Found], *arguments: object) -> Found:
+        """Runs the query on a thread, after all that is buffered has been written."""
+        await self.flush()
+        return await asyncio.to_thread(self._database.run, query, *arguments)
+
+    async def keep_forgetting(self, retention_days: int) -> None:
+        while retention_days:
+            moment = self._clock() - retention_days * _DAY_SECONDS
+            with contextlib.suppress(SQLAlchemyError):
+                await asyncio.to_thread(self._database.forget_before, moment)
+            await asyncio.sleep(_FORGET_SECONDS)
+
+    async def keep_flushing(self) -> None:
+        while True:
+            await asyncio.sleep(_FLUSH_SECONDS)
+            await asyncio.shield(self.flush())
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            batch, self._batch = self._batch, Batch()
+            if batch == Batch():
+                return
+            try:
+                await asyncio.to_thread(self._database.write, batch)
+                self._is_failing = False
+            except SQLAlchemyError as error:
+                if not self._is_failing:
+                    logger.warning("SQL is failing: %s", getattr(error, "orig", error))
+                self._is_failing = True
+                self._batch = Batch(
+                    _newest_that_fit(batch.requests + self._batch.requests),
+                    (batch.runs + self._batch.runs)[-_MAX_HELD:],
+                    _commonest(batch.counts, self._batch.counts),
+                    _commonest(batch.uses, self._batch.uses),
+                    (batch.misses + self._batch.misses)[-_MAX_HELD:],
+                    batch.releases | self._batch.releases,
+                    _commonest(batch.served, self._batch.served),
+                )
+            except Exception:  # it would fail again, and statistics must not stop the server
+                logger.exception("a batch of the record was lost")
+
+
+@functools.cache
+def _latency_name(outcome: Outcome, bound: float) -> str:
+    return f"{outcome}:{bound}"
+
+
+def _commonest(older: dict[_Counted, int], newer: dict[_Counted, int]) -> dict[_Counted, int]:
+    return new_counter((Counter(older) + Counter(newer)).most_common(_MAX_USES_HELD))
+
+
+def _newest_that_fit(requests: list[Row]) -> list[Row]:
+    sizes = accumulate(len(row["body"]) for row in reversed(requests[-_MAX_HELD:]))
+    return requests[len(requests) - sum(size <= _MAX_HELD_BYTES for size in sizes) :]

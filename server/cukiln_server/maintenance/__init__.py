@@ -1,0 +1,1 @@
+"""Purging and verifying."""

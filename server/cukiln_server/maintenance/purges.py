@@ -1,0 +1,95 @@
+"""Removes entries, and follows the log of purges for this server's memory and its clients."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, deque
+
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+
+from cukiln_core.entries import SourceEntry
+from cukiln_core.keys import Key
+from cukiln_core.limits import MAX_LISTED
+from cukiln_server.db.database import Database
+from cukiln_server.db.purges import Purge, add_purge, purges_after
+from cukiln_server.db.requests import matching
+from cukiln_server.db.write_buffer import WriteBuffer
+from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
+from cukiln_store.shared_cache import read_entry
+from cukiln_store.tiers import Tiers
+
+_REFRESH_SECONDS = 1.0
+# Clients are told only once every server has forgotten, or one could fetch the entry back.
+_SETTLE_SECONDS = 3 * _REFRESH_SECONDS
+_MAX_KERNELS_NAMED = 100
+_MAX_COLLISIONS = 10
+
+
+class Purges:
+    def __init__(self, database: Database, write_buffer: WriteBuffer, cache: Tiers) -> None:
+        self._database = database
+        self._write_buffer = write_buffer
+        self._cache = cache
+        self._last_seen = 0
+        self._reading = asyncio.Lock()
+        self._settling: deque[tuple[float, Purge]] = deque()
+        # The newest purges, as many as a reply may name, and the epoch that they follow.
+        self._told: deque[Purge] = deque()
+        self._epoch_before = ""
+
+    @property
+    def epoch(self) -> str:
+        """Changes with each purge. Empty before the first."""
+        return self._told[-1].epoch if self._told else self._epoch_before
+
+    def since(self, epoch: str) -> PurgedSince:
+        epochs = [self._epoch_before, *(purge.epoch for purge in self._told)]
+        if epoch not in epochs and self._epoch_before:
+            return PurgedSince(epoch=self.epoch, keys=None)
+        later = list(self._told)[epochs.index(epoch) if epoch in epochs else 0 :]
+        return PurgedSince(epoch=self.epoch, keys=[key for each in later for key in each.keys])
+
+    async def purge(self, wanted: PurgeBody) -> Purged:
+        """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""
+        found = await self._write_buffer.read(matching, wanted)
+        keys = {key for each in found for key in (each.key, each.bytecode_key)}
+        if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
+            keys.add(Key(wanted.key))
+            stored = await read_entry(self._cache, Key(wanted.key))
+            if stored and isinstance(stored.entry, SourceEntry):
+                keys.add(stored.entry.bytecode_key)
+        held = sum(await self._cache.touch(list(keys)))
+        if keys and not wanted.dry_run:
+            # The cache first: another server that forgot before then would read the entry again.
+            await self._cache.delete(list(keys))
+            await asyncio.to_thread(self._log, keys)
+            await self.refresh()
+        kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
+        return Purged(keys=len(keys), stored=held, kernels=dict(kernels))
+
+    def _log(self, keys: set[Key]) -> None:
+        for _ in range(_MAX_COLLISIONS):
+            with contextlib.suppress(IntegrityError):
+                return self._database.run(add_purge, keys)
+        return self._database.run(add_purge, keys)
+
+    async def refresh(self, settle_seconds: float = _SETTLE_SECONDS) -> None:
+        async with self._reading:
+            with contextlib.suppress(SQLAlchemyError):  # nothing can be purged while SQL is down
+                if new := await asyncio.to_thread(
+                    self._database.run, purges_after, self._last_seen
+                ):
+                    await self._cache.evict([key for each in new for key in each.keys])
+                    self._last_seen = new[-1].number
+                    self._settling += ((time.monotonic() + settle_seconds, each) for each in new)
+        while self._settling and self._settling[0][0] <= time.monotonic():
+            self._told.append(self._settling.popleft()[1])
+        named = sum(len(purge.keys) for purge in self._told)
+        while named > MAX_LISTED:
+            oldest = self._told.popleft()
+            named, self._epoch_before = named - len(oldest.keys), oldest.epoch
+
+    async def keep_refreshing(self) -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            await self.refresh()

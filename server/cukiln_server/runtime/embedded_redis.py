@@ -1,0 +1,110 @@
+"""The two private Redis instances of `cukiln serve`.
+
+Two, because an instance that evicts entries would also evict queued jobs.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import redis
+
+from cukiln_core.errors import ConfigurationError, Error
+from cukiln_core.limits import MAX_CUBIN_BYTES
+from cukiln_server.runtime.children import Child
+
+_CONDA_PACKAGE = "valkey-server >=8,<10"
+# Loading or saving a gigabyte of entries takes seconds.
+_LOAD_OR_SAVE_SECONDS = 120
+
+
+def find_program() -> str:
+    """From PATH, or else conda-forge's Valkey, installed once for this user."""
+    if program := shutil.which("valkey-server") or shutil.which("redis-server"):
+        return program
+    home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "cukiln").expanduser()
+    prefix = home / "valkey"
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        with open(home / "valkey.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (prefix / "complete").exists():
+                print(f"Installing Valkey from conda-forge into {prefix}", file=sys.stderr)
+                asyncio.run(_install(prefix))
+                (prefix / "complete").touch()
+    except Exception as error:
+        raise ConfigurationError(
+            f"could not install Valkey ({error}); put valkey-server or redis-server on PATH"
+        ) from error
+    return str(prefix / "bin" / "valkey-server")
+
+
+def start_cache(program: str, socket: Path, data_dir: Path, max_bytes: int, lock: int) -> Child:
+    """Holds `lock` until its last save is done, so a quick restart waits for that save."""
+    settings = {
+        "dir": str(data_dir),
+        "dbfilename": "entries.rdb",
+        "save": "60 1",
+        "rdbcompression": "no",  # entries are compressed already
+        "stop-writes-on-bgsave-error": "no",
+        "maxmemory": str(max_bytes),
+        "maxmemory-policy": "allkeys-lru",
+    }
+    log, saved = data_dir / "cache.log", data_dir / "entries.rdb"
+    try:
+        return _start("the cache's Redis", program, socket, log, settings, lock)
+    except Error:
+        if not saved.exists():
+            raise
+    # It is only a cache: a snapshot that this program cannot read must not stop the service.
+    print(f"Could not load {saved}; starting with an empty cache", file=sys.stderr)
+    saved.replace(saved.with_suffix(".unreadable"))
+    return _start("the cache's Redis", program, socket, log, settings, lock)
+
+
+def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
+    settings = {
+        "dir": str(socket.parent),
+        "save": "",
+        "maxmemory-policy": "noeviction",
+        # Finished entries travel to the server as messages.
+        "client-output-buffer-limit": f"pubsub {8 * MAX_CUBIN_BYTES} 0 0",
+    }
+    return _start("the queue's Redis", program, socket, data_dir / "queue.log", settings)
+
+
+async def _install(prefix: Path) -> None:
+    import rattler
+
+    machine = rattler.VirtualPackage.detect()
+    packages = await rattler.solve(["conda-forge"], [_CONDA_PACKAGE], virtual_packages=machine)
+    await rattler.install(packages, prefix, show_progress=False)
+
+
+def _start(
+    name: str, program: str, socket: Path, log: Path, settings: dict[str, str], *keeps_open: int
+) -> Child:
+    settings = settings | {
+        "port": "0",
+        "unixsocket": str(socket),
+        "unixsocketperm": "700",
+        "logfile": str(log),
+        "loglevel": "warning",
+        "shutdown-on-sigterm": "force",  # even when a full disk fails the last save
+    }
+    flags = [word for setting, value in settings.items() for word in (f"--{setting}", value)]
+    child = Child(name, [program, *flags], _LOAD_OR_SAVE_SECONDS, keeps_open=keeps_open)
+    deadline = time.monotonic() + _LOAD_OR_SAVE_SECONDS
+    with redis.Redis.from_url(f"unix://{socket}", socket_timeout=1) as connection:
+        while child.exit_code is None and time.monotonic() < deadline:
+            with contextlib.suppress(redis.RedisError):
+                connection.ping()
+                return child
+            time.sleep(0.01)
+    child.stop()
+    raise Error(f"{name} ({program}) did not start; see {log}")

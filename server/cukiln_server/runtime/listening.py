@@ -1,0 +1,61 @@
+"""The listening socket and uvicorn around it: TLS, and how each signal stops it."""
+
+import signal
+import socket
+import ssl
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER
+from cukiln_core.settings import ServiceSettings
+
+STOP_SECONDS = 2
+_KEEP_ALIVE_SECONDS = 75
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            headers=[(PROTOCOL_HEADER, PROTOCOL)],
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=STOP_SECONDS,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        super().__init__(config)
+        self._drain_seconds = settings.drain_seconds
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM:
+            self.config.timeout_graceful_shutdown = self._drain_seconds
+        super().handle_exit(sig, frame)
+
+
+def listen(settings: ServiceSettings) -> socket.socket:
+    if settings.tls_cert:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise ConfigurationError(
+                f"--tls-cert and --tls-key must be a PEM chain and its unencrypted key: {error}"
+            ) from error
+    host, port = settings.host, settings.port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port"
+        ) from error

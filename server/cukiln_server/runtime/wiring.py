@@ -1,0 +1,71 @@
+"""The parts of one server process, wired together for as long as it runs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Collection
+
+from cukiln_core.limits import MIB
+from cukiln_core.settings import ServiceSettings
+from cukiln_server.api.components import Components
+from cukiln_server.auth.token_cache import TokenCache
+from cukiln_server.db.database import Database
+from cukiln_server.db.write_buffer import WriteBuffer
+from cukiln_server.maintenance.purges import Purges
+from cukiln_server.runtime.redis_connections import connect
+from cukiln_server.scheduler.job_queue import JobQueue
+from cukiln_server.scheduler.jobs import Jobs
+from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.worker_registry import WorkerRegistry
+from cukiln_server.stats.snapshot import Snapshots
+from cukiln_store.memory_store import MemoryStore
+from cukiln_store.shared_cache import open_shared_cache
+from cukiln_store.tiers import Tiers
+
+_CANCEL_AGAIN_SECONDS = 0.5
+
+
+@contextlib.asynccontextmanager
+async def open_components(
+    settings: ServiceSettings,
+    cache_url: str,
+    queue_url: str,
+    database: Database,
+    token_cache: TokenCache,
+) -> AsyncIterator[Components]:
+    async with contextlib.AsyncExitStack() as exits:
+        cache_redis, queue, watched_cache, watched_queue = [
+            await exits.enter_async_context(connect(url)) for url in (cache_url, queue_url) * 2
+        ]
+        shared = exits.enter_context(open_shared_cache(cache_redis))
+        cache = Tiers(MemoryStore(settings.memory_mb * MIB), shared)
+        registry, write_buffer = WorkerRegistry(queue, settings.lease), WriteBuffer(database)
+        job_queue = JobQueue(queue_url, queue, exits)
+        jobs = Jobs(job_queue, shared, registry, write_buffer, settings.lease)
+        flights = Flights(shared, jobs, write_buffer, settings.queue_limit)
+        purges = Purges(database, write_buffer, cache)
+        snapshots = Snapshots(watched_cache, watched_queue, registry, write_buffer)
+        await purges.refresh(settle_seconds=0)
+        exits.push_async_callback(write_buffer.flush)
+        async with asyncio.TaskGroup() as tasks:
+            background = (
+                jobs.keep_listening(),
+                registry.keep_refreshing(),
+                write_buffer.keep_flushing(),
+                write_buffer.keep_forgetting(settings.retention_days),
+                token_cache.keep_refreshing(),
+                purges.keep_refreshing(),
+            )
+            running = [tasks.create_task(task) for task in background]
+            yield Components(
+                shared, cache, registry, flights, write_buffer, jobs, purges, snapshots
+            )
+            flights.cancel_all()
+            await cancel_until_done(running)
+
+
+async def cancel_until_done(tasks: Collection[asyncio.Task[None]]) -> None:
+    """On Python 3.11, redis-py can swallow a cancellation that meets the end of a send."""
+    while tasks:
+        for task in tasks:
+            task.cancel()
+        _, tasks = await asyncio.wait(tasks, timeout=_CANCEL_AGAIN_SECONDS)

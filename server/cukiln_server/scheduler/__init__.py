@@ -1,0 +1,1 @@
+"""Turns a miss into jobs, once, and sees them through."""

@@ -1,0 +1,92 @@
+"""Docket behind an adapter: hand in a job, hear how it goes, and count the jobs.
+
+Docket keeps one job for each key, across all servers. Results come over one shared subscription:
+Docket's own way of waiting takes a connection for each waiter.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from docket import Disposition, Docket
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cukiln_compilers.registry import queue_for
+from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, UNREADABLE, JobEvent
+from cukiln_core.keys import Key
+from cukiln_core.requests import TRIAL_FIELD, Request
+from cukiln_core.values import canonical_json
+
+logger = logging.getLogger("cukiln.server")
+
+_RECONNECT_SECONDS = 0.5
+# Docket's pool has a limit of its own, which a burst of different kernels would run into.
+_SUBMISSIONS_AT_ONCE = 16
+
+
+class JobQueue:
+    def __init__(self, url: str, redis: Redis, exits: contextlib.AsyncExitStack) -> None:
+        self._url = url
+        self._redis = redis
+        self._exits = exits
+        self._dockets: dict[str, Docket] = {}
+        self._opening = asyncio.Lock()
+        self._counting = asyncio.Lock()
+        self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
+
+    async def submit(
+        self, request: Request, key: Key, below: int | None = None, is_trial: bool = False
+    ) -> bool:
+        """False if a job for `key` was there, or the queue's jobs are not fewer than `below`.
+
+        May raise RedisError.
+        """
+        docket = await self._docket(queue_for(request))
+        # Docket's own first test, made here since waiters ask again and again and `add` is slow.
+        if await self._redis.hexists(docket.runs_key(key), "known"):
+            return False
+        sent = canonical_json(request.to_json() | ({TRIAL_FIELD: key} if is_trial else {}))
+        if below is None:
+            return await self._add(docket, sent, key)
+        async with self._counting:
+            has_room = await count_jobs(self._redis, docket.name) < below
+            return has_room and await self._add(docket, sent, key)
+
+    async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
+        async with self._submitting:
+            execution = await docket.add(TASK_NAME, key=key)(sent)
+        return execution.disposition is Disposition.SCHEDULED
+
+    async def events(self) -> AsyncIterator[JobEvent]:
+        """Never ends, and misses what is said while Redis is away."""
+        while True:
+            try:
+                async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                    await subscription.subscribe(EVENTS_CHANNEL)
+                    while True:
+                        if message := await subscription.get_message(timeout=1):
+                            with contextlib.suppress(*UNREADABLE):
+                                yield JobEvent.from_bytes(message["data"])
+            except RedisError as error:
+                logger.warning("the queue cannot be reached: %s", error)
+                await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _docket(self, name: str) -> Docket:
+        async with self._opening:
+            if name not in self._dockets:
+                docket = Docket(name, self._url, execution_ttl=timedelta(0))
+                docket.register(_runs_on_a_worker, names=[TASK_NAME])
+                self._dockets[name] = await self._exits.enter_async_context(docket)
+            return self._dockets[name]
+
+
+async def count_jobs(redis: Redis, queue: str) -> int:
+    """Those queued or running: a job stays in Docket's stream until it has ended."""
+    return int(await redis.xlen(f"{queue}:stream"))
+
+
+async def _runs_on_a_worker(request: bytes) -> None:
+    """Docket wants a function for each task name, even in a process that only submits."""

@@ -1,0 +1,117 @@
+"""Sees one job through: submits it, listens for its end, and submits it again if it was lost."""
+
+import asyncio
+import contextlib
+import math
+import random
+from dataclasses import dataclass, field
+
+from redis.exceptions import RedisError
+
+from cukiln_compilers.registry import queue_for
+from cukiln_core.entries import decode_entry
+from cukiln_core.jobs import JobEvent, Lease
+from cukiln_core.keys import Key, key_of
+from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
+from cukiln_core.replies import Failure
+from cukiln_core.requests import Request
+from cukiln_server.db.write_buffer import WriteBuffer
+from cukiln_server.scheduler.job_queue import JobQueue
+from cukiln_server.scheduler.worker_registry import WorkerRegistry
+from cukiln_store.shared_cache import Stored, read_entry
+from cukiln_store.store import Store
+
+# Short at first: a job that has just failed stays known to Docket for a moment, and is silent.
+_FIRST_POLL_SECONDS = 0.1
+# How soon a prewarming job that is held back notices a free slot, or a launch that joined it.
+_HELD_POLL_SECONDS = 0.25
+
+
+@dataclass
+class Watch:
+    """What this server knows of one job."""
+
+    is_prewarm: bool
+    is_trial: bool = False  # built whatever is stored, and not kept
+    ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
+    # As its worker last reported, since a worker that is silent may be running nothing.
+    compiler_seconds: float = 0
+    runs: set[str] = field(default_factory=set)  # more than one if a worker was lost
+    started_here: bool = False
+    last_servable: float = -math.inf
+    last_heard: float = -math.inf
+    is_running: bool = False  # whether its worker has reported within three heartbeats
+
+
+class Jobs:
+    def __init__(
+        self,
+        queue: JobQueue,
+        store: Store,
+        registry: WorkerRegistry,
+        write_buffer: WriteBuffer,
+        lease: Lease,
+    ) -> None:
+        self._lease = lease
+        self._now = asyncio.get_running_loop().time
+        self._queue = queue
+        self._store = store
+        self._registry = registry
+        self._write_buffer = write_buffer
+        self._watches: dict[Key, Watch] = {}
+
+    async def run(self, request: Request, key: Key, watch: Watch) -> Stored:
+        """One caller for each key at a time. Raises Failure."""
+        self._watches[key], watch.last_servable = watch, self._now()
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                return await self._await_entry(request, key, watch)
+        except TimeoutError:
+            raise Failure("unavailable", f"no result in {REQUEST_SECONDS:g} s") from None
+        finally:
+            del self._watches[key]
+
+    async def keep_listening(self) -> None:
+        async for event in self._queue.events():
+            if event.has_ended and event.run:
+                self._write_buffer.record_run(event)
+            if (watch := self._watches.get(event.key)) and not watch.ended.done():
+                watch.runs.update(filter(None, [event.run]))
+                reported = event.compiler_seconds
+                watch.compiler_seconds = event.seconds if reported is None else reported
+                # A draining worker has left the registry.
+                watch.last_servable = watch.last_heard = self._now()
+                watch.is_running = True
+                if event.has_ended:
+                    watch.ended.set_result(event)
+
+    async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
+        poll = _FIRST_POLL_SECONDS
+        while not watch.ended.done():
+            watch.is_running = self._now() - watch.last_heard < 3 * self._lease.heartbeat_seconds
+            with contextlib.suppress(RedisError, TimeoutError):
+                slots = self._registry.slots(queue_for(request))
+                # To submit a running job could run it twice: it may be just ending.
+                if slots and not watch.is_running:
+                    # Never queued behind other jobs, so a launch waits only for running ones.
+                    below = slots if watch.is_prewarm else None
+                    async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
+                        watch.started_here |= await self._queue.submit(
+                            request, key, below, watch.is_trial
+                        )
+                    watch.last_servable = self._now()
+            if self._now() - watch.last_servable > self._lease.seconds:
+                raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
+            # Jobs that began together must not poll together, and hold up the hits.
+            await asyncio.wait([watch.ended], timeout=poll * random.uniform(0.5, 1))
+            poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)
+            # The event may have been lost. It follows the entry closely, so give it a moment.
+            if not watch.ended.done() and (stored := await read_entry(self._store, key)):
+                await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)
+                return stored
+        event = watch.ended.result()
+        if event.failure:
+            raise event.failure
+        return Stored(
+            decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry
+        )

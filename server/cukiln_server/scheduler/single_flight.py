@@ -1,0 +1,116 @@
+"""Single flight: all requests for one key share one task, which chains the two stages."""
+
+import asyncio
+from typing import NamedTuple
+
+from cukiln_compilers.registry import compiler_of
+from cukiln_core.entries import CubinEntry
+from cukiln_core.keys import Key, key_of
+from cukiln_core.replies import Failure, Outcome, State
+from cukiln_core.requests import Request, is_shared
+from cukiln_server.db.write_buffer import WriteBuffer
+from cukiln_server.scheduler.jobs import Jobs, Watch
+from cukiln_store.shared_cache import read_entry
+from cukiln_store.store import Store
+
+
+class FlightResult(NamedTuple):
+    cached: bytes
+    cubin: CubinEntry
+    outcome: Outcome
+    seconds: float  # what the request's own stage took, whenever it ran
+
+
+class Flight:
+    """Goes on when its waiters leave, since the next request would only start it again."""
+
+    task: asyncio.Task[FlightResult | Failure]
+
+    def __init__(self, request: Request, is_prewarm: bool) -> None:
+        self.request = request
+        self.watch = Watch(is_prewarm)
+        self.second_stage: Flight | None = None
+
+    def promote(self) -> None:
+        """A launch now waits for this."""
+        self.watch.is_prewarm = False
+        if self.second_stage:
+            self.second_stage.promote()
+
+    @property
+    def state(self) -> State:
+        return "running" if (self.second_stage or self).watch.is_running else "queued"
+
+    @property
+    def has_lost_a_worker(self) -> bool:
+        return any(len(stage.watch.runs) > 1 for stage in (self, self.second_stage) if stage)
+
+    @property
+    def last_stage_seconds(self) -> float:
+        stage = self.second_stage or self
+        return 0 if compiler_of(stage.request).next_stage else stage.watch.compiler_seconds
+
+
+class Waiter(NamedTuple):
+    flight: Flight
+    is_first: bool
+
+    def outcome(self, result: FlightResult) -> Outcome:
+        return "joined" if result.outcome == "compiled" and not self.is_first else result.outcome
+
+
+class Flights:
+    def __init__(self, store: Store, jobs: Jobs, write_buffer: WriteBuffer, limit: int) -> None:
+        self._store = store
+        self._jobs = jobs
+        self._write_buffer = write_buffer
+        self._flights: dict[Key, Flight] = {}
+        self._limit = limit
+
+    def has_room(self, key: Key, is_prewarm: bool) -> bool:
+        """Joining is always possible. Prewarming leaves half of the room to launches."""
+        in_hand = sum(flight.second_stage is None for flight in self._flights.values())
+        return key in self._flights or in_hand < self._limit / (2 if is_prewarm else 1)
+
+    def join(self, request: Request, key: Key, is_prewarm: bool) -> Waiter:
+        if flight := self._flights.get(key):
+            if not is_prewarm:
+                flight.promote()
+            return Waiter(flight, is_first=False)
+        self._flights[key] = flight = Flight(request, is_prewarm)
+        flight.task = asyncio.create_task(self._run(flight, key))
+        return Waiter(flight, is_first=True)
+
+    def cancel_all(self) -> None:
+        for flight in self._flights.values():
+            flight.task.cancel()
+
+    async def _run(self, flight: Flight, key: Key) -> FlightResult | Failure:
+        try:
+            result = await self._obtain(flight, key)
+        except Failure as failure:
+            return failure
+        finally:
+            del self._flights[key]
+        if is_shared(flight.request):
+            self._write_buffer.record_request(flight.request, result.cubin, result.seconds)
+        return result
+
+    async def _obtain(self, flight: Flight, key: Key) -> FlightResult:
+        outcome: Outcome = "hit"
+        if not (stored := await read_entry(self._store, key)):
+            stored = await self._jobs.run(flight.request, key, flight.watch)
+            outcome = "compiled" if flight.watch.started_here else "joined"
+        if isinstance(stored.entry, CubinEntry):
+            return FlightResult(stored.encoded, stored.entry, outcome, stored.entry.seconds)
+
+        request = compiler_of(flight.request).next_request(flight.request, stored.entry)
+        assert request
+        waiter = self.join(request, key_of(request), flight.watch.is_prewarm)
+        flight.second_stage = waiter.flight
+        if isinstance(second := await asyncio.shield(waiter.flight.task), Failure):
+            raise second
+        costliest = max(outcome, waiter.outcome(second), key=("hit", "joined", "compiled").index)
+        return FlightResult(
+            stored.encoded + second.cached, second.cubin, costliest, stored.entry.seconds
+        )

@@ -1,0 +1,1 @@
+"""What the farm has done, and how it is doing."""

@@ -1,0 +1,28 @@
+"""Makes a damaged entry a miss, so that it is built again."""
+
+import logging
+from collections.abc import Sequence
+
+from cukiln_core.entries import check_entry
+from cukiln_core.errors import DamagedEntry
+from cukiln_core.keys import Key
+from cukiln_store.store import Wrapper
+
+logger = logging.getLogger("cukiln.store")
+
+
+class Checksums(Wrapper):
+    """Costs one SHA-256 for each entry read."""
+
+    async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
+        return list(map(_if_whole, keys, await self._store.get_many(keys)))
+
+
+def _if_whole(key: Key, entry: bytes | None) -> bytes | None:
+    try:
+        if entry is not None:
+            check_entry(entry, key)
+    except DamagedEntry as damage:
+        logger.warning("cannot read entry %s: %s", key, damage)
+        return None
+    return entry

@@ -1,1 +1,0 @@
-"""Each stage of a compile. Workers and a client's fallback run the same code."""

@@ -1,0 +1,1 @@
+"""Takes jobs from Redis, and reports on them."""

@@ -1,0 +1,102 @@
+"""One job, from the queue to the cache: build the entry, store it, and tell the servers."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cukiln_core.entries import encode_entry
+from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent
+from cukiln_core.keys import Key, key_of
+from cukiln_core.replies import Failure
+from cukiln_core.requests import TRIAL_FIELD, Request, is_shared
+from cukiln_core.settings import ServiceSettings
+from cukiln_store.shared_cache import read_entry
+from cukiln_store.store import Store, StoreError
+from cukiln_worker.build import Builder
+from cukiln_worker.queue.attempts import Attempts
+
+logger = logging.getLogger("cukiln.worker")
+
+
+@dataclass
+class JobRunner:
+    worker: str
+    settings: ServiceSettings
+    builder: Builder
+    attempts: Attempts
+    cache: Store
+    queue: Redis
+    _locks: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        self.stage = self.builder.compiler.stage
+        self._free_slots = asyncio.Semaphore(self.settings.slots)
+
+    async def run(self, sent: bytes) -> None:
+        request = self.builder.compiler.request_type.from_json(members := json.loads(sent))
+        key = members.get(TRIAL_FIELD) or key_of(request)
+        # A queue that has lost its data knows neither which jobs run here, nor how many.
+        async with self._locks.setdefault(key, asyncio.Lock()), self._free_slots:
+            await self._publish(await self._obtain(key, request))
+
+    async def _obtain(self, key: Key, request: Request) -> JobEvent:
+        # A job may be queued again in the moment between its end and its waiters hearing of it.
+        if stored := await read_entry(self.cache, key):
+            return JobEvent(key, self.stage, self.worker, None, 0, entry=stored.encoded)
+        try:
+            async with self.attempts.one_more(key, self.stage):
+                return await self._build(key, request)
+        except Failure as given_up:
+            logger.warning("%s was %s", key, given_up.log)
+            return JobEvent(key, self.stage, self.worker, None, 0, failure=given_up)
+
+    async def _build(self, key: Key, request: Request) -> JobEvent:
+        run, started = uuid.uuid4().hex, time.monotonic()
+        compiler_seconds = 0.0
+
+        def compiler_has_run(seconds: float) -> None:
+            nonlocal compiler_seconds
+            compiler_seconds = seconds
+
+        def progress() -> JobEvent:
+            event = JobEvent(key, self.stage, self.worker, run, time.monotonic() - started)
+            return event._replace(compiler_seconds=compiler_seconds)
+
+        reporting = asyncio.create_task(self._keep_reporting(progress))
+        try:
+            built = await self.builder.build(request, compiler_has_run)
+            entry = await asyncio.to_thread(encode_entry, built)
+        except Failure as failure:
+            return progress()._replace(failure=failure)
+        except Exception as error:
+            # Unless they are told, the servers queue the job again for as long as anyone waits.
+            logger.exception("%s could not be run", key)
+            broken = Failure("unavailable", f"the worker could not run the job: {error}")
+            return progress()._replace(failure=broken)
+        finally:
+            reporting.cancel()
+        try:
+            if is_shared(request) and key == key_of(request):  # a trial is not kept
+                await self.cache.put(key, entry)
+        except StoreError as error:
+            logger.warning("%s was built but could not be stored: %s", key, error)
+        return progress()._replace(entry=entry)
+
+    async def _keep_reporting(self, progress: Callable[[], JobEvent]) -> None:
+        while True:
+            await self._publish(progress())
+            await asyncio.sleep(self.settings.lease.heartbeat_seconds)
+
+    async def _publish(self, event: JobEvent) -> None:
+        # Waiters also poll the cache, so a lost event costs only time.
+        with contextlib.suppress(RedisError):
+            await self.queue.publish(EVENTS_CHANNEL, event.to_bytes())
