@@ -44,7 +44,7 @@ x-worker: &worker
     queue: { condition: service_healthy }
   healthcheck:
     <<: *often
-    # A worker has no port. It is well while it announces itself in the queue's Redis.
+    # A worker has no port. It is well while its heartbeat is in the queue's Redis.
     test:
       - CMD
       - python

@@ -55,7 +55,7 @@ class Figure(NamedTuple):
         if not samples:
             return ""
         scaled = [sample * _SCALES[self.unit] for sample in samples]
-        spread = f" ({_short(min(scaled))} to {_short(max(scaled))})" * (len(scaled) > 1)
+        spread = f" ({_short(min(scaled))} to {_short(max(scaled))})" if len(scaled) > 1 else ""
         return f"{_short(statistics.median(scaled))} {self.unit}{spread}"
 
 

@@ -2,8 +2,11 @@ import contextlib
 import os
 import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
+import redis
 from hypothesis import settings
 
 # Before cuda-tile is imported: the developer's own settings must not reach a test or its children.
@@ -24,10 +27,39 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every test, not only the quick ones")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--all") or config.args_source is config.ArgsSource.ARGS):
+        config.hook.pytest_deselected(items=[i for i in items if not i.get_closest_marker("quick")])
+        items[:] = [item for item in items if item.get_closest_marker("quick")]
+
+
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     with Service(tmp_path_factory.mktemp("service"), "--workers", "2") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def _redis_url():
+    from cukiln_server.runtime import embedded_redis
+
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is too long for a socket
+        socket = Path(folder, "redis.sock")
+        process = embedded_redis.start_queue(embedded_redis.find_program(), socket, Path(folder))
+        yield f"unix://{socket}"
+        process.stop()
+
+
+@pytest.fixture
+def redis_url(_redis_url):
+    """A real Redis that is empty, and that no server uses."""
+    with redis.Redis.from_url(_redis_url) as connection:
+        connection.flushall()
+    return _redis_url
 
 
 @pytest.fixture(scope="session")

@@ -19,8 +19,6 @@ from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from cukiln_compilers.differences import Difference
 
 _Request = TypeVar("_Request", bound=Request)
@@ -55,13 +53,16 @@ class Compiler(ABC, Generic[_Request]):
     route: str  # its requests' name in keys and in the API
     program: str  # its name in messages
     request_type: type[_Request]
+    schema: str  # "module:name" of the pydantic model that validates a request; servers only
     next_stage: "Compiler[Any] | None" = None
     verified_fields: Sequence[str] = ("cubin",)  # times and logs may differ between sound builds
+    # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
+    long_fields: Sequence[tuple[str, str, str]] = ()
     chosen_by: Sequence[str] = ()  # the variables that `find` obeys
     unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
     takes_timeout = True
     targets_a_cpu = False  # whether its output holds code for the CPU that launches it
-    runs_source = True  # if so, only a worker that passes the self-test offers it
+    runs_source = True  # if so, only a worker that passes the sandbox probe offers it
     needs_landlock = False
     is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
 
@@ -79,9 +80,10 @@ class Compiler(ABC, Generic[_Request]):
 
     # Routing a request to a worker.
 
-    @abstractmethod
-    def body(self) -> "type[BaseModel]":
-        """Validates a request's JSON."""
+    def body(self) -> Any:
+        import pkgutil
+
+        return pkgutil.resolve_name(self.schema)
 
     def queue(self, request: _Request) -> str:
         return f"cukiln-{self.stage}-{request.assembly.assembler}"
@@ -144,9 +146,11 @@ class Compiler(ABC, Generic[_Request]):
         newest = newest_with(self.stage, offered)
         return with_assembly(request, assembler=newest.compilers[self.stage])
 
-    @abstractmethod
     def differences(self, old: _Request, new: _Request) -> "list[Difference]":
         """All but those of the assembly."""
+        from cukiln_compilers.differences import of_fields
+
+        return [*of_fields(old, new, self.long_fields)]
 
 
 def with_assembly(request: _Request, **changes: Any) -> _Request:

@@ -35,17 +35,16 @@ def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> It
 
 
 def of_fields(
-    old: Any, new: Any, long_fields: Mapping[str, tuple[str, str]], skipped: Iterable[str] = ()
+    old: Any, new: Any, long_fields: Iterable[tuple[str, str, str]], skipped: Iterable[str] = ()
 ) -> Iterator[Difference]:
-    """A long field is not shown. Each has its kind of difference, and its name in a sentence."""
+    not_shown = {name: Difference(kind, f"{words} changed") for name, kind, words in long_fields}
     for name in sorted(set(new._fields) - {"assembly", *HARMLESS_FIELDS, *skipped}):
         before, after = getattr(old, name), getattr(new, name)
         if before == after and (isinstance(after, bytes) or same(before, after)):
             continue
-        if name in long_fields:
-            yield Difference(long_fields[name][0], f"{long_fields[name][1]} changed")
-        else:
-            yield Difference("options", f"{name} {shown(before)} → {shown(after)}")
+        yield not_shown.get(name) or Difference(
+            "options", f"{name} {shown(before)} → {shown(after)}"
+        )
 
 
 def _mode(mode: CodegenMode) -> str:

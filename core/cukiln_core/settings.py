@@ -66,7 +66,7 @@ class ServiceSettings(NamedTuple):
     drain_seconds: Annotated[int, Setting(_BOTH, number(0, 3600),
         "How long SIGTERM waits for running work")] = 30
     allow_unconfined: Annotated[bool, Setting(_BOTH, SWITCH,
-        "Takes source and NVRTC jobs even if the sandbox's self-test fails. It is implied for "
+        "Takes source and NVRTC jobs even if the sandbox probe fails. It is implied for "
         "a server with embedded Redis that requires no tokens", "off")] = False
     lease: Lease = Lease()  # every process of a farm must have the same
 

@@ -9,8 +9,7 @@ import pytest
 
 import cukiln
 from cukiln import CompileOptions, SMHints
-from cukiln_compilers.cutile.adapter.encodings import encoding_mismatches
-from cukiln_compilers.cutile.encodings import ENCODINGS
+from cukiln_compilers.cutile.adapter.encodings import ENCODINGS, encoding_mismatches
 from tests.support.checking import disassemble
 from tests.support.kernels import HEADER, array, bytecode, export, signature
 

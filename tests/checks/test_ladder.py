@@ -10,6 +10,8 @@ from examples import EXAMPLES
 from tests.support.checking import SIGNATURE, disassemble, source
 from tests.support.kernels import HEADER, array, bytecode, export, signature
 
+pytestmark = pytest.mark.quick
+
 ROWS = "ct.num_tiles(A, 0, (4, 8))"
 OVER_B = "for k in range(ct.num_tiles(B, 0, (4, 8))):\n    touch(A, k, 0)"
 

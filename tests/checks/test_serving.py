@@ -65,7 +65,7 @@ def test_no_path_serves_a_checked_kernel_unchecked(request, fresh, where, warnin
         request.getfixturevalue("online")
     if where != "never":
         cukiln.install()
-    kernel = fresh(extra=" + ct.static_eval(hash(0))" * (where == "bytecode route")).kernel
+    kernel = fresh(extra=" + ct.static_eval(hash(0))" if where == "bytecode route" else "").kernel
     if where == "uninstalled":
         cukiln.uninstall()
     assert ASSERT in launch_compile(kernel, SIGNATURE)[0]

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 
 def placements(builds, array="A", axis=0):
     rows = builds.findings().report.axes

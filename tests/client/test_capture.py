@@ -117,6 +117,7 @@ class Colour(enum.Enum):
     BLUE = 2
 
 
+@pytest.mark.quick
 def test_every_kind_of_parameter_travels(client, write):
     kernel = write(
         HEADER
@@ -147,6 +148,7 @@ def kernel(x: Wide, y, z, many, n: ct.ScalarInt64, pair: tuple[int, ct.Constant]
 
 
 @pytest.mark.parametrize("unsendable", ["", " + ct.static_eval(hash(0))"])
+@pytest.mark.quick
 def test_names_freeze_at_the_first_compile_and_attributes_do_not(client, write, unsendable):
     module = write(filling("N + C.N" + unsendable, "N = 1\nclass C:\n    N = 10"))
     first = client.compile(module.kernel, signature(), "sm_90").cubin

@@ -84,6 +84,7 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, variables, status,
     assert (ran.returncode, said in ran.stderr, "Traceback" in ran.stderr) == (status, True, False)
 
 
+@pytest.mark.quick
 def test_stats_prints_what_the_server_says(online):
     stats = json.loads(cukiln("stats", "--json").stdout)
     assert stats == online.stats()

@@ -8,6 +8,8 @@ from cukiln import CompileOptions, Debug, Optimized
 from tests.support import programs
 from tests.support.kernels import bytecode, export, filling, signature
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_exported_names():
     assert dir(cukiln) == sorted(cukiln.__all__)

@@ -17,6 +17,7 @@ from tests.support.kernels import (
 )
 
 
+@pytest.mark.quick
 def test_a_launch_and_its_new_hints_are_served(online, cold):
     kernel = cold()
     stock = [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))]
@@ -35,6 +36,7 @@ def test_an_export_of_several_signatures_is_served(online, cold, version):
         assert export(kernel, signatures, "none", bytecode_version=version) == stock
 
 
+@pytest.mark.quick
 def test_a_launch_an_export_and_the_client_share_one_entry(online, client, cold):
     kernel = cold()
     cukiln.install()
@@ -71,6 +73,7 @@ def test_dumps_are_written_also_when_the_cubin_is_cached(client, write, tmp_path
     assert len(list(tmp_path.glob("kernel.*.tileirbc"))) == 1
 
 
+@pytest.mark.quick
 def test_uninstall_undoes_any_number_of_installs(online, cold):
     from cuda.tile import _compile
 
@@ -94,6 +97,7 @@ def test_a_hit_repeats_the_frontends_warnings(online, new_cache, cold, monkeypat
         assert len(said) == 1
 
 
+@pytest.mark.quick
 def test_a_hit_imports_no_compiler_and_starts_no_process(client, write, new_cache):
     module = write(filling())
     client.compile(module.kernel, signature(), "sm_90")

@@ -36,7 +36,7 @@ BROKEN = {
     "long chunk": CHUNKED + b"1\r\non\r\n0\r\n\r\n",
     "negative size": OK + b"Content-Length: -1\r\n\r\n",
     "size in words": CHUNKED + b"two\r\n",
-    "endless head": OK + b"A: b\r\n" * 200 + b"\r\n",
+    "endless head": OK + b"A: b\r\n" * 50_000 + b"\r\n",
     "too long": OK + b"Content-Length: 101\r\n\r\n" + b"x" * 101,
 }
 
@@ -62,7 +62,7 @@ class Handler(socketserver.BaseRequestHandler):
         server.connections += 1
         with contextlib.suppress(OSError), contextlib.ExitStack() as exits:
             while head := connection.recv(1 << 16):
-                server.heads.append(head.decode())
+                server.heads.append(head.decode("latin-1"))
                 if head.startswith(b"CONNECT") and server.tls:
                     connection.sendall(b"HTTP/1.0 200 Connection established\r\n\r\n")
                     connection = exits.enter_context(server.tls.wrap_socket(connection, True))
@@ -72,19 +72,24 @@ class Handler(socketserver.BaseRequestHandler):
                     break
 
 
-def get(url, times=1):
-    with contextlib.closing(Http(url, "secret", "")) as http:
+each_transport = pytest.mark.parametrize("is_launch", [True, False], ids=["direct", "httpx"])
+
+
+def get(url, times=1, is_launch=True, body=None):
+    with contextlib.closing(Http(url, "secret", is_launch=is_launch)) as http:
         bodies = []
         for _ in range(times):
-            with http.request("/path") as reply:
+            with http.request("/path", body) as reply:
                 bodies.append((reply.read_line(100), reply.read_rest(100)))
         return bodies
 
 
 @pytest.mark.parametrize(("reply", "connections"), WHOLE.values(), ids=WHOLE)
-def test_each_framing_is_read_and_a_connection_is_kept_if_it_may_be(reply, connections):
+@each_transport
+@pytest.mark.quick
+def test_each_framing_is_read_and_a_connection_is_kept_if_it_may_be(reply, connections, is_launch):
     with Scripted(reply) as server:
-        assert get(server.url, times=2) == [(b"one", b"two")] * 2
+        assert get(server.url, 2, is_launch) == [(b"one", b"two")] * 2
         assert server.connections == connections
 
 
@@ -95,9 +100,52 @@ def test_a_server_may_hang_up_after_each_reply(reply):
 
 
 @pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
-def test_a_broken_reply_is_a_fault_of_the_cache(reply):
+@each_transport
+@pytest.mark.quick
+def test_a_broken_reply_is_a_fault_of_the_cache(reply, is_launch):
     with Scripted(reply, hangs_up=True) as server, pytest.raises(CacheError, match="server away"):
-        get(server.url)
+        get(server.url, 1, is_launch)
+
+
+def redirecting(status, to):
+    return Scripted(
+        f"HTTP/1.1 {status} Go\r\nLocation: {to}/new\r\nContent-Length: 0\r\n\r\n".encode()
+    )
+
+
+@each_transport
+@pytest.mark.quick
+def test_a_redirect_is_followed_and_the_token_stays_behind(is_launch):
+    with Scripted(SIZED) as server, redirecting(308, server.url) as old:
+        assert get(old.url, 2, is_launch, b"") == [(b"one", b"two")] * 2
+        assert "Bearer secret" in old.heads[-1] and "secret" not in str(server.heads)
+        assert server.heads[0].startswith("POST /new ")
+
+
+def test_a_redirect_that_turns_a_post_into_a_get_is_a_fault():
+    with Scripted(SIZED) as server, redirecting(301, server.url) as old:
+        assert get(old.url) == [(b"one", b"two")]
+        with pytest.raises(CacheError, match="turned a POST into a GET"):
+            get(old.url, body=b"")
+
+
+@each_transport
+def test_only_the_proxy_of_the_urls_own_scheme_counts(monkeypatch, is_launch):
+    with Scripted(SIZED) as server, Scripted(SIZED) as proxy:
+        monkeypatch.setenv("ALL_PROXY", proxy.url.replace("http", "socks5"))
+        monkeypatch.setenv("http_proxy", proxy.url.removeprefix("http://"))
+        get(server.url, 1, is_launch)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        get(server.url, 1, is_launch)
+        assert (len(proxy.heads), len(server.heads)) == (1, 1)
+
+
+@pytest.mark.parametrize("proxy", ["ftp://me:password@127.0.0.1", "http://me:password@127.0.0.1:x"])
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
+    with pytest.raises(CacheError, match=r"http_proxy (must name|is not)") as raised:
+        get("http://cukiln.invalid")
+    assert "password" not in str(raised.value)
 
 
 def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, tmp_path):
@@ -126,9 +174,9 @@ def test_a_proxy_that_refuses_is_named(monkeypatch):
 def test_a_proxy_is_not_sent_its_password_in_the_clear_by_mistake(monkeypatch):
     with Scripted(SIZED) as proxy:
         monkeypatch.setenv("https_proxy", proxy.url.replace("http://", "https://me:password@"))
-        with pytest.raises(CacheError, match="must name an http:// proxy"):
+        with pytest.raises(CacheError, match="server away"):
             get("https://cukiln.invalid")
-        assert proxy.connections == 0
+        assert proxy.heads[0].startswith("\x16\x03") and "CONNECT" not in str(proxy.heads)  # TLS
 
 
 @pytest.mark.parametrize("start", [OK, CHUNKED], ids=["head", "chunk"])

@@ -4,6 +4,8 @@ import cukiln
 from cukiln_compilers.paths import FileNames
 from cukiln_core.setting_formats import parse_path_map
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def tree(tmp_path):

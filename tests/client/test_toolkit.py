@@ -2,11 +2,15 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 from cukiln._tasks import map_ahead
 from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.toolkit import Toolkit
 from tests.support.assemblers import REAL, wrapper
 from tests.support.kernels import signature
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_assembler_is_the_one_that_cuda_tile_runs():

@@ -12,6 +12,8 @@ from cukiln_core.mode import MODES, Debug
 from cukiln_core.requests import Assembly
 from tests.support.kernels import export
 
+pytestmark = pytest.mark.quick
+
 ASSEMBLY = Assembly("a", "sm_90", Debug(), False)
 CUBIN = CubinEntry("c", ASSEMBLY, ASSEMBLY.flags, "a note", 0.5, b"cubin" * 1000)
 SOURCE = SourceEntry(
@@ -53,10 +55,10 @@ def test_entry_bytes_are_pinned_for_every_mode(name):
     ) == sealed(b"S", (start + source).encode(), payload)
 
 
-def test_an_answer_comes_back_whole_and_compressed():
+def test_a_cached_result_comes_back_whole_and_compressed():
     encoded = encode_entry(SOURCE) + encode_entry(CUBIN)
-    answer = CachedResult.from_bytes(encoded, "s")
-    assert (answer.source, answer.cubin) == (SOURCE, CUBIN)
+    cached = CachedResult.from_bytes(encoded, "s")
+    assert (cached.source, cached.cubin) == (SOURCE, CUBIN)
     assert len(encoded) < len(CUBIN.cubin) / 4
 
 

@@ -10,6 +10,8 @@ from cukiln_core.keys import HARMLESS_FIELDS, key_of, key_parts
 from cukiln_core.mode import MODES, Debug, Optimized
 from cukiln_core.requests import Assembly
 
+pytestmark = pytest.mark.quick
+
 ASSEMBLY = Assembly("a" * 64, "sm_90", Optimized(3, True), False)
 BYTECODE = BytecodeRequest(ASSEMBLY, b"\x7fTileIR\x00", "kernel")
 SOURCE = SourceRequest(ASSEMBLY, "1.9.0", "3.11", "13.5", [], None, [], [], [], [], None, None)

@@ -5,6 +5,8 @@ from cukiln import CompileOptions, Debug, Optimized
 from cukiln_core.mode import MODES, with_debug_info, with_opt_level
 from cukiln_core.requests import Assembly
 
+pytestmark = pytest.mark.quick
+
 OPTIMIZED = [mode for mode in MODES.values() if mode != Debug()]
 
 

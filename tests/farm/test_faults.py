@@ -16,6 +16,7 @@ import pytest
 import redis
 
 import cukiln
+from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
 from cukiln_core.keys import key_of
@@ -23,6 +24,7 @@ from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
 from tests.support.farm import SERVERS, WORKERS, Farm, is_named
 from tests.support.kernels import export, filling, load, signature
+from tests.support.leases import let_leases_lapse
 from tests.support.requests import last_line, source_request
 from tests.support.service import is_gone, wait_until
 
@@ -187,9 +189,12 @@ def is_recorded(farm, key):
     return farm.sql("SELECT 1 FROM requests WHERE key = %s", key)
 
 
+def toolchain_of(farm):
+    return Toolchain.from_json(farm.get(SERVERS[0], "/v1/toolchains").json()["chosen"])
+
+
 def request_for(farm, kernel, chosen_signature=None):
-    toolchain = Toolchain.from_json(farm.get(SERVERS[0], "/v1/toolchains").json()["chosen"])
-    return source_request(kernel, chosen_signature, toolchain)
+    return source_request(kernel, chosen_signature, toolchain_of(farm))
 
 
 def post(farm, server, request):
@@ -267,16 +272,16 @@ def test_1000_requests_over_both_servers_make_one_assembler_run(farm):
 
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, 2048), ceiling))
-    outcomes, answers = Counter(), set()
+    outcomes, cached_results = Counter(), set()
     for reply in asyncio.run(ask_all()):
-        line, answer = last_line(response_from(reply))
+        line, cached_result = last_line(response_from(reply))
         outcomes[line.get("outcome", str(line))] += 1
-        answers.add(answer)
+        cached_results.add(cached_result)
     assert outcomes["compiled"] + outcomes["joined"] + outcomes["hit"] == 1000, outcomes
     assert outcomes["compiled"] and outcomes["joined"]
-    (answer,) = (CachedResult.from_bytes(sent, key_of(request)) for sent in answers)
-    assert answer.cubin.cubin == export(kernel, chosen)
-    assert (runs_for(farm, key_of(request)), runs_for(farm, answer.cubin.key)) == (1, 1)
+    (cached_result,) = (CachedResult.from_bytes(sent, key_of(request)) for sent in cached_results)
+    assert cached_result.cubin.cubin == export(kernel, chosen)
+    assert (runs_for(farm, key_of(request)), runs_for(farm, cached_result.cubin.key)) == (1, 1)
 
 
 def response_from(reply):
@@ -309,6 +314,9 @@ def test_a_killed_workers_job_goes_to_the_other(farm, under_load, expect_recover
         (worker,) = (farm[name] for name in WORKERS if is_named(farm[name], holder))
         family = worker.family()
         worker.process.kill()  # it alone: its children must end by themselves
+        worker.process.wait()
+        for name in queues_of(toolchain_of(farm)):
+            let_leases_lapse(queue, name, holder)
         _, entry = waiting.result(HUNG_SECONDS)
     wait_until(lambda: all(map(is_gone, family)))
     assert runs_for(farm, key) == 1

@@ -26,6 +26,8 @@ from tests.support.kernels import load, signature
 from tests.support.requests import last_line, toolchain_of
 from tests.support.service import CUKILN, Service
 
+pytestmark = pytest.mark.quick
+
 ROUTES = ("source", "bytecode", "nvrtc")
 
 

@@ -4,7 +4,11 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.frozen import surface
+
+pytestmark = pytest.mark.quick
 
 HERE = Path(__file__).parent
 PINNED = set((HERE / "surface.txt").read_text().splitlines())

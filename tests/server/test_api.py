@@ -9,6 +9,8 @@ from cukiln_core.limits import MAX_REQUEST_BYTES, MAX_VALUE_DEPTH
 from tests.support.kernels import filling, load
 from tests.support.requests import last_line, source_request, toolchain_of
 
+pytestmark = pytest.mark.quick
+
 JSON = {"Content-Type": "application/json"}
 
 

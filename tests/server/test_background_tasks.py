@@ -1,7 +1,11 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from cukiln_server.runtime.wiring import cancel_until_done
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_background_task_that_swallows_a_cancellation_still_ends():

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from cukiln._cli.main import build_parser
+from cukiln_core.settings import SETTINGS, ServiceSettings
 from cukiln_server.db.engine import open_engine
 from tests.support.network import unused_url
 from tests.support.programs import ROOT
@@ -77,6 +78,16 @@ def test_the_manuals_table_has_every_setting_and_help_shows_no_secret():
     assert set(re.findall(r"\[(--[\w-]+)", helps)) == set(
         re.findall(r"^\| `(--[\w-]+)", table, re.M)
     )
+
+
+def test_the_manuals_rows_are_those_that_the_settings_declare():
+    rows = [
+        f"| `--{name.replace('_', '-')}` | {setting.commands} | "
+        f"{setting.default_in_words or ServiceSettings._field_defaults[name]} | {setting.meaning} |"
+        for name, setting in SETTINGS.items()
+    ]
+    table = "\n".join(rows)
+    assert table in (ROOT / "docs/deploying.md").read_text(), f"the table should be:\n{table}"
 
 
 def test_no_child_inherits_a_secret(tmp_path):

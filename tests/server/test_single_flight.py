@@ -3,6 +3,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from cukiln_core.entries import CachedResult
 from cukiln_core.jobs import entry_name
@@ -10,6 +11,8 @@ from cukiln_core.keys import key_of
 from examples import EXAMPLES
 from tests.support.kernels import export, filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of
+
+pytestmark = pytest.mark.quick
 
 
 def test_64_requests_for_one_cold_kernel_make_one_assembler_run(online, new_client):

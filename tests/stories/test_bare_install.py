@@ -10,6 +10,7 @@ import pytest
 from tests.support import programs
 from tests.support.environments import environment_with
 from tests.support.kernels import export, filling
+from tests.support.network import Relay
 from tests.support.service import CUKILN
 
 
@@ -66,3 +67,17 @@ def test_run_serves_an_environment_that_has_no_cukiln(online, write, tmp_path):
     command = [*CUKILN, "run", "--", environment_with(tmp_path), "-c", code]
     ran = subprocess.run(command, env=programs.environment(), capture_output=True, text=True)
     assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")
+
+
+def test_run_lends_httpx_only_to_a_program_that_is_behind_a_proxy(online, write, tmp_path):
+    code = f"""if True:
+        import importlib.util
+        assert not importlib.util.find_spec("httpx")
+        from tests.support.kernels import *
+        export(load({write(filling()).__file__!r}).kernel)"""
+    command = [*CUKILN, "run", "--", environment_with(tmp_path), "-c", code]
+    with Relay(online.port) as proxy:
+        variables = programs.environment(http_proxy=proxy.url)
+        ran = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")
+        assert f"{online.url}/v1/compile/source" in proxy.paths()

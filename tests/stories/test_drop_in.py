@@ -132,6 +132,7 @@ def test_it_answers_for_the_assembler_that_really_compiles(online, run, without_
     assert run(DROP_IN, question) == run([REAL], question) == run(without_toolkit, question)
 
 
+@pytest.mark.quick
 def test_it_shares_entries_with_a_python_client(online, client, run, cold, new_cache):
     kernel = cold()
     cubin = client.compile(kernel, signature(), "sm_90").cubin
@@ -142,6 +143,7 @@ def test_it_shares_entries_with_a_python_client(online, client, run, cold, new_c
     assert served[3]["out"] == cubin
 
 
+@pytest.mark.quick
 def test_an_outage_changes_nothing_that_a_frontend_sees(run, module):
     assert run(DROP_IN, CACHED["cuda-tile"], module) == run([REAL], CACHED["cuda-tile"], module)
 

@@ -26,6 +26,7 @@ def test_an_untouched_output_would_fail_its_reference(name):
     assert np.abs(case.expected() - case.output).max() > 100 * EXAMPLES[name].tolerance
 
 
+@pytest.mark.quick
 def test_a_newcomer_sees_a_miss_become_a_hit(online):
     command = [*CUKILN, "run", "--", sys.executable, "-m", "examples", "vector_add", "transpose"]
     environment = programs.environment(CUDA_VISIBLE_DEVICES="", CUKILN_PATH_MAP="")

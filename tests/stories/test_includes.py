@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from collections import Counter
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import cukiln
 from cukiln import NvrtcOptions
 from tests.support.kernels import new_number
-from tests.support.network import unused_url
+from tests.support.network import Relay, unused_url
 from tests.support.nvrtc import direct, storing
 
 IN_PLACE = ("fallback", "includes that cannot travel")
@@ -139,6 +140,7 @@ def test_generated_projects_give_what_nvrtc_gives(online, new_client, tmp_path, 
         ("#include CONFIG", "-DCONFIG=<sub/value.h>"),
         ("#include CONFIG", '-DCONFIG="../common/value.h"'),
         ("#define IN(folder, file) EXPANDED_TEXT(folder/file)\n#include IN(sub, value.h)", "-w"),
+        ("#include EXPANDED_TEXT(CONFIG)", "-DCONFIG=../common/value.h"),
         ("#include EXPANDED_TEXT(sm/__CUDA_ARCH__/value.h)", "-w"),
         ('#ifdef UNSET\n#include UNSET\n#endif\n#include "linked/value.h"', "-w"),
         ('#if HAS("sub/value.h")\n#include "sub/value.h"\n#endif', "-w"),
@@ -156,6 +158,51 @@ def test_a_client_with_no_nvrtc_is_served(client_without_nvrtc, project, includi
     flags.append(f"-I{root}/include")
     result = client_without_nvrtc.compile_nvrtc(source, NvrtcOptions(extra=flags))
     assert (result.outcome, result.ptx) == ("compiled", direct(source, *flags)[0])
+
+
+def test_a_header_that_includes_itself_travels(client_without_nvrtc, project):
+    text = "#ifndef AGAIN\n#define AGAIN\n#include __FILE__\n#else\n"
+    text += f"#define VALUE {new_number()}\n#endif"
+    source, flag = (
+        storing("VALUE", '#include "value.h"'),
+        f"-I{project('include/value.h', text)}/include",
+    )
+    result = client_without_nvrtc.compile_nvrtc(source, NvrtcOptions(extra=[flag]))
+    assert (result.outcome, result.ptx) == ("compiled", direct(source, flag)[0])
+
+
+def test_one_file_in_two_folders_travels_unless_both_can_be_read(client, project):
+    project("a/value.h", f'#pragma once\n#include "inner.h"\nconst int VALUE = {new_number()};')
+    project("a/inner.h", "#pragma once")
+    root = project("b/only_here.h", '#include "value.h"')
+    for name in ("value.h", "inner.h"):
+        os.link(root / "a" / name, root / "b" / name)
+    flags = [f"-I{root}/a", f"-I{root}/b"]
+    for more, expected in (("", ("compiled", None)), ("#include <only_here.h>", IN_PLACE)):
+        source = storing("VALUE", f"#include <value.h>\n{more}")
+        result = client.compile_nvrtc(source, NvrtcOptions(extra=flags))
+        assert ((result.outcome, result.reason), result.ptx) == (
+            expected,
+            direct(source, *flags)[0],
+        )
+
+
+def test_nothing_is_compiled_while_the_toolkits_includes_are_unknown(
+    online, new_client, project, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cukiln_compilers.nvrtc.compiler.find_nvrtc", lambda: None)
+    options = NvrtcOptions(extra=[f"-I{project('include/value.h', '')}/include"])
+    with Relay(online.port) as relay:
+        client = new_client(relay.url, CUKILN_CACHE_DIR=tmp_path / "cache")
+        relay.refused_path = b"/v1/toolkit-includes/"
+        with pytest.raises(cukiln.CacheError, match="this machine has no NVRTC"):
+            client.compile_nvrtc(storing(before='#include "value.h"'), options)
+        assert "/v1/compile/nvrtc" not in relay.paths()
+
+
+def test_a_path_object_on_sys_path_does_not_stop_a_fallback(new_client, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [tmp_path, *sys.path])
+    assert new_client().compile_nvrtc(storing()).reason == "server away"
 
 
 @pytest.mark.parametrize("has_nvrtc", [True, False])

@@ -32,7 +32,7 @@ from tests.support.service import CUKILN, Service, wait_until
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("upkeep"), "--workers", "1") as service:
+    with Service(tmp_path_factory.mktemp("maintenance"), "--workers", "1") as service:
         yield service
 
 
@@ -88,9 +88,9 @@ def test_a_bad_bundle_is_refused_whole(exported, tmp_path):
     sound = path.read_bytes()
     bundle = decode_bundle(io.BytesIO(sound))
     [item] = bundle.items
-    answer = bundle.encoded_result(item)
+    cached = bundle.encoded_result(item)
     outside = encode_entry(
-        CachedResult.from_bytes(answer, item.key).cubin._replace(key="../outside")
+        CachedResult.from_bytes(cached, item.key).cubin._replace(key="../outside")
     )
     bundle = bundle._replace(results=io.BytesIO(sound + outside))
     malformed = [

@@ -27,6 +27,7 @@ def raised_by(compile_it):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.quick
 def test_a_frontend_error_is_stocks_with_the_users_path(online, new_client, write, mistake):
     source, expected = MISTAKES[mistake]
     module, client = write(source), new_client(CUKILN_PATH_MAP="")
@@ -72,6 +73,7 @@ def test_a_place_in_the_assemblers_message_gets_its_real_path_back(new_client, w
     assert (error.loc.filename, error.loc.line) == (module.__file__, 4)
 
 
+@pytest.mark.quick
 def test_an_unknown_target_raises_stocks_error(client, cold):
     kernel = cold()
     ours = raised_by(lambda: client.compile(kernel, signature(), "sm_99"))
@@ -172,12 +174,13 @@ def test_a_timeout_does_not_count_queueing(with_fault, cold):
         assert ahead.result().outcome == "compiled"
 
 
-def test_a_long_queue_is_left_for_the_local_assembler(with_fault, cold, monkeypatch):
+def test_a_long_queue_is_left_for_the_local_assembler(with_fault, new_client, cold, monkeypatch):
     from concurrent.futures import ThreadPoolExecutor
 
     service, client, _ = with_fault("slow")
     with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(client.compile, cold(), signature(), "sm_90")
+        strict = new_client(service.url, CUKILN_STRICT=1)  # which no budget stops
+        ahead = pool.submit(strict.compile, cold(), signature(), "sm_90")
         wait_until(lambda: service.running("sleep"))
         monkeypatch.setattr("cukiln_core.limits.WAIT_BUDGET_SECONDS", 1)
         result = client.compile(cold(), signature(), "sm_90")

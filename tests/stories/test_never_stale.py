@@ -33,6 +33,7 @@ def compile_and_compare(path, **variables):
     return served["outcome"]
 
 
+@pytest.mark.quick
 def test_a_changed_module_constant_misses(online, tmp_path):
     for value in (123, 1234):
         (tmp_path / "k.py").write_text(filling("VALUE", f"VALUE = {value}"))
@@ -55,6 +56,7 @@ def test_a_changed_imported_helper_misses(online, tmp_path, importing, name):
         assert compile_and_compare(tmp_path / "k.py", PYTHONDONTWRITEBYTECODE=1) == "compiled"
 
 
+@pytest.mark.quick
 def test_one_factory_with_two_helpers_makes_two_cubins(client, write):
     module = write(
         HEADER
@@ -130,16 +132,16 @@ def test_assemblers_with_one_version_share_nothing_even_when_swapped_live(
     def marking(mark):
         return wrapper(tmp_path / "tileiras", f'"$real" "$@" && printf {mark} >> "$3"; exit')
 
-    def announced():
+    def identities():
         return [worker["toolchain"] for worker in service.stats()["workers"]]
 
     kernel, assembler = cold(), marking("first")
     with Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as service:
         client = new_client(service.url, CUTILE_TILEIRAS_PATH=assembler)
-        first, [old] = client.compile(kernel, signature(), "sm_90"), announced()
+        first, [old] = client.compile(kernel, signature(), "sm_90"), identities()
         marking("other")
         at_once = client.compile(kernel, signature(), "sm_90")
-        [new] = wait_until(lambda: announced() != [old] and announced())
+        [new] = wait_until(lambda: identities() != [old] and identities())
         second = new_client(service.url).compile(kernel, signature(), "sm_90")
     assert old["assembler_version"] == new["assembler_version"]
     assert (first.outcome, first.cubin[-5:]) == ("compiled", b"first")
@@ -164,6 +166,7 @@ def test_an_assembler_swapped_during_a_job_stores_nothing(tmp_path, new_client, 
         assert not any(old.encode() in entry or key.encode() in entry for entry in stored)
 
 
+@pytest.mark.quick
 def test_moving_a_kernel_matters_only_with_line_info(online, client, tmp_path):
     source = filling()
     kernel = load(tmp_path / "k.py", source).kernel
@@ -174,6 +177,7 @@ def test_moving_a_kernel_matters_only_with_line_info(online, client, tmp_path):
     assert before[1].cubin != after[1].cubin == export(moved)
 
 
+@pytest.mark.quick
 def test_a_comment_costs_no_assembler_run(online, client, tmp_path):
     source = filling()
     first = client.compile(load(tmp_path / "k.py", source).kernel, signature(), "sm_90")
@@ -210,6 +214,7 @@ def test_two_checkouts_with_two_environments_compile_once(online, tmp_path, new_
     assert [[r["outcome"] for r in each] for each in results] == [["compiled"] * 3, ["hit"] * 3]
 
 
+@pytest.mark.quick
 def test_both_routes_remap_alike_and_leave_no_real_path(online, new_client, tmp_path):
     (tmp_path / "pyproject.toml").touch()
     module = load(tmp_path / "ops/k.py", filling())

@@ -46,6 +46,7 @@ def test_each_option_is_passed_only_when_set_and_the_output_is_nvrtcs(online, cl
     assert (result.cubin is not None) == ("sm_" in str(flags))
 
 
+@pytest.mark.quick
 def test_three_targets_make_three_entries(client):
     source, targets = storing(), ["sm_80", "sm_90", "sm_90a"]
     results = [client.compile_nvrtc(source, NvrtcOptions(arch=target)) for target in targets]
@@ -86,6 +87,7 @@ def project(tmp_path):
         '#if __has_include("outer.h")\n#include "outer.h"\n#endif',
     ],
 )
+@pytest.mark.quick
 def test_an_edited_or_shadowed_header_misses(client, project, including):
     project("late/outer.h", "#include <value.h>")
     root, (first, edited, shadowing) = project("early/other.h", ""), (new_number() for _ in "123")
@@ -251,6 +253,7 @@ def test_simultaneous_requests_make_one_run(online, new_client):
     assert (online.stats()["nvrtc_runs"], len({r.cubin for r in results})) == (before + 1, 1)
 
 
+@pytest.mark.quick
 def test_with_no_server_it_falls_back_once_and_then_hits_locally(new_client, warnings_of):
     client, source = new_client(), storing()
     results = [client.compile_nvrtc(source, SM_90) for _ in range(2)]

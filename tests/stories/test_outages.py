@@ -54,6 +54,7 @@ def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, m
     assert (result.outcome, result.route) == ("local_hit", "source")
 
 
+@pytest.mark.quick
 def test_a_fallback_is_kept_under_its_bytecode_key(new_client, cold):
     client, kernel = new_client(), cold()
     results = [client.compile(kernel, signature(), "sm_90") for _ in range(2)]
@@ -63,6 +64,7 @@ def test_a_fallback_is_kept_under_its_bytecode_key(new_client, cold):
     ]
 
 
+@pytest.mark.quick
 def test_a_warning_is_no_failure_even_with_warnings_as_errors(new_client, cold, warnings_of):
     assert new_client().compile(cold(), signature(), "sm_90").outcome == "fallback"
     [warning] = warnings_of()
@@ -77,6 +79,7 @@ def test_a_server_with_no_worker_is_not_waited_for(tmp_path, new_client, cold):
     assert (result.outcome, result.reason) == ("fallback", "no worker")
 
 
+@pytest.mark.quick
 def test_http_proxy_is_honoured(service, relay, new_client, cold):
     """Nothing listens at the URL itself."""
     url, proxy = unused_url(), relay.url.replace("//", "//me:p%40ss@")
@@ -93,7 +96,7 @@ def test_no_proxy_is_honoured(service, relay, new_client, cold):
 
 
 def test_a_proxy_that_is_no_url_is_an_outage(new_client, cold, warnings_of):
-    client = new_client(HTTP_PROXY="http://me:se[ret@127.0.0.1:1")
+    client = new_client(HTTP_PROXY="http://me:secret@127.0.0.1:port")
     assert client.compile(cold(), signature(), "sm_90").outcome == "fallback"
     assert warnings_of() == ["cuKiln: server away: http_proxy is not a URL; compiling locally"]
 

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import time
 import uuid
 
 import cuda.tile as ct
@@ -16,6 +15,7 @@ from cukiln_compilers.cutile.adapter.versions import SUPPORTED
 from tests.support import assemblers, programs
 from tests.support.environments import environment_with
 from tests.support.kernels import HEADER, filling, signature
+from tests.support.network import Relay
 from tests.support.releases import (
     OLDER_CUDA_TILE,
     OLDER_TILEIRAS,
@@ -86,7 +86,7 @@ def on_farm(farm, path, code, **variables):
     return programs.reports(process)
 
 
-def test_each_worker_announces_its_own_releases(farm):
+def test_each_worker_offers_its_own_releases(farm):
     toolchains = [worker["toolchain"] for worker in farm.stats()["workers"]]
     by_frontend = {toolchain["frontend"]: toolchain for toolchain in toolchains}
     assert by_frontend.keys() == SUPPORTED.keys()
@@ -207,12 +207,15 @@ for attempt in (
 
 def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold, tmp_path):
     third = assemblers.wrapper(tmp_path / "a-third-tileiras", ":")
-    client = new_client(farm.url, CUKILN_STRICT=1, CUTILE_TILEIRAS_PATH=third)
-    for _ in range(2):  # the first also hashes the assembler
-        started = time.monotonic()
+    with Relay(farm.port) as relay:
+        client = new_client(relay.url, CUKILN_STRICT=1, CUTILE_TILEIRAS_PATH=third)
         with pytest.raises(cukiln.CacheError, match="none has this machine's tileiras"):
             client.compile(cold(), signature(), "sm_90")
-    assert time.monotonic() - started < 5  # half of what the server waits for a worker that left
+        # Only a compile can wait for a worker.
+        assert [path.split("/")[2].partition("?")[0] for path in relay.paths()] == [
+            "identities",
+            "toolchains",
+        ]
 
 
 def test_a_rolling_upgrade_loses_no_request(paths, write, tmp_path, monkeypatch):

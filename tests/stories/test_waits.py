@@ -6,6 +6,8 @@ import fcntl
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +19,12 @@ import cukiln
 from cukiln._budget import WaitBudget
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult, CubinEntry
+from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import bytecode, export, signature
+from tests.support.kernels import bytecode, export, filling, signature
+from tests.support.leases import let_leases_lapse
 from tests.support.network import Relay
+from tests.support.requests import toolchain_of
 from tests.support.service import Service, is_gone, wait_until
 
 
@@ -111,6 +116,63 @@ def test_a_stuck_job_is_waited_for_once_and_hits_go_on(farm, connect, cold, wait
     assert len(warnings_of()) == 1
 
 
+def test_drop_in_processes_share_one_budget(farm, connect, cold, tmp_path):
+    code = """if True:
+        import sys
+        from cukiln._budget import WaitBudget
+        from cukiln._drop_in.main import main
+        from cukiln_core import limits
+        limits.WAIT_BUDGET_SECONDS, real = 1.5, WaitBudget.wait
+        WaitBudget.wait = lambda budget, wait: print(budget.left > 0) or real(budget, wait)
+        main()
+    """
+
+    def had_budget():
+        (tmp_path / "in").write_bytes(bytecode(cold()))
+        command = [sys.executable, "-c", code, "in", "-o", "out", "--gpu-name", "sm_90"]
+        variables = programs.environment(CUKILN_URL=farm.url)
+        return b"True" in subprocess.check_output(command, cwd=tmp_path, env=variables)
+
+    connect()
+    with sleeping(farm, "workers", 600):
+        assert [had_budget() for _ in range(3)] == [True, False, False]
+    wait_until(had_budget, 60)
+
+
+def test_an_outage_is_told_of_even_if_the_local_cache_has_the_bytecode(
+    farm, connect, write, warnings_of
+):
+    source = filling()
+    with Relay(farm.port) as relay:
+        client = connect(relay.url, CUKILN_PATH_MAP="")
+        assert outcome_and_reason(client, write(source)) == ("compiled", None)
+        relay.fault = "refuse"
+        commented = write(source.replace("(x):", "(x):  # the same bytecode"))
+        assert outcome_and_reason(client, commented) == ("local_hit", "server away")
+    assert len(warnings_of()) == 1
+
+
+def outcome_and_reason(client, module):
+    result = client.compile(module.kernel, signature(), "sm_90")
+    return result.outcome, result.reason
+
+
+def test_a_request_that_nobody_waits_for_is_ended(farm, connect, cold, monkeypatch):
+    def threads():
+        return {thread for thread in threading.enumerate() if thread.name == "cukiln"}
+
+    def interrupt(*_):
+        wait_until(lambda: farm.running("sleep"))
+        raise KeyboardInterrupt
+
+    client, before = connect(), threads()
+    monkeypatch.setattr(WaitBudget, "wait", interrupt)
+    with sleeping(farm, "workers", 600):
+        with pytest.raises(KeyboardInterrupt):
+            client.compile(cold(), signature(), "sm_90")
+        wait_until(lambda: threads() <= before)
+
+
 def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, waits, warnings_of):
     client = connect()
     with sleeping(farm, "workers", 1):
@@ -138,7 +200,7 @@ def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, col
     client = connect()
     with frozen(farm.redis_process("cache")):
         assert outcomes_of(client, [cold() for _ in range(3)]) == ["compiled"] * 3
-        assert "has not answered since its last timeout" in farm.output
+        assert "nor stored: the cache's Redis does not answer" in farm.output
     [warning] = warnings_of()
     assert "shared cache unusable" in warning
     wait_until(lambda: client.compile(cold(), signature(), "sm_90").reason is None)
@@ -203,6 +265,8 @@ def test_a_job_that_runs_again_is_told_of(farm, connect, cold, warnings_of):
             wait_until(lambda: farm.running("sleep"))
             worker.send_signal(signal.SIGINT)  # it hands the job back, and is started again
             wait_until(lambda: is_gone(worker))
+            with farm.redis("queue") as queue:
+                let_leases_lapse(queue, f"cukiln-assembler-{toolchain_of(farm).assembler}")
         assert compiling.result().reason is not None
     assert len(warnings_of()) == 1
 
@@ -268,7 +332,7 @@ def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
 
 
 def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
-    def answer(seconds, cpu_seconds):
+    def cached(seconds, cpu_seconds):
         return CachedResult(
             None, CubinEntry("", None, [], "", seconds, b"", b"", None, cpu_seconds), {}
         )
@@ -277,7 +341,7 @@ def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
     budget.charge(time.monotonic() - 10)
     budget.charge(time.monotonic() - 10)  # another thread, which waited at the same time
     assert budget.left == pytest.approx(2, abs=0.5)
-    budget.pay_back(answer(seconds=8, cpu_seconds=0.8))
+    budget.pay_back(cached(seconds=8, cpu_seconds=0.8))
     assert budget.left == pytest.approx(3, abs=0.5)
-    budget.pay_back(answer(seconds=100, cpu_seconds=None))
+    budget.pay_back(cached(seconds=100, cpu_seconds=None))
     assert budget.left == limits.WAIT_BUDGET_SECONDS

@@ -25,6 +25,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", int(port))
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.fault = None
+        self.refused_path = None
         self.delay = 0  # before each request
         self.longest_reply = None  # in seconds; then the connection is cut
         self.requests = []
@@ -51,7 +52,8 @@ class _Connection(socketserver.BaseRequestHandler):
                     data = re.sub(rb"^(\w+ )http://[^/]+", rb"\1", data)
                 # A probe's reply is too short to spoil, and would end the outage.
                 is_spared = relay.fault in ("cut", "corrupt") and data.startswith(b"GET /healthz")
-                if relay.fault == "refuse" or is_spared:
+                is_refused = relay.refused_path and relay.refused_path in data
+                if relay.fault == "refuse" or is_spared or is_refused:
                     break
                 if relay.fault == "garbage":
                     self.request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n<html>")

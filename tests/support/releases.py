@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.support import programs
 
+FIRST_RELEASE = "1cc5c25"
 OLDER_CUDA_TILE = "1.8.1"
 OLDER_TILEIRAS = "13.4.92"
 
@@ -19,6 +20,14 @@ def older_cuda_tile():
 
 def older_tileiras():
     return _installed(OLDER_TILEIRAS, "nvidia-cuda-tileiras", "nvidia-cuda-nvcc", "nvidia-nvvm")
+
+
+def first_release(folder):
+    """cuKiln's own, from this repository's history, with the uvicorn that it extends."""
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=programs.ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    packages = (folder / name for name in ("client", "core", "migrations", "server", "worker"))
+    return path_with(*packages, _installed("0.58.0", "uvicorn"))
 
 
 def path_with(*folders):

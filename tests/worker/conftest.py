@@ -2,19 +2,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cukiln_core.jobs import WORKERS_HASH
+from cukiln_core.jobs import WORKERS_HASH, Lease
 from tests.support.kernels import bytecode, signature
-from tests.support.service import Service
-from tests.worker.workers import Farm
+from tests.worker.workers import open_farm
 
 
 @pytest.fixture(scope="session")
 def _farm(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("farm")
-    with Service(folder / "data", "--workers", "0") as service:
-        farm = Farm(service, folder)
-        with farm.queue:
-            yield farm
+    with open_farm(tmp_path_factory.mktemp("farm"), Lease()) as farm:
+        yield farm
 
 
 @pytest.fixture

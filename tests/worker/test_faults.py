@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.keys import key_of
@@ -156,7 +157,7 @@ def test_tls_and_a_password_work_and_stay_out_of_the_log(tmp_path):
         queue = exits.enter_context(redis.Redis.from_url(url))
         wait_until(lambda: answers(queue))
         with Worker(tmp_path, [url, url], prelude=prelude, variables=variables) as worker:
-            queues = wait_until(lambda: worker.heartbeat(queue), 120).queues
+            queues = queues_of(wait_until(lambda: worker.heartbeat(queue), 120).toolchain)
             wait_until(lambda: all(queue.exists(f"{name}:stream") for name in queues))
             server.kill()
             wait_until(lambda: "cannot be reached" in worker.output)

@@ -4,10 +4,22 @@ import concurrent.futures
 import signal
 import time
 
+import pytest
+
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import Lease, attempts_name, entry_name
 from cukiln_core.keys import key_of
+from tests.support.leases import deliveries, let_leases_lapse
 from tests.support.service import is_gone, wait_until
+from tests.worker.workers import open_farm
+
+LEASE = Lease(4)
+
+
+@pytest.fixture(scope="module")
+def _farm(tmp_path_factory):
+    with open_farm(tmp_path_factory.mktemp("farm"), LEASE) as farm:
+        yield farm
 
 
 def is_stored(farm, request):
@@ -18,21 +30,21 @@ def is_stored(farm, request):
 def test_sigterm_drains_and_what_is_cut_short_goes_to_another_worker(farm, fresh, background):
     with (
         farm.worker(drain_seconds=60) as draining,
-        farm.worker(drain_seconds=1) as hurried,
+        farm.worker(drain_seconds=1) as brief,
         farm.worker(drain_seconds=60) as interrupted,
     ):
-        workers = [draining, hurried, interrupted]
+        workers = [draining, brief, interrupted]
         for worker in workers:
             farm.await_worker(worker)
         with farm.switch("hold"):
             requests = [fresh("held") for _ in range(6)]  # one for each slot
             replies = [background(farm.post, request) for request in requests]
             wait_until(lambda: all(len(worker.assemblers()) >= 2 for worker in workers))
-            cut_short = hurried.assemblers() + interrupted.assemblers()
+            cut_short = brief.assemblers() + interrupted.assemblers()
             draining.process.terminate()
-            hurried.process.terminate()
+            brief.process.terminate()
             interrupted.process.send_signal(signal.SIGINT)
-            assert (hurried.process.wait(10), interrupted.process.wait(10)) == (0, 0)
+            assert (brief.process.wait(10), interrupted.process.wait(10)) == (0, 0)
             wait_until(lambda: all(map(is_gone, cut_short)))
             assert draining.heartbeat(farm.queue) is None
             assert farm.queue.exists(*(attempts_name(key_of(r)) for r in requests)) == 2
@@ -51,7 +63,7 @@ def test_a_client_waits_for_the_last_worker_while_it_drains(farm, fresh, backgro
             reply = background(farm.post, fresh("held"))
             wait_until(worker.assemblers)
             worker.process.terminate()
-            time.sleep(Lease().seconds + 4)
+            time.sleep(LEASE.seconds + 4)
         assert reply.result(30)[0]["outcome"] == "compiled"
 
 
@@ -66,7 +78,7 @@ def test_ten_clients_are_served_when_their_worker_is_killed(farm, fresh, backgro
                 [victim] = wait_until(lambda: [w for w in (one, other) if w.assemblers()])
                 orphans = victim.assemblers()
                 victim.process.kill()
-                wait_until((other if victim is one else one).assemblers, 13)
+                wait_until((other if victim is one else one).assemblers)
                 wait_until(lambda: all(map(is_gone, orphans)))
             assert len({reply.result(30)[1] for reply in replies} - {b""}) == 1
             assert all("outcome" in reply.result()[0] for reply in replies)
@@ -86,21 +98,10 @@ def test_a_compile_of_three_leases_runs_once_though_its_first_client_leaves(
                 ):
                     wait_until(worker.assemblers)
                 reply = background(farm.post, request)
-                time.sleep(3 * Lease().redelivery_seconds)
-                [delivery] = deliveries(farm, request)
+                time.sleep(3 * LEASE.redelivery_seconds)
+                [delivery] = deliveries(farm.queue, queue_for(request))
                 assert delivery["times_delivered"] == 1
             assert reply.result(30)[0]["outcome"] == "joined"
-
-
-def deliveries(farm, request):
-    return farm.queue.xpending_range(f"{queue_for(request)}:stream", "docket-workers", "-", "+", 9)
-
-
-def let_the_lease_lapse(farm, request):
-    """Spares the test the wait."""
-    name, held = queue_for(request), [each["message_id"] for each in deliveries(farm, request)]
-    farm.queue.xclaim(f"{name}:stream", "docket-workers", "dead", 0, held, idle=60_000)
-    farm.queue.delete(f"{name}:leases:redelivery-sweep")
 
 
 def test_a_job_that_kills_its_workers_is_given_up(farm, fresh, background):
@@ -112,7 +113,7 @@ def test_a_job_that_kills_its_workers_is_given_up(farm, fresh, background):
                     reply = background(farm.post, request := fresh("held"))
                 wait_until(worker.assemblers, 60)
                 worker.process.kill()
-            let_the_lease_lapse(farm, request)
+            let_leases_lapse(farm.queue, queue_for(request))
         with farm.worker() as worker:
             assert "given up after 3 attempts" in reply.result(60)[0]["failure"]["log"]
             assert "given up after 3 attempts" in farm.post(request)[0]["failure"]["log"]

@@ -17,7 +17,7 @@ from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
 from tests.support.assemblers import wrapper
 from tests.support.requests import last_line
-from tests.support.service import of_the_living, wait_until
+from tests.support.service import Service, of_the_living, wait_until
 
 _PROGRAM = """
 import asyncio, json, logging, os
@@ -77,11 +77,20 @@ class Worker:
         return [*filter(None, of_the_living(family, if_assembler))]
 
 
+@contextlib.contextmanager
+def open_farm(folder, lease):
+    variables = {"_CUKILN_LEASE_SECONDS": str(lease.seconds)}
+    with Service(folder / "data", "--workers", "0", **variables) as service:
+        farm = Farm(service, folder, lease)
+        with farm.queue:
+            yield farm
+
+
 class Farm:
     """A server with no workers of its own. Switches make their assembler misbehave."""
 
-    def __init__(self, service, folder):
-        self.service, self.folder = service, folder
+    def __init__(self, service, folder, lease):
+        self.service, self.folder, self.lease = service, folder, lease
         # A confined assembler cannot read our files, but it can see that they exist.
         self.assembler = wrapper(
             folder / "tileiras",
@@ -100,7 +109,7 @@ class Farm:
 
     def worker(self, variables=None, **settings):
         variables = {"CUTILE_TILEIRAS_PATH": self.assembler} | (variables or {})
-        return Worker(self.folder, self.urls, variables=variables, **settings)
+        return Worker(self.folder, self.urls, variables=variables, lease=self.lease, **settings)
 
     def await_worker(self, worker):
         """Gives the server's view of it."""

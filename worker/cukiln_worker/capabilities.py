@@ -10,8 +10,8 @@ from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
 from cukiln_worker.gpu.load_check import Gpus
+from cukiln_worker.sandbox.probe import find_escapes
 from cukiln_worker.sandbox.runner import Sandbox
-from cukiln_worker.sandbox.self_test import find_escapes
 
 logger = logging.getLogger("cukiln.worker")
 
@@ -54,7 +54,7 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
         builders = [each for each in builders if not each.compiler.needs_landlock]
     if escapes:
         verdict = "running source anyway" if allow_unconfined else "taking only assembler jobs"
-        logger.warning("the confinement self-test failed (%s); %s", ", ".join(escapes), verdict)
+        logger.warning("the sandbox probe failed (%s); %s", ", ".join(escapes), verdict)
         builders = [each for each in builders if allow_unconfined or not each.compiler.runs_source]
     offered = {builder.compiler.stage: builder for builder in builders}
     identities = {stage: builder.installation.identity for stage, builder in offered.items()}

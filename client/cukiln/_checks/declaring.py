@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cukiln._checks.preconditions import trace
-from cukiln._compile.resolving import resolve
+from cukiln._compile.kernel_calls import resolve
 from cukiln._hooks.cutile import guard_checked_kernels
 from cukiln._options import CompileOptions, validated_options
 from cukiln_compilers.checks.policy import Policy

@@ -7,7 +7,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from cukiln._cli.arguments import log_to_stderr, needing_extra
+from cukiln._cli.arguments import needing_extra
+from cukiln._cli.logs import log_to_stderr
 from cukiln._cli.settings import add_settings, service_settings, variable_of
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.protocol import DEFAULT_PORT

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from cukiln._cli.arguments import needing_extra
 from cukiln._cli.settings import add_settings
 from cukiln._cli.tables import section
-from cukiln_core.roles import ROLES
+from cukiln_core.protocol import ROLES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

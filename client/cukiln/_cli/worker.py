@@ -2,7 +2,8 @@
 
 import argparse
 
-from cukiln._cli.arguments import log_to_stderr, needing_extra
+from cukiln._cli.arguments import needing_extra
+from cukiln._cli.logs import log_to_stderr
 from cukiln._cli.settings import add_settings, service_settings
 from cukiln_core.errors import ConfigurationError
 

@@ -16,15 +16,14 @@ from cukiln._lookups import Fault
 from cukiln._options import CompileOptions
 from cukiln._result import CompileResult, result_of
 from cukiln_compilers.nvrtc.compiler import NVRTC
-from cukiln_compilers.nvrtc.flags import Flags, parse_flags
+from cukiln_compilers.nvrtc.flags import TILE_KERNELS_REFUSED, Flags, enables_tiles, parse_flags
 from cukiln_compilers.nvrtc.includes import gather
 from cukiln_compilers.nvrtc.install import find_nvrtc
 from cukiln_compilers.nvrtc.local import run_nvrtc
 from cukiln_compilers.nvrtc.options import NvrtcOptions, check_mode
 from cukiln_compilers.nvrtc.request import NvrtcRequest
-from cukiln_compilers.nvrtc.tile_kernels import TILE_KERNELS_REFUSED, enables_tiles
 from cukiln_compilers.nvrtc.toolkit_includes import Index, index_toolkit
-from cukiln_compilers.nvrtc.unshareable import Unshareable
+from cukiln_compilers.nvrtc.tree import Unshareable
 from cukiln_core.errors import ConfigurationError, NvrtcError
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason

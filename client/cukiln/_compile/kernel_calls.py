@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cukiln._compile.boundary import Boundary
-from cukiln._compile.resolving import resolve
 from cukiln._compile.served import Served
+from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._options import CompileOptions
 from cukiln_compilers.cutile.adapter import releases
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 from cukiln_compilers.cutile.adapter.stock import compile_as_stock
+from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly
 
@@ -55,6 +56,22 @@ def start_compile(
         return compiled, served and boundary.count(served)
 
     return finish
+
+
+def resolve(call: KernelCall, options: CompileOptions) -> tuple[KernelCall, CodegenMode, bool]:
+    """Settles hints and the check policy once, before both stages.
+
+    Gives the call, its mode, and whether memcheck is on.
+    """
+    options, switches = options._then(options_from_environment()), check_switches()
+    if switches.checks_every_kernel:
+        call = call.checked()
+    if call.policy and switches.force_device_checks:
+        call = call.checked(force_device_checks=True)
+    if call.policy and switches.disable_hoisting:
+        call = call.checked(disable_hoisting=True)
+    mode = options._mode_over(call.default_mode())
+    return call.with_hints(options._hints), mode, bool(options._memcheck)
 
 
 def _finished(output: KernelOutput) -> Finish:

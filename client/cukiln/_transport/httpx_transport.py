@@ -10,7 +10,9 @@ import httpx
 
 from cukiln._transport.proxies import proxy_for
 from cukiln._transport.reply import CutShort, Reply
+from cukiln_core.errors import CacheError
 from cukiln_core.limits import CONNECT_SECONDS
+from cukiln_core.reasons import Reason
 
 
 class HttpxTransport:
@@ -55,8 +57,10 @@ class _ByProxy(httpx.BaseTransport):
             proxy, limits = proxy_for(scheme, host.decode()), httpx.Limits(max_connections=None)
             try:
                 transport = httpx.HTTPTransport(verify=tls, limits=limits, proxy=proxy)
-            except (ImportError, ValueError, httpx.InvalidURL):  # its text may hold a password
-                raise OSError(f"{scheme}_proxy must be an http:// or https:// URL") from None
+            except httpx.InvalidURL:  # its text may hold a password
+                raise CacheError(Reason.SERVER_AWAY, f"{scheme}_proxy is not a URL") from None
+            except (ImportError, ValueError):
+                raise OSError(f"{scheme}_proxy must name an http:// or https:// proxy") from None
             self._transports.setdefault(origin, transport)
         return self._transports[origin].handle_request(request)
 

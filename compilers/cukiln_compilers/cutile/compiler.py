@@ -29,8 +29,6 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from cukiln_compilers.differences import Difference
 
 _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_compilers", "cukiln_core")
@@ -39,6 +37,7 @@ _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_compilers", "cukiln_core")
 class Frontend(Compiler[SourceRequest]):
     stage, route, program = "frontend", "source", "cuda-tile"
     request_type = SourceRequest
+    schema = f"{__package__}.schema:SourceBody"
     next_stage = ASSEMBLER
     verified_fields = ("bytecode", "bytecode_key", "symbols", "warnings", "reached", "findings")
 
@@ -55,11 +54,6 @@ class Frontend(Compiler[SourceRequest]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.frontend}"
-
-    def body(self) -> "type[BaseModel]":
-        from cukiln_compilers.cutile.schema import SourceBody
-
-        return SourceBody
 
     def queue(self, request: SourceRequest) -> str:
         return _queue(

@@ -6,12 +6,12 @@ from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.differences import Difference, of_fields, same, shown
 from cukiln_core.values import Json
 
-_LONG_FIELDS = {
-    "annotations": ("signature", "the annotations"),
-    "checks": ("checks", "the policy of checks"),
-    "enums": ("source", "an enum"),
-    "hints": ("hints", "the hints"),
-}
+_LONG_FIELDS = (
+    ("annotations", "signature", "the annotations"),
+    ("checks", "checks", "the policy of checks"),
+    ("enums", "source", "an enum"),
+    ("hints", "hints", "the hints"),
+)
 _TOOLCHAIN = {"bytecode_version": "bytecode version", "frontend": "cuda-tile", "python": "Python"}
 
 

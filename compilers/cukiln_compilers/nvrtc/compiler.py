@@ -1,7 +1,6 @@
 """NVRTC as a Compiler."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import (
     Allowance,
@@ -20,25 +19,19 @@ from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Optimized, mode_name
 from cukiln_core.values import Json, canonical_json
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from cukiln_compilers.differences import Difference
-
-# Fields that are too long to show, each with its kind of difference and its name in a sentence.
-_LONG_FIELDS = {
-    "files": ("source", "an included file"),
-    "headers": ("source", "a header"),
-    "include_folders": ("options", "the include folders"),
-    "name_expressions": ("options", "the name expressions"),
-    "source": ("source", "the source"),
-}
-
 
 class Nvrtc(Compiler[NvrtcRequest]):
     stage, route, program = "nvrtc", "nvrtc", "NVRTC"
     request_type = NvrtcRequest
+    schema = f"{__package__}.schema:NvrtcBody"
     verified_fields = ("cubin", "extras")
+    long_fields = (
+        ("files", "source", "an included file"),
+        ("headers", "source", "a header"),
+        ("include_folders", "options", "the include folders"),
+        ("name_expressions", "options", "the name expressions"),
+        ("source", "source", "the source"),
+    )
     chosen_by = ("CUDA_HOME",)
     unkeyed_variables = NOT_KEYED["nvrtc"]
     takes_timeout = False
@@ -53,11 +46,6 @@ class Nvrtc(Compiler[NvrtcRequest]):
 
         identity, includes = toolkit.identity(), canonical_json(index_toolkit(toolkit))
         return Installation(identity, published={f"toolkit-includes:{identity}": includes})
-
-    def body(self) -> "type[BaseModel]":
-        from cukiln_compilers.nvrtc.schema import NvrtcBody
-
-        return NvrtcBody
 
     def preload(self) -> None:
         import cukiln_compilers.nvrtc.program  # noqa: F401
@@ -89,11 +77,6 @@ class Nvrtc(Compiler[NvrtcRequest]):
         if isinstance(mode, Optimized) and mode.level != 3:
             raise ConfigurationError(f"NVRTC has no mode {mode_name(mode)}")
         return with_assembly(request, mode=mode)
-
-    def differences(self, old: NvrtcRequest, new: NvrtcRequest) -> "list[Difference]":
-        from cukiln_compilers.differences import of_fields
-
-        return [*of_fields(old, new, _LONG_FIELDS)]
 
 
 NVRTC = Nvrtc()

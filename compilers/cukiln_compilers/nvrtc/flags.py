@@ -1,7 +1,7 @@
 """Reads the flags that lead NVRTC to files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cukiln_compilers.files import absolute
@@ -55,3 +55,15 @@ def parse_flags(extra: Sequence[str]) -> Flags:
                 parsed.with_own_files.append(" ".join(kept))
         parsed.others.extend(kept)
     return parsed
+
+
+# NVRTC gives tile kernels as Tile IR, and leaves them out of the PTX and the cubin.
+TILE_KERNELS_REFUSED = (
+    "the source has tile kernels, which NVRTC gives only as Tile IR, and compile_nvrtc returns "
+    "only PTX and cubins. Pass --simt-only to leave them out, or give the Tile IR to compile_tileir"
+)
+
+
+def enables_tiles(flags: Iterable[str]) -> bool:
+    names = {flag.strip().lstrip("-") for flag in flags}
+    return "simt-only" not in names and bool(names & {"enable-tile", "tile-only"})

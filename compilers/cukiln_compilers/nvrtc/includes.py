@@ -18,8 +18,7 @@ from cukiln_compilers.nvrtc.directives import Directives, read_directives, with_
 from cukiln_compilers.nvrtc.flags import Flags
 from cukiln_compilers.nvrtc.macros import HeaderName, Macros, may_ask_about_headers
 from cukiln_compilers.nvrtc.toolkit_includes import Index, names_searched_for
-from cukiln_compilers.nvrtc.tree import Probe, Tree
-from cukiln_compilers.nvrtc.unshareable import Unshareable
+from cukiln_compilers.nvrtc.tree import Probe, Tree, Unshareable
 from cukiln_core.limits import MAX_REQUEST_BYTES
 
 _CLOCK = re.compile("__(DATE|TIME|TIMESTAMP)__")

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cukiln_compilers.nvrtc.unshareable import Unshareable
+from cukiln_compilers.nvrtc.tree import Unshareable
 
 _COMMENT_OR_TOKEN = re.compile(
     r"""/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""

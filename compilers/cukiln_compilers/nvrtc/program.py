@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cukiln_compilers.nvrtc.flags import TILE_KERNELS_REFUSED, enables_tiles
 from cukiln_compilers.nvrtc.install import include_flags
-from cukiln_compilers.nvrtc.layout import TREE_FOLDER, WORKING_FOLDER
 from cukiln_compilers.nvrtc.request import NvrtcRequest
-from cukiln_compilers.nvrtc.tile_kernels import TILE_KERNELS_REFUSED, enables_tiles
+from cukiln_compilers.nvrtc.tree import TREE_FOLDER, WORKING_FOLDER
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NVRTC_OVERRIDES
 from cukiln_core.mode import debug_info_of

@@ -5,12 +5,21 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from cukiln_compilers.nvrtc.layout import TREE_FOLDER, WORKING_FOLDER
-from cukiln_compilers.nvrtc.unshareable import Unshareable
 from cukiln_compilers.paths import root_of
+
+# NVRTC searches the folder that it runs in. That is empty, and so are the folders above it, as far
+# up as any `..` in a shared request can reach.
+WORKING_FOLDER = "/".join(["empty"] * 16)
+# Inside the working folder. Debug info and `__FILE__` show this name.
+TREE_FOLDER = ".include"
+
 
 _Parts = tuple[str, ...]
 _WORKING: _Parts = tuple(WORKING_FOLDER.split("/"))
+
+
+class Unshareable(Exception):
+    """The files that would travel may not give the same result as the real folders."""
 
 
 class Probe(NamedTuple):

@@ -1,7 +1,6 @@
 """tileiras as a Compiler."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
 from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
@@ -14,17 +13,14 @@ from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from cukiln_compilers.differences import Difference
-
 _BYTECODE_VERSION = slice(len(TILE_IR_MAGIC), len(TILE_IR_MAGIC) + 2)
 
 
 class Assembler(Compiler[BytecodeRequest]):
     stage, route, program = "assembler", "bytecode", "tileiras"
     request_type = BytecodeRequest
+    schema = f"{__package__}.schema:BytecodeBody"
+    long_fields = (("bytecode", "source", "the bytecode"),)
     chosen_by = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
     unkeyed_variables = NOT_KEYED["assembler"]
     targets_a_cpu = True
@@ -40,11 +36,6 @@ class Assembler(Compiler[BytecodeRequest]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.assembler_release}"
-
-    def body(self) -> "type[BaseModel]":
-        from cukiln_compilers.tileiras.schema import BytecodeBody
-
-        return BytecodeBody
 
     def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
         identity, target, _, _, host = request.assembly
@@ -80,11 +71,6 @@ class Assembler(Compiler[BytecodeRequest]):
             if module[_BYTECODE_VERSION] == request.bytecode[_BYTECODE_VERSION]:
                 return BytecodeRequest(request.assembly, module, "control")
         return None
-
-    def differences(self, old: BytecodeRequest, new: BytecodeRequest) -> "list[Difference]":
-        from cukiln_compilers.differences import of_fields
-
-        return [*of_fields(old, new, {"bytecode": ("source", "the bytecode")})]
 
 
 def require_hosts(host: str, consumers: Sequence[Toolchain]) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_core.roles import ROLES, Role
+from cukiln_core.protocol import ROLES, Role
 from cukiln_server.db.tokens import Tokens, digest_of
 
 _REFRESH_SECONDS = 1.0

@@ -6,6 +6,8 @@ from typing import Annotated, get_args
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from cukiln_compilers.checks.report import Findings, Placement
+from cukiln_core.cubin import register_counts
 from cukiln_core.entries import CachedResult
 from cukiln_core.keys import Key
 from cukiln_core.replies import hit_rate
@@ -13,7 +15,6 @@ from cukiln_core.values import canonical_json
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
 from cukiln_server.auth.token_cache import require_operator
 from cukiln_server.dashboard import queries
-from cukiln_server.dashboard.contents import contents_of
 from cukiln_server.db import latency, runs
 from cukiln_server.db.requests import find_request
 from cukiln_server.db.rollups import Facet, Totals
@@ -85,7 +86,7 @@ async def describe_entry(http: fastapi.Request, key: KeyInPath) -> Response:
         raise HTTPException(404, "no recorded request has this key")
     request, cached = await write_buffer.read(find_request, key), await _result(http, key)
     hints = getattr(request, "hints", None)
-    return _json(**facts, hints=hints, contents=cached and contents_of(cached))
+    return _json(**facts, hints=hints, contents=cached and _contents_of(cached))
 
 
 @router.get("/entries/{key}/cubin", **GIVES_BYTES)
@@ -100,6 +101,23 @@ async def download_cubin(http: fastapi.Request, key: KeyInPath) -> Response:
 async def _result(http: fastapi.Request, key: Key) -> CachedResult | None:
     stored = await read_result(components_of(http).cache, key)
     return await asyncio.to_thread(CachedResult.from_bytes, stored, key) if stored else None
+
+
+def _contents_of(cached: CachedResult) -> Row:
+    source, cubin = cached.source, cached.cubin
+    findings = source.findings if source else None
+    reports = [Findings.from_json(found, {}).report for found in findings or ()]
+    return {
+        "flags": cubin.flags,
+        "log": cubin.log,
+        "registers": max(register_counts(cubin.cubin), default=None),
+        "load_check": cubin.load_check,
+        "checks": [
+            {name: getattr(report, name) for name in get_args(Placement)} for report in reports
+        ],
+        "bytecode_bytes": len(source.bytecode) if source else None,
+        "stored_bytes": len(cached.to_bytes()),
+    }
 
 
 def _busiest(totals: Totals, facet: Facet) -> list[Row]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.roles import Role
+from cukiln_core.protocol import Role
 from cukiln_server.db.tables import tokens
 
 

@@ -15,7 +15,7 @@ from cukiln_compilers.registry import COMPILERS
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_server.api.bodies import describe_problems
 from cukiln_server.api.components import Components
-from cukiln_server.api.endpoints import compiling, maintenance, misses, records, status
+from cukiln_server.api.endpoints import compiling, maintenance, records, status
 from cukiln_server.api.hits import ServeHits
 from cukiln_server.api.request_ids import IdentifyRequests
 from cukiln_server.auth.guards import HEALTH_PATHS, Guards
@@ -43,7 +43,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.components = components
     app.state.token_cache = token_cache
-    for part in (compiling, status, records, misses, maintenance, data, page):
+    for part in (compiling, status, records, maintenance, data, page):
         app.include_router(
             part.router, responses={"4XX": {"model": Problem}, 503: {"model": Problem}}
         )

@@ -1,5 +1,6 @@
 """The worker's hold on one confined child, from its fork to its result."""
 
+import asyncio
 import contextlib
 import ctypes
 import json
@@ -13,7 +14,6 @@ from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import Json, canonical_json
 from cukiln_worker.sandbox.confinement import Limits
-from cukiln_worker.sandbox.receiving import receive
 
 # Well before any cleaner of temporary files could take a waiting child's folder.
 _MAX_WAIT_SECONDS = 3600
@@ -77,6 +77,24 @@ class Child:
             if progress:
                 progress(time.monotonic() - first_heard)
         return b""
+
+
+async def receive(connection: socket.socket, seconds: int) -> bytes:
+    """Empty if the other end has gone. Raises TimeoutError after `seconds` of silence."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor := connection.fileno(), readable.set)
+    try:
+        # Second by second, so that a pause of the whole machine counts as one at most.
+        for _ in range(seconds):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await readable.wait()
+                return connection.recv(4096)
+    except ConnectionError:
+        return b""
+    finally:
+        loop.remove_reader(descriptor)
+    raise TimeoutError
 
 
 def _memory_file() -> IO[bytes]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -11,10 +12,8 @@ from collections import Counter
 
 from cukiln_core.errors import Error
 from cukiln_core.values import Json
-from cukiln_worker.sandbox.child import Child, Progress
+from cukiln_worker.sandbox.child import Child, Progress, receive
 from cukiln_worker.sandbox.confinement import Limits
-from cukiln_worker.sandbox.environment import bare_environment
-from cukiln_worker.sandbox.receiving import receive
 
 logger = logging.getLogger("cukiln.worker")
 
@@ -23,6 +22,8 @@ _SPARE_DELAY_SECONDS = 0.02
 _START_SECONDS = 120
 _PING_INTERVAL_SECONDS, _PING_SECONDS = 1, 3
 _EXIT_SECONDS = 1
+# All that Python needs to find itself.
+_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TMPDIR")
 
 
 class Sandbox:
@@ -55,7 +56,7 @@ class Sandbox:
                 raise Error("the fork server did not start; its error is above")
             missing = json.loads(ready)
             if self._has_started and missing != self.missing_confinement:
-                self.close()  # the self-test's verdict was about the first one
+                self.close()  # the probe's verdict was about the first one
                 raise Error("a new fork server would confine jobs differently")
             self._has_started, self.missing_confinement = True, missing
             self.is_ready = True
@@ -124,6 +125,13 @@ class Sandbox:
             with contextlib.suppress(OSError):  # the next job will meet it, and say so
                 child = Child(self._fork_server[1], self._limits, setup | {"is_spare": True})
                 self._spares[stage] = setup, child
+
+
+def bare_environment(*also_inherited: str) -> dict[str, str]:
+    """That of the worker's children, which is built up from nothing."""
+    names = (*_INHERITED_VARIABLES, *also_inherited)
+    inherited = {name: os.environ[name] for name in names if name in os.environ}
+    return inherited | {"PATH": os.defpath, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 
 
 def _start_fork_server(connection: int) -> subprocess.Popen[bytes]:

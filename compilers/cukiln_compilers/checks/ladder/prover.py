@@ -187,7 +187,7 @@ class Prover:
             low, high = (multiple, dividend) if op == "floordiv" else (dividend, multiple)
             return [_at_most(low, high), _at_most(high, low, by=1 - size)]
         known = [own, _at_most(own, divisor, by=1)] if op == "mod" else []
-        return known + [own, _at_most(own, dividend)] * self._is_nonnegative(dividend)
+        return [*known, own, _at_most(own, dividend)] if self._is_nonnegative(dividend) else known
 
 
 def _at_most(smaller: Linear, larger: Linear, by: int = 0) -> Linear:

@@ -34,7 +34,9 @@ class Ladder:
         self._kernel = kernel
         self._policy = policy
         self._preconditions = preconditions
-        self._no_hoisting = "hoisting is off" * policy.disable_hoisting or "Debug mode" * is_debug
+        self._no_hoisting = "Debug mode" if is_debug else ""
+        if policy.disable_hoisting:
+            self._no_hoisting = "hoisting is off"
         self._prover: Callable[..., Prover] = functools.cache(Prover)
         self._launch_checked: dict[Goal, list[tuple[tuple[int, ...], Verdict]]] = {}
         self.launch_checks: list[LaunchCheck] = []

@@ -1,12 +1,14 @@
-"""The endpoints on recorded requests."""
+"""The endpoints on recorded requests and their misses."""
 
 from typing import Annotated
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
+from pydantic import Field
 
 from cukiln_compilers.registry import compiler_of
+from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.mode import MODES
 from cukiln_core.requests import Request
@@ -15,7 +17,11 @@ from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
 from cukiln_server.api.endpoints.compiling import serve_compile
 from cukiln_server.auth.token_cache import require_operator, require_role
+from cukiln_server.db.misses import newest
 from cukiln_server.db.requests import find_request, most_used
+from cukiln_server.schemas import Misses
+
+_Text = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 
 router = APIRouter()
 
@@ -23,7 +29,7 @@ router = APIRouter()
 @router.get("/v1/requests")
 async def list_requests(
     http: fastapi.Request,
-    job: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    job: _Text = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
 ) -> list[schemas.Recorded]:
     """The most used of the recorded requests: of one CUKILN_JOB, or of all."""
@@ -52,6 +58,22 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
     if changes.new_toolchain:
         request = compiler.with_newest(request, components_of(http).registry.toolchains)
     return await serve_compile(http, request, None, "prewarm")
+
+
+@router.get("/v1/misses")
+async def get_misses(
+    http: fastapi.Request,
+    key: Annotated[
+        list[Annotated[str, Field(pattern=DIGEST_PATTERN)]], Query(default_factory=list)
+    ],
+    kernel: _Text = None,
+    job: _Text = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+) -> Misses:
+    """The newest misses, each with what set it apart from the nearest earlier request."""
+    require_role(http, "compile")  # a reason quotes names and constants of the source
+    found = await components_of(http).write_buffer.read(newest, key, kernel, job, limit)
+    return Misses(**found)
 
 
 async def recorded_request(http: fastapi.Request, key: str) -> Request:

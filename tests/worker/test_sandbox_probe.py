@@ -5,8 +5,8 @@ import asyncio
 from cukiln_compilers.cutile.compiler import FRONTEND
 from cukiln_compilers.registry import queues_of
 from cukiln_worker.sandbox.confinement import Limits
+from cukiln_worker.sandbox.probe import find_escapes
 from cukiln_worker.sandbox.runner import Sandbox
-from cukiln_worker.sandbox.self_test import find_escapes
 from tests.support.kernels import signature
 from tests.support.service import wait_until
 

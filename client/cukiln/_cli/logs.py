@@ -2,7 +2,10 @@
 
 import json
 import logging
+import os
 from datetime import UTC, datetime
+
+from cukiln_core.setting_formats import choice
 
 
 class _Text(logging.Formatter):
@@ -27,4 +30,11 @@ class _Json(logging.Formatter):
         return json.dumps(members)
 
 
-FORMATS = {"text": _Text(), "json": _Json()}
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    is_json = choice(os.environ, "CUKILN_LOG_FORMAT", ("text", "json")) == "json"
+    handler.setFormatter(_Json() if is_json else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    level = choice(os.environ, "CUKILN_LOG_LEVEL", ("warning", "info", "debug")) or "warning"
+    # Only ours: Docket would log each job's arguments.
+    logging.getLogger("cukiln").setLevel(level.upper())
