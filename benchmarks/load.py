@@ -15,12 +15,9 @@ from benchmarks.bench import Bench, running, wait_until
 _SCRIPT = """
 local requests = {}
 function init(arguments)
-  math.randomseed(tonumber(arguments[3]))
+  math.randomseed(tonumber(arguments[2]))
   for key in io.lines(arguments[1]) do
-    for id = 1, tonumber(arguments[2]) do
-      wrk.headers["X-Request-ID"] = arguments[2] ~= "1" and tostring(id) or nil
-      requests[#requests + 1] = wrk.format("GET", "/v1/entries/" .. key)
-    end
+    requests[#requests + 1] = wrk.format("GET", "/v1/entries/" .. key)
   end
 end
 function request() return requests[math.random(#requests)] end
@@ -48,16 +45,14 @@ class Load(NamedTuple):
 
 
 class Wrk:
-    """Asks for entries at random among `keys`. With `ids`, each request has one of so many ids."""
+    """Asks for entries at random among `keys`."""
 
-    def __init__(
-        self, bench: Bench, url: str, token: str, keys: Iterable[str], ids: int = 1
-    ) -> None:
+    def __init__(self, bench: Bench, url: str, token: str, keys: Iterable[str]) -> None:
         folder = Path(bench.folder())
         (script := folder / "script.lua").write_text(_SCRIPT)
         (listed := folder / "keys").write_text("\n".join(keys))
         headers = ["-H", f"Authorization: Bearer {token}", "-H", "CuKiln-Job: benchmark"]
-        self._arguments = [*headers, "-s", str(script), url, "--", str(listed), str(ids)]
+        self._arguments = [*headers, "-s", str(script), url, "--", str(listed)]
 
     def run(self, connections: int, seconds: int = 2) -> Load:
         command = [_found("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", *self._arguments]

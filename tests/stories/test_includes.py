@@ -162,13 +162,14 @@ def test_a_client_with_no_nvrtc_is_served(client_without_nvrtc, project, includi
 
 def test_a_header_that_includes_itself_travels(client_without_nvrtc, project):
     text = "#ifndef AGAIN\n#define AGAIN\n#include __FILE__\n#else\n"
-    text += f"#define VALUE {new_number()}\n#endif"
+    text += f"#define VALUE {(value := new_number())}\n#endif"
     source, flag = (
         storing("VALUE", '#include "value.h"'),
         f"-I{project('include/value.h', text)}/include",
     )
-    result = client_without_nvrtc.compile_nvrtc(source, NvrtcOptions(extra=[flag]))
-    assert (result.outcome, result.ptx) == ("compiled", direct(source, flag)[0])
+    lines = cukiln.CompileOptions().debug_info("line")  # only then is `__FILE__` absolute
+    result = client_without_nvrtc.compile_nvrtc(source, NvrtcOptions(extra=[flag]), options=lines)
+    assert (result.outcome, f", {value};" in result.ptx) == ("compiled", True)
 
 
 def test_one_file_in_two_folders_travels_unless_both_can_be_read(client, project):

@@ -93,7 +93,7 @@ class _Search:
     def scan(self, text: str, own_folder: _Folder) -> None:
         found = read_directives(text)
         if own_folder.location and found.computed_includes and not _RENAMES_THE_FILE.search(text):
-            # A file that includes itself finds itself in the copy too.
+            # A file that includes itself finds itself in the copy too, or fails there.
             others = [each for each in found.computed_includes if each.strip() != "__FILE__"]
             found = found._replace(computed_includes=others)
         self._scanned.append((found, own_folder))
