@@ -6,11 +6,19 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends libseccomp2 \
     && rm -rf /var/lib/apt/lists/*
 
+# The compilers are pinned, since a rebuild with newer ones would leave every entry unused.
+ARG CUDA_TILE_VERSION=1.9.0
+ARG CUDA_TOOLKIT_VERSION=13.5.0
+# More versions of tileiras for the workers to offer, such as "13.3.36 13.4.92".
+ARG MORE_TILEIRAS=""
+
 COPY . /src
 RUN pip install --no-cache-dir "/src[all]" \
+        "cuda-tile==${CUDA_TILE_VERSION}" "cuda-toolkit==${CUDA_TOOLKIT_VERSION}" \
     && useradd --uid 10001 --user-group --create-home cukiln
 
 USER 10001:10001
 WORKDIR /home/cukiln
+RUN for version in ${MORE_TILEIRAS}; do cukiln toolchain add "$version" || exit; done
 EXPOSE 8470
 CMD ["cukiln", "--help"]

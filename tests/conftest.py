@@ -66,8 +66,8 @@ def redis_url(_redis_url):
 def cache_that_knows_the_assembler(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
     from cukiln._compile.cuda_cpp import toolkit_includes
+    from cukiln._compile.selection import Selector
     from cukiln._compile.session import Session
-    from cukiln._compile.toolchains import Selector
     from cukiln._faults import Faults
     from cukiln._settings import read_settings
     from cukiln_compilers.nvrtc.compiler import NVRTC

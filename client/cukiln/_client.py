@@ -89,7 +89,7 @@ class Client:
             from cukiln._compile.bytecode import assembler_version, compile_bytecode
 
             try:
-                return compile_bytecode(session, bytecode, assembly.target, mode, memcheck)
+                return compile_bytecode(session, bytecode, assembly)
             except Failure as failure:
                 from cukiln_compilers.cutile.adapter.stock_errors import stock_error
 

@@ -32,7 +32,11 @@ class Faults:
         """Once for each kind of fault. It is for those that strict mode allows, too."""
         self._uncounted = fault.reason
         kind = Reason.SERVER_AWAY if fault.reason in _OUTAGE else fault.reason
-        if self._warns and self._warned.setdefault(kind, first := object()) is first:
+        if (
+            self._warns
+            and kind is not Reason.NO_SERVER
+            and self._warned.setdefault(kind, first := object()) is first
+        ):
             _log.warn(f"{fault}; {action}")
 
     def take_uncounted(self) -> Reason | None:

@@ -8,6 +8,7 @@ from cukiln_core.replies import Outcome
 from cukiln_core.values import canonical_json
 
 RUN_LOG_VARIABLE = "_CUKILN_RUN_LOG"
+RECORDING_VARIABLE = "_CUKILN_RECORDING"  # a folder, under `cukiln run --export`
 
 
 def append_to_run_log(outcome: Outcome, reason: Reason | None, key: Key | None) -> None:

@@ -4,11 +4,11 @@ import os
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cukiln_compilers.files import absolute
+from cukiln_compilers.files import absolute, status
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_JOB_LENGTH
 from cukiln_core.protocol import DEFAULT_PORT
-from cukiln_core.setting_formats import PathMap, is_on, parse_path_map
+from cukiln_core.setting_formats import PathMap, choice, is_on, parse_path_map
 
 _DEFAULT_CACHE_BYTES = 2 << 30
 
@@ -23,6 +23,9 @@ class Settings(NamedTuple):
     path_map: PathMap
     warns: bool = True
     cache_dir_problem: str = ""  # why there is no local cache, though it is not off
+    bundles: tuple[str, ...] = ()
+    stages_from_server: tuple[str, ...] = ()  # whose compiler is taken even if this machine has one
+    is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
 
 
 def read_settings(url: str | None = None, token: str | None = None) -> Settings:
@@ -31,7 +34,11 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         raise ConfigurationError("the token (CUKILN_TOKEN) may hold only printable ASCII")
     if len(job_label := _text("CUKILN_JOB")) > MAX_JOB_LENGTH or not job_label.isprintable():
         raise ConfigurationError(f"CUKILN_JOB must be up to {MAX_JOB_LENGTH} printable characters")
+    bundles = tuple(map(absolute, filter(None, _text("CUKILN_BUNDLES").split(os.pathsep))))
     cache_dir, cache_dir_problem = _cache_dir(_text("CUKILN_CACHE_DIR"))
+    if bundles and not _text("CUKILN_CACHE_DIR") and not _can_be_written(cache_dir):
+        cache_dir, cache_dir_problem = None, ""  # as in a read-only image
+    takes_servers = choice(os.environ, "CUKILN_ASSEMBLER", ("own", "server")) == "server"
     return Settings(
         url=_validated_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
@@ -41,6 +48,8 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         cache_dir_problem=cache_dir_problem,
         cache_bytes=_cache_bytes(_text("CUKILN_CACHE_SIZE")),
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
+        bundles=bundles,
+        stages_from_server=("assembler",) if takes_servers else (),
     )
 
 
@@ -48,7 +57,9 @@ def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _validated_url(url: str) -> str:
+def _validated_url(url: str) -> str | None:
+    if url.lower() == "off":
+        return None
     try:
         parts = urlsplit(url)
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -57,7 +68,7 @@ def _validated_url(url: str) -> str:
     if not (is_usable and url.isascii() and url.isprintable()) or set(url) & set("@?# "):
         raise ConfigurationError(
             "the server's URL (CUKILN_URL) must look like http://HOST:PORT or https://HOST/PATH, "
-            "in ASCII, with no user, query or space"
+            "in ASCII, with no user, query or space; or be 'off'"
         )
     return url.rstrip("/")
 
@@ -70,6 +81,12 @@ def _cache_dir(given: str) -> tuple[str | None, str]:
     if (folder := os.path.expanduser(given or default)).startswith("~"):
         return None, f"there is no home folder for {folder}, so set CUKILN_CACHE_DIR"
     return os.path.normpath(absolute(folder)), ""
+
+
+def _can_be_written(folder: str | None) -> bool:
+    while folder and not status(folder):
+        folder = os.path.dirname(folder)
+    return bool(folder and os.access(folder, os.W_OK))
 
 
 def _cache_bytes(given: str) -> int:

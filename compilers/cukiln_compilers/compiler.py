@@ -58,6 +58,7 @@ class Compiler(ABC, Generic[_Request]):
     verified_fields: Sequence[str] = ("cubin",)  # times and logs may differ between sound builds
     # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
     long_fields: Sequence[tuple[str, str, str]] = ()
+    packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
     chosen_by: Sequence[str] = ()  # the variables that `find` obeys
     unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
     takes_timeout = True
@@ -70,6 +71,10 @@ class Compiler(ABC, Generic[_Request]):
 
     @abstractmethod
     def find(self) -> Toolkit | None: ...
+
+    @abstractmethod
+    def find_in(self, root: str) -> Toolkit | None:
+        """In a folder that is laid out as a CUDA toolkit is."""
 
     @abstractmethod
     def inspect(self, toolkit: Toolkit) -> Installation:

@@ -1,6 +1,7 @@
-"""The names that debug info gives to source files, chosen so that checkouts share cubins."""
+"""The names that debug info gives to source files, chosen so that every copy shares its cubins."""
 
 import os
+import re
 from pathlib import PurePath
 
 from cukiln_compilers.files import absolute, status
@@ -8,49 +9,103 @@ from cukiln_core.setting_formats import PathMap
 
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml")
+# IPython's name holds the number of the execution, and a hash of the cell's text.
+_EXECUTION_NUMBER = re.compile(r"(?<=^<ipython-input-)\d+-")
 
 
 class FileNames:
-    """Names the files of one compile. No two get the same name, and each keeps its base name."""
+    """Names the files of one compile. No two get the same name.
+
+    Each also has the older name that release 1 gave it, under which entries may be stored.
+    """
 
     def __init__(self, path_map: PathMap) -> None:
         self._path_map = path_map
         self._names: dict[str, str] = {}
+        self._older_names: dict[str, str] = {}
 
     def name(self, path: str) -> str:
         if path not in self._names:
-            name = self._remap(path)
-            # The real path costs sharing between checkouts, but a debugger cannot mistake it.
-            self._names[path] = _normalized(path) if name in self._names.values() else name
+            for names, name in zip(
+                (self._names, self._older_names), self._remap(path), strict=True
+            ):
+                # The real path costs sharing between checkouts, but a debugger cannot mistake it.
+                names[path] = _normalized(path) if name in names.values() else name
         return self._names[path]
+
+    def older_name(self, path: str) -> str:
+        self.name(path)
+        return self._older_names[path]
+
+    @property
+    def has_older_names(self) -> bool:
+        return self._names != self._older_names
 
     @property
     def real_paths(self) -> dict[str, str]:
-        return {name: path for path, name in self._names.items()}
+        return {name: path for path, name in (*self._older_names.items(), *self._names.items())}
 
-    def _remap(self, path: str) -> str:
-        if not self._path_map.enabled or path.startswith("<"):
-            return path
+    def _remap(self, path: str) -> tuple[str, str]:
+        if not self._path_map.enabled:
+            return path, path
+        if path.startswith("<"):
+            return _EXECUTION_NUMBER.sub("", path), path
         file = _normalized(path)
         for source, replacement in self._path_map.pairs:
             if PurePath(file).parent.is_relative_to(source):
-                return str(replacement / PurePath(file).relative_to(source))
-        return os.path.relpath(file, root_of(file))
+                return (name := str(replacement / PurePath(file).relative_to(source))), name
+        return os.path.relpath(file, package_root(file)), os.path.relpath(file, project_root(file))
 
 
-def _normalized(path: str) -> str:
-    return os.path.normpath(absolute(path))
+def package_root(file: str) -> str:
+    """The folder that holds the file's top-level package. `file` is absolute and normalized."""
+    folders, project = _folders_above(file), _marked_folder(file)
+    if re.fullmatch(r"ipykernel_\d+", os.path.basename(folders[0])):  # Jupyter's, by process
+        return folders[0]
+    if (
+        project
+        and os.path.basename(project) not in _INSTALL_FOLDERS
+        and f"{project}/src" in folders
+    ):
+        project = f"{project}/src"
+    inside = folders[: folders.index(project)] if project else folders[:-1]
+    packages = (folder for folder in reversed(inside) if status(f"{folder}/__init__.py"))
+    return os.path.dirname(top) if (top := next(packages, None)) else project or folders[0]
 
 
-def root_of(file: str) -> str:
-    """`file` is absolute and normalized."""
-    folders = [os.path.dirname(file)]
-    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
-        folders.append(parent)
+def project_root(file: str) -> str:
+    return _marked_folder(file) or os.path.dirname(file)
+
+
+def is_under_a_debugger() -> bool:
+    """gdb searches only its own folder for a relative name, which would miss `src`."""
+    try:
+        with open("/proc/self/status", "rb") as ours:
+            tracer = next(line.split()[1] for line in ours if line.startswith(b"TracerPid:"))
+        with open(b"/proc/%s/comm" % tracer, "rb") as name:
+            return b"gdb" in name.read()
+    except (FileNotFoundError, PermissionError, StopIteration):
+        return False
+
+
+def _marked_folder(file: str) -> str | None:
+    folders = _folders_above(file)
     for folder in folders:
         if os.path.basename(folder) in _INSTALL_FOLDERS:
             return folder
     for folder in folders:
         if any(status(f"{folder}/{marker}") for marker in _PROJECT_MARKERS):
             return folder
-    return folders[0]
+    return None
+
+
+def _folders_above(file: str) -> list[str]:
+    """The nearest first."""
+    folders = [os.path.dirname(file)]
+    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(parent)
+    return folders
+
+
+def _normalized(path: str) -> str:
+    return os.path.normpath(absolute(path))

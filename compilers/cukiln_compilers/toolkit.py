@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cukiln_compilers.files import files_below, is_folder, status
 from cukiln_compilers.variables import TOOLKIT_ROOTS
 
+WHEEL_ROOT = "nvidia/cu13"  # where NVIDIA's wheels put a toolkit, below site-packages
 # Files are hashed in pieces, so that every core can help.
 _PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 18
 

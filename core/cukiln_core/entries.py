@@ -29,6 +29,7 @@ from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, canonical_json, from_members
 
 _PREFIX = struct.Struct(">4sBcII")
+PREFIX_BYTES = _PREFIX.size
 ENTRY_MAGIC = b"KILN"
 _VERSION = 1
 _CHECKSUM_BYTES = 32
@@ -96,6 +97,11 @@ def check_entry(stored: bytes, key: Key) -> None:
     _without_payload(stored, key)
 
 
+def entry_size(start: bytes) -> int:
+    """From its first PREFIX_BYTES. Raises DamagedEntry."""
+    return _layout(start)[2] + _CHECKSUM_BYTES
+
+
 def next_key(key: Key, found: Mapping[Key, bytes]) -> Key | None:
     """Resolves a request's key to its cubin: gives the key to read next, or None when all are read.
 
@@ -142,7 +148,7 @@ class CachedResult(NamedTuple):
 
     @classmethod
     def from_bytes(cls, received: bytes, key: Key) -> Self:
-        end = _layout(received)[2] + _CHECKSUM_BYTES
+        end = entry_size(received)
         return cls.read(key, lambda wanted: received[:end] if wanted == key else received[end:])
 
 

@@ -3,6 +3,7 @@
 A farm runs two releases during an upgrade, so a new member of a message needs a default.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -18,6 +19,8 @@ UNREADABLE = (LookupError, TypeError, ValueError)
 TASK_NAME = "compile"
 EVENTS_CHANNEL = "cukiln:events"
 WORKERS_HASH = "cukiln:workers"
+INSTALLS_HASH = "cukiln:installs"
+VERSION_PATTERN = r"^[0-9][0-9A-Za-z.]{0,31}$"  # of a package to install
 MAX_ATTEMPTS = 3
 
 
@@ -58,15 +61,42 @@ class Heartbeat(NamedTuple):
     gpus: Sequence[str] = ()  # the target of each
     identities: Mapping[str, str] = {}  # of its compilers, by the fingerprint of their files
     is_ready: bool = True  # False while it can start no job
+    more_toolchains: Sequence[Toolchain] = ()  # those that were added to it
+    installs: bool = False  # whether it installs what a client asks for
+    published: Sequence[str] = ()  # the topics of what it has published
+
+    @property
+    def toolchains(self) -> list[Toolchain]:
+        return [self.toolchain, *self.more_toolchains]
 
     def to_bytes(self) -> bytes:
-        return canonical_json(self._asdict() | {"toolchain": self.toolchain.to_json()})
+        first, *more = (toolchain.to_json() for toolchain in self.toolchains)
+        return canonical_json(self._asdict() | {"toolchain": first, "more_toolchains": more})
 
     @classmethod
     def from_bytes(cls, sent: bytes) -> Self:
         members = json.loads(sent)
-        toolchain = Toolchain.from_json(members["toolchain"])
-        return from_members(cls, members | {"toolchain": toolchain})
+        first, *more = map(
+            Toolchain.from_json, [members["toolchain"], *members.get("more_toolchains", ())]
+        )
+        return from_members(cls, members | {"toolchain": first, "more_toolchains": tuple(more)})
+
+
+class Install(NamedTuple):
+    """A client's request that workers install its compiler."""
+
+    stage: str
+    identity: str
+    packages: dict[str, str]  # versions by name
+
+    @property
+    def name(self) -> str:
+        """Of all three, so that a wrong list of packages cannot block the right one."""
+        return hashlib.sha256(canonical_json(self)).hexdigest()
+
+    @property
+    def failure_name(self) -> str:
+        return f"cukiln:install-failure:{self.name}"
 
 
 class JobEvent(NamedTuple):

@@ -23,6 +23,7 @@ class Reason(StrEnum):
     UNKNOWN_FLAG = "flag not understood"
     NOT_INSTALLED = "cuKiln not installed"
     # Faults of the cache, which strict mode raises.
+    NO_SERVER = "no server"
     SERVER_AWAY = "server away"
     SERVER_SLOW = "server too slow"
     BAD_REPLY = "bad reply"

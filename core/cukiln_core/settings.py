@@ -34,8 +34,8 @@ class ServiceSettings(NamedTuple):
         "The slots of the server's own worker; 0 for no worker", "one for each core")] = _CORES
     slots: Annotated[int, Setting("worker", number(1, 1024),
         "How many jobs of each stage run at once", "one for each core")] = _CORES
-    data_dir: Annotated[Path, Setting(_SQL, path("FOLDER"),
-        "Holds cukiln.sqlite, and the embedded Redis's entries.rdb and logs",
+    data_dir: Annotated[Path, Setting("serve, worker, token, toolchain", path("FOLDER"),
+        "Holds cukiln.sqlite, the embedded Redis's entries.rdb and logs, and added toolchains",
         "$XDG_DATA_HOME/cukiln, or ~/.local/share/cukiln")] = _DATA_DIR
     database_url: Annotated[str | None, Setting(_SQL, _POSTGRES,
         "A postgresql:// URL, with libpq's options as a query", "SQLite")] = None
@@ -68,7 +68,16 @@ class ServiceSettings(NamedTuple):
     allow_unconfined: Annotated[bool, Setting(_BOTH, SWITCH,
         "Takes source and NVRTC jobs even if the sandbox probe fails. It is implied for "
         "a server with embedded Redis that requires no tokens", "off")] = False
+    install_toolchains: Annotated[bool | None, Setting(_BOTH, SWITCH,
+        "Installs the published tileiras or NVRTC that a client has, when no worker has it",
+        "on for a server that requires no tokens, and off elsewhere")] = None
+    toolchain_mb: Annotated[int, Setting(_BOTH, number(1, 1 << 24),
+        "Disk space for toolchains installed on demand. The least recently used go first")] = 4096
     lease: Lease = Lease()  # every process of a farm must have the same
+
+    @property
+    def toolchain_dir(self) -> Path:
+        return self.data_dir.expanduser() / "toolchains"
 
     def __repr__(self) -> str:
         return "ServiceSettings(...)"  # the URLs may hold passwords

@@ -2,13 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.schema import DIGEST_PATTERN, ModeName, Name, Strict
+from cukiln_core.jobs import VERSION_PATTERN
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import TARGET_PATTERN
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
+InstallState = Literal["installing", "failed", "off"]
 
 
 class Report(Strict):
@@ -49,12 +52,34 @@ class ToolchainView(BaseModel):
     listed_versions: str
     nvrtc: str | None
     host: str = Field("", description="The CPU that the assembler runs on")
+    compilers: dict[str, str] = Field({}, description="The identity of any other, by its stage")
 
 
 class Toolchains(BaseModel):
     chosen: ToolchainView | None
     offered: list[ToolchainView]
+    installs: bool = Field(False, description="Whether a live worker installs toolchains on demand")
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
+
+
+class InstallBody(Strict):
+    """A compiler that a client has, and the published packages that it came from."""
+
+    stage: Name
+    identity: Annotated[str, Field(pattern=DIGEST_PATTERN)]
+    packages: dict[Name, Annotated[str, Field(pattern=VERSION_PATTERN)]] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _names_the_compilers_own_packages(self) -> Self:
+        allowed = COMPILERS[self.stage].packages if self.stage in COMPILERS else ()
+        if others := self.packages.keys() - allowed:
+            raise ValueError(f"{min(others)[:64]} is not a package of this stage's compiler")
+        return self
+
+
+class InstallView(BaseModel):
+    state: InstallState = Field(description="`off` if no live worker installs toolchains")
+    detail: str = Field(description="Why it failed")
 
 
 class Identity(BaseModel):
@@ -70,6 +95,8 @@ class WorkerView(BaseModel):
 
 
 class Stats(BaseModel):
+    model_config = ConfigDict(extra="allow")  # STAGE_runs, for any other compiler
+
     outcomes: dict[Outcome, int]
     hit_rate: float | None = Field(description="Hits and local hits, as a share of all outcomes")
     reasons: dict[str, int] = Field(description="Why compiles left the fast path")

@@ -114,15 +114,20 @@ def test_a_hit_imports_no_compiler_and_starts_no_process(client, write, new_cach
     assert programs.reports(programs.start(code, CUKILN_CACHE_DIR=new_cache())) == [[]]
 
 
-def test_an_unknown_cuda_tile_is_left_alone(online, monkeypatch, warnings_of):
+@pytest.mark.quick
+def test_a_later_cuda_tile_is_cached_at_the_assembler(online, cold, monkeypatch, warnings_of):
+    from cuda.tile import _compile
+
+    kernels, stock_compile = [cold(), cold()], ct.kernel._compile
+    stock, before = [export(kernel) for kernel in kernels], dict(vars(_compile))
     monkeypatch.setattr(ct, "__version__", "99.0.0")
-    stock = ct.kernel._compile
-    with pytest.raises(cukiln.CacheError, match=r"this is 99\.0\.0"):
-        cukiln.install()
-    monkeypatch.delenv("CUKILN_STRICT")
     cukiln.install()
-    assert ct.kernel._compile is stock
+    with online.expect_runs(frontend=0, assembler=2):
+        assert [export(kernel) for kernel in kernels * 2] == stock * 2
+    assert ct.kernel._compile is stock_compile
     assert len(warnings_of()) == 1
+    cukiln.uninstall()
+    assert vars(_compile) == before
 
 
 def test_a_frontend_that_no_worker_has_takes_the_bytecode_route(

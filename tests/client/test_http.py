@@ -164,6 +164,20 @@ def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, tmp_p
             get("https://other.invalid")
 
 
+def test_a_redirect_never_leaves_tls_and_httpx_logs_nothing_of_ours(monkeypatch, tmp_path, caplog):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("cukiln.invalid").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    caplog.set_level("INFO")
+    with Scripted(SIZED) as plain, redirecting(308, plain.url) as proxy:
+        proxy.tls = context
+        monkeypatch.setenv("https_proxy", proxy.url)
+        with pytest.raises(CacheError, match="from https:// to http://"):
+            get("https://cukiln.invalid")
+        assert (plain.connections, caplog.messages) == (0, [])
+
+
 def test_a_proxy_that_refuses_is_named(monkeypatch):
     with Scripted(b"HTTP/1.1 407 Who are you\r\n\r\n") as proxy:
         monkeypatch.setenv("https_proxy", proxy.url)
@@ -195,9 +209,10 @@ def test_a_trickle_cannot_hold_the_client(start):
             reply.read_rest(100)
 
 
-def test_a_connection_that_was_in_use_at_the_close_is_not_kept():
+@each_transport
+def test_a_connection_that_was_in_use_at_the_close_is_not_kept(is_launch):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, "")
+        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, is_launch=is_launch)
 
         def ask():
             with http.request("/") as reply:

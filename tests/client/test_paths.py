@@ -9,7 +9,15 @@ pytestmark = pytest.mark.quick
 
 @pytest.fixture
 def tree(tmp_path):
-    for marker in ("repo/.git/HEAD", "repo/inner/pyproject.toml", "other/pyproject.toml"):
+    packages = (
+        "repo",
+        "repo/src",
+        "repo/python/package",
+        "repo/python/namespace/inner",
+        "app/package",
+    )
+    projects = ("repo/.git/HEAD", "repo/inner/pyproject.toml", "other/pyproject.toml")
+    for marker in (*projects, *(f"{package}/__init__.py" for package in packages)):
         (tmp_path / marker).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / marker).touch()
     return tmp_path
@@ -18,7 +26,13 @@ def tree(tmp_path):
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        ("repo/src/ops/k.py", "src/ops/k.py"),
+        ("repo/src/ops/k.py", "ops/k.py"),
+        ("repo/python/package/plain/k.py", "package/plain/k.py"),
+        ("repo/python/namespace/inner/k.py", "inner/k.py"),
+        ("repo/tests/k.py", "tests/k.py"),
+        ("repo/ipykernel_77/123.py", "123.py"),
+        ("app/package/k.py", "package/k.py"),
+        ("site-packages/src/k.py", "src/k.py"),
         ("repo/inner/ops/k.py", "ops/k.py"),
         ("repo/.venv/lib/python3.12/site-packages/gym/k.py", "gym/k.py"),
         ("loose/folder/k.py", "k.py"),
@@ -26,6 +40,18 @@ def tree(tmp_path):
 )
 def test_a_path_is_relative_to_its_root(tree, path, name):
     assert FileNames(parse_path_map("")).name(str(tree / path)) == name
+
+
+def test_release_1s_name_is_known_where_it_is_another(tree):
+    names = FileNames(parse_path_map(""))
+    assert (names.older_name(str(tree / "repo/tests/k.py")), names.has_older_names) == (
+        "tests/k.py",
+        False,
+    )
+    assert (names.older_name(str(tree / "repo/src/k.py")), names.has_older_names) == (
+        "src/k.py",
+        True,
+    )
 
 
 def test_two_files_never_get_one_name(tree):

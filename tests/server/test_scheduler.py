@@ -201,7 +201,7 @@ async def test_prewarming_leaves_half_of_the_room_and_joining_needs_none(schedul
     assert scheduler.flights.has_room(key_of(request), True)
 
 
-def test_a_worker_is_listed_for_one_lease_and_its_toolchain_for_good(redis_url):
+def test_a_worker_is_listed_for_one_lease(redis_url):
     async def main():
         async with contextlib.aclosing(Redis.from_url(redis_url)) as redis:
             registry, slots = WorkerRegistry(redis, LEASE), []
@@ -211,6 +211,5 @@ def test_a_worker_is_listed_for_one_lease_and_its_toolchain_for_good(redis_url):
                 await registry.refresh()
                 slots.append(registry.slots(queue_for(REQUEST)))
             assert (slots, await redis.hlen(WORKERS_HASH)) == ([3, 0], 0)
-            assert registry.past_toolchains == [ANY_TOOLCHAIN]
 
     asyncio.run(main())

@@ -15,6 +15,7 @@ from tests.support.assemblers import REAL
 from tests.support.environments import environment_with
 from tests.support.kernels import bytecode, export, filling, signature
 from tests.support.network import Relay
+from tests.support.releases import older_tileiras
 from tests.support.service import CUKILN
 
 DROP_IN = [sys.executable, "-P", "-m", "cukiln._drop_in"]
@@ -203,3 +204,16 @@ def test_stock_cuda_tile_with_no_toolkit_drives_it(online, write, without_toolki
     [digest] = programs.reports(programs.start(code, without_toolkit[0], **variables))
     assert digest == hashlib.sha256(export(kernels.kernel)).hexdigest()
     assert online.stats()["cubins"] > before
+
+
+@pytest.mark.parametrize("variable", ["CUKILN_REAL_TILEIRAS", "CUDA_TOOLKIT_PATH"])
+def test_it_finds_its_callers_own_assembler(run, write, variable):
+    older = older_tileiras() / "nvidia/cu13"
+    module = export(
+        write(filling()).kernel, output_format="tileir_bytecode", bytecode_version="13.3"
+    )
+    given = {variable: older / "bin/tileiras" if "REAL" in variable else older}
+    for arguments in ("--version", CACHED["cuTile.jl"]):
+        real = run([older / "bin/tileiras"], arguments, module)
+        assert run(DROP_IN, arguments, module, **given) == real != run([REAL], arguments, module)
+    assert b"not a real tileiras" in run(DROP_IN, "--version", CUKILN_REAL_TILEIRAS="/no/such")[2]

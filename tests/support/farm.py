@@ -31,7 +31,7 @@ PASSWORDS = ("CACHE_PASSWORD", "QUEUE_PASSWORD", "POSTGRES_PASSWORD")
 SERVERS = ("server-1", "server-2")
 WORKERS = ("worker-1", "worker-2")
 
-_PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "docker-compose >=2")
+_PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "docker-compose >=2", "bubblewrap")
 # Postgres refuses to run as root.
 _UNPRIVILEGED = {"user": "nobody", "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
 _START_SECONDS = 120

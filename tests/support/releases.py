@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cukiln_compilers.tileiras.install import PACKAGES
 from tests.support import programs
 
 FIRST_RELEASE = "1cc5c25"
@@ -14,12 +15,16 @@ OLDER_CUDA_TILE = "1.8.1"
 OLDER_TILEIRAS = "13.4.92"
 
 
-def older_cuda_tile():
-    return _installed(OLDER_CUDA_TILE, "cuda-tile")
+def older_cuda_tile(version=OLDER_CUDA_TILE):
+    return _installed(version, "cuda-tile")
 
 
 def older_tileiras():
-    return _installed(OLDER_TILEIRAS, "nvidia-cuda-tileiras", "nvidia-cuda-nvcc", "nvidia-nvvm")
+    return _installed(OLDER_TILEIRAS, *PACKAGES)
+
+
+def older_tileiras_wheels():
+    return _installed(OLDER_TILEIRAS, *PACKAGES, how=("download", "--dest"))
 
 
 def first_release(folder):
@@ -35,15 +40,15 @@ def path_with(*folders):
     return os.pathsep.join([*map(str, folders), programs.environment()["PYTHONPATH"]])
 
 
-def _installed(version, *packages):
+def _installed(version, *packages, how=("install", "--target")):
     cache = Path.home() / ".cache/cukiln-tests"
-    folder = cache / f"{packages[0]}-{version}-{sys.implementation.cache_tag}"
+    folder = cache / f"{packages[0]}-{version}-{sys.implementation.cache_tag}-{how[0]}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         # Staged, so that neither an interrupted run nor a parallel one can leave half a release.
         with tempfile.TemporaryDirectory(dir=cache) as staging:
             staged = Path(staging, "release")
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+            pip = [sys.executable, "-m", "pip", how[0], "--quiet", "--no-deps", how[1]]
             subprocess.run([*pip, staged, *(f"{name}=={version}" for name in packages)], check=True)
             with contextlib.suppress(OSError):  # another run got there first
                 staged.rename(folder)

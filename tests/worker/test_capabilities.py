@@ -26,3 +26,14 @@ def test_a_worker_with_no_compiler_says_what_to_install(farm):
     with farm.worker(prelude=NO_TILEIRAS + NO_NVRTC) as worker:
         assert wait_until(worker.process.poll, 120)
         assert "a worker needs a compiler: install" in worker.output
+
+
+def test_a_compiler_that_was_missing_for_a_moment_is_offered_when_it_is_back(farm, tmp_path):
+    prelude = f"""if True:
+        import os, cukiln_compilers.tileiras.compiler as t
+        t.find_toolkit = lambda real=t.find_toolkit: os.path.exists("{tmp_path}/back") and real()
+    \n"""
+    with farm.worker(prelude=prelude) as worker:
+        assert farm.await_worker(worker)["toolchain"]["assembler"] == ""
+        (tmp_path / "back").touch()
+        wait_until(lambda: (said := worker.heartbeat(farm.queue)) and said.toolchain.frontend, 120)

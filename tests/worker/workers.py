@@ -20,19 +20,26 @@ from tests.support.requests import last_line
 from tests.support.service import Service, of_the_living, wait_until
 
 _PROGRAM = """
-import asyncio, json, logging, os
+import asyncio, json, logging, os, pathlib
 from cukiln_worker.job_loop import run_worker
 from cukiln_core.jobs import Lease
 from cukiln_core.settings import ServiceSettings
 logging.basicConfig(level=os.environ.get("LOG_LEVEL", "WARNING"))
 settings = json.loads(os.environ["SETTINGS"])
+settings["data_dir"] = pathlib.Path(settings["data_dir"])
 asyncio.run(run_worker(ServiceSettings(lease=Lease(*settings.pop("lease", ())), **settings)))
 """
 
 
 class Worker:
     def __init__(self, folder, urls, *, prelude="", launcher=(), variables=None, **settings):
-        plain = {"slots": 2, "job_seconds": 120, "drain_seconds": 0, "allow_unconfined": True}
+        plain = {
+            "data_dir": str(folder),
+            "slots": 2,
+            "job_seconds": 120,
+            "drain_seconds": 0,
+            "allow_unconfined": True,
+        }
         settings = (
             plain | dict(zip(("redis_cache_url", "redis_queue_url"), urls, strict=True)) | settings
         )

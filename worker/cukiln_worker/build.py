@@ -30,7 +30,7 @@ class Builder:
         self._gpus = gpus
         self.fingerprint = toolkit.fingerprint()
         self.setup = {"stage": compiler.stage, "toolkit": toolkit, "fingerprint": self.fingerprint}
-        self.was_stale = False
+        self.was_stale = self.was_used = False
 
     def is_stale(self) -> bool:
         self.was_stale |= self.toolkit.fingerprint() != self.fingerprint
@@ -38,6 +38,7 @@ class Builder:
 
     async def build(self, request: Request, progress: Progress) -> Entry:
         """Raises Failure."""
+        self.was_used = True
         await self._gpus.expect(request.assembly.target)
         started = time.monotonic()
         output = await self._run(request, progress)

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.registry import COMPILERS
-from cukiln_core.errors import ConfigurationError
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
@@ -19,17 +22,35 @@ logger = logging.getLogger("cukiln.worker")
 class Capabilities(NamedTuple):
     builders: dict[str, Builder]  # by stage
     toolchain: Toolchain
-    gpus: list[str]
+    identities: dict[
+        str, str
+    ]  # by fingerprint, so that a client with these files need not hash them
+    sandbox: Sandbox
+    gpus: Gpus
+    refused: set[str]  # the stages that cannot be confined well enough here
+    absent: Sequence[Compiler[Any]] = ()  # perhaps only for the moment, while pip replaces one
 
-    def identities(self) -> dict[str, str]:
-        """By fingerprint, so that a client with the very same files need not hash them."""
-        return {
-            builder.fingerprint: builder.installation.identity
-            for builder in self.builders.values()
-            if not (builder.compiler.next_stage or builder.is_stale())
-        }
+    async def found_in(self, root: str) -> "Capabilities":
+        """With the compilers of another toolkit. Raises ConfigurationError."""
+        builders = _builders(lambda compiler: compiler.find_in(root), self.sandbox, self.gpus)
+        await asyncio.to_thread(_inspect, builders)
+        if not (found := _offering(builders, self.sandbox, self.gpus, self.refused)).builders:
+            raise ConfigurationError(f"{root} has no compiler that this worker may run")
+        return found
+
+    def take_use(self) -> bool:
+        """Whether it has run a job since the last call."""
+        used = [builder for builder in self.builders.values() if builder.was_used]
+        for builder in used:
+            builder.was_used = False
+        return bool(used)
 
     def are_stale(self) -> bool:
+        try:
+            if any(compiler.find() for compiler in self.absent):
+                return True
+        except (Error, OSError):
+            return True
         return any(
             builder.is_stale() if builder.compiler.is_quick_to_fingerprint else builder.was_stale
             for builder in self.builders.values()
@@ -37,8 +58,7 @@ class Capabilities(NamedTuple):
 
 
 async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -> Capabilities:
-    found = {compiler: compiler.find() for compiler in COMPILERS.values()}
-    builders = [Builder(each, files, sandbox, gpus) for each, files in found.items() if files]
+    builders = _builders(lambda compiler: compiler.find(), sandbox, gpus)
     if not builders:
         raise ConfigurationError(
             "a worker needs a compiler: install cuKiln with its `worker` extra"
@@ -47,18 +67,38 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
     _, escapes, _ = await asyncio.gather(
         asyncio.to_thread(_inspect, builders), find_escapes(sandbox, riskiest.setup), gpus.find()
     )
-    details = {k: v for each in reversed(builders) for k, v in each.installation.details.items()}
+    refused = set()
     for mechanism in sandbox.missing_confinement:
         logger.warning("%s is not available here, so jobs are not fully confined", mechanism)
     if "landlock" in sandbox.missing_confinement:
-        builders = [each for each in builders if not each.compiler.needs_landlock]
+        refused |= {stage for stage, compiler in COMPILERS.items() if compiler.needs_landlock}
     if escapes:
         verdict = "running source anyway" if allow_unconfined else "taking only assembler jobs"
         logger.warning("the sandbox probe failed (%s); %s", ", ".join(escapes), verdict)
-        builders = [each for each in builders if allow_unconfined or not each.compiler.runs_source]
-    offered = {builder.compiler.stage: builder for builder in builders}
-    identities = {stage: builder.installation.identity for stage, builder in offered.items()}
-    return Capabilities(offered, Toolchain(identities, **details), gpus.targets)
+    if escapes and not allow_unconfined:
+        refused |= {stage for stage, compiler in COMPILERS.items() if compiler.runs_source}
+    absent = [each for each in COMPILERS.values() if all(b.compiler is not each for b in builders)]
+    for compiler in absent:
+        logger.warning("%s is not offered, since it cannot be found here", compiler.program)
+    return _offering(builders, sandbox, gpus, refused)._replace(absent=absent)
+
+
+def _builders(
+    find: Callable[[Compiler[Any]], Toolkit | None], sandbox: Sandbox, gpus: Gpus
+) -> list[Builder]:
+    found = {compiler: find(compiler) for compiler in COMPILERS.values()}
+    return [Builder(each, files, sandbox, gpus) for each, files in found.items() if files]
+
+
+def _offering(
+    builders: list[Builder], sandbox: Sandbox, gpus: Gpus, refused: set[str]
+) -> Capabilities:
+    details = {k: v for each in reversed(builders) for k, v in each.installation.details.items()}
+    offered = {each.compiler.stage: each for each in builders if each.compiler.stage not in refused}
+    toolchain = Toolchain({k: each.installation.identity for k, each in offered.items()}, **details)
+    hashed = (each for each in builders if not (each.compiler.next_stage or each.is_stale()))
+    identities = {builder.fingerprint: builder.installation.identity for builder in hashed}
+    return Capabilities(offered, toolchain, identities, sandbox, gpus, refused)
 
 
 def _inspect(builders: list[Builder]) -> None:

@@ -9,13 +9,15 @@ import socket
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_compilers.registry import queues_of
+from cukiln_compilers.registry import COMPILERS, queues_of
 from cukiln_core.errors import Error
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat, published_name
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
 from cukiln_store.shared_cache import open_shared_cache
 from cukiln_store.store import Store
+from cukiln_worker.added_compilers import AddedCompilers
+from cukiln_worker.build import Builder
 from cukiln_worker.capabilities import Capabilities, find_capabilities
 from cukiln_worker.gpu.load_check import Gpus
 from cukiln_worker.queue.attempts import Attempts
@@ -56,6 +58,9 @@ class _Worker:
         self._sandbox, self._gpus = sandbox, gpus
         self._cache, self._queue = cache, queue
         self._name = f"{socket.gethostname()}-{os.getpid()}"
+        self._attempts = Attempts(queue, settings.job_seconds)
+        self._slots = {stage: asyncio.Semaphore(settings.slots) for stage in COMPILERS}
+        self._consumers: dict[tuple[str, Builder], QueueConsumer] = {}
         self._stop = Stop()
         self._stop.follow_signals(settings.drain_seconds)
 
@@ -78,52 +83,86 @@ class _Worker:
                 logger.warning("no job can be taken for now: %s", error)
                 await asyncio.sleep(self._lease.heartbeat_seconds)
 
-    async def _serve(self, capabilities: Capabilities) -> None:
-        settings, queue, consumers = self._settings, self._queue, []
-        attempts = Attempts(queue, settings.job_seconds)
-        for name, stage in queues_of(capabilities.toolchain).items():
-            builder = capabilities.builders[stage]
-            runner = JobRunner(self._name, settings, builder, attempts, self._cache, queue)
-            consumers.append(QueueConsumer(name, runner, self._stop.halting))
+    async def _serve(self, own: Capabilities) -> None:
+        added = AddedCompilers(self._settings, own, self._queue)
+        await added.refresh()
         async with asyncio.TaskGroup() as tasks:
-            for consumer in consumers:
-                tasks.create_task(consumer.run())
-            watchdog = tasks.create_task(self._sandbox.keep_responsive())
+            background = self._sandbox.keep_responsive(), added.keep_following()
+            running = [
+                tasks.create_task(run_until(self._stop.draining, each)) for each in background
+            ]
             try:
-                await run_until(self._stop.draining, self._send_heartbeats(capabilities, consumers))
+                await run_until(self._stop.draining, self._send_heartbeats(own, added, tasks))
             finally:
-                watchdog.cancel()
-                for consumer in consumers:
-                    consumer.close()
+                for task in running:
+                    task.cancel()
+                self._consume([], tasks)
             with contextlib.suppress(RedisError, TimeoutError):
-                await asyncio.wait_for(queue.hdel(WORKERS_HASH, self._name), _WITHDRAW_SECONDS)
+                await asyncio.wait_for(
+                    self._queue.hdel(WORKERS_HASH, self._name), _WITHDRAW_SECONDS
+                )
 
-    async def _send_heartbeats(self, offer: Capabilities, consumers: list[QueueConsumer]) -> None:
+    def _consume(self, offers: list[Capabilities], tasks: asyncio.TaskGroup) -> None:
+        """From now on takes the jobs of these, and no others. Running jobs go on."""
+        builders = {
+            name: offer.builders[stage]
+            for offer in reversed(offers)  # so that the first has a queue that several could take
+            for name, stage in queues_of(offer.toolchain).items()
+        }
+        wanted = set(builders.items())
+        for which in self._consumers.keys() - wanted:
+            self._consumers.pop(which).close()
+        for name, builder in wanted - self._consumers.keys():
+            parts = self._attempts, self._cache, self._queue, self._slots[builder.compiler.stage]
+            runner = JobRunner(self._name, self._settings, builder, *parts)
+            self._consumers[name, builder] = consumer = QueueConsumer(
+                name, runner, self._stop.halting
+            )
+            tasks.create_task(consumer.run())
+
+    async def _send_heartbeats(
+        self, own: Capabilities, added: AddedCompilers, tasks: asyncio.TaskGroup
+    ) -> None:
         """Until a compiler changes. Renews the consumers when the queue is back, or was emptied."""
-        slots, missing = self._settings.slots, self._sandbox.missing_confinement
-        ours = Heartbeat(
-            self._name, slots, offer.toolchain, missing, offer.gpus, offer.identities()
-        )
-        queue, was_listed, was_away = self._queue, False, False
-        while not offer.are_stale():
+        was_listed = was_away = False
+        while not own.are_stale():
+            self._consume(offers := [own, *added.offered.values()], tasks)
             try:
-                await self._publish(offer)
-                # Redis's clock, so that hosts need not agree on the time.
-                now, _ = await queue.time()
-                said = ours._replace(is_ready=self._sandbox.is_ready).to_bytes()
-                is_new = await queue.hset(WORKERS_HASH, self._name, b"%d %s" % (now, said))
+                is_new = await self._send_heartbeat(offers)
             except RedisError as error:
                 logger.warning("the queue cannot be reached: %s", error)
                 was_away = True
             else:
                 if was_away or (was_listed and is_new):
-                    for consumer in consumers:
+                    for consumer in self._consumers.values():
                         consumer.renew()
                 was_listed, was_away = True, False
             await asyncio.sleep(self._lease.heartbeat_seconds)
 
-    async def _publish(self, capabilities: Capabilities) -> None:
-        for builder in capabilities.builders.values():
-            for topic, content in builder.installation.published.items():
-                if not await self._queue.exists(published_name(topic)):
-                    await self._queue.set(published_name(topic), content)
+    async def _send_heartbeat(self, offers: list[Capabilities]) -> bool:
+        """Whether Redis did not know of this worker."""
+        installed = [
+            builder.installation for offer in offers for builder in offer.builders.values()
+        ]
+        published = {
+            topic: content for each in installed for topic, content in each.published.items()
+        }
+        for topic, content in published.items():
+            if not await self._queue.exists(published_name(topic)):
+                await self._queue.set(published_name(topic), content)
+        heartbeat = Heartbeat(
+            name=self._name,
+            slots=self._settings.slots,
+            toolchain=offers[0].toolchain,
+            missing_confinement=self._sandbox.missing_confinement,
+            gpus=self._gpus.targets,
+            identities={k: v for offer in offers for k, v in offer.identities.items()},
+            is_ready=self._sandbox.is_ready,
+            more_toolchains=[offer.toolchain for offer in offers[1:]],
+            installs=bool(self._settings.install_toolchains),
+            published=list(published),
+        )
+        now, _ = await self._queue.time()  # Redis's clock, so that hosts need not agree on the time
+        return bool(
+            await self._queue.hset(WORKERS_HASH, self._name, b"%d %s" % (now, heartbeat.to_bytes()))
+        )

@@ -8,6 +8,7 @@ SHA-256 of all that comes before, 32 bytes
 A bundle may be larger than memory, so only one result is held at a time.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -15,7 +16,6 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.jobs import UNREADABLE
@@ -77,15 +77,25 @@ def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
 
 def decode_bundle(file: IO[bytes]) -> Bundle:
     """Raises DamagedBundle unless every part is sound. The file must be seekable, and stay open."""
+    check_first_line(file)
+    end = _check_checksum(file)
+    file.seek(len(_FIRST_LINE))
+    with reading_a_manifest():
+        return _parse(file, end)
+
+
+def check_first_line(file: IO[bytes]) -> None:
     file.seek(0)
     if not (first_line := file.read(len(_FIRST_LINE))).startswith(MAGIC):
         raise DamagedBundle("it is not a cuKiln bundle")
     if first_line != _FIRST_LINE:
         raise DamagedBundle("this release reads only bundles of format 1")
-    end = _check_checksum(file)
-    file.seek(len(_FIRST_LINE))
+
+
+@contextlib.contextmanager
+def reading_a_manifest() -> Iterator[None]:
     try:
-        return _parse(file, end)
+        yield
     except (AttributeError, DamagedEntry, RecursionError, *UNREADABLE) as error:
         raise DamagedBundle(f"it is malformed: {error!r}") from error
     except MemoryError:
@@ -110,7 +120,7 @@ def _parse(file: IO[bytes], end: int) -> Bundle:
         if not 0 < size <= min(end - start, MAX_RESULT_BYTES):
             raise ValueError("an item's size is wrong")
         items.append(Item(listed["key"], _validated_request(listed, file.read(size)), start, size))
-    toolchains = [_toolchain(sent) for sent in manifest["toolchains"]]
+    toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
     if file.tell() != end or not (items and toolchains):
         raise ValueError("the manifest does not describe the content")
     return Bundle(toolchains, items, file)
@@ -126,13 +136,15 @@ def _validated_request(listed: Json, encoded: bytes) -> Request | None:
         raise ValueError("an item holds more than its entries")
     if listed["request"] is None:
         return None
+    from cukiln_compilers.registry import REQUEST_CLASSES  # a hit from a bundle does without it
+
     request = REQUEST_CLASSES[listed["route"]].from_json(listed["request"])
     if key_of(request) != cached.key:
         raise ValueError("a request belongs to another key")
     return request
 
 
-def _toolchain(sent: Json) -> Toolchain:
+def validated_toolchain(sent: Json) -> Toolchain:
     toolchain = Toolchain.from_json(sent)
     for name, member in (toolchain._asdict() | toolchain.compilers).items():
         if not isinstance(member, _TOOLCHAIN_TYPES.get(name, str)):

@@ -26,8 +26,8 @@ def keep(disk: Disk, results: Iterable[CachedResult], toolchains: list[Toolchain
     write_whole(os.path.join(folder, hashlib.sha256(content).hexdigest()), content)
 
 
-def toolchains_in(disk: Disk) -> list[tuple[float, list[Toolchain]]]:
-    """Those of each bundle with the time of its import, the latest first."""
+def toolchains_in(disk: Disk) -> list[list[Toolchain]]:
+    """Those of each bundle, the latest first."""
     found = []
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(os.path.join(disk.imported, "toolchains")):
@@ -38,4 +38,4 @@ def toolchains_in(disk: Disk) -> list[tuple[float, list[Toolchain]]]:
                 ):  # another release's
                     imported_at, described = json.loads(content)
                     found.append((imported_at, [Toolchain.from_json(each) for each in described]))
-    return sorted(found, key=lambda each: -each[0])
+    return [toolchains for _, toolchains in sorted(found, key=lambda each: -each[0])]

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from cukiln import _log
 from cukiln._budget import WaitBudget
@@ -11,20 +12,26 @@ from cukiln._cache.disk import Disk
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit, Miss
 from cukiln_core.entries import ENTRY_MAGIC, CachedResult
-from cukiln_core.errors import DamagedEntry
+from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
+if TYPE_CHECKING:
+    from cukiln._cache.bundles_in_place import BundleInPlace
+
 
 class LocalCache:
-    def __init__(self, disk: Disk | None, faults: Faults, budget: WaitBudget) -> None:
+    def __init__(
+        self, disk: Disk | None, faults: Faults, budget: WaitBudget, bundles: Sequence[str] = ()
+    ) -> None:
         self._disk = disk
         self._faults = faults
         self._budget = budget
         self._metadata: dict[str, Json] = {}
         self._holds_purged = False
+        self._bundles = [*filter(None, map(self._open_bundle, bundles))]
 
     def look_up(self, key: Key) -> Hit | Miss:
         """A fault is reported here, and is then a miss."""
@@ -35,13 +42,23 @@ class LocalCache:
     def holds(self, key: Key) -> bool:
         return self._result(key) is not None
 
-    def imported_toolchains(self) -> list[tuple[float, list[Toolchain]]]:
+    def look_up_in_bundles(self, key: Key) -> CachedResult | None:
+        readers = [bundle.read for bundle in self._bundles]
+        for read in [*readers, self._disk.read_imported] if self._disk else readers:
+            with _log.swallowing("reading a bundle's entry"):
+                if cached := _read_result(key, read):
+                    return cached
+        return None
+
+    def bundled_toolchains(self) -> list[list[Toolchain]]:
+        """Those of each bundle: first the ones that are read in place, then the latest import."""
+        found = [bundle.toolchains for bundle in self._bundles]
         with self._surviving_faults():
             if self._disk and self._disk.has_imports():
                 from cukiln._cache.imported import toolchains_in
 
-                return toolchains_in(self._disk)
-        return []
+                found += toolchains_in(self._disk)
+        return found
 
     def purge(self, keys: list[str] | None) -> bool:
         """None is every key. False if one would not go: this process then reads no more of them."""
@@ -91,8 +108,19 @@ class LocalCache:
     def _result(self, key: Key) -> CachedResult | None:
         if not self._holds_purged and (cached := _read_result(key, self._read)):
             return cached
-        with _log.swallowing("reading an imported entry"):
-            return _read_result(key, self._disk.read_imported) if self._disk else None
+        return self.look_up_in_bundles(key)
+
+    def _open_bundle(self, path: str) -> "BundleInPlace | None":
+        from cukiln._cache.bundles_in_place import BundleInPlace
+
+        try:
+            return BundleInPlace(path)
+        except (Error, OSError) as error:
+            _log.swallow(error, "opening a bundle")
+            cause = getattr(error, "strerror", None) or error
+        self._faults.report(
+            Fault(Reason.LOCAL_CACHE, f"the bundle {path}: {cause}"), "going on without it"
+        )
         return None
 
     def _read(self, name: str) -> bytes:
@@ -118,7 +146,7 @@ class LocalCache:
             self._faults.report(fault, "going on without it")
 
 
-def _read_result(key: Key, read: Callable[[str], bytes]) -> CachedResult | None:
+def _read_result(key: Key, read: Callable[[Key], bytes]) -> CachedResult | None:
     with contextlib.suppress(DamagedEntry):
         return CachedResult.read(key, read)
     return None

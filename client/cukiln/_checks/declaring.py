@@ -48,11 +48,16 @@ def checked(
 
 
 def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) -> CheckReport:
-    """Where each check of any kernel would go. Needs no GPU, server or assembler."""
+    """Where each check of any kernel would go. Needs no GPU, server or assembler.
+
+    `signature` is a `KernelSignature`, or a tuple of example arguments as a launch takes them.
+    """
     versions.require_supported()
-    from cukiln_compilers.cutile.adapter.calls import KernelCall
+    from cukiln_compilers.cutile.adapter.calls import KernelCall, signature_for
     from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
+    if isinstance(signature, tuple | list):
+        signature = signature_for(kernel, signature)
     call = KernelCall.of_kernel(kernel, signature, target=None)
     call, mode, _ = resolve(call.checked(), validated_options(options))
     newest = versions.SUPPORTED[versions.frontend_version()][0]

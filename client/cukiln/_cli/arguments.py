@@ -20,8 +20,9 @@ def api_at(url: str | None) -> "Api":
     from cukiln._transport.api import Api
     from cukiln._transport.http import Http
 
-    settings = read_settings(url)
-    return Api(Http(str(settings.url), settings.token, is_launch=False))
+    if not (settings := read_settings(url)).url:
+        raise ConfigurationError("this command needs a server, and CUKILN_URL is off")
+    return Api(Http(settings.url, settings.token, is_launch=False))
 
 
 @contextlib.contextmanager

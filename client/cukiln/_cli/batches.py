@@ -1,6 +1,7 @@
 """What the commands that work through many recorded requests share."""
 
 import argparse
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure, Outcome
+from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
@@ -29,6 +31,15 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, metavar="N", help="the N most used (default: 100, or all of a job)"
     )
+
+
+def add_targets(parser: argparse.ArgumentParser, meaning: str) -> None:
+    def target(text: str) -> str:
+        if not re.fullmatch(TARGET_PATTERN, text):
+            raise argparse.ArgumentTypeError(f"a target looks like sm_90, not {text!r}")
+        return text
+
+    parser.add_argument("--target", action="append", type=target, default=[], help=meaning)
 
 
 def selected(api: "Api", arguments: argparse.Namespace) -> list[Json]:

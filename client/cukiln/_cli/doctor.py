@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cukiln._cache.bundles import DamagedBundle, decode_bundle
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._settings import read_settings
-from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
+from cukiln_compilers.packages import packages_of
+from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
@@ -39,23 +41,21 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
-    from cukiln_compilers.cutile.adapter import versions
-
     settings = read_settings(arguments.url)
     options_from_environment()
     check_switches()
-    frontend, problem = versions.frontend_version(), versions.why_unsupported()
-    fix = (
-        f"pip install cuda-tile=={max(versions.SUPPORTED, key=version_numbers)}" if problem else ""
-    )
-    yield Finding("cuda-tile", problem or frontend, fix)
+    yield _frontend()
     yield _assembler(toolkit := find_toolkit())
     yield _local_cache(settings.cache_dir, settings.cache_dir_problem)
+    yield from map(_bundle, settings.bundles)
+    if not settings.url:
+        yield Finding("server", "off")
+        return
     api = api_at(arguments.url)
     try:
         api.call("/healthz")
         yield Finding("server", str(settings.url))
-        offered = api.call("/v1/toolchains")["offered"]
+        said = api.call("/v1/toolchains")
     except CacheError as fault:
         if fault.reason is Reason.OTHER_PROTOCOL:
             yield Finding("server", fault.detail, "until then, programs compile locally")
@@ -65,11 +65,37 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
             yield Finding("server", fault.detail, _how_to_reach(fault))
         return
     yield Finding("token", "the server lets this client in")
-    yield _fit([Toolchain.from_json(each) for each in offered], frontend, toolkit)
+    offered = [Toolchain.from_json(each) for each in said["offered"]]
+    own = None if settings.stages_from_server else toolkit
+    yield _fit(offered, bool(said.get("installs")), own)
     try:
         yield from map(_confinement, api.call("/v1/stats")["workers"])
     except CacheError as fault:
         yield Finding("statistics", fault.detail, "check the server's database")
+
+
+def _frontend() -> Finding:
+    from cukiln._hooks.assembler_calls import LACKS
+    from cukiln_compilers.cutile.adapter import other_releases, versions
+
+    release, best = versions.frontend_version(), max(versions.SUPPORTED, key=version_numbers)
+    if not versions.why_unsupported():
+        return Finding("cuda-tile", release)
+    if other_releases.can_be_hooked():
+        return Finding("cuda-tile", f"{release} is cached at the assembler; {LACKS} need {best}")
+    fix = f"upgrade cuKiln, or pip install cuda-tile=={best}"
+    return Finding(
+        "cuda-tile", f"{release} starts tileiras in a way that cuKiln does not know", fix
+    )
+
+
+def _bundle(path: str) -> Finding:
+    try:
+        with open(path, "rb") as file:
+            return Finding("bundle", f"{path} holds {len(decode_bundle(file).items)} kernels")
+    except (DamagedBundle, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        return Finding("bundle", f"{path}: {cause}", "export it again, or correct CUKILN_BUNDLES")
 
 
 def _how_to_reach(fault: CacheError) -> str:
@@ -112,14 +138,26 @@ def _local_cache(folder: str | None, problem: str) -> Finding:
     return Finding("local cache", folder or "off")
 
 
-def _fit(offered: list[Toolchain], frontend: str, toolkit: Toolkit | None) -> Finding:
+def _fit(offered: list[Toolchain], installs: bool, toolkit: Toolkit | None) -> Finding:
+    from cukiln_compilers.cutile.adapter import versions
+
     if not offered:
         return Finding("workers", "none has joined", "run `cukiln worker`")
-    ours = toolkit.identity() if toolkit else ANY
-    if not any(ours in (ANY, each.assembler) for each in offered):
-        theirs = ", ".join(sorted({each.assembler_release for each in offered}))
-        fix = f"install the workers' build ({theirs}) here, or start a worker that has this one"
+    ours, frontend = toolkit.identity() if toolkit else ANY, versions.frontend_version()
+    if toolkit and not any(ours == each.assembler for each in offered):
+        packages = packages_of(toolkit, PACKAGES)
+        if packages and installs:
+            return Finding(
+                "workers", "one will install this machine's tileiras at the first compile"
+            )
+        what = " ".join(f"{name}=={version}" for name, version in sorted((packages or {}).items()))
+        what = what or f"FOLDER (a copy of {os.path.dirname(os.path.dirname(toolkit.files[0]))})"
+        theirs = ", ".join(sorted({each.assembler_release for each in offered if each.assembler}))
+        fix = f"on a worker's machine: cukiln toolchain add {what}"
+        fix += f"; or here, to use theirs ({theirs}): export CUKILN_ASSEMBLER=server"
         return Finding("workers", "none has this machine's tileiras", fix)
+    if versions.why_unsupported():
+        return Finding("workers", "one fits this machine's tileiras")
     if not any(each.frontend == frontend and ours in (ANY, each.assembler) for each in offered):
         seen = f"none runs cuda-tile {frontend}, so the frontend runs here at every start"
         return Finding("workers", seen, f"start a worker that has cuda-tile {frontend}")

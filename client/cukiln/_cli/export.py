@@ -1,21 +1,20 @@
 """Write the cubins of a job, or the most used, to one bundle for `cukiln import`."""
 
 import argparse
-import hashlib
+import itertools
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from cukiln._cache.bundles import Bundle, Item, encode_bundle
+from cukiln._cache.bundles import Bundle, Item
 from cukiln._cli.arguments import add_server_url, api_at
-from cukiln._cli.batches import Verdict, add_selection, selected, work_through
-from cukiln._cli.output_files import is_standard_output, write_output
-from cukiln._cli.tables import section
-from cukiln_compilers.registry import REQUEST_CLASSES
-from cukiln_core.errors import CacheError, Error
-from cukiln_core.keys import Key
+from cukiln._cli.batches import Verdict, add_selection, add_targets, selected, work_through
+from cukiln._cli.bundling import bundle_of, write_bundle
+from cukiln._cli.output_files import is_standard_output
+from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
+from cukiln_core.errors import CacheError, ConfigurationError, Error
+from cukiln_core.keys import Key, key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
@@ -29,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="the bundle to write")
     add_server_url(parser)
     add_selection(parser)
+    add_targets(parser, "also each kernel for this GPU, such as sm_100; may be repeated")
     parser.add_argument(
         "--no-requests", action="store_true", help="leave out the requests, which hold source"
     )
@@ -39,48 +39,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryFile(prefix="cukiln-export-") as results:
-        bundle, digest, sizes = _collect(arguments, results), hashlib.sha256(), []
-
-        def pieces() -> Iterator[bytes]:
-            for piece in encode_bundle(bundle):
-                digest.update(piece)
-                sizes.append(len(piece))
-                yield piece
-
-        write_output(arguments.file, pieces())
-    rows = {"kernels": len(bundle.items), "bytes": sum(sizes), "sha256": digest.hexdigest()}
-    stream = sys.stderr if is_standard_output(arguments.file) else sys.stdout
-    print(section("Exported", rows.items()), file=stream)
+        report = write_bundle(arguments.file, _collect(arguments, results))
+    print(report, file=sys.stderr if is_standard_output(arguments.file) else sys.stdout)
     return 0
 
 
 def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
     api, appending = api_at(arguments.url), threading.Lock()
-    work, bundle = selected(api, arguments), Bundle([], [], results)
+    work = [*itertools.product(selected(api, arguments), [None, *dict.fromkeys(arguments.target)])]
     fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
 
-    def fetch(recorded: Json) -> Verdict:
-        request, toolchains = _recorded(api, key := recorded["key"])
+    def fetch(wanted: tuple[Json, str | None]) -> Verdict:
+        (request, toolchains), target = _recorded(api, wanted[0]["key"]), wanted[1]
+        try:
+            if target and target != request.assembly.target:
+                request = compiler_of(request).with_target(request, target)
+        except ConfigurationError as why:
+            return "left out", f"for {target}, since {why}"
         # As prewarming, so that an evicted entry is built again and no hit is counted.
-        cached = api.prewarm(request, key).cached.to_bytes()
+        cached = api.prewarm(request, key := key_of(request)).cached.to_bytes()
         with appending:
-            item = Item(
-                key, None if arguments.no_requests else request, results.tell(), len(cached)
-            )
-            results.write(cached)
-        fetched[key] = item, toolchains
+            if key not in fetched:
+                kept = None if arguments.no_requests else request
+                fetched[key] = Item(key, kept, results.tell(), len(cached)), toolchains
+                results.write(cached)
         return "fetched", ""
 
-    work_through(work, fetch, lambda recorded: repr(recorded["kernel"]))
-    for item, toolchains in (fetched[key] for key in sorted(fetched)):
-        bundle.items.append(item)
-        bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
-    if (missing := len(work) - len(bundle.items)) and not (arguments.partial and bundle.items):
-        hint = "; see --partial" if bundle.items else ""
+    counts = work_through(work, fetch, lambda wanted: repr(wanted[0]["kernel"]))
+    if (missing := counts["failed"] + counts["skipped"]) and not (arguments.partial and fetched):
+        hint = "; see --partial" if fetched else ""
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
-    if len({toolchain.assembler for toolchain in bundle.toolchains}) > 1:
-        print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
-    return bundle
+    return bundle_of(fetched.values(), results)
 
 
 def _recorded(api: "Api", key: Key) -> tuple[Request, list[Toolchain]]:

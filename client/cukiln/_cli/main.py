@@ -16,6 +16,7 @@ from cukiln._cli import (
     stats,
     tileiras_dir,
     token,
+    toolchain,
     verify,
     why,
     worker,
@@ -51,6 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
         purge,
         doctor,
         token,
+        toolchain,
         tileiras_dir,
     ):
         name = module.__name__.rpartition(".")[2].rstrip("_").replace("_", "-")

@@ -2,21 +2,25 @@
 
 import argparse
 import itertools
-import re
 
 from cukiln._cli.arguments import add_server_url, api_at
-from cukiln._cli.batches import Verdict, add_selection, selected, verdict_of, work_through
+from cukiln._cli.batches import (
+    Verdict,
+    add_selection,
+    add_targets,
+    selected,
+    verdict_of,
+    work_through,
+)
 from cukiln._cli.tables import section
-from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import MODES
-from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.values import Json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     add_selection(parser)
-    parser.add_argument("--target", action="append", help="such as sm_100; may be repeated")
+    add_targets(parser, "such as sm_100; may be repeated")
     parser.add_argument(
         "--mode",
         action="append",
@@ -29,9 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    for target in arguments.target or ():
-        if not re.fullmatch(TARGET_PATTERN, target):
-            raise ConfigurationError(f"a target looks like sm_90, not {target!r}")
     api = api_at(arguments.url)
     choices = selected(api, arguments), arguments.target or [None], arguments.mode or [None]
 

@@ -14,9 +14,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cukiln
+from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
-from cukiln._run_log import RUN_LOG_VARIABLE
+from cukiln._run_log import RECORDING_VARIABLE, RUN_LOG_VARIABLE
 from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError
 
@@ -33,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="append it as Markdown")
+    parser.add_argument(
+        "--export", metavar="FILE", help="write a bundle of the kernels that it used"
+    )
     parser.add_argument(
         "--min-hit-rate",
         type=_percentage,
@@ -55,17 +59,37 @@ def execute(arguments: argparse.Namespace) -> int:
         # A bad path must not wait for the program's end. But closing a pipe would end its reader.
         if path and not path.is_fifo():
             _write(path, "a", "")
+    if arguments.export and not os.access(os.path.dirname(arguments.export) or ".", os.W_OK):
+        raise ConfigurationError(
+            f"cannot write {arguments.export}: its folder is missing or read-only"
+        )
     with _run_log() as log:
+        environment, recording = (
+            _environment(str(log), arguments.strict),
+            log.with_suffix(".kernels"),
+        )
+        if arguments.export:
+            recording.mkdir()
+            recording.chmod(0o733)
+            environment[RECORDING_VARIABLE] = str(recording)
         try:
-            status = _wait_for(command, _environment(str(log), arguments.strict))
+            status = _wait_for(command, environment)
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        summary = Summary([json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]])
-    summary.ask_why()
-    print(summary.as_text(), file=sys.stderr)
-    _write(arguments.json, "w", summary.as_json())
-    _write(arguments.markdown, "a", summary.as_markdown())
+        compiles = [json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]]
+        (summary := Summary(compiles)).ask_why()
+        print(summary.as_text(), file=sys.stderr)
+        _write(arguments.json, "w", summary.as_json())
+        _write(arguments.markdown, "a", summary.as_markdown())
+        if arguments.export and status:
+            print(
+                f"cukiln: the program failed, so {arguments.export} was not written",
+                file=sys.stderr,
+            )
+        elif arguments.export:
+            used = [key for _, _, key in compiles]
+            print(export_recording(recording, used, arguments.export), file=sys.stderr)
     if status == 0 and _is_too_cold(summary.hit_rate, arguments.min_hit_rate):
         return _TOO_COLD_STATUS
     return status if status >= 0 else 128 - status

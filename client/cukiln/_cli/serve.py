@@ -36,17 +36,20 @@ def execute(arguments: argparse.Namespace) -> int:
             variable_of("redis_queue_url"): service.queue_url,
         }
         if settings.workers:
-            is_private = not (service.requires_tokens or settings.redis_cache_url)
-            service.supervise("worker", _worker_command(arguments, is_private), redis)
+            service.supervise("worker", _worker_command(arguments, service.requires_tokens), redis)
         service.run(on_ready=lambda: _greet(service.url, arguments, redis))
     return 0
 
 
-def _worker_command(arguments: argparse.Namespace, is_private: bool) -> list[str]:
+def _worker_command(arguments: argparse.Namespace, requires_tokens: bool) -> list[str]:
+    is_private = not (requires_tokens or arguments.redis_cache_url)
+    installs = arguments.install_toolchains
     return [
         *(sys.executable, "-P", "-m", "cukiln", "worker", f"--slots={arguments.workers}"),
         *(f"--job-seconds={arguments.job_seconds}", f"--job-memory-mb={arguments.job_memory_mb}"),
         f"--allow-unconfined={is_private or arguments.allow_unconfined}",
+        f"--install-toolchains={not requires_tokens if installs is None else installs}",
+        *(f"--data-dir={arguments.data_dir}", f"--toolchain-mb={arguments.toolchain_mb}"),
         "--drain-seconds=0",  # it is stopped only once the server has drained
     ]
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
-from cukiln_core.errors import CacheError
+from cukiln_core.errors import Error
 from cukiln_core.replies import hit_rate
 
 _MAX_EXPLAINED = 100
@@ -30,7 +30,7 @@ class Summary:
         if not self._missed:
             return
         query = urlencode({"key": self._missed[:_MAX_EXPLAINED]}, doseq=True)
-        with contextlib.suppress(CacheError, LookupError, TypeError):
+        with contextlib.suppress(Error, LookupError, TypeError):
             said = api_at(None).call(f"/v1/misses?{query}", None, _ASK_SECONDS)
             latest = {miss["key"]: miss for miss in reversed(said["misses"])}.values()
             lines = Counter(f"{miss['kernel']} missed: {miss['reason']}" for miss in latest)

@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from cukiln_compilers.tileiras.install import find_toolkit, is_drop_in
+from cukiln_compilers.tileiras.install import find_callers_toolkit, is_drop_in
 from cukiln_core.errors import ConfigurationError
 
 
@@ -33,7 +33,9 @@ def execute(arguments: argparse.Namespace) -> int:
         staged.chmod(0o755)
         staged.replace(program)
         # Some frontends look for the disassembler beside the assembler.
-        real = (toolkit := find_toolkit()) and Path(toolkit.program).with_name(disassembler.name)
+        real = (toolkit := find_callers_toolkit()) and Path(toolkit.program).with_name(
+            disassembler.name
+        )
         if real and real.exists() and not os.path.lexists(disassembler):
             disassembler.symlink_to(real)
     except OSError as error:

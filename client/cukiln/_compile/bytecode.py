@@ -1,16 +1,16 @@
-"""Assembles ready-made Tile IR, for `Client.compile_tileir` and for the drop-in."""
+"""Assembles ready-made Tile IR: for `Client.compile_tileir`, the drop-in and other releases."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cukiln._compile.pipeline import RunHere, following_the_server
+from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.toolchains import Selector
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.mode import CodegenMode
+from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
@@ -18,15 +18,26 @@ if TYPE_CHECKING:
 
 
 def compile_bytecode(
-    session: Session, bytecode: bytes, target: str, mode: CodegenMode, memcheck: bool
+    session: Session,
+    bytecode: bytes,
+    wanted: Assembly,
+    toolkit: Toolkit | None = None,
+    kernel: str = "",
+    timeout: float | None = None,
 ) -> Served:
-    """Raises the assembler's Failure."""
+    """`wanted` names no assembler yet. Raises the assembler's Failure."""
+    pipeline, selector = session.pipeline, Selector(ASSEMBLER, toolkit=toolkit)
 
-    def serve() -> Served:
-        selection = session.pipeline.select(Selector(ASSEMBLER))
-        request = BytecodeRequest(selection.assembly(target, mode, memcheck), bytecode, kernel="")
-        return session.pipeline.serve(request, selection, assembling(request, timeout=None))
+    def request_for(selection: Selection) -> BytecodeRequest:
+        assembly = selection.assembly(wanted.target, wanted.mode, wanted.memcheck)
+        return BytecodeRequest(assembly, bytecode, kernel)
 
+    def serve(only_own: bool) -> Served:
+        request = request_for(selection := pipeline.select(selector, only_own))
+        return pipeline.serve(request, selection, assembling(request, timeout), timeout)
+
+    if hit := pipeline.from_bundles(selector, lambda selection: [request_for(selection)]):
+        return Served(hit.cached, hit.outcome)
     return following_the_server(serve)
 
 

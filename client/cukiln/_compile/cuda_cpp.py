@@ -1,20 +1,23 @@
 """One CUDA C++ compile."""
 
+import contextlib
+import functools
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from cukiln._compile.boundary import Boundary
 from cukiln._compile.pipeline import RunHere, SlowPath, following_the_server
+from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.toolchains import Selection, Selector
 from cukiln._jit_variables import options_from_environment
 from cukiln._lookups import Fault
 from cukiln._options import CompileOptions
 from cukiln._result import CompileResult, result_of
+from cukiln_compilers.compiler import with_assembly
 from cukiln_compilers.nvrtc.compiler import NVRTC
 from cukiln_compilers.nvrtc.flags import TILE_KERNELS_REFUSED, Flags, enables_tiles, parse_flags
 from cukiln_compilers.nvrtc.includes import gather
@@ -61,7 +64,16 @@ def compile_nvrtc(
     as_given = NvrtcRequest(assembly, source, given.std, [*given.extra], headers, names, [], {}, "")
 
     def through_the_cache(session: Session) -> Served:
-        return following_the_server(lambda: _serve(session, as_given))
+        def in_a_bundle(selection: Selection) -> list[NvrtcRequest | None]:
+            # A bundle brings no index, and must not wait for a server's.
+            index = functools.partial(toolkit_includes, session, selection, may_ask=False)
+            with contextlib.suppress(Unshareable):
+                return [*_requests(as_given, selection, lambda: _or_empty(index()))]
+            return []
+
+        if hit := session.pipeline.from_bundles(Selector(NVRTC), in_a_bundle):
+            return Served(hit.cached, hit.outcome)
+        return following_the_server(lambda _: _serve(session, as_given))
 
     def directly() -> Served:
         if not (toolkit := find_nvrtc()):
@@ -78,50 +90,61 @@ def compile_nvrtc(
 
 
 def _serve(session: Session, as_given: NvrtcRequest) -> Served:
-    pipeline, flags = session.pipeline, parse_flags(as_given.extra)
+    pipeline = session.pipeline
     selection = as_selected = pipeline.select(Selector(NVRTC))
-    as_given = as_given._replace(assembly=as_given.assembly._replace(assembler=selection.identity))
-
-    def in_place(why: str) -> Served:
-        request = _in_place(as_given, flags)
-        return pipeline.compile_unshared(
-            request, selection, _running(request), SlowPath(Reason.OWN_FILES, why)
-        )
 
     def includes() -> Index:
         nonlocal selection
         if not isinstance(index := toolkit_includes(session, as_selected), Fault):
             return index
         if index.reason is not Reason.REFUSED:  # as it is by a farm of release 1
-            # The request may lack a file, so only an entry that a bundle has brought may serve.
+            # The request may lack a file, so it must not be compiled.
             selection = selection._replace(server=index)
         return {}
 
     try:
-        folders, files, reads_the_clock = gather(as_given.source, as_given.headers, flags, includes)
-    except Unshareable as obstacle:
-        return in_place(str(obstacle))
-    request = as_given._replace(extra=flags.others, include_folders=folders, files=files)
-    if has_surrogates([request.extra, folders, *files]):
-        return in_place("the name of a file is not UTF-8")
-    _refuse_tile_kernels(request)
-    if reads_the_clock:
-        request = request._replace(nonce=os.urandom(16).hex())
-    try:
-        served = pipeline.serve(request, selection, _running(request))
-    except Failure:
-        if not (selection.own and folders):
+        request, older = _requests(as_given, selection, includes)
+        try:
+            served = pipeline.serve(request, selection, _running(request), older=older)
+        except Failure:
+            if selection.own and request.include_folders:
+                raise Unshareable("it failed, and the log must have the real paths") from None
             raise
-    else:
-        return served.because(Reason.CLOCK if reads_the_clock else None)
-    return in_place("it failed, and the log must have the real paths")
+        return served.because(Reason.CLOCK if request.nonce else None)
+    except Unshareable as obstacle:
+        why = SlowPath(Reason.OWN_FILES, str(obstacle))
+    request = _in_place(
+        with_assembly(as_given, assembler=selection.identity), parse_flags(as_given.extra)
+    )
+    return pipeline.compile_unshared(request, selection, _running(request), why)
 
 
-def toolkit_includes(session: Session, selection: Selection) -> Index | Fault:
+def _requests(
+    as_given: NvrtcRequest, selection: Selection, includes: Callable[[], Index]
+) -> tuple[NvrtcRequest, NvrtcRequest | None]:
+    """Today's, and release 1's if that is another. Raises Unshareable."""
+    flags = parse_flags(as_given.extra)
+    copy, older, reads_the_clock = gather(as_given.source, as_given.headers, flags, includes)
+    if has_surrogates([flags.others, copy.include_folders, *copy.files]):
+        raise Unshareable("the name of a file is not UTF-8")
+    nonce = os.urandom(16).hex() if reads_the_clock else ""
+    request = with_assembly(as_given, assembler=selection.identity)
+    request = request._replace(extra=flags.others, nonce=nonce, **copy._asdict())
+    _refuse_tile_kernels(request)
+    return request, older and request._replace(**older._asdict())
+
+
+def _or_empty(index: Index | Fault) -> Index:
+    return {} if isinstance(index, Fault) else index
+
+
+def toolkit_includes(session: Session, selection: Selection, may_ask: bool = True) -> Index | Fault:
     topic = "toolkit includes", selection.identity
     if (index := session.cache.metadata(*topic)) is None:
         if selection.own:
             index = index_toolkit(selection.own.toolkit)
+        elif not may_ask:
+            return {}
         else:
             path = f"/v1/toolkit-includes/{selection.identity}"
             index = session.remote.ask(lambda api: dict(api.call(path)), not session.remote.outage)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cukiln._budget import WaitBudget, as_good_as
 from cukiln._lookups import Fault, Hit
@@ -24,10 +24,11 @@ class Fetch:
         remote: Remote,
         budget: WaitBudget,
         request: Request,
-        key: Key,
+        keys: Sequence[Key],
         timeout: float | None,
         bypass_breaker: bool,
     ) -> None:
+        """The first of `keys` is the request's own. An entry under any of them will do."""
         self._remote = remote
         self._budget = budget
         self._bypass_breaker = bypass_breaker
@@ -37,9 +38,9 @@ class Fetch:
 
         def look_up_or_compile(api: Api) -> Hit:
             self._started_at = time.monotonic()
-            if cached := api.look_up(key):
+            if cached := next(filter(None, map(api.look_up, keys)), None):
                 return Hit(cached, "hit")
-            hit = api.compile(request, key, timeout, self._on_progress)
+            hit = api.compile(request, keys[0], timeout, self._on_progress)
             if time.monotonic() <= self._useful_until < math.inf:
                 budget.restore()  # the server is as quick as this machine again
             return hit

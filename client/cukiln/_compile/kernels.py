@@ -1,21 +1,23 @@
 """One cuTile Python compile: the source route if capture succeeds, else the bytecode route."""
 
 import builtins
+import contextlib
 import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cukiln import _log
 from cukiln._compile.bytecode import assembling
 from cukiln._compile.fetching import abandoning
 from cukiln._compile.pipeline import Lookup, SlowPath, following_the_server, obstacle_to_sharing
+from cukiln._compile.selection import OwnCompiler, Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.toolchains import OwnCompiler, Selection, Selector
 from cukiln._lookups import Fault, Hit
 from cukiln._tasks import TaskPool
 from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
-from cukiln_compilers.cutile.adapter.capture import capture
+from cukiln_compilers.cutile.adapter.capture import capture, with_older_names
 from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 from cukiln_compilers.cutile.adapter.patches import (
@@ -26,12 +28,13 @@ from cukiln_compilers.cutile.adapter.patches import (
 from cukiln_compilers.cutile.adapter.snapshot import Reach, Snapshots
 from cukiln_compilers.cutile.adapter.stock import is_entry_point_replaced
 from cukiln_compilers.cutile.request import SourceRequest
-from cukiln_compilers.paths import FileNames
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
+from cukiln_core.entries import CachedResult, encode_entry
 from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
+from cukiln_core.requests import Request
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
 
@@ -61,53 +64,113 @@ def start_kernel(
         output = _export_bytecode(session, selector, call, mode, wanted, patches)
         return lambda: (_as_compiled(output), None)
 
-    def start(pool: TaskPool | None) -> "Finish":
-        selection = session.pipeline.select(selector)
-        return _KernelCompile(session, selection, call, mode, memcheck, wanted, patches).start(pool)
+    frontend = _Frontend(session, call, mode, wanted)
 
-    started = iter([start(pool)])
-    return lambda: following_the_server(lambda: (next(started, None) or start(None))())
+    def compile_with(selection: Selection) -> _KernelCompile:
+        return _KernelCompile(session, selection, frontend, memcheck, patches)
+
+    def start(only_own: bool, pool: TaskPool | None) -> "Finish":
+        return compile_with(session.pipeline.select(selector, only_own)).start(pool)
+
+    tried: list[_KernelCompile] = []
+
+    def requests_for(selection: Selection) -> Iterable[Request | None]:
+        tried.append(compile_with(selection))
+        return tried[-1].requests()
+
+    if hit := session.pipeline.from_bundles(selector, requests_for):
+        return lambda: tried[-1].from_bundle(hit)
+    started = iter([start(False, pool)])
+    return lambda: following_the_server(lambda own: (next(started, None) or start(own, None))())
+
+
+class _Frontend:
+    """This machine's frontend for one call. However many tries follow, it runs the kernel once."""
+
+    def __init__(
+        self, session: Session, call: KernelCall, mode: CodegenMode, wanted: Wanted
+    ) -> None:
+        self.call, self.mode, self.wanted = call, mode, wanted
+        self.names = session.file_names()
+        self.snapshots = Snapshots()
+        self._outputs: dict[str, FrontendOutput] = {}
+
+    def run(self, version: str) -> "FrontendOutput":
+        from cukiln_compilers.cutile.adapter.frontend import run_frontend
+
+        if version not in self._outputs:
+            given = self.call, self.mode, version, self.names, self.snapshots, self.wanted.ir
+            self._outputs[version] = run_frontend(*given)
+        return self._outputs[version]
 
 
 class _KernelCompile:
-    """Its fields never change: each step gives what it has learned to the next."""
+    """One try, with one selection of compilers."""
 
     def __init__(
         self,
         session: Session,
         selection: Selection,
-        call: KernelCall,
-        mode: CodegenMode,
+        frontend: _Frontend,
         memcheck: bool,
-        wanted: Wanted,
         patches: list[str],
     ) -> None:
-        assert call.target
+        assert frontend.call.target
         self._session = session
         self._pipeline = session.pipeline
+        if recorder := self._pipeline.recorder:  # a bundle should hold source entries
+            selection = selection._replace(server=recorder.toolchain_of(selection))
         self._selection = selection
-        self._call = call
-        self._assembly = selection.assembly(call.target, mode, memcheck)
-        self._wanted = wanted
+        self._frontend = frontend
+        self._call, self._wanted = frontend.call, frontend.wanted
+        self._names, self._snapshots = frontend.names, frontend.snapshots
+        self._assembly = selection.assembly(frontend.call.target, frontend.mode, memcheck)
         self._patches = patches
-        self._names = FileNames(session.path_map)
-        self._snapshots = Snapshots()
+        self._captured = self._capture()
+
+    def requests(self) -> list[Request | None]:
+        """Those whose entries would answer it."""
+        if not isinstance(self._captured, Fault | SlowPath):
+            return [self._captured[0], with_older_names(self._captured[0], self._names)]
+        output = self._run_frontend()
+        return [] if self._unshareable(output) else [self._request_for(output), self._older(output)]
+
+    def from_bundle(self, hit: Hit) -> "KernelOutput":
+        if not isinstance(self._captured, Fault | SlowPath):
+            return self._as_the_worker_compiled(hit, self._captured[1])
+        compiled = _as_compiled(self._run_frontend(), hit.cached.cubin.cubin)
+        return compiled, Served(hit.cached, hit.outcome, self._captured.reason)
 
     def start(self, pool: TaskPool | None) -> "Finish":
-        captured = self._capture()
-        if isinstance(captured, Fault):
+        if isinstance(captured := self._captured, Fault):
             return self._by_bytecode(self._run_frontend(), None, pool)
         if isinstance(captured, SlowPath):
             _log.debug("%s runs the frontend here: %s: %s", self._call.name, *captured)
             return self._by_bytecode(self._run_frontend(), captured.reason, pool)
-        request, reaches = captured
-        wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool)
+        (request, reaches), selection = captured, self._selection
+        older = with_older_names(request, self._names)
+        wait = self._pipeline.look_up(request, selection, self._call.timeout, pool, older)
 
         def finish() -> "KernelOutput":
             with abandoning(lookup := wait()):
-                return self._after_source_lookup(lookup, reaches)
+                compiled, served = self._after_source_lookup(lookup, reaches)
+            if self._pipeline.recorder and served:
+                self._record(request, served.cached)
+            return compiled, served
 
         return finish
+
+    def _record(self, request: SourceRequest, cached: CachedResult) -> None:
+        from cukiln_compilers.cutile.compiler import FRONTEND
+
+        if not cached.source and (own := self._selection.own):
+            with contextlib.suppress(Failure):  # its cubin's entry has been recorded already
+                entry = FRONTEND.entry(request, FRONTEND.run(own.toolkit, request, None), 0)
+                if entry.bytecode_key == cached.key:
+                    encoded = {entry.key: encode_entry(entry), **cached.encoded}
+                    cached = CachedResult(entry, cached.cubin, encoded)
+        if cached.source:
+            self._pipeline.record(request, self._selection, cached)
 
     def _capture(self) -> tuple[SourceRequest, list[Reach]] | SlowPath | Fault:
         call, server = self._call, self._selection.server
@@ -145,8 +208,8 @@ class _KernelCompile:
     ) -> "Finish":
         if obstacle := self._unshareable(output):
             return lambda: self._assemble(output, obstacle, reason)
-        request = self._request_for(output)
-        wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool)
+        request, older = self._request_for(output), self._older(output)
+        wait = self._pipeline.look_up(request, self._selection, self._call.timeout, pool, older)
         return lambda: self._assemble(output, wait(), reason)
 
     def _unshareable(self, output: "FrontendOutput") -> SlowPath | None:
@@ -180,15 +243,14 @@ class _KernelCompile:
         return compiled, Served(hit.cached, hit.outcome)
 
     def _run_frontend(self) -> "FrontendOutput":
-        from cukiln_compilers.cutile.adapter.frontend import run_frontend
-
-        mode, version = self._assembly.mode, self._bytecode_version()
-        return run_frontend(
-            self._call, mode, version, self._names.name, self._snapshots, self._wanted.ir
-        )
+        return self._frontend.run(self._bytecode_version())
 
     def _request_for(self, output: "FrontendOutput") -> BytecodeRequest:
         return BytecodeRequest(self._assembly, output.bytecode, self._call.name)
+
+    def _older(self, output: "FrontendOutput") -> BytecodeRequest | None:
+        older = output.older_bytecode
+        return BytecodeRequest(self._assembly, older, self._call.name) if older else None
 
     def _bytecode_version(self) -> str:
         given = _given_bytecode_version(self._call, self._patches)
@@ -231,7 +293,7 @@ def _given_bytecode_version(call: KernelCall, patches: list[str]) -> str | None:
 
 def _newest_bytecode_version(session: Session, selection: Selection) -> str:
     """The one that cuda-tile would pick beside the chosen assembler."""
-    _, own, server = selection
+    _, own, server, _ = selection
     if isinstance(server, Toolchain) and (
         server.frontend == versions.frontend_version() or not own
     ):

@@ -2,15 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._cache.local_cache import LocalCache
 from cukiln._compile.fetching import Fetch, abandoning
+from cukiln._compile.selection import OwnCompiler, Selection, Selector
 from cukiln._compile.served import Served
-from cukiln._compile.toolchains import OwnCompiler, Selection, Selector, Toolchains
+from cukiln._compile.toolchains import Toolchains
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit
 from cukiln._retries import retry
@@ -22,18 +23,24 @@ from cukiln_core.errors import CacheError
 from cukiln_core.keys import bytecode_key, key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import FinalRequest, Request, is_shared
+from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
+    from cukiln._compile.recording import Recorder
     from cukiln_compilers.processes import Assembled, IsCancelled
 
 # Each may be the kernel's own mistake or the user's choice, until a compile here has succeeded.
-_NOT_YET_FAULTS = (Reason.REFUSED, Reason.WORKER_FAILED, Reason.NOT_INSTALLED)
+_NOT_YET_FAULTS = (Reason.REFUSED, Reason.WORKER_FAILED, Reason.NOT_INSTALLED, Reason.NO_SERVER)
 
 # A Fetch is a request that the server has not answered within the wait budget.
 Lookup = Hit | Fault | Fetch
 RunHere = Callable[[Toolkit, "IsCancelled | None"], "Assembled"]
 
 _Made = TypeVar("_Made")
+
+
+class _SpareWanted(Exception):
+    """The server's compiler gave nothing, and this machine has another."""
 
 
 class SlowPath(NamedTuple):
@@ -51,28 +58,69 @@ class Pipeline:
         toolchains: Toolchains,
         faults: Faults,
         budget: WaitBudget,
+        stages_from_server: Collection[str],
+        recorder: "Recorder | None",
     ) -> None:
+        self._stages_from_server = stages_from_server
+        self.recorder = recorder
         self._remote = remote
         self._cache = cache
         self._toolchains = toolchains
         self._faults = faults
         self._budget = budget
 
-    def select(self, selector: Selector) -> Selection:
+    def from_bundles(
+        self, selector: Selector, requests_for: Callable[[Selection], Iterable[Request | None]]
+    ) -> Hit | None:
+        """Comes before `select`, since that may wait for a server."""
+        if not self._cache.bundled_toolchains():
+            return None
+        own = (
+            None
+            if selector.compiler.stage in self._stages_from_server
+            else self._toolchains.own(selector)
+        )
+        for toolchain in self._toolchains.of_bundles(selector, own):
+            if obstacle_to_sharing(selection := Selection(selector, own, toolchain)):
+                break
+            for request in filter(None, requests_for(selection)):
+                if cached := self._cache.look_up_in_bundles(key_of(request)):
+                    _log.debug("%s: found in a bundle", cached.key)
+                    self.record(request, selection, cached)
+                    return Hit(cached, "local_hit")
+        return None
+
+    def select(self, selector: Selector, only_own: bool = False) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
-        own = self._toolchains.own(selector)
-        server = self._toolchains.of_server(selector, own, self._bypasses_breaker(own))
+        own, strict = self._toolchains.own(selector), self._faults.strict
+        if own and selector.compiler.stage in self._stages_from_server and not only_own:
+            server = self._toolchains.of_server(selector, None, strict)
+            if isinstance(server, Toolchain) and own.identity not in server.compilers.values():
+                return Selection(selector, None, server, has_spare=not strict)
+        server = self._toolchains.of_server(selector, own, strict or not own)
         selection = Selection(selector, own, server)
         if isinstance(server, Fault):
             self._raise_if_strict(server)
             _require_own(selection, server)
         return selection
 
-    def serve(self, request: FinalRequest, selection: Selection, run_here: RunHere) -> Served:
+    def serve(
+        self,
+        request: FinalRequest,
+        selection: Selection,
+        run_here: RunHere,
+        timeout: float | None = None,
+        older: Request | None = None,
+    ) -> Served:
         """Gets the output one way or another, or raises the compiler's Failure."""
         if obstacle := obstacle_to_sharing(selection):
             return self.compile_unshared(request, selection, run_here, obstacle)
-        return self.complete(request, selection, self.look_up(request, selection)(), run_here)
+        lookup = self.look_up(request, selection, timeout, older=older)()
+        return self.complete(request, selection, lookup, run_here)
+
+    def record(self, request: Request, selection: Selection, cached: CachedResult) -> None:
+        if self.recorder:
+            self.recorder.add(request, selection, cached)
 
     def look_up(
         self,
@@ -80,14 +128,20 @@ class Pipeline:
         selection: Selection,
         timeout: float | None = None,
         pool: TaskPool | None = None,
+        older: Request | None = None,
     ) -> Callable[[], Lookup]:
-        """Gives a function that waits for the lookup. A `pool` asks the server at once."""
-        if isinstance(local := self._cache.look_up(key := key_of(request)), Hit):
+        """Gives a function that waits for the lookup. A `pool` asks the server at once.
+
+        `older` is the request as release 1 made it. Its entry will do, except in a new bundle.
+        """
+        key = key_of(request)
+        keys = [key, key_of(older)] if older and not self.recorder else [key]
+        if local := next((x for x in map(self._cache.look_up, keys) if isinstance(x, Hit)), None):
             return lambda: local
         if isinstance(fault := selection.server, Fault):
             return lambda: fault
-        bypass_breaker = self._bypasses_breaker(selection.own)
-        fetch = Fetch(self._remote, self._budget, request, key, timeout, bypass_breaker)
+        bypass_breaker = self._faults.strict or not (selection.own or selection.has_spare)
+        fetch = Fetch(self._remote, self._budget, request, keys, timeout, bypass_breaker)
         if pool:
             pool.submit(fetch.task)
 
@@ -112,25 +166,28 @@ class Pipeline:
     ) -> Served:
         """Compiles here unless `lookup` is a hit. Raises the compiler's Failure."""
         if isinstance(lookup, Hit):
-            return Served(lookup.cached, lookup.outcome)
-        with abandoning(lookup):
-            return self._without_a_hit(request, selection, lookup, run_here)
+            served = Served(lookup.cached, lookup.outcome)
+        else:
+            with abandoning(lookup):
+                served = self._without_a_hit(request, selection, lookup, run_here)
+        self.record(request, selection, served.cached)
+        return served
 
     def _without_a_hit(
         self, request: FinalRequest, selection: Selection, lookup: Fault | Fetch, run_here: RunHere
     ) -> Served:
+        fault = lookup if isinstance(lookup, Fault) else too_slow()
         if isinstance(local := self._cache.look_up(key := bytecode_key(request)), Hit):
-            fault = lookup if isinstance(lookup, Fault) else too_slow()
             if fault.reason not in _NOT_YET_FAULTS:
                 self._faults.warn(fault, "using the local cache")
             return Served(local.cached, local.outcome)
-        if isinstance(lookup, Fault):
-            if lookup.failure and not selection.own:
-                raise lookup.failure
-            _require_own(selection, lookup)
-        assert selection.own
+        if fault.failure and not (selection.own or selection.has_spare):
+            raise fault.failure
+        own = _require_own(selection, fault)
+        if fault.reason is Reason.NO_SERVER:
+            self._faults.report(fault)
         with self._cache.lock(key) as is_held:
-            made = self._race(request, selection.own, lookup, run_here, is_held)
+            made = self._race(request, own, lookup, run_here, is_held)
             if isinstance(made, Hit):
                 return Served(made.cached, made.outcome)
             cached, fault = made
@@ -138,7 +195,7 @@ class Pipeline:
                 self._cache.warn_of_stuck_lock()
             if fault.reason is not Reason.NOT_INSTALLED:
                 self._faults.report(fault)
-            if is_shared(request) and selection.own.is_unchanged():
+            if is_shared(request) and own.is_unchanged():
                 self._cache.store(cached)
         return Served(cached, "fallback", fault.reason)
 
@@ -189,9 +246,6 @@ class Pipeline:
         if is_shared(request):
             self._cache.store(hit.cached)
 
-    def _bypasses_breaker(self, own: OwnCompiler | None) -> bool:
-        return self._faults.strict or own is None
-
     def _raise_if_strict(self, fault: Fault) -> None:
         if self._faults.strict and fault.reason not in _NOT_YET_FAULTS:
             raise fault.as_error()
@@ -204,16 +258,24 @@ def obstacle_to_sharing(selection: Selection) -> SlowPath | None:
     return SlowPath(Reason.COMPILER_VARIABLE, f"{name} may change the output") if name else None
 
 
-def following_the_server(attempt: Callable[[], _Made]) -> _Made:
-    """The toolchain that we remembered may have been replaced. The second try asks the server."""
+def following_the_server(attempt: Callable[[bool], _Made]) -> _Made:
+    """The toolchain that we remembered may have been replaced, so a second try asks the server.
+
+    `attempt` is told whether it must select this machine's compiler.
+    """
 
     def had_no_worker(error: Exception) -> bool:
         return isinstance(error, CacheError) and error.reason is Reason.NO_WORKER
 
-    return retry(attempt, had_no_worker, tries=2)
+    try:
+        return retry(lambda: attempt(False), had_no_worker, tries=2)
+    except _SpareWanted:
+        return attempt(True)
 
 
 def _require_own(selection: Selection, fault: Fault) -> OwnCompiler:
+    if selection.has_spare:
+        raise _SpareWanted
     if not selection.own:
         detail = f"{fault.detail}; and this machine has no {selection.selector.compiler.program}"
         raise CacheError(fault.reason, detail)

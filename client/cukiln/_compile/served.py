@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 from cukiln_core.entries import CachedResult, CubinEntry
 from cukiln_core.keys import BytecodeKey, Key
+from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Assembly
@@ -21,6 +22,11 @@ class Served(NamedTuple):
         """It has no key, since nothing is known of what went into it."""
         entry = CubinEntry(BytecodeKey(Key("")), assembly, [], log, 0, cubin, extras)
         return cls(CachedResult(None, entry, {}), "fallback", reason)
+
+    @classmethod
+    def uncached(cls, reason: Reason) -> Self:
+        """For counting a compile that another program does."""
+        return cls.by_stock(Assembly("", "", Optimized(3, False), False), reason, b"")
 
     def because(self, reason: Reason | None) -> Self:
         """Gives it this reason, unless a later stage has given it one."""

@@ -1,6 +1,8 @@
 """The long-lived parts that every kind of compile goes through."""
 
+import os
 import weakref
+from typing import TYPE_CHECKING
 
 from cukiln._budget import WaitBudget
 from cukiln._cache.disk import Disk
@@ -10,9 +12,14 @@ from cukiln._compile.toolchains import Toolchains
 from cukiln._compile.usage import UsageReporter
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
+from cukiln._run_log import RECORDING_VARIABLE
 from cukiln._settings import Settings
 from cukiln._transport.remote import Remote
 from cukiln_core.reasons import Reason
+from cukiln_core.setting_formats import PathMap
+
+if TYPE_CHECKING:
+    from cukiln_compilers.paths import FileNames
 
 
 class Session:
@@ -22,16 +29,32 @@ class Session:
                 Fault(Reason.LOCAL_CACHE, settings.cache_dir_problem), "going on without it"
             )
         self.budget = budget = WaitBudget()
-        self.remote = remote = Remote(settings.url, settings.token, settings.job_label, budget)
+        self.remote = remote = Remote(settings, budget)
         disk = Disk(settings.cache_dir, settings.cache_bytes) if settings.cache_dir else None
-        self.path_map = settings.path_map
+        self._settings = settings
         self.faults = faults
-        self.cache = LocalCache(disk, faults, budget)
+        self.cache = LocalCache(disk, faults, budget, settings.bundles)
         self.toolchains = Toolchains(remote, self.cache, faults)
-        self.pipeline = Pipeline(remote, self.cache, self.toolchains, faults, budget)
-        self.usage = UsageReporter(remote, faults, has_job_label=bool(settings.job_label))
+        recorder = None
+        if folder := os.environ.get(RECORDING_VARIABLE):
+            from cukiln._compile.recording import Recorder
+
+            recorder = Recorder(folder, self.toolchains)
+        parts = remote, self.cache, self.toolchains, faults, budget
+        self.pipeline = Pipeline(*parts, settings.stages_from_server, recorder)
+        self.has_bundles = has_bundles = bool(self.cache.bundled_toolchains())
+        self.usage = UsageReporter(remote, faults, bool(settings.job_label), has_bundles)
         # Also runs at exit, for a client that nobody closes.
         self.close = weakref.finalize(self, _close, self.usage, remote)
+
+    def file_names(self) -> "FileNames":
+        """For one compile."""
+        from cukiln_compilers.paths import FileNames, is_under_a_debugger
+
+        path_map = self._settings.path_map
+        if path_map == PathMap(True) and not self.has_bundles and is_under_a_debugger():
+            path_map = PathMap(False)
+        return FileNames(path_map)
 
 
 def _close(usage: UsageReporter, remote: Remote) -> None:

@@ -2,69 +2,30 @@
 
 import os
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from cukiln._cache.local_cache import LocalCache
+from cukiln._compile.installing import choose_on_server
+from cukiln._compile.selection import OwnCompiler, Selector
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
 from cukiln._tasks import map_ahead
 from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
-from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import Assembly
-from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
+from cukiln_core.toolchains import Toolchain, choose_toolchain
 
 # How long the server's toolchain is used without asking again, unless the server is away.
 # A purge takes as long to arrive.
 TOOLCHAIN_TTL_SECONDS = 300
 # A fault that took this long is told to the program, even if no kernel needs the server.
 _NOTICEABLE_SECONDS = 1.0
+_REFUSED = -1  # in place of the time of asking, once a compile has found no worker
+_NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is known
 
 _Said = TypeVar("_Said")
-
-
-class Selector(NamedTuple):
-    compiler: Compiler[Any]  # the one that makes the machine code
-    frontend: str | None = None
-
-
-class OwnCompiler(NamedTuple):
-    toolkit: Toolkit
-    fingerprint: str
-    identity: str
-
-    def is_unchanged(self) -> bool:
-        return self.toolkit.fingerprint() == self.fingerprint
-
-
-class Selection(NamedTuple):
-    """The compilers for one compile. At least one of the two is there."""
-
-    selector: Selector
-    own: OwnCompiler | None
-    server: Toolchain | Fault
-
-    @property
-    def identity(self) -> str:
-        if self.own:
-            return self.own.identity
-        assert isinstance(self.server, Toolchain)
-        return self.server.compilers[self.selector.compiler.stage]
-
-    def assembly(self, target: str, mode: CodegenMode, memcheck: bool = False) -> Assembly:
-        return Assembly(self.identity, target, mode, memcheck, self._host())
-
-    def _host(self) -> str:
-        """A compiler that puts code for a CPU in the cubin takes its own, unless it is told."""
-        if self.own or isinstance(self.server, Fault) or not self.selector.compiler.targets_a_cpu:
-            return ""
-        import platform
-
-        return "" if platform.machine() == (self.server.host or "x86_64") else platform.machine()
 
 
 class Toolchains:
@@ -77,9 +38,10 @@ class Toolchains:
     def own(self, selector: Selector) -> OwnCompiler | None:
         """Looks at the files every time, so a swapped compiler is never taken for the old one."""
         which = selector.compiler.stage, *map(os.environ.get, selector.compiler.chosen_by)
+        which += tuple(selector.toolkit.files) if selector.toolkit else ()
         if (own := self._found.get(which)) and own.is_unchanged():
             return own
-        if not (toolkit := selector.compiler.find()):
+        if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
         fingerprint = toolkit.fingerprint()
         identity = self._cache.metadata("identity", fingerprint) or self._identify(
@@ -97,26 +59,32 @@ class Toolchains:
         known = Toolchain.from_json(kept) if kept else None
         if known and 0 <= time.time() - asked_at < TOOLCHAIN_TTL_SECONDS:
             return known
-        if self._remote.url:
-            known = self._imported(selector, own, after=asked_at) or known
+        known = known or next(self.of_bundles(selector, own), None)
+        # Entries outlive their workers, so a compiler is asked for only once a compile needs it.
+        is_needed = asked_at == _REFUSED
 
         def ask(api: Api) -> Toolchain:
-            wanted = {"frontend": selector.frontend, **_required(selector, own)}
-            toolchain, epoch = api.toolchain(wanted, selector.compiler.program)
+            toolchain, epoch = choose_on_server(api, selector, own, is_needed, bypass_breaker)
             # While a purged entry is still on disk, the next process must ask too.
             asked_at = time.time() if self._follow_purges(api, epoch) else 0
             self._cache.set_metadata([asked_at, toolchain.to_json()], *topic)
             return toolchain
 
-        said = self._ask(ask, bypass_breaker and not known)
-        if isinstance(said, Fault) and known and said.reason is not Reason.LOCAL_CACHE:
+        said = self._ask(ask, bypass_breaker and (is_needed or not known))
+        if isinstance(said, Fault) and known and said.reason not in _NOT_HIDDEN:
             return known
         return said
+
+    def of_bundles(self, selector: Selector, own: OwnCompiler | None) -> Iterator[Toolchain]:
+        """The best fit of each."""
+        wanted = selector.frontend, selector.required(own)
+        fits = [choose_toolchain(offered, *wanted) for offered in self._cache.bundled_toolchains()]
+        return (fit for at, fit in enumerate(fits) if fit and fit not in fits[:at])
 
     def forget_servers(self, selector: Selector, own: OwnCompiler | None) -> None:
         """Makes the next compile ask again, though the old toolchain still serves in an outage."""
         if kept := self._cache.metadata(*self._topic(selector, own)):
-            self._cache.set_metadata([0, kept[1]], *self._topic(selector, own))
+            self._cache.set_metadata([_REFUSED, kept[1]], *self._topic(selector, own))
 
     def of_this_machine(self, frontend: str, own: OwnCompiler) -> Toolchain:
         """Raises Failure if the assembler does not work."""
@@ -140,7 +108,10 @@ class Toolchains:
         topic = "identity", fingerprint, self._remote.url
         if identity := self._cache.metadata(*topic):
             return str(identity)
-        if isinstance(identity := self._ask(lambda api: api.identity(fingerprint)), str):
+        may_ask = not self._cache.bundled_toolchains()  # what a bundle holds waits for no server
+        if may_ask and isinstance(
+            identity := self._ask(lambda api: api.identity(fingerprint)), str
+        ):
             self._cache.set_metadata(identity, *topic)
             return identity
         with self._cache.lock(fingerprint):
@@ -149,16 +120,6 @@ class Toolchains:
                     identity := toolkit.identity(map_ahead), "identity", fingerprint
                 )
         return str(identity)
-
-    def _imported(
-        self, selector: Selector, own: OwnCompiler | None, after: float
-    ) -> Toolchain | None:
-        """From the latest bundle that has a fitting one, if that came after the given time."""
-        for imported_at, offered in self._cache.imported_toolchains():
-            fit = choose_toolchain(offered, selector.frontend, _required(selector, own))
-            if fit and imported_at > after:
-                return fit
-        return None
 
     def _follow_purges(self, api: Api, epoch: str) -> bool:
         seen = self._cache.metadata("purges", self._remote.url) or ""
@@ -172,7 +133,3 @@ class Toolchains:
     def _topic(self, selector: Selector, own: OwnCompiler | None) -> tuple[str | None, ...]:
         stage = selector.compiler.stage
         return "farm", self._remote.url, stage, selector.frontend, own and own.identity
-
-
-def _required(selector: Selector, own: OwnCompiler | None) -> dict[str, str]:
-    return {selector.compiler.stage: own.identity if own else ANY}

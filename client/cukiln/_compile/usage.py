@@ -20,13 +20,18 @@ _UNSEEN_BY_SERVER = ("local_hit", "fallback")
 _BATCH_SECONDS = 5.0
 # For each of the last report's two tries, which hold up the exit. An export by label needs it.
 _CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
+_OPTIONAL_SECONDS = 0.05
 _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 
 
 class UsageReporter:
     """A report that fails is kept and sent again. What is unsent at the end is said to be lost."""
 
-    def __init__(self, remote: Remote, faults: Faults, has_job_label: bool) -> None:
+    def __init__(
+        self, remote: Remote, faults: Faults, has_job_label: bool, has_bundles: bool
+    ) -> None:
+        self._has_bundles = has_bundles
+        self.is_optional = False  # if so, the last report gets only a moment
         self._remote = remote
         self._faults = faults
         self._has_job_label = has_job_label
@@ -47,14 +52,19 @@ class UsageReporter:
         self._closed.set()
         seconds = _CLOSING_SECONDS_OF_A_JOB if self._has_job_label else _CLOSING_SECONDS
         outage, fault = self._remote.outage, None
+        # A program that runs from bundles may well have no server, and has nothing to lose.
+        is_from_bundles = self._has_bundles and not self._remote.was_asked
+        is_optional = (self.is_optional or is_from_bundles) and not self._has_job_label
+        seconds = _OPTIONAL_SECONDS if is_optional else seconds
         try:
-            retry(lambda: self._send(seconds, outage), lambda _: not outage, tries=2)
+            retry(
+                lambda: self._send(seconds, outage), lambda _: not (outage or is_optional), tries=2
+            )
         except CacheError as error:
             fault = Fault.of(error)
         if self._dropped and not fault:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
-        # A program that runs from a bundle has no server, and nothing to lose.
-        if fault and (self._has_job_label or not outage):
+        if fault and (self._has_job_label or not (outage or is_optional)):
             self._faults.warn(fault, "usage was not reported, so `cukiln export` may miss kernels")
 
     def _begin(self) -> None:
@@ -81,7 +91,7 @@ class UsageReporter:
 
     def _send(self, seconds: float, outage: Fault | None) -> None:
         if not self._sending.acquire(timeout=seconds):
-            raise CacheError(Reason.SERVER_SLOW, "an earlier report has had no reply")
+            raise _no_reply().as_error()
         try:
             batch = []
             with contextlib.suppress(IndexError):
@@ -94,11 +104,15 @@ class UsageReporter:
                 "reasons": Counter(reason for _, reason, _ in batch if reason),
                 "uses": Counter(key for outcome, _, key in batch if outcome == "local_hit"),
             }
-            said = outage or self._remote.ask_on_this_thread(
-                lambda api: api.call("/v1/reports", report, seconds), bypass_breaker=False
-            )
+            task = self._remote.task(lambda api: api.call("/v1/reports", report, seconds), False)
+            # By our own clock too, since httpx limits neither a name's lookup nor a trickle.
+            said = outage or (task.result() if task.start().wait(2 * seconds) else _no_reply())
             if isinstance(said, Fault):
                 self._unsent.extend(batch)
                 raise said.as_error()
         finally:
             self._sending.release()
+
+
+def _no_reply() -> Fault:
+    return Fault(Reason.SERVER_SLOW, "a report has had no reply")

@@ -1,26 +1,22 @@
 """Serves what it understands from the cache, and gives all else to the real tileiras untouched."""
 
-import contextlib
-import json
 import os
 import sys
 from typing import NoReturn
 
 from cukiln._compile.boundary import Boundary
 from cukiln._compile.bytecode import compile_bytecode
+from cukiln._compile.selection import Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.toolchains import Selector
-from cukiln._drop_in.command_line import Command, NotUnderstood, parse
 from cukiln._drop_in.shared_budget import sharing_the_budget
 from cukiln._lookups import Fault
 from cukiln._retries import retry
 from cukiln._settings import read_settings
+from cukiln_compilers.tileiras.command_line import Command, NotUnderstood, is_probe, parse
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
-from cukiln_compilers.tileiras.install import find_toolkit
-from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
+from cukiln_compilers.tileiras.install import find_callers_toolkit
 from cukiln_core.errors import CacheError, Error
-from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly
@@ -31,8 +27,6 @@ OUTAGE_SECONDS, _PAUSE_SECONDS = 20, 0.5
 _PASSING = (Reason.SERVER_AWAY, Reason.BAD_REPLY)
 _SELECTOR = Selector(ASSEMBLER)
 _QUESTIONS = {"--version": "assembler_version", "--list-versions": "listed_versions"}
-# After the magic number and the version: a section of functions whose one byte counts none.
-_NO_FUNCTIONS = b"\x82\x01"
 
 
 def main() -> NoReturn:
@@ -59,11 +53,20 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         return _describe(arguments[0], session)
     try:
         command = parse(arguments)
-        bytecode = _read_input(command)
+        bytecode = command.read_input()
     except NotUnderstood as why:
         _become_the_real_one(arguments, boundary, Reason.UNKNOWN_FLAG)
         print(f"cukiln-tileiras: {why}, and this machine has no tileiras", file=sys.stderr)
         return 2
+
+    def answer_probe() -> int:
+        _become_the_real_one(arguments, boundary)
+        command._replace(remarks_file=None).write_output(b"", b"")
+        known_versions = _toolchain(session).listed_versions.split()
+        return 0 if f"{bytecode[8]}.{bytecode[9]}" in known_versions else 1
+
+    if is_probe(bytecode) and (session.has_bundles or not session.remote.url):
+        return answer_probe()
     try:
         entry = boundary.count(_compile_with_retries(command, bytecode, session)).cached.cubin
     except Failure as failure:
@@ -71,52 +74,30 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         code = failure.exit_code or 1
         return code if code > 0 else 128 - code
     except CacheError:
-        if not bytecode[12:].startswith(_NO_FUNCTIONS):
+        if not is_probe(bytecode):
             raise
-        _become_the_real_one(arguments, boundary)
-        _write(command.output, b"")
-        known_versions = _servers_toolchain(session).listed_versions.split()
-        return 0 if f"{bytecode[8]}.{bytecode[9]}" in known_versions else 1
+        return answer_probe()
     try:
-        if command.remarks_file:
-            _write(command.remarks_file, json.loads(entry.extras)["remarks"].encode())
-        _write(command.output, entry.cubin)
-    except (OSError, ValueError):  # it cannot be written, or this assembler makes no remarks
+        command.write_output(entry.cubin, entry.extras)
+    except (OSError, ValueError):
         _become_the_real_one(arguments, boundary)
         raise Error(f"cannot write {command.output} or its remarks") from None
     sys.stderr.write(entry.log)
     return 0
 
 
-def _write(path: str, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)
-
-
-def _read_input(command: Command) -> bytes:
-    bytecode = b""
-    # Only a regular file can be read a second time, by the real assembler.
-    if os.path.isfile(command.input):
-        with contextlib.suppress(OSError), open(command.input, "rb") as file:
-            bytecode = file.read()
-    if not bytecode.startswith(TILE_IR_MAGIC):
-        raise NotUnderstood(f"{command.input} is not a readable file of Tile IR bytecode")
-    return bytecode
-
-
 def _compile_with_retries(command: Command, bytecode: bytes, session: Session) -> Served:
+    toolkit = find_callers_toolkit()
+    assembly = Assembly("", command.target, command.mode, command.memcheck)
+
     def may_pass(error: Exception) -> bool:
-        if not (isinstance(error, CacheError) and error.reason in _PASSING):
+        if toolkit or not (isinstance(error, CacheError) and error.reason in _PASSING):
             return False
-        if session.toolchains.own(_SELECTOR):
-            return False
-        is_a_probe = bytecode[12:].startswith(_NO_FUNCTIONS)
-        return not is_a_probe or isinstance(
-            session.toolchains.of_server(_SELECTOR, None, True), Fault
-        )
+        known = is_probe(bytecode) and session.toolchains.of_server(_SELECTOR, None, True)
+        return not isinstance(known, Toolchain)
 
     def attempt() -> Served:
-        return compile_bytecode(session, bytecode, command.target, command.mode, command.memcheck)
+        return compile_bytecode(session, bytecode, assembly, toolkit)
 
     with sharing_the_budget(session):
         return retry(attempt, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
@@ -124,31 +105,35 @@ def _compile_with_retries(command: Command, bytecode: bytes, session: Session) -
 
 def _describe(question: str, session: Session) -> int:
     if question in _QUESTIONS:
-        sys.stdout.write(getattr(_servers_toolchain(session), _QUESTIONS[question]))
+        sys.stdout.write(getattr(_toolchain(session), _QUESTIONS[question]))
     else:
         print("usage: cukiln-tileiras INPUT -o OUTPUT --gpu-name sm_XX [tileiras's other flags]")
         print("Compiles Tile IR through the cuKiln server at $CUKILN_URL.")
     return 0
 
 
-def _servers_toolchain(session: Session) -> Toolchain:
+def _toolchain(session: Session) -> Toolchain:
+    """For a machine with no real assembler: a bundle's, or else the server's."""
+
     def ask() -> Toolchain:
         if isinstance(said := session.toolchains.of_server(_SELECTOR, None, True), Fault):
             raise said.as_error()
         return said
 
-    return retry(
-        ask, lambda e: isinstance(e, CacheError), seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS
-    )
+    def may_pass(error: Exception) -> bool:
+        return isinstance(error, CacheError) and error.reason is not Reason.NO_SERVER
+
+    bundled = next(session.toolchains.of_bundles(_SELECTOR, None), None)
+    return bundled or retry(ask, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
 
 def _become_the_real_one(
     arguments: list[str], boundary: Boundary, reason: Reason | None = None
 ) -> None:
     """Returns only if this machine has none. With a `reason`, it is counted as a fallback."""
-    if not (toolkit := find_toolkit()):
+    if not (toolkit := find_callers_toolkit()):
         return
     if reason:
-        boundary.count(Served.by_stock(Assembly("", "", Optimized(3, False), False), reason, b""))
+        boundary.count(Served.uncached(reason))
     boundary.close()
     os.execve(toolkit.program, [toolkit.program, *arguments], toolkit.environment())

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 
 from cukiln._compile.session import Session
-from cukiln._transport.remote import too_slow
 
 # A process that starts later than this after the last wait is taken for another program's.
 _KEPT_SECONDS = 60
@@ -19,8 +18,9 @@ def sharing_the_budget(session: Session) -> Iterator[None]:
     if 0 <= time.time() - kept_at < _KEPT_SECONDS:
         budget.lost, budget.has_lost_a_race = lost, has_lost_a_race
     inherited = budget.lost
-    yield
-    if budget.lost != inherited and max(budget.lost, inherited) >= _LEAST_KEPT_SECONDS:
-        session.cache.set_metadata([time.time(), budget.lost, budget.has_lost_a_race], *topic)
-    if budget.has_lost_a_race and not budget.left:
-        session.remote.outage = too_slow()  # or each process would wait to report its usage
+    try:
+        yield
+    finally:
+        if budget.lost != inherited and max(budget.lost, inherited) >= _LEAST_KEPT_SECONDS:
+            session.cache.set_metadata([time.time(), budget.lost, budget.has_lost_a_race], *topic)
+        session.usage.is_optional |= not budget.left  # or each process would wait to report

@@ -20,6 +20,7 @@ from cukiln._settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from cukiln._compile.kernel_calls import Finish
+    from cukiln._hooks.assembler_calls import AssemblerCalls
     from cukiln._tasks import TaskPool
     from cukiln_compilers.cutile.adapter.calls import KernelCall
     from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
@@ -34,12 +35,18 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
     # Standing aside would run the kernels unchecked.
     faults = Faults(settings.strict or wants_every_kernel_checked())
     try:
-        from cukiln_compilers.cutile.adapter.versions import require_supported
+        from cukiln_compilers.cutile.adapter.versions import require_supported, why_unsupported
 
-        require_supported()
+        if wants_every_kernel_checked():
+            require_supported()
         uninstall()
-        _hook.attach()
-        _hook.installed = _Destination(settings, options)
+        if why_unsupported():
+            from cukiln._hooks.assembler_calls import AssemblerCalls
+
+            _hook.assembler_calls = AssemblerCalls(settings)
+        else:
+            _hook.attach()
+            _hook.installed = _Destination(settings, options)
     except Exception as error:
         _log.swallow(error, "hooking cuda-tile")
         if isinstance(error, ModuleNotFoundError) and error.name in ("cuda", "cuda.tile"):
@@ -50,8 +57,9 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
 def uninstall() -> None:
     """Gives cuda-tile its own compiler back, except for checked kernels."""
     destination, _hook.installed = _hook.installed, None
-    if destination:
-        destination.close()
+    assembler_calls, _hook.assembler_calls = _hook.assembler_calls, None
+    if attached := destination or assembler_calls:
+        attached.close()
     if not _hook.for_checked_kernels:
         _hook.detach()
 
@@ -61,7 +69,7 @@ def guard_checked_kernels() -> None:
     if not _hook.for_checked_kernels:
         # With no `install`, nobody has asked for a server.
         _hook.for_checked_kernels = _Destination(
-            read_settings()._replace(url=None), CompileOptions()
+            read_settings()._replace(url=None, is_installed=False), CompileOptions()
         )
     _hook.attach()
 
@@ -91,6 +99,7 @@ class _Destination:
 class _Hook:
     def __init__(self) -> None:
         self.installed: _Destination | None = None
+        self.assembler_calls: AssemblerCalls | None = None  # in its place, on another release
         self.for_checked_kernels: _Destination | None = None
         self._undo: contextlib.ExitStack | None = None
 

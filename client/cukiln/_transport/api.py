@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from cukiln._lookups import Fault, Hit
@@ -19,7 +19,7 @@ from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
 from cukiln_core.requests import Request
-from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
 _MAX_JSON_BYTES = 8 * limits.MIB
@@ -30,6 +30,12 @@ Progress = State | Literal["refused"]
 OnProgress = Callable[[Progress], object]
 
 _Said = TypeVar("_Said")
+
+
+class Offer(NamedTuple):
+    chosen: Toolchain | None
+    live: list[Toolchain]
+    purge_epoch: str
 
 
 class _NoRoom(CacheError):
@@ -50,16 +56,28 @@ class Api:
 
         return ask() if body else _asking_again_if_cut(ask)  # only a GET is safe to repeat
 
-    def toolchain(self, selector: dict[str, str | None], program: str) -> tuple[Toolchain, str]:
-        """Also gives the purge epoch."""
+    def toolchains(self, selector: dict[str, str | None]) -> Offer:
         query = urlencode({name: wanted for name, wanted in selector.items() if wanted})
         with _reading_a_reply():
             said = self.call(f"/v1/toolchains?{query}")
-            if (chosen := said["chosen"]) is None:
-                whose = "" if ANY in selector.values() else "this machine's "
-                missing = f"has {whose}{program}" if said["offered"] else "has joined the server"
-                raise CacheError(Reason.NO_WORKER, f"none {missing}")
-            return Toolchain.from_json(chosen), str(said["purge_epoch"])
+            chosen = said["chosen"] and Toolchain.from_json(said["chosen"])
+            return Offer(
+                chosen, [*map(Toolchain.from_json, said["offered"])], str(said["purge_epoch"])
+            )
+
+    def install(self, stage: str, identity: str, packages: dict[str, str]) -> tuple[str, str]:
+        """Asks the workers for a compiler. Gives "installing", "failed" or "off", and any cause."""
+        try:
+            with _reading_a_reply():
+                body = {"stage": stage, "identity": identity, "packages": packages}
+                said = self.call("/v1/installs", body)
+                return str(said["state"]), str(said["detail"])
+        except CacheError as error:
+            if (
+                error.reason is not Reason.REFUSED
+            ):  # by an older server, or to a token that only reads
+                raise
+        return "off", ""
 
     def identity(self, fingerprint: str) -> str | None:
         """That of a compiler, if a worker has hashed the very same files."""

@@ -1,9 +1,11 @@
 """Requests by httpx: those of the commands, and those that go through a proxy or a redirect."""
 
 import contextlib
+import logging
 import os
 import ssl
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 
 import httpcore  # noqa: F401 - httpx would import it later, when a fork is no longer held off
 import httpx
@@ -14,22 +16,26 @@ from cukiln_core.errors import CacheError
 from cukiln_core.limits import CONNECT_SECONDS
 from cukiln_core.reasons import Reason
 
+_is_ours = ContextVar("cuKiln's request", default=False)
+# A program that logs at INFO would otherwise get a line for every kernel.
+logging.getLogger("httpx").addFilter(lambda _: not _is_ours.get())
+
 
 class HttpxTransport:
     def __init__(self, url: str) -> None:
         self._url = url
         self._clients: dict[int, httpx.Client] = {}  # a forked child must not use its parent's
+        self._open_requests: list[int] = []  # the process of each
+        self._is_closed = False
 
     @contextlib.contextmanager
     def request(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes, silence: float
     ) -> Iterator[Reply]:
-        client = self._clients.get(os.getpid()) or self._clients.setdefault(
-            os.getpid(), httpx.Client(transport=_ByProxy(), follow_redirects=True)
-        )
         timeout = httpx.Timeout(silence, connect=min(silence, CONNECT_SECONDS))
         url = self._url + path
         with (
+            self._client() as client,
             _as_os_errors(),
             client.stream(method, url, headers=headers, content=body, timeout=timeout) as response,
         ):
@@ -40,18 +46,40 @@ class HttpxTransport:
             )
 
     def close(self) -> None:
-        if client := self._clients.pop(os.getpid(), None):
+        """Requests that are under way go on, and the last of them closes the connections."""
+        self._is_closed = True
+        if os.getpid() not in self._open_requests and (
+            client := self._clients.pop(os.getpid(), None)
+        ):
             client.close()
+
+    @contextlib.contextmanager
+    def _client(self) -> Iterator[httpx.Client]:
+        self._open_requests.append(process := os.getpid())
+        token = _is_ours.set(True)
+        try:
+            if not (client := self._clients.get(process)):
+                transport = _ByProxy(needs_tls=self._url.lower().startswith("https:"))
+                client = httpx.Client(transport=transport, follow_redirects=True)
+            yield self._clients.setdefault(process, client)
+        finally:
+            _is_ours.reset(token)
+            self._open_requests.remove(process)
+            if self._is_closed:
+                self.close()
 
 
 class _ByProxy(httpx.BaseTransport):
     """httpx would obey ALL_PROXY too, and fail on a SOCKS proxy even for a host that needs none."""
 
-    def __init__(self) -> None:
+    def __init__(self, needs_tls: bool) -> None:
+        self._needs_tls = needs_tls
         self._transports: dict[tuple[str, bytes], httpx.HTTPTransport] = {}
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         scheme, host = origin = request.url.scheme, request.url.netloc
+        if self._needs_tls and scheme != "https":
+            raise OSError("a redirect leads from https:// to http://")
         if origin not in self._transports:
             tls = ssl.create_default_context() if scheme == "https" else False
             proxy, limits = proxy_for(scheme, host.decode()), httpx.Limits(max_connections=None)

@@ -13,6 +13,7 @@ from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._lookups import Fault
 from cukiln._retries import retry
+from cukiln._settings import Settings
 from cukiln._tasks import Task, start_thread
 from cukiln._transport.api import Api
 from cukiln._transport.http import Http
@@ -32,12 +33,10 @@ class Remote:
     A caller with no other way to compile bypasses this breaker, and the wait budget too.
     """
 
-    def __init__(
-        self, url: str | None, token: str | None, job_label: str, budget: WaitBudget
-    ) -> None:
-        self.url = url
-        self._token = token
-        self._job_label = job_label
+    def __init__(self, settings: Settings, budget: WaitBudget) -> None:
+        self.url = settings.url
+        self._settings = settings
+        self.was_asked = False
         self._budget = budget
         self._apis: dict[bool, Api] = {}
         self._closed = threading.Event()
@@ -51,10 +50,12 @@ class Remote:
     def task(self, question: Callable[[Api], _Said], bypass_breaker: bool) -> Task[_Said | Fault]:
         """It has not begun, unless the fault is known already."""
         known = None if bypass_breaker else self.outage
-        if not self.url:
+        if not self._settings.is_installed:
             known = Fault(Reason.NOT_INSTALLED, "call cukiln.install() to use a server")
+        elif not self.url:
+            known = Fault(Reason.NO_SERVER, "CUKILN_URL is off, and no bundle has this kernel")
         task: Task[_Said | Fault] = Task(
-            lambda: known or self.ask_on_this_thread(question, bypass_breaker)
+            lambda: known or self._ask_on_this_thread(question, bypass_breaker)
         )
         if known:
             self._watch()
@@ -63,10 +64,11 @@ class Remote:
 
     def wait(self, task: Task[_Said], bypass_breaker: bool) -> bool:
         """False if the budget runs out first. The task then goes on."""
+        self.was_asked = True
         task.start()
         return task.wait() if bypass_breaker else self._budget.wait(task.wait)
 
-    def ask_on_this_thread(
+    def _ask_on_this_thread(
         self, question: Callable[[Api], _Said], bypass_breaker: bool
     ) -> _Said | Fault:
         try:
@@ -87,7 +89,12 @@ class Remote:
     def _api(self, bypass_breaker: bool) -> Api:
         assert self.url
         if bypass_breaker not in self._apis:
-            http = Http(self.url, self._token, self._job_label, waits_for_dns=bypass_breaker)
+            http = Http(
+                self.url,
+                self._settings.token,
+                self._settings.job_label,
+                waits_for_dns=bypass_breaker,
+            )
             self._apis.setdefault(bypass_breaker, Api(http))
         if self._closed.is_set():
             self.close()  # so that it keeps no connection

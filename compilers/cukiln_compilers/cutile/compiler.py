@@ -43,7 +43,10 @@ class Frontend(Compiler[SourceRequest]):
 
     def find(self) -> Toolkit | None:
         """The assembler's files, since they decide which version of bytecode it writes."""
-        return ASSEMBLER.find() if find_spec("cuda") and find_spec("cuda.tile") else None
+        return ASSEMBLER.find() if _is_installed() else None
+
+    def find_in(self, root: str) -> Toolkit | None:
+        return ASSEMBLER.find_in(root) if _is_installed() else None
 
     def inspect(self, toolkit: Toolkit) -> Installation:
         from cukiln_compilers.cutile.adapter.probing import describe_frontend, require_sound
@@ -150,6 +153,10 @@ class Frontend(Compiler[SourceRequest]):
         from cukiln_compilers.cutile.differences import of_source_requests
 
         return of_source_requests(old, new)
+
+
+def _is_installed() -> bool:
+    return bool(find_spec("cuda") and find_spec("cuda.tile"))
 
 
 def _queue(frontend: str, python: str, checks_version: int | None) -> str:

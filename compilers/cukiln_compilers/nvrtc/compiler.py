@@ -10,7 +10,7 @@ from cukiln_compilers.compiler import (
     cubin_entry,
     with_assembly,
 )
-from cukiln_compilers.nvrtc.install import find_nvrtc
+from cukiln_compilers.nvrtc.install import find_nvrtc, nvrtc_in
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED
@@ -32,6 +32,10 @@ class Nvrtc(Compiler[NvrtcRequest]):
         ("name_expressions", "options", "the name expressions"),
         ("source", "source", "the source"),
     )
+    packages = (
+        *(f"nvidia-cuda-{name}" for name in ("nvrtc", "runtime", "crt", "cccl", "nvcc")),
+        "nvidia-nvjitlink",
+    )
     chosen_by = ("CUDA_HOME",)
     unkeyed_variables = NOT_KEYED["nvrtc"]
     takes_timeout = False
@@ -40,6 +44,9 @@ class Nvrtc(Compiler[NvrtcRequest]):
 
     def find(self) -> Toolkit | None:
         return find_nvrtc()
+
+    def find_in(self, root: str) -> Toolkit | None:
+        return nvrtc_in(root)
 
     def inspect(self, toolkit: Toolkit) -> Installation:
         from cukiln_compilers.nvrtc.toolkit_includes import index_toolkit

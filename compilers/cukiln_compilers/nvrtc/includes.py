@@ -19,6 +19,7 @@ from cukiln_compilers.nvrtc.flags import Flags
 from cukiln_compilers.nvrtc.macros import HeaderName, Macros, may_ask_about_headers
 from cukiln_compilers.nvrtc.toolkit_includes import Index, names_searched_for
 from cukiln_compilers.nvrtc.tree import Probe, Tree, Unshareable
+from cukiln_compilers.paths import package_root, project_root
 from cukiln_core.limits import MAX_REQUEST_BYTES
 
 _CLOCK = re.compile("__(DATE|TIME|TIMESTAMP)__")
@@ -33,9 +34,14 @@ _MAX_BYTES = MAX_REQUEST_BYTES * 3 // 4
 _Inode = tuple[int, int]
 
 
-class Gathered(NamedTuple):
-    folders: list[str]
+class Copy(NamedTuple):
+    include_folders: list[str]
     files: dict[str, str]  # one character for each byte
+
+
+class Gathered(NamedTuple):
+    copy: Copy
+    older_copy: Copy | None  # with release 1's names, if those are others
     reads_the_clock: bool
 
 
@@ -63,14 +69,25 @@ def gather(
         search.include(name, _Folder("", None))
     search.finish(toolkit_includes)
 
-    locations = [str(folder.location) for folder in search.folders]
-    tree = Tree(locations, search.files)
-    for probe in search.probes:
-        tree.require_same_result(probe)
-    files = {tree.name_of(location): file.text for location, file in search.files.items()}
-    texts = (source, *headers.values(), *flags.others, *files.values())
+    def copy(root_of: Callable[[str], str]) -> Copy:
+        locations = [str(folder.location) for folder in search.folders]
+        tree = Tree(locations, search.files, root_of)
+        for probe in search.probes:
+            tree.require_same_result(probe)
+        files = {tree.name_of(location): file.text for location, file in search.files.items()}
+        return Copy(list(map(tree.name_of, locations)), files)
+
+    copies, obstacles = [], []
+    for root_of in (package_root, project_root):
+        try:
+            copies.append(copy(root_of))
+        except Unshareable as obstacle:
+            obstacles.append(obstacle)
+    if not copies:
+        raise obstacles[0]
+    texts = (source, *headers.values(), *flags.others, *copies[0].files.values())
     reads_the_clock = any(_CLOCK.search(each) for text in texts for each in with_lines_joined(text))
-    return Gathered(list(map(tree.name_of, locations)), files, reads_the_clock)
+    return Gathered(copies[0], copies[-1] if copies[-1] != copies[0] else None, reads_the_clock)
 
 
 class _Search:

@@ -5,7 +5,7 @@ import os
 from importlib.util import find_spec
 
 from cukiln_compilers.files import absolute, import_path, is_folder
-from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 
 # Below the toolkit's header folder, in the order of search.
 HEADER_FOLDERS = ("", "cccl")
@@ -13,16 +13,22 @@ HEADER_FOLDERS = ("", "cccl")
 
 def find_nvrtc() -> Toolkit | None:
     """From pip, else from CUDA_HOME or /usr/local/cuda. `cuda_home` is the toolkit's root."""
-    if not (find_spec("cuda") and find_spec("cuda.bindings")):
-        return None
-    roots = [os.path.join(folder, "nvidia/cu13") for folder in import_path()]
-    for root in filter(None, (*roots, os.environ.get("CUDA_HOME"), "/usr/local/cuda")):
-        root = os.path.normpath(absolute(root))
-        for folder in _matching(root, "lib*"):
-            if library := _matching(folder, "libnvrtc.so.13"):
-                files = library + _matching(folder, "libnvrtc-builtins.so.13.*")[-1:]
-                return Toolkit(files[0], files, root, header_folder=os.path.join(root, "include"))
+    roots = [os.path.join(folder, WHEEL_ROOT) for folder in import_path()]
+    roots += filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
+    return next(filter(None, map(nvrtc_in, roots)), None)
+
+
+def nvrtc_in(root: str) -> Toolkit | None:
+    root = os.path.normpath(absolute(root))
+    for folder in _matching(root, "lib*"):
+        if (library := _matching(folder, "libnvrtc.so.13")) and _has_bindings():
+            files = library + _matching(folder, "libnvrtc-builtins.so.13.*")[-1:]
+            return Toolkit(files[0], files, root, header_folder=os.path.join(root, "include"))
     return None
+
+
+def _has_bindings() -> bool:
+    return bool(find_spec("cuda") and find_spec("cuda.bindings"))
 
 
 def include_flags(toolkit: Toolkit) -> list[str]:

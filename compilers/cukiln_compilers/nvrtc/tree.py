@@ -1,11 +1,9 @@
 """The copy of the user's files that travels, and the proof that NVRTC finds the same in it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import NamedTuple
-
-from cukiln_compilers.paths import root_of
 
 # NVRTC searches the folder that it runs in. That is empty, and so are the folders above it, as far
 # up as any `..` in a shared request can reach.
@@ -33,7 +31,9 @@ class Probe(NamedTuple):
 class Tree:
     """Its names keep every `..` working, and do not say where the project is checked out."""
 
-    def __init__(self, folders: list[str], files: Iterable[str]) -> None:
+    def __init__(
+        self, folders: list[str], files: Iterable[str], root_of: Callable[[str], str]
+    ) -> None:
         roots = [PurePath(root_of(os.path.join(folder, "_"))) for folder in folders]
         roots = [root for root in dict.fromkeys(roots) if not any(r in root.parents for r in roots)]
         files = list(files)

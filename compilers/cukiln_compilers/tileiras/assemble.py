@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cukiln_compilers.processes import Assembled, IsCancelled, run_process
@@ -104,3 +104,16 @@ def _run(
         raise Failure("timeout", f"tileiras ran for more than {timeout} s") from None
     output, errors = (stream.decode(errors="replace") for stream in (ran.stdout, ran.stderr))
     return subprocess.CompletedProcess(command, ran.returncode, output, errors)
+
+
+def with_real_paths(log: str, real_paths: Mapping[str, str]) -> str:
+    for name, path in real_paths.items():
+        log = log.replace(_quoted(name), f'"{path}"')
+    return log
+
+
+def _quoted(path: str) -> str:
+    """As MLIR prints a string: hex escapes for the quote and for all but printable ASCII."""
+    plain = set(range(32, 127)) - {ord('"')}
+    escaped = (chr(b) if b in plain else f"\\{b:02X}" for b in path.replace("\\", "\\\\").encode())
+    return f'"{"".join(escaped)}"'

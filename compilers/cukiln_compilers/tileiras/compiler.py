@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
-from cukiln_compilers.tileiras.install import PATH_VARIABLE, find_toolkit
+from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit, toolkit_in
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
@@ -21,6 +21,7 @@ class Assembler(Compiler[BytecodeRequest]):
     request_type = BytecodeRequest
     schema = f"{__package__}.schema:BytecodeBody"
     long_fields = (("bytecode", "source", "the bytecode"),)
+    packages = PACKAGES
     chosen_by = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
     unkeyed_variables = NOT_KEYED["assembler"]
     targets_a_cpu = True
@@ -28,6 +29,9 @@ class Assembler(Compiler[BytecodeRequest]):
 
     def find(self) -> Toolkit | None:
         return find_toolkit()
+
+    def find_in(self, root: str) -> Toolkit | None:
+        return toolkit_in(root)
 
     def inspect(self, toolkit: Toolkit) -> Installation:
         from cukiln_compilers.tileiras.assemble import describe_assembler, makes_remarks

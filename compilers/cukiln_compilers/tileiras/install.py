@@ -2,23 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from cukiln_compilers.files import absolute, import_path, is_program, status
-from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 from cukiln_compilers.variables import TOOLKIT_ROOTS
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.toolchains import version_numbers
 
-PATH_VARIABLE = "CUTILE_TILEIRAS_PATH"
+PATH_VARIABLE, REAL_VARIABLE = "CUTILE_TILEIRAS_PATH", "CUKILN_REAL_TILEIRAS"
+PACKAGES = ("nvidia-cuda-tileiras", "nvidia-cuda-nvcc", "nvidia-nvvm")
 # What tileiras loads or starts, below the root of its toolkit. It takes the first libnvvm found.
 _COMPANIONS = (
     ["bin/ptxas"],
     ["nvvm/lib64/libnvvm.so", "lib/libnvvm.so.4", "lib64/libnvvm.so.4"],
     ["nvvm/libdevice/libdevice.10.bc"],
 )
-_PIP_NAMES = ("cuda_tileiras", "cuda_nvcc", "nvvm")
-_PIP_PREFIXES = tuple(f"nvidia_{name}-" for name in _PIP_NAMES)
+_PIP_PREFIXES = tuple(f"{name.replace('-', '_')}-" for name in PACKAGES)
 _SCRIPT_PATH = r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)"""
 _DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
 _MAX_WRAPPER = 1 << 20
@@ -37,6 +37,36 @@ def find_toolkit() -> Toolkit | None:
     return _toolkit_at(absolute(named), None, behind_wrapper=_stock_toolkit())
 
 
+def find_callers_toolkit() -> Toolkit | None:
+    """The assembler that the drop-in's caller would have run without it."""
+    if named := os.environ.get(REAL_VARIABLE, "").strip():
+        if not is_program(named) or is_drop_in(named):
+            raise ConfigurationError(
+                f"{REAL_VARIABLE} names {named!r}, which is not a real tileiras"
+            )
+        return toolkit_run_as(named, os.environ)
+    root = os.environ.get("CUDA_TOOLKIT_PATH")  # cutile-rs's
+    program = root and _first_real([os.path.join(root, "bin/tileiras")])
+    return (
+        toolkit_run_as(program, os.environ) if program and not named_program() else find_toolkit()
+    )
+
+
+def toolkit_run_as(program: str, environment: Mapping[str, str]) -> Toolkit:
+    root = next(filter(None, map(environment.get, TOOLKIT_ROOTS)), None)
+    return _toolkit_at(absolute(program), root)
+
+
+def toolkit_in(root: str) -> Toolkit | None:
+    program = _first_real([os.path.join(root, "bin/tileiras")])
+    return _toolkit_at(program, None) if program else None
+
+
+def named_program() -> str | None:
+    named = os.environ.get(PATH_VARIABLE, "").strip()
+    return named if named and not is_drop_in(named) else None
+
+
 def is_drop_in(program: str) -> bool:
     """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
     files: list[str] = []
@@ -53,8 +83,7 @@ def _stock_toolkit() -> Toolkit | None:
     cuda_home = os.environ.get("CUDA_HOME")
     folders = [*os.get_exec_path(), *([os.path.join(cuda_home, "bin")] if cuda_home else [])]
     if program := _first_real(os.path.join(folder, "tileiras") for folder in folders):
-        root = next(filter(None, map(os.environ.get, TOOLKIT_ROOTS)), None)
-        return _toolkit_at(absolute(program), root)
+        return toolkit_run_as(program, os.environ)
     program = _first_real(_system_programs())
     return _toolkit_at(program, cuda_root) if program else None
 
@@ -66,7 +95,7 @@ def _first_real(programs: Iterable[str]) -> str | None:
 def _pip_program() -> str | None:
     """cuda-tile takes pip's assembler only if its three packages are of one release."""
     for folder in import_path():
-        program = absolute(os.path.join(folder, "nvidia/cu13/bin/tileiras"))
+        program = absolute(os.path.join(folder, WHEEL_ROOT, "bin/tileiras"))
         if _first_real([program]):
             return program if _are_one_release(folder) else None
     return None
@@ -80,7 +109,7 @@ def _are_one_release(folder: str) -> bool:
         from importlib import metadata
 
         try:
-            versions = [metadata.version(f"nvidia-{name}") for name in _PIP_NAMES]
+            versions = [metadata.version(name) for name in PACKAGES]
         except metadata.PackageNotFoundError:
             return False
     return len({tuple(version.split(".")[:2]) for version in versions}) == 1

@@ -15,6 +15,7 @@ from cukiln_server.headers import BINARY
 from cukiln_server.maintenance.purges import Purges
 from cukiln_server.scheduler.jobs import Jobs
 from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
 from cukiln_store.metrics import Metrics
@@ -32,6 +33,7 @@ class Components:
     shared_cache: Metrics
     cache: Store  # the shared one, behind this process's memory
     registry: WorkerRegistry
+    catalog: ToolchainCatalog
     flights: Flights
     write_buffer: WriteBuffer
     jobs: Jobs

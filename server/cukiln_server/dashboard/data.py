@@ -36,7 +36,7 @@ async def get_overview(http: fastapi.Request, period: queries.Period = "hour") -
         components.write_buffer.read(queries.series, period),
         components.write_buffer.read(queries.costliest),
     )
-    toolchains = components.registry.past_toolchains
+    toolchains = components.catalog.all()
     return _json(
         stats=snapshot.stats.model_dump(),
         saved_seconds=snapshot.totals.saved_seconds,

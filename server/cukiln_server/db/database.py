@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from cukiln_core.replies import Outcome
 from cukiln_server.db import tables
@@ -40,7 +39,7 @@ class Database:
         self.engine = engine
 
     def write(self, batch: Batch) -> None:
-        insert: Any = postgresql.insert if self.engine.name == "postgresql" else sqlite.insert
+        insert = tables.insert_for(self.engine)
         by_minute = sorted(item for item in batch.counts.items() if item[0][1] in _BY_MINUTE)
         uses, now = insert(tables.uses), time.time()
         using = uses.values(last_used_at=now).on_conflict_do_update(

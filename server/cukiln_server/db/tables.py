@@ -3,6 +3,7 @@
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
 Row = dict[str, Any]
 
@@ -113,6 +114,28 @@ purges = sa.Table(
     sa.Column("purged", sa.LargeBinary, nullable=False),  # the keys, 32 bytes each
     sa.Column("created_at", sa.Double, nullable=False),
 )
+
+# Each toolchain that a worker has offered. A client needs it for its keys, even with no worker.
+toolchains = sa.Table(
+    "toolchains",
+    metadata,
+    sa.Column("sha256", sa.String(64), primary_key=True),  # of the body
+    sa.Column("body", sa.Text, nullable=False),  # JSON
+    sa.Column("default_at", sa.Double, nullable=False),  # when it last was a worker's own, or 0
+)
+
+# What workers have published of their compilers, compressed with zlib.
+published = sa.Table(
+    "published",
+    metadata,
+    sa.Column("topic", sa.String, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+
+def insert_for(database: sa.Connection | sa.Engine) -> Any:
+    """The `insert` that knows ON CONFLICT."""
+    return postgresql.insert if database.dialect.name == "postgresql" else sqlite.insert
 
 
 def storable(text: str) -> str:

@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic.json_schema import models_json_schema
+from redis.exceptions import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp
 
@@ -15,13 +16,13 @@ from cukiln_compilers.registry import COMPILERS
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_server.api.bodies import describe_problems
 from cukiln_server.api.components import Components
-from cukiln_server.api.endpoints import compiling, maintenance, records, status
+from cukiln_server.api.endpoints import compiling, maintenance, records, status, toolchains
 from cukiln_server.api.hits import ServeHits
 from cukiln_server.api.request_ids import IdentifyRequests
 from cukiln_server.auth.guards import HEALTH_PATHS, Guards
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.dashboard import data, page
-from cukiln_server.schemas import Problem, PurgeBody, Replay, Report
+from cukiln_server.schemas import InstallBody, Problem, PurgeBody, Replay, Report
 from cukiln_store.store import StoreError
 
 _PROBLEMS: dict[type[Exception], Callable[[Any], tuple[int, str]]] = {
@@ -29,6 +30,7 @@ _PROBLEMS: dict[type[Exception], Callable[[Any], tuple[int, str]]] = {
     ConfigurationError: lambda error: (422, str(error)),
     CacheError: lambda error: (503, error.detail),
     SQLAlchemyError: lambda _: (503, "the database cannot be read"),
+    RedisError: lambda _: (503, "the queue cannot be reached"),
     StoreError: lambda _: (503, "the cache's Redis cannot be reached"),
 }
 
@@ -43,13 +45,18 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.components = components
     app.state.token_cache = token_cache
-    for part in (compiling, status, records, maintenance, data, page):
+    for part in (compiling, toolchains, status, records, maintenance, data, page):
         app.include_router(
             part.router, responses={"4XX": {"model": Problem}, 503: {"model": Problem}}
         )
     for kind in _PROBLEMS:
         app.add_exception_handler(kind, _as_problem)
-    bodies = [compiler.body() for compiler in COMPILERS.values()] + [Report, Replay, PurgeBody]
+    bodies = [compiler.body() for compiler in COMPILERS.values()] + [
+        InstallBody,
+        PurgeBody,
+        Replay,
+        Report,
+    ]
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )

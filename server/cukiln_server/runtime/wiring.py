@@ -15,6 +15,7 @@ from cukiln_server.runtime.redis_connections import connect
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.jobs import Jobs
 from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
 from cukiln_store.memory_store import MemoryStore
@@ -44,12 +45,16 @@ async def open_components(
         flights = Flights(shared, jobs, write_buffer, settings.queue_limit)
         purges = Purges(database, write_buffer, cache)
         snapshots = Snapshots(watched_cache, watched_queue, registry, write_buffer)
+        catalog = ToolchainCatalog(registry, database)
+        await catalog.sync()
+        exits.push_async_callback(catalog.sync)
         await purges.refresh(settle_seconds=0)
         exits.push_async_callback(write_buffer.flush)
         async with asyncio.TaskGroup() as tasks:
             background = (
                 jobs.keep_listening(),
                 registry.keep_refreshing(),
+                catalog.keep_syncing(),
                 write_buffer.keep_flushing(),
                 write_buffer.keep_forgetting(settings.retention_days),
                 token_cache.keep_refreshing(),
@@ -57,7 +62,7 @@ async def open_components(
             )
             running = [tasks.create_task(task) for task in background]
             yield Components(
-                shared, cache, registry, flights, write_buffer, jobs, purges, snapshots
+                shared, cache, registry, catalog, flights, write_buffer, jobs, purges, snapshots
             )
             flights.cancel_all()
             await cancel_until_done(running)

@@ -2,13 +2,26 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queues_of
-from cukiln_core.jobs import UNREADABLE, WORKERS_HASH, Heartbeat, Lease, published_name
+from cukiln_core.jobs import (
+    INSTALLS_HASH,
+    UNREADABLE,
+    WORKERS_HASH,
+    Heartbeat,
+    Install,
+    Lease,
+    published_name,
+)
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import canonical_json
+from cukiln_server.schemas import InstallState
+
+_MAX_INSTALLS = 16
 
 
 class WorkerRegistry:
@@ -16,19 +29,37 @@ class WorkerRegistry:
         self._lease = lease
         self._redis = redis
         self.workers: list[Heartbeat] = []
-        # Entries outlive the workers that built them, and a client needs the toolchain to ask.
-        self.past_toolchains: list[Toolchain] = []
 
     @property
     def toolchains(self) -> list[Toolchain]:
-        return list({repr(worker.toolchain): worker.toolchain for worker in self.workers}.values())
+        return _distinct(each for worker in self.workers for each in worker.toolchains)
+
+    @property
+    def default_toolchains(self) -> list[Toolchain]:
+        """The workers' own, without those that were added to them."""
+        return _distinct(worker.toolchain for worker in self.workers)
 
     def stages(self) -> dict[str, str]:
         """Of each queue that a live worker consumes."""
-        return dict(item for each in self.workers for item in queues_of(each.toolchain).items())
+        return dict(item for each in self.toolchains for item in queues_of(each).items())
 
     def slots(self, queue: str) -> int:
-        return sum(each.slots for each in self.workers if queue in queues_of(each.toolchain))
+        serving = (
+            w for w in self.workers if any(queue in queues_of(each) for each in w.toolchains)
+        )
+        return sum(worker.slots for worker in serving)
+
+    async def ask_to_install(self, wanted: Install) -> tuple[InstallState, str]:
+        """Gives the state, and the cause of a failure. May raise RedisError."""
+        if not any(worker.installs for worker in self.workers):
+            return "off", ""
+        if isinstance(failure := await self._redis.get(wanted.failure_name), bytes):
+            return "failed", failure.decode(errors="replace")
+        waiting = await self._redis.hkeys(INSTALLS_HASH)
+        if len(waiting) >= _MAX_INSTALLS and wanted.name.encode() not in waiting:
+            return "failed", f"{_MAX_INSTALLS} other installs are waiting"
+        await self._redis.hsetnx(INSTALLS_HASH, wanted.name, canonical_json(wanted))
+        return "installing", ""
 
     def identity(self, fingerprint: str) -> str | None:
         return next(filter(None, (each.identities.get(fingerprint) for each in self.workers)), None)
@@ -51,9 +82,12 @@ class WorkerRegistry:
                 else:
                     await self._redis.hdel(WORKERS_HASH, name)
         self.workers = workers
-        self.past_toolchains += [new for new in self.toolchains if new not in self.past_toolchains]
 
     async def keep_refreshing(self) -> None:
         while True:
             await self.refresh()
             await asyncio.sleep(self._lease.heartbeat_seconds)
+
+
+def _distinct(toolchains: Iterable[Toolchain]) -> list[Toolchain]:
+    return list({repr(toolchain): toolchain for toolchain in toolchains}.values())

@@ -35,17 +35,17 @@ class JobRunner:
     attempts: Attempts
     cache: Store
     queue: Redis
+    free_slots: asyncio.Semaphore  # one for all the compilers of a stage
     _locks: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         self.stage = self.builder.compiler.stage
-        self._free_slots = asyncio.Semaphore(self.settings.slots)
 
     async def run(self, sent: bytes) -> None:
         request = self.builder.compiler.request_type.from_json(members := json.loads(sent))
         key = members.get(TRIAL_FIELD) or key_of(request)
         # A queue that has lost its data knows neither which jobs run here, nor how many.
-        async with self._locks.setdefault(key, asyncio.Lock()), self._free_slots:
+        async with self._locks.setdefault(key, asyncio.Lock()), self.free_slots:
             await self._publish(await self._obtain(key, request))
 
     async def _obtain(self, key: Key, request: Request) -> JobEvent:

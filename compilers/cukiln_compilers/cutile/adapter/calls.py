@@ -109,6 +109,16 @@ class KernelCall(NamedTuple):
         return list(zip(names, self.annotated.parameter_annotations, strict=True))
 
 
+def signature_for(kernel: Any, arguments: Sequence[Any]) -> Any:
+    """The one that a launch with these arguments would be compiled for."""
+    from cuda.tile.compilation import CallingConvention, KernelSignature
+
+    if not isinstance(kernel, ct.kernel):
+        raise TypeError(f"expected a function decorated with @ct.kernel, not {kernel!r}")
+    newest = max(name for name in dir(CallingConvention) if name.startswith("cutile_python_v"))
+    return KernelSignature.from_kernel_args(kernel, arguments, getattr(CallingConvention, newest)())
+
+
 def _values_by_target(hint: Any) -> dict[str, Any]:
     if not isinstance(hint, ct.ByTarget):
         return {} if hint is None else {"default": hint}

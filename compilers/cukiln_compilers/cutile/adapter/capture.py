@@ -52,3 +52,13 @@ def capture(
     if has_surrogates(request.to_json()):
         raise Uncapturable(Reason.UNSENDABLE_VALUE, "a string that holds a surrogate")
     return request, describer.reaches
+
+
+def with_older_names(request: SourceRequest, names: FileNames) -> SourceRequest | None:
+    """The request as release 1 would have made it, if that is another."""
+    if not (request.locations and names.has_older_names):
+        return None
+    paths = names.real_paths
+    return request._replace(
+        locations=[[names.older_name(paths[n]), at] for n, at in request.locations]
+    )

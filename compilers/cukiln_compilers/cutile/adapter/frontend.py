@@ -1,6 +1,7 @@
 """Runs cuda-tile's real frontend on snapshots, and names files as the caller says."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -26,11 +27,13 @@ from cukiln_compilers.cutile.adapter.snapshot import (
     unwrap,
 )
 from cukiln_compilers.cutile.adapter.stock import call_compile_tile
+from cukiln_compilers.paths import FileNames
 from cukiln_core.mode import CodegenMode, Debug, debug_info_of
 from cukiln_core.values import Json
 
 _stock_lower = ast2hir.get_function_hir.__wrapped__
 _StockDebugAttrMap = _ir2bytecode.DebugAttrMap
+_stock_linkage_name = _ir2bytecode.create_synthetic_linkage_name
 _stock_get_bytecode = _compile._get_bytecode
 
 
@@ -41,19 +44,21 @@ class FrontendOutput(NamedTuple):
     link_flags: list[str]
     stock_result: Any
     findings: Json  # the ladder's, for each signature; None for an unchecked kernel
+    older_bytecode: bytes | None  # with release 1's names for its files, if those are others
 
 
 def run_frontend(
     call: KernelCall,
     mode: CodegenMode,
     bytecode_version: str,
-    name_file: Callable[[str], str] = str,
+    names: FileNames | None = None,
     snapshots: Snapshots | None = None,
     keep_ir: bool = False,
 ) -> FrontendOutput:
-    """Raises what cuda-tile raises. Errors name real paths: only debug info gets `name_file`."""
+    """Raises what cuda-tile raises. Errors name real paths: only debug info gets `names`."""
     link_flags: list[str] = []
     taken = snapshots or Snapshots()
+    name_file, older_bytecode = names.name if names else str, None
 
     def lower(function: Any, mode: Any) -> Any:
         with contextlib.suppress(NoSnapshot):
@@ -70,9 +75,17 @@ def run_frontend(
     def debug_attributes(table: Any, symbol: str, anonymize: bool) -> Any:
         return _StockDebugAttrMap(_RenamingTable(table, name_any_file), symbol, anonymize)
 
+    def linkage_name(function: Any) -> Any:
+        name = name_any_file(function.filename)
+        return _stock_linkage_name(dataclasses.replace(function, filename=name))
+
     def get_bytecode(*arguments: Any, **options: Any) -> Any:
+        nonlocal name_file, older_bytecode
         options |= releases.bytecode_options(debug_info_of(mode))
         written = _stock_get_bytecode(*arguments, **options)
+        if names and names.has_older_names:  # from the IR that is kept, so no code runs twice
+            name_file = names.older_name
+            older_bytecode = bytes(_stock_get_bytecode(*arguments, **options).bytecode)
         link_flags.extend(f"--preview={feature}" for feature in written.preview_features)
         link_flags.extend(flag for path, _ in written.linker_inputs for flag in ("-l", str(path)))
         return written
@@ -82,15 +95,21 @@ def run_frontend(
         _compile._compiler_lock,
         _swapped(ast2hir, get_function_hir=lower),
         _swapped(hir2ir, get_function_hir=lower),
-        _swapped(_ir2bytecode, DebugAttrMap=debug_attributes),
+        _swapped(
+            _ir2bytecode, DebugAttrMap=debug_attributes, create_synthetic_linkage_name=linkage_name
+        ),
         _swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
         _checking(call, mode) if call.policy else contextlib.nullcontext() as findings,
     ):
         result = _stock_compile(
-            call, mode, bytecode_version, return_final_ir=keep_ir, return_cubin=False
+            call, mode, bytecode_version, return_final_ir=True, return_cubin=False
         )
+    if not (keep_ir or call.context.config.enable_crash_dump):
+        result.final_ir = None
     symbols = [signature.symbol for signature in result.kernel_signatures]
-    return FrontendOutput(bytes(result.bytecode), symbols, link_flags, result, findings)
+    return FrontendOutput(
+        bytes(result.bytecode), symbols, link_flags, result, findings, older_bytecode
+    )
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
 from cukiln_compilers.cutile.adapter.entry_points import HOOK_MARK, Compiled, Wanted
 from cukiln_compilers.cutile.adapter.patches import is_foreign
 from cukiln_compilers.cutile.adapter.versions import bytecode_version_named
-from cukiln_compilers.tileiras.install import PATH_VARIABLE, is_drop_in
+from cukiln_compilers.tileiras.install import named_program
 from cukiln_core.mode import CodegenMode, Optimized, debug_info_of
 from cukiln_core.requests import Assembly
 
@@ -21,7 +21,7 @@ from cukiln_core.requests import Assembly
 def compile_as_stock(call: KernelCall, assembly: Assembly, wanted: Wanted) -> Compiled:
     """In the assembly's mode. Raises what cuda-tile raises."""
     mode = assembly.mode
-    is_beyond_stock = assembly.memcheck or _named_assembler() or not releases.can_select(mode)
+    is_beyond_stock = assembly.memcheck or named_program() or not releases.can_select(mode)
     assembles_apart = bool(wanted.cubin and is_beyond_stock)
     result = call_compile_tile(
         _entry_point(),
@@ -40,7 +40,7 @@ def compile_as_stock(call: KernelCall, assembly: Assembly, wanted: Wanted) -> Co
 def assemble_as_stock(bytecode: bytes, assembly: Assembly, timeout: float | None = None) -> bytes:
     from cuda.tile import _compile
 
-    if named := _named_assembler():
+    if named := named_program():
         paths = (os.environ.get(name, "") for name in ("PATH", "LD_LIBRARY_PATH"))
         assembler = _compile._CompilerBinary(named, *paths, pass_cuda_home_var=False)
     else:
@@ -79,8 +79,3 @@ def _entry_point() -> Any:
     from cuda.tile import _compile
 
     return getattr(_compile, HOOK_MARK, (None, _compile.compile_tile))[1]
-
-
-def _named_assembler() -> str | None:
-    named = os.environ.get(PATH_VARIABLE, "").strip()
-    return named if named and not is_drop_in(named) else None

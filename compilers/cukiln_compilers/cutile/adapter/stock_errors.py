@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from cuda.tile import TileCompilerExecutionError, TileCompilerTimeoutError
 
+from cukiln_compilers.tileiras.assemble import with_real_paths
 from cukiln_core.mode import Debug
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly
@@ -30,18 +31,8 @@ def stock_error(
         )
         error = TileCompilerTimeoutError(message, flags, assembler_version)
     else:
-        log = failure.log
-        for name, path in real_paths.items():
-            log = log.replace(_quoted(name), f'"{path}"')
-        message, place = _parse_tileir_stderr(log)
+        message, place = _parse_tileir_stderr(with_real_paths(failure.log, real_paths))
         error = TileCompilerExecutionError(
             failure.exit_code, message, place, flags, assembler_version
         )
     return error
-
-
-def _quoted(path: str) -> str:
-    """As MLIR prints a string: hex escapes for the quote and for all but printable ASCII."""
-    plain = set(range(32, 127)) - {ord('"')}
-    escaped = (chr(b) if b in plain else f"\\{b:02X}" for b in path.replace("\\", "\\\\").encode())
-    return f'"{"".join(escaped)}"'

@@ -17,7 +17,7 @@ SUPPORTED = {
 
 
 def frontend_version() -> str:
-    return str(ct.__version__)
+    return str(getattr(ct, "__version__", "unnumbered"))
 
 
 def python_version() -> str:

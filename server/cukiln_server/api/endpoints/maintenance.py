@@ -25,7 +25,7 @@ router = APIRouter()
 async def export_request(http: fastapi.Request, key: KeyInPath) -> Exported:
     """What a bundle needs beside the entries: the request, source included, and its toolchains."""
     require_operator(http)
-    request, known = await recorded_request(http, key), components_of(http).registry.past_toolchains
+    request, known = await recorded_request(http, key), components_of(http).catalog.all()
     fitting = [each.to_json() for each in known if compiler_of(request).fits(each, request)]
     return Exported(route=request.route, request=request.to_json(), toolchains=fitting)
 

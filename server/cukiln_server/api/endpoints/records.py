@@ -56,7 +56,7 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
     if changes.mode and MODES[changes.mode] != request.assembly.mode:
         request = compiler.with_mode(request, MODES[changes.mode])
     if changes.new_toolchain:
-        request = compiler.with_newest(request, components_of(http).registry.toolchains)
+        request = compiler.with_newest(request, components_of(http).registry.default_toolchains)
     return await serve_compile(http, request, None, "prewarm")
 
 

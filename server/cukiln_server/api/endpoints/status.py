@@ -1,63 +1,19 @@
-"""The endpoints that say what the farm has, and how it is doing."""
+"""The endpoints that say how the farm is doing."""
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from redis.exceptions import RedisError
 
-from cukiln_compilers.registry import COMPILERS
 from cukiln_core.reasons import Reason
-from cukiln_core.toolchains import ANY, choose_toolchain
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
-from cukiln_server.api.components import KeyInPath, components_of
+from cukiln_server.api.components import components_of
 from cukiln_server.api.hits import job_label_of
 from cukiln_server.db.rollups import totals
 from cukiln_server.stats.prometheus import as_prometheus_text
 from cukiln_server.stats.snapshot import stats_of
 
-_FINAL_STAGES = [stage for stage, compiler in COMPILERS.items() if not compiler.next_stage]
-
 router = APIRouter()
-
-
-@router.get("/v1/toolchains")
-async def get_toolchains(
-    http: fastapi.Request,
-    frontend: str | None = None,
-    assembler: str = ANY,
-    nvrtc: str | None = None,
-) -> schemas.Toolchains:
-    """Picks the toolchain for a client that has this cuda-tile and these compilers, or "any"."""
-    registry = components_of(http).registry
-    await registry.refresh()
-    required = {stage: each for stage, each in http.query_params.items() if stage in _FINAL_STAGES}
-    required = required or {"assembler": assembler}
-    chosen = choose_toolchain(registry.toolchains, frontend, required)
-    chosen = chosen or choose_toolchain(registry.past_toolchains, frontend, required)
-    return schemas.Toolchains(
-        chosen=chosen and chosen.to_json(),
-        offered=[toolchain.to_json() for toolchain in registry.toolchains],
-        purge_epoch=components_of(http).purges.epoch,
-    )
-
-
-@router.get("/v1/identities/{stamp}")
-async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
-    """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
-    return schemas.Identity(identity=components_of(http).registry.identity(stamp))
-
-
-@router.get("/v1/toolkit-includes/{nvrtc}")
-async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Response:
-    """What each header of this NVRTC's toolkit includes, for a client that has no copy of them."""
-    try:
-        published = await components_of(http).registry.published(f"toolkit-includes:{nvrtc}")
-    except RedisError:
-        raise HTTPException(503, "the queue cannot be reached") from None
-    if not published:
-        raise HTTPException(404, "no worker has published the headers of this NVRTC")
-    return Response(published, media_type="application/json")
 
 
 @router.post("/v1/reports", openapi_extra=documented(schemas.Report))

@@ -76,7 +76,7 @@ function breakdown(facet, { breakdowns, releases }) {
 }
 
 function memory(found) {
-  const rows = found && [[size(found.used_bytes), found.most_bytes ? size(found.most_bytes) : "none", number(found.evictions)]];
+  const rows = found && [[size(found.used_bytes), found.max_bytes ? size(found.max_bytes) : "none", number(found.evictions)]];
   return card("memory", "Cache memory", table(["Used", "Limit", "Evictions"], rows ?? [], "The cache cannot be reached."));
 }
 

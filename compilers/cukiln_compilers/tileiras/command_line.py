@@ -1,8 +1,12 @@
 """Reads tileiras's command line. Anything that is not understood in full is not understood."""
 
+import contextlib
+import json
+import os
 import re
 from typing import NamedTuple
 
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
 from cukiln_core.mode import CodegenMode, Debug, Optimized
 from cukiln_core.requests import TARGET_PATTERN
 
@@ -29,9 +33,35 @@ class Command(NamedTuple):
     memcheck: bool
     remarks_file: str | None
 
+    def read_input(self) -> bytes:
+        """Raises NotUnderstood."""
+        bytecode = b""
+        # Only a regular file can be read a second time, by the real assembler.
+        if os.path.isfile(self.input):
+            with contextlib.suppress(OSError), open(self.input, "rb") as file:
+                bytecode = file.read()
+        if not bytecode.startswith(TILE_IR_MAGIC):
+            raise NotUnderstood(f"{self.input} is not a readable file of Tile IR bytecode")
+        return bytecode
+
+    def write_output(self, cubin: bytes, extras: bytes) -> None:
+        """Raises OSError, or ValueError if remarks are wanted and this assembler makes none."""
+        if self.remarks_file:
+            remarks = json.loads(extras)["remarks"].encode()
+            with open(self.remarks_file, "wb") as file:
+                file.write(remarks)
+        with open(self.output, "wb") as file:
+            file.write(cubin)
+
 
 class NotUnderstood(Exception):
     """Says why, for a machine that has no real assembler to leave it to."""
+
+
+def is_probe(bytecode: bytes) -> bool:
+    """Frontends learn which versions an assembler reads by giving it modules with no function."""
+    # After the magic number and the version: a section of functions whose one byte counts none.
+    return bytecode[12:14] == b"\x82\x01"
 
 
 def parse(arguments: list[str]) -> Command:

@@ -1,0 +1,64 @@
+"""Puts a bundle together, for `cukiln export` and `cukiln run --export`."""
+
+import hashlib
+import json
+import sys
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from cukiln._cache.bundles import Bundle, Item, encode_bundle
+from cukiln._cli.output_files import write_output
+from cukiln._cli.tables import section
+from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_core.entries import next_key
+from cukiln_core.errors import Error
+from cukiln_core.keys import Key
+from cukiln_core.toolchains import Toolchain
+
+
+def bundle_of(items: Iterable[tuple[Item, list[Toolchain]]], results: IO[bytes]) -> Bundle:
+    bundle = Bundle([], [], results)
+    for item, toolchains in sorted(items, key=lambda each: each[0].key):
+        bundle.items.append(item)
+        bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
+    if len({toolchain.assembler for toolchain in bundle.toolchains} - {""}) > 1:
+        print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
+    return bundle
+
+
+def write_bundle(path: str, bundle: Bundle) -> str:
+    """Gives a report of it."""
+    digest, sizes = hashlib.sha256(), []
+
+    def pieces() -> Iterator[bytes]:
+        for piece in encode_bundle(bundle):
+            digest.update(piece)
+            sizes.append(len(piece))
+            yield piece
+
+    write_output(path, pieces())
+    rows = {"kernels": len(bundle.items), "bytes": sum(sizes), "sha256": digest.hexdigest()}
+    return section("Exported", rows.items())
+
+
+def export_recording(folder: Path, used: Collection[str | None], path: str) -> str:
+    """Of what a run's processes have recorded. `used` has the key of each of their compiles."""
+    items, second_stages = {}, set()
+    with tempfile.TemporaryFile(prefix="cukiln-export-") as results:
+        for file in folder.glob("?" * 64):
+            line, _, cached = file.read_bytes().partition(b"\n")
+            about, key = json.loads(line), Key(file.name)
+            request = REQUEST_CLASSES[about["route"]].from_json(about["request"])
+            item = Item(key, request, results.tell(), len(cached))
+            items[key] = item, [Toolchain.from_json(about["toolchain"])]
+            second_stages.add(next_key(key, {key: cached}))
+            results.write(cached)
+        if not items:
+            raise Error(f"no kernel could be bundled, so {path} was not written")
+        kept = (each for key, each in items.items() if key not in second_stages)
+        report = write_bundle(path, bundle_of(kept, results))
+    if unshared := sum(key not in items and key not in second_stages - {None} for key in used):
+        report += f"\n{unshared} more cannot be cached, and will need a compiler where they run"
+    return report

@@ -1,0 +1,112 @@
+"""List, add and remove the compilers that this machine's workers offer beside their own."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cukiln._cli.arguments import needing_extra
+from cukiln._cli.settings import add_settings, service_settings
+from cukiln._cli.tables import section
+from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.toolkit import WHEEL_ROOT
+from cukiln_core.errors import ConfigurationError, Error
+from cukiln_core.jobs import VERSION_PATTERN
+from cukiln_core.limits import MIB
+
+if TYPE_CHECKING:
+    from cukiln_worker.toolchains.folder import ToolchainFolder
+
+_NAME_LENGTH = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def add_action(name: str, does: str) -> argparse.ArgumentParser:
+        add_settings(action := actions.add_parser(name, help=does, description=does), "toolchain")
+        return action
+
+    add_action("list", "Show the compilers that have been added.")
+    add = add_action("add", "Add a tileiras or an NVRTC. Running workers take it up by themselves.")
+    what = "a version of tileiras, packages as NAME==VERSION, or a toolkit's or a venv's folder"
+    add.add_argument("what", nargs="+", help=what)
+    remove = add_action("remove", "Remove an added compiler.")
+    remove.add_argument("name", help="its name or a version, as `cukiln toolchain list` shows them")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with needing_extra("worker"):
+        from cukiln_worker.toolchains.folder import ToolchainFolder
+    folder = ToolchainFolder(path := service_settings(arguments).toolchain_dir)
+    try:
+        if arguments.action == "add":
+            _add(folder, arguments.what)
+        elif arguments.action == "remove":
+            _remove(folder, arguments.name)
+        rows = [
+            (
+                added.identity[:_NAME_LENGTH],
+                f"{COMPILERS[added.stage].program:<8}  {added.size() // MIB:>4} MB  "
+                f"{'on demand' if added.is_on_demand else 'by hand':<9}  {added.origin}",
+            )
+            for added in folder.all()
+        ]
+    except OSError as error:
+        raise Error(f"cannot use {path}: {error.strerror}") from error
+    print(section(f"Added in {path}" if rows else f"Nothing is added in {path}", rows))
+    return 0
+
+
+def _add(folder: "ToolchainFolder", what: list[str]) -> None:
+    from cukiln_worker.toolchains.download import download, downloaded
+
+    is_folder = len(what) == 1 and Path(what[0]).is_dir()
+    requirements = [] if is_folder else _requirements(what)
+    with folder.staging() as staging:
+        root = _toolkit_below(Path(what[0])) if is_folder else download(requirements, staging)
+        origin = str(root) if is_folder else downloaded(staging)
+        stages = [s for s, each in COMPILERS.items() if each.packages and each.find_in(str(root))]
+        if not stages:
+            raise ConfigurationError(f"{origin} has no bin/tileiras, and no NVRTC that can be used")
+        for stage in stages:
+            folder.add(staging, stage, root, origin)
+
+
+def _requirements(what: list[str]) -> list[str]:
+    if len(what) == 1 and (found := re.fullmatch(r"(\d+\.\d+)(\.\d+)?", what[0])):
+        # Its companions are of the same release, and are published no later.
+        own, *companions = ASSEMBLER.packages
+        most = f",<={what[0]}" if found[2] else ""
+        exact = what[0] if found[2] else f"{found[1]}.*"
+        return [f"{own}=={exact}", *(f"{name}=={found[1]}.*{most}" for name in companions)]
+    allowed = sorted({name for compiler in COMPILERS.values() for name in compiler.packages})
+    for name, _, version in (word.partition("==") for word in what):
+        if name not in allowed or not re.fullmatch(VERSION_PATTERN, version):
+            raise ConfigurationError(
+                f"{name} is not a folder, a version such as 13.4.92, or NAME==VERSION for one of "
+                + ", ".join(allowed)
+            )
+    return what
+
+
+def _toolkit_below(folder: Path) -> Path:
+    inner = [folder / WHEEL_ROOT, *folder.glob(f"lib/python*/site-packages/{WHEEL_ROOT}")]
+    return next(filter(Path.is_dir, inner), folder).resolve()
+
+
+def _remove(folder: "ToolchainFolder", name: str) -> None:
+    matching = [
+        added
+        for added in folder.all()
+        if (len(name) >= _NAME_LENGTH and added.identity.startswith(name))
+        or f"{COMPILERS[added.stage].packages[0]}=={name}" in added.origin.split()
+    ]
+    if not matching:
+        raise ConfigurationError(
+            f"nothing is added as {name}; `cukiln toolchain list` shows what is"
+        )
+    with folder.staging() as staging:
+        for added in matching:
+            folder.remove(staging, added)

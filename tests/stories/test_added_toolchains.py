@@ -1,0 +1,191 @@
+"""A worker gets a tileiras that it did not start with: on demand, or by hand."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from cukiln_compilers.nvrtc.compiler import NVRTC
+from cukiln_compilers.packages import packages_of
+from cukiln_compilers.tileiras.install import PACKAGES, toolkit_in
+from cukiln_compilers.toolkit import WHEEL_ROOT
+from tests.support import programs
+from tests.support.network import Relay
+from tests.support.projects import checkout, outcome, run
+from tests.support.releases import OLDER_TILEIRAS, older_tileiras, older_tileiras_wheels, path_with
+from tests.support.service import CUKILN, Service, wait_until
+
+OLDER = dict.fromkeys(PACKAGES, OLDER_TILEIRAS)
+
+
+@pytest.fixture(autouse=True)
+def _own_index(monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(older_tileiras_wheels()))
+
+
+@pytest.fixture(scope="module")
+def older():
+    older_tileiras_wheels()
+    return older_tileiras()
+
+
+@pytest.fixture
+def start(older, tmp_path, monkeypatch):
+    def start(*flags):
+        service = Service(tmp_path / "data", "--workers", "1", *flags)
+        monkeypatch.setenv("CUKILN_URL", service.url)
+        monkeypatch.setenv("CUKILN_DATA_DIR", str(service.data_dir))
+        return service
+
+    return start
+
+
+def command(*words, **variables):
+    environment = programs.environment(**variables)
+    return subprocess.run([*CUKILN, *words], env=environment, capture_output=True, text=True)
+
+
+def offered(service):
+    return [each["assembler"] for each in service.http.get("/v1/toolchains").json()["offered"]]
+
+
+def ask_to_install(service, identity, packages=OLDER, stage="assembler"):
+    body = {"stage": stage, "identity": identity, "packages": packages}
+    return service.http.post("/v1/installs", json=body)
+
+
+def failure_of(service, *wanted):
+    return wait_until(lambda: ask_to_install(service, *wanted).json()["detail"], 120)
+
+
+def test_a_clients_tileiras_is_installed_while_the_client_goes_on(
+    start, older, tmp_path, new_cache
+):
+    first, second = checkout(tmp_path / "first"), checkout(tmp_path / "second")
+    with start() as service:
+        [own] = offered(service)
+        assert "will install" in command("doctor", PYTHONPATH=path_with(older)).stdout
+        ran = run(older, first)
+        assert (outcome(ran), ran.stdout) == ("1 fallback", run(older, first, flags=None).stdout)
+        assert "one is installing it" in ran.stderr
+
+        with service.expect_runs(frontend=1, assembler=1):
+            ran = run(older, second, flags=["--strict"])
+        assert (outcome(ran), ran.stdout) == ("1 compiled", run(older, second, flags=None).stdout)
+        assert ran.stdout != run(second, flags=None).stdout
+        assert service.output.count("installing nvidia") == 1
+        assert (
+            f"on demand  nvidia-cuda-nvcc=={OLDER_TILEIRAS}" in command("toolchain", "list").stdout
+        )
+        assert service.http.get("/v1/toolchains").json()["chosen"]["assembler"] == own
+        assert [worker["slots"] for worker in service.stats()["workers"]] == [1]
+    with start() as service:
+        assert len(offered(service)) == 2
+        assert outcome(run(older, second, CUKILN_CACHE_DIR=new_cache())) == "1 hit"
+
+
+def test_what_cannot_be_installed_is_reported_once_and_never_served(start, older, tmp_path):
+    edited = shutil.copytree(older, tmp_path / "edited")
+    with (edited / WHEEL_ROOT / "nvvm/libdevice/libdevice.10.bc").open("ab") as file:
+        file.write(bytes(4))
+    source, identity = (
+        checkout(tmp_path / "project"),
+        toolkit_in(f"{older}/{WHEEL_ROOT}").identity(),
+    )
+    with start("--toolchain-mb", "100") as service:
+        for _ in range(2):
+            ran = run(edited, source, flags=["--strict"])
+            assert "installing it failed: the published files are not the same" in ran.stderr
+        assert "not the same" in failure_of(service, "0" * 64)
+        assert service.output.count("installing nvidia") == 1
+        assert "No matching distribution" in failure_of(
+            service, identity, OLDER | {PACKAGES[0]: "9.9"}
+        )
+        assert "--toolchain-mb is 100" in failure_of(service, identity)
+        for packages, stage in (
+            ({"pip": "1"}, "assembler"),
+            (OLDER, "frontend"),
+            ({}, "assembler"),
+        ):
+            assert ask_to_install(service, identity, packages, stage).status_code == 422
+        assert ask_to_install(service, identity, {PACKAGES[0]: "1 --pre"}).status_code == 422
+        assert len(offered(service)) == 1
+        assert [path.name for path in (service.data_dir / "toolchains").iterdir()] == ["lock"]
+
+
+def test_with_tokens_it_is_off_and_the_doctors_advice_works(start, older, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path / "data"))
+    token = command("token", "create", "ci").stdout.strip()
+    monkeypatch.setenv("CUKILN_TOKEN", token)
+    source = checkout(tmp_path / "project")
+    with start("--require-tokens") as service:
+        service.http.headers["Authorization"] = f"Bearer {token}"
+        assert "none has this machine's tileiras\n" in run(older, source, flags=["--strict"]).stderr
+        advice = command("doctor", PYTHONPATH=path_with(older)).stdout
+        assert command(*advice.split("machine: cukiln ")[1].split(";")[0].split()).returncode == 0
+        wait_until(lambda: len(offered(service)) == 2)
+        assert outcome(run(older, source, flags=["--strict"])) == "1 compiled"
+
+        assert "Nothing is added" in command("toolchain", "remove", OLDER_TILEIRAS).stdout
+        wait_until(lambda: len(offered(service)) == 1)
+        assert outcome(run(source, flags=["--strict"])) == "1 compiled"
+
+
+def test_a_version_and_a_folder_give_the_same_toolchain_with_no_server(
+    older, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path))
+    name = toolkit_in(f"{older}/{WHEEL_ROOT}").identity()[:12]
+    for what in (OLDER_TILEIRAS, OLDER_TILEIRAS.rpartition(".")[0], older, older / WHEEL_ROOT):
+        [_, row] = command("toolchain", "add", what).stdout.splitlines()
+        assert row.split()[:2] == [name, "tileiras"] and "by hand" in row
+    for words, status, said in (
+        (("add", "requests==1"), 2, "is not a folder, a version"),
+        (("add", tmp_path), 2, "has no bin/tileiras"),
+        (("add", "9.9.9"), 1, "No matching distribution"),
+        (("remove", "13"), 2, "nothing is added as 13"),
+    ):
+        ran = command("toolchain", *words)
+        assert (ran.returncode, said in ran.stderr) == (status, True), ran.stderr
+    assert "Nothing is added" in command("toolchain", "remove", name).stdout
+
+
+def test_the_least_recently_used_on_demand_goes_and_never_one_added_by_hand(tmp_path):
+    from cukiln_worker.toolchains.folder import ToolchainFolder
+
+    folder = ToolchainFolder(tmp_path / "kept")
+
+    def add(name, max_bytes):
+        (program := tmp_path / name / "bin/tileiras").parent.mkdir(parents=True)
+        program.write_bytes(name.encode().ljust(10_000))
+        program.chmod(0o755)
+        with folder.staging() as staging:
+            folder.add(staging, "assembler", tmp_path / name, name, max_bytes)
+        time.sleep(0.02)  # before Linux 6.13, a file's times move in ticks
+
+    for name, max_bytes in (("by hand", None), ("used", 25_000), ("idle", 25_000)):
+        add(name, max_bytes)
+    next(added for added in folder.all() if added.origin == "used").mark_used()
+    add("new", 25_000)
+    assert {added.origin for added in folder.all()} == {"by hand", "used", "new"}
+
+
+def test_an_nvrtc_from_wheels_names_the_packages_that_give_its_headers():
+    packages = packages_of(NVRTC.find(), NVRTC.packages)
+    assert {"nvidia-cuda-nvrtc", "nvidia-cuda-runtime"} <= packages.keys()
+    assert packages_of(NVRTC.find(), NVRTC.packages[:1]) is None
+
+
+def test_a_client_may_take_the_servers_assembler_and_keeps_its_own_for_an_outage(
+    online, older, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUKILN_ASSEMBLER", "server")
+    first, second = checkout(tmp_path / "first"), checkout(tmp_path / "second")
+    with Relay(online.port) as relay:
+        ran = run(older, first, CUKILN_URL=relay.url, CUKILN_STRICT=0)
+        assert (outcome(ran), ran.stdout) == ("1 compiled", run(first, flags=None).stdout)
+        relay.fault = "refuse"
+        ran = run(older, second, CUKILN_URL=relay.url, CUKILN_STRICT=0)
+        assert (outcome(ran), ran.stdout) == ("1 fallback", run(older, second, flags=None).stdout)

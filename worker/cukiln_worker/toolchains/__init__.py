@@ -1,0 +1,1 @@
+"""The compilers that a worker holds beside those of its own environment."""
