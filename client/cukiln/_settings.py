@@ -36,8 +36,9 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         raise ConfigurationError(f"CUKILN_JOB must be up to {MAX_JOB_LENGTH} printable characters")
     bundles = tuple(map(absolute, filter(None, _text("CUKILN_BUNDLES").split(os.pathsep))))
     cache_dir, cache_dir_problem = _cache_dir(_text("CUKILN_CACHE_DIR"))
+    cache_bytes = _cache_bytes(_text("CUKILN_CACHE_SIZE"))
     if bundles and not _text("CUKILN_CACHE_DIR") and not _can_be_written(cache_dir):
-        cache_dir, cache_dir_problem = None, ""  # as in a read-only image
+        cache_bytes, cache_dir_problem = 0, ""  # as in a read-only image
     takes_servers = choice(os.environ, "CUKILN_ASSEMBLER", ("own", "server")) == "server"
     return Settings(
         url=_validated_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
@@ -46,7 +47,7 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         strict=is_on(os.environ, "CUKILN_STRICT"),
         cache_dir=cache_dir,
         cache_dir_problem=cache_dir_problem,
-        cache_bytes=_cache_bytes(_text("CUKILN_CACHE_SIZE")),
+        cache_bytes=cache_bytes,
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
         bundles=bundles,
         stages_from_server=("assembler",) if takes_servers else (),

@@ -10,7 +10,7 @@ import cukiln
 from cukiln_compilers.checks import search
 from examples import EXAMPLES
 from tests.support.checking import SIGNATURE, source
-from tests.support.kernels import array, export, filling, launch_compile, signature
+from tests.support.kernels import array, export, launch_compile, signature
 
 
 def tensor(*shape, dtype=ct.float32):
@@ -111,16 +111,3 @@ def test_a_swizzle_is_decided_on_the_host_for_any_grid(name, tiles):
     verify(name, plan, grid, args)
     with pytest.raises(cukiln.BoundsError, match=f"b, axis 1.*tile index {tiles[1] - 1} "):
         verify(name, plan, grid, args | {"b": tensor(4096, n - 128)})
-
-
-def test_explain_takes_the_arguments_of_a_launch(write):
-    class Array:
-        def __init__(self):
-            layout = {"shape": (64,), "typestr": "<f4", "strides": None}
-            self.__cuda_array_interface__ = layout | {"data": (1 << 20, False), "version": 3}
-
-    kernel = write(filling()).kernel
-    report = cukiln.explain(kernel, (Array(),))
-    assert report.axes and report.axes == cukiln.explain(kernel, signature()).axes
-    with pytest.raises(TypeError):
-        cukiln.explain(kernel, ())

@@ -10,6 +10,7 @@ from examples import EXAMPLES
 from examples.device import DeviceArray
 from tests.support import programs
 from tests.support.checking import source
+from tests.support.kernels import filling, signature
 
 HOISTED = "i = at(0)\nfor k in range(n):\n    touch(A, i + k, 0)"
 LAUNCHING = """
@@ -82,3 +83,11 @@ def test_the_examples_are_right_with_every_check_forced(online):
     code += "print(len([example.launch() for example in EXAMPLES.values()]))"
     started = programs.start(code, CUKILN_CHECKS=1, CUTILE_FORCE_DEVICE_CHECKS=1)
     assert programs.reports(started) == [len(EXAMPLES)]
+
+
+def test_explain_takes_the_arguments_of_a_launch(write):
+    kernel, array = write(filling()).kernel, DeviceArray(np.ones(64, np.float32))
+    report = cukiln.explain(kernel, (array,))
+    assert report.axes and report.axes == cukiln.explain(kernel, signature()).axes
+    with pytest.raises(TypeError):
+        cukiln.explain(kernel, ())

@@ -1,12 +1,14 @@
 """Real cuda-tile releases that the adapter does not know. `RELEASES` may name more of them."""
 
 import os
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from tests.support import programs, projects
+from tests.support.assemblers import wrapper
 from tests.support.environments import environment_with
 from tests.support.network import unused_url
 from tests.support.projects import checkout, outcome, run
@@ -56,9 +58,11 @@ def test_an_outage_ends_in_stocks_cubin(release, source):
 
 
 @pytest.mark.parametrize("fault", ["kernel", "timeout"])
-def test_the_assemblers_errors_are_stocks_with_real_paths(online, release, source, fault):
+def test_the_assemblers_errors_are_stocks(online, release, source, fault):
     file, variables = source / "shop/ops/fill.py", {"CUKILN_PATH_MAP": ""}
-    if fault == "kernel":
+    if fault == "timeout":  # a worker's result could come before the limit is noticed
+        variables |= {"CUKILN_URL": "off", "CUKILN_STRICT": 0}
+    else:
         file.write_text(
             file.read_text() + "    ct.store(x, (0,), ct.zeros((1 << 25,), ct.float32))\n"
         )
@@ -72,8 +76,15 @@ except ct.TileError as error:
     print(type(error).__name__, error)
 """
     ours, stock = (run(release, source, code=code, flags=f, **variables).stdout for f in ((), None))
+    ours, stock = (re.sub(r"offset \d+", "", each) for each in (ours, stock))  # paths have lengths
     assert ours == stock and ours.startswith("TileCompiler")
-    assert (str(file) in ours) == (fault == "kernel")
+
+
+def test_a_place_in_the_assemblers_message_gets_its_real_path_back(release, source, tmp_path):
+    complaint = """echo 'loc("shop/ops/fill.py":4:2): error: no' >&2; exit 5"""
+    assembler = wrapper(tmp_path / "tileiras", complaint)
+    ran = run(release, source, CUKILN_PATH_MAP="", CUTILE_TILEIRAS_PATH=assembler)
+    assert f"{source}/shop/ops/fill.py" in ran.stderr.partition("TileCompilerExecutionError: ")[2]
 
 
 def test_with_no_tileiras_the_drop_in_on_the_path_serves_it(
@@ -93,12 +104,26 @@ def test_the_doctor_says_what_it_lacks_and_finds_no_fault(online, release):
     assert "is cached at the assembler" in said and "FIX" not in said
 
 
-def test_a_release_that_starts_tileiras_in_a_new_way_is_left_alone(online, source, tmp_path):
+@pytest.mark.parametrize(
+    "change",
+    [
+        (
+            "run(command + flags, env=env, check=True, capture_output=True,",
+            "check_output(command + flags, env=env,",
+        ),
+        (
+            "import subprocess",
+            "import subprocess as sp\nsubprocess = type('S', (), dict(vars(sp)))",
+        ),
+    ],
+    ids=["another function", "another module"],
+)
+def test_a_release_that_starts_tileiras_in_a_new_way_is_left_alone(
+    online, source, tmp_path, change
+):
     future = shutil.copytree(older_cuda_tile("1.5.0"), tmp_path / "future")
     text = (file := future / "cuda/tile/_compile.py").read_text()
-    file.write_text(
-        text.replace("subprocess.", "sp.").replace("import subprocess", "import subprocess as sp")
-    )
+    file.write_text(text.replace(*change, 1))
     ran = run(future, source, CUKILN_STRICT=0)
     assert ran.stdout == run(future, source, flags=None).stdout != ""
     assert "starts tileiras in a new way" in ran.stderr and "no kernel was served" in ran.stderr

@@ -84,6 +84,9 @@ class Disk:
 
     @contextlib.contextmanager
     def lock(self, name: str) -> Iterator[Acquire]:
+        if not self._max_bytes:  # its holder could leave nothing for the others
+            yield lambda _: True
+            return
         with self._lock_file(f"locks/{name[:3]}") as descriptor:
             yield lambda seconds: _acquire(descriptor, seconds)
 

@@ -48,9 +48,10 @@ def checked(
 
 
 def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) -> CheckReport:
-    """Where each check of any kernel would go. Needs no GPU, server or assembler.
+    """Where each check of any kernel would go. Needs no server or assembler.
 
     `signature` is a `KernelSignature`, or a tuple of example arguments as a launch takes them.
+    Only those need a GPU.
     """
     versions.require_supported()
     from cukiln_compilers.cutile.adapter.calls import KernelCall, signature_for

@@ -16,7 +16,7 @@ from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.toolchains import ANY, Toolchain, version_numbers
+from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_core.values import Json
 
 
@@ -78,7 +78,7 @@ def _frontend() -> Finding:
     from cukiln._hooks.assembler_calls import LACKS
     from cukiln_compilers.cutile.adapter import other_releases, versions
 
-    release, best = versions.frontend_version(), max(versions.SUPPORTED, key=version_numbers)
+    release, best = versions.frontend_version(), versions.NEWEST
     if not versions.why_unsupported():
         return Finding("cuda-tile", release)
     if other_releases.can_be_hooked():

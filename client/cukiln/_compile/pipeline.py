@@ -72,7 +72,7 @@ class Pipeline:
     def from_bundles(
         self, selector: Selector, requests_for: Callable[[Selection], Iterable[Request | None]]
     ) -> Hit | None:
-        """Comes before `select`, since that may wait for a server."""
+        """Comes before `select`, since that may wait for a server. Any second request is older."""
         if not self._cache.bundled_toolchains():
             return None
         own = (
@@ -83,7 +83,8 @@ class Pipeline:
         for toolchain in self._toolchains.of_bundles(selector, own):
             if obstacle_to_sharing(selection := Selection(selector, own, toolchain)):
                 break
-            for request in filter(None, requests_for(selection)):
+            requests = [*filter(None, requests_for(selection))]
+            for request in requests[:1] if self.recorder else requests:
                 if cached := self._cache.look_up_in_bundles(key_of(request)):
                     _log.debug("%s: found in a bundle", cached.key)
                     self.record(request, selection, cached)

@@ -68,7 +68,8 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
     if is_probe(bytecode) and (session.has_bundles or not session.remote.url):
         return answer_probe()
     try:
-        entry = boundary.count(_compile_with_retries(command, bytecode, session)).cached.cubin
+        served = _compile_with_retries(command, bytecode, session)
+        entry = (served if is_probe(bytecode) else boundary.count(served)).cached.cubin
     except Failure as failure:
         sys.stderr.write(failure.log)
         code = failure.exit_code or 1

@@ -20,7 +20,7 @@ from cukiln_core.requests import Assembly
 if TYPE_CHECKING:
     from cukiln._compile.session import Session
 
-LACKS = "the source route, modes, bounds checks and Client.compile"
+LACKS = "the source route, modes, bounds checks, parallel autotuning and Client.compile"
 _USUAL_OPTIONS = {"check": True, "capture_output": True}
 
 _Ran = subprocess.CompletedProcess[bytes]
@@ -93,8 +93,8 @@ class AssemblerCalls:
 
     def _say_what_is_lacking(self) -> None:
         if not self._has_spoken:
-            self._has_spoken, known = True, " or ".join(versions.SUPPORTED)
+            self._has_spoken = True
             _log.warn(
                 f"cuda-tile {versions.frontend_version()} is cached at the assembler; "
-                f"{LACKS} need {known}"
+                f"{LACKS} need {versions.NEWEST}"
             )

@@ -34,7 +34,7 @@ class Nvrtc(Compiler[NvrtcRequest]):
     )
     packages = (
         *(f"nvidia-cuda-{name}" for name in ("nvrtc", "runtime", "crt", "cccl", "nvcc")),
-        "nvidia-nvjitlink",
+        *("nvidia-nvjitlink", "nvidia-nvvm"),  # each has a header
     )
     chosen_by = ("CUDA_HOME",)
     unkeyed_variables = NOT_KEYED["nvrtc"]

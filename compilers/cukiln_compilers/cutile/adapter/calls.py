@@ -13,6 +13,7 @@ from cuda.tile._by_target import UNSPECIFIED
 
 from cukiln_compilers.cutile.adapter import releases
 from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 
 if TYPE_CHECKING:
@@ -116,7 +117,14 @@ def signature_for(kernel: Any, arguments: Sequence[Any]) -> Any:
     if not isinstance(kernel, ct.kernel):
         raise TypeError(f"expected a function decorated with @ct.kernel, not {kernel!r}")
     newest = max(name for name in dir(CallingConvention) if name.startswith("cutile_python_v"))
-    return KernelSignature.from_kernel_args(kernel, arguments, getattr(CallingConvention, newest)())
+    try:
+        return KernelSignature.from_kernel_args(
+            kernel, arguments, getattr(CallingConvention, newest)()
+        )
+    except OSError as error:
+        raise ConfigurationError(
+            f"reading arguments needs the CUDA driver ({error}): pass a KernelSignature"
+        ) from error
 
 
 def _values_by_target(hint: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import functools
 import importlib
 import inspect
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -27,9 +28,10 @@ _RANDOM_CHARACTERS = 8  # in the name of a temporary file
 def can_be_hooked() -> bool:
     try:
         module = importlib.import_module(COMPILE_MODULE)
-    except ImportError:
+        called = set(re.findall(r"\bsubprocess\.(\w+)\(", inspect.getsource(module)))
+    except (ImportError, OSError):
         return False
-    return isinstance(vars(module).get("subprocess"), ModuleType)
+    return isinstance(vars(module).get("subprocess"), ModuleType) and called == {"run"}
 
 
 def divert_assembler(run: Callable[..., Any], undo: contextlib.ExitStack) -> None:

@@ -14,6 +14,7 @@ SUPPORTED = {
     "1.8.1": ("13.5", "13.4", "13.3", "13.2", "13.1"),
     "1.9.0": ("13.5", "13.4", "13.3", "13.2", "13.1"),
 }
+NEWEST = max(SUPPORTED, key=version_numbers)
 
 
 def frontend_version() -> str:
