@@ -45,6 +45,12 @@ def test_an_added_toolchain_serves_only_those_who_ask_for_it(server):
         assert catalog.choose(None, {"assembler": "4"}) is None
 
 
+def test_with_no_worker_a_named_assembler_comes_with_the_last_python_in_use(server):
+    server(1000, OLD._replace(python="3.13"))
+    server(5000, last := OLD._replace(python="3.12"))
+    assert server(9000).choose(None, {"assembler": "3"}) == last
+
+
 def test_with_no_worker_the_last_in_use_is_chosen_and_not_the_newest(server):
     server(1000, NEW)
     server(5000, OLD)

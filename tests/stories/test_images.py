@@ -12,7 +12,7 @@ from tests.support.environments import environment_with
 from tests.support.kernels import export, signature
 from tests.support.network import Relay
 from tests.support.projects import checkout, install_wheel, outcome, run
-from tests.support.releases import older_cuda_tile
+from tests.support.releases import older_cuda_tile, older_tileiras
 from tests.support.service import CUKILN
 
 FORBID_SOCKETS = """
@@ -129,3 +129,33 @@ def test_an_export_takes_in_what_was_prewarmed_for_other_gpus(online, tmp_path, 
     for target in ("sm_90", "sm_100"):
         variables = {"CUKILN_URL": "off", "CUKILN_BUNDLES": bundle, "CUKILN_CACHE_DIR": new_cache()}
         assert outcome(run(source, arguments=[target], **variables)) == "1 local hit"
+
+
+def test_a_bundle_in_place_finds_a_cubin_by_its_bytecode(bundled, new_cache):
+    source, bundle = bundled
+    (file := source / "shop/ops/fill.py").write_text(
+        file.read_text().replace("(x):", "(x):  # new")
+    )
+    ran = run(source, flags=["--strict"], CUKILN_BUNDLES=bundle, CUKILN_CACHE_DIR=new_cache())
+    assert outcome(ran) == "1 local hit"
+
+
+def test_an_older_bundle_neither_hides_a_newer_one_nor_fails_a_newer_kernel(tmp_path, new_cache):
+    old, new = tmp_path / "old.bundle", tmp_path / "new.bundle"
+    older = older_cuda_tile(), older_tileiras("13.2.86")
+    assert outcome(run(*older, checkout(tmp_path / "old"), flags=["--export", old])) == "1 fallback"
+    source = checkout(tmp_path / "new")
+    with (source / "shop/ops/fill.py").open("a") as file:
+        file.write("    ct.grid_dependency_control_wait()\n")
+    assert "requires tileiras" in run(*older, source).stderr
+    assert outcome(run(source, flags=["--export", new])) == "1 fallback"
+    variables = {"CUKILN_BUNDLES": f"{old}:{new}", "CUKILN_ASSEMBLER": "server"}
+    assert outcome(run(source, CUKILN_CACHE_DIR=new_cache(), **variables)) == "1 local hit"
+
+
+def test_another_release_writes_the_bytecode_that_a_substitute_assembler_reads(tmp_path, new_cache):
+    path, bundle = (older_cuda_tile("1.5.0"), checkout(tmp_path)), tmp_path / "bundle"
+    built = run(*path, older_tileiras("13.2.86"), flags=["--export", bundle])
+    variables = {"CUKILN_BUNDLES": bundle, "CUKILN_ASSEMBLER": "server"}
+    ran = run(*path, flags=["--strict"], CUKILN_CACHE_DIR=new_cache(), **variables)
+    assert (outcome(ran), ran.stdout) == ("1 local hit", built.stdout)

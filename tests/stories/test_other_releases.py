@@ -12,7 +12,7 @@ from tests.support.assemblers import wrapper
 from tests.support.environments import environment_with
 from tests.support.network import unused_url
 from tests.support.projects import checkout, outcome, run
-from tests.support.releases import older_cuda_tile, path_with
+from tests.support.releases import older_cuda_tile, older_tileiras, path_with
 from tests.support.service import CUKILN
 
 
@@ -96,6 +96,16 @@ def test_with_no_tileiras_the_drop_in_on_the_path_serves_it(
     shim = subprocess.check_output([python, "-m", "cukiln", "tileiras-dir"], text=True, env={})
     ran = run(release, source, python=python, PATH=f"{shim.strip()}:{os.defpath}")
     assert (ran.stdout, outcome(ran)) == (stock, "1 compiled")
+
+
+def test_the_drop_in_on_the_path_still_leads_to_the_named_real_one(release, source, tmp_path):
+    older = older_tileiras()
+    python = environment_with(tmp_path / "bare", "cukiln", "cukiln_compilers", "cukiln_core")
+    shim = subprocess.check_output([python, "-m", "cukiln", "tileiras-dir"], text=True, env={})
+    variables = {"PATH": f"{shim.strip()}:{os.defpath}", "CUDA_HOME": ""}
+    variables["CUKILN_REAL_TILEIRAS"] = older / "nvidia/cu13/bin/tileiras"
+    ran = run(release, source, python=python, **variables)
+    assert ran.stdout == run(release, older, source, flags=None).stdout != ""
 
 
 def test_the_doctor_says_what_it_lacks_and_finds_no_fault(online, release):

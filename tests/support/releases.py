@@ -19,8 +19,8 @@ def older_cuda_tile(version=OLDER_CUDA_TILE):
     return _installed(version, "cuda-tile")
 
 
-def older_tileiras():
-    return _installed(OLDER_TILEIRAS, *PACKAGES)
+def older_tileiras(version=OLDER_TILEIRAS):
+    return _installed(version, *PACKAGES)
 
 
 def older_tileiras_wheels():

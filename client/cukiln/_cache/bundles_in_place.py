@@ -1,10 +1,12 @@
 """Reads a bundle where it lies. Only the entries that are used are read, and each is verified."""
 
+import contextlib
 import json
 import os
 
 from cukiln._cache.bundles import check_first_line, reading_a_manifest, validated_toolchain
 from cukiln_core.entries import PREFIX_BYTES, entry_size, next_key
+from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_RESULT_BYTES
 
@@ -24,15 +26,19 @@ class BundleInPlace:
             if start > os.fstat(file.fileno()).st_size:
                 raise ValueError("it is cut short")
             self.toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
+        self._unread = list(self._starts)
 
     def read(self, key: Key) -> bytes:
         """Empty if it is not there."""
+        # The manifest does not list a cubin that follows its source entry.
+        while key not in self._starts and self._unread:
+            with contextlib.suppress(DamagedEntry, IndexError):
+                self.read(self._unread.pop())
         if key not in self._starts:
             return b""
         with open(self._path, "rb") as file:
             size = entry_size(os.pread(file.fileno(), PREFIX_BYTES, start := self._starts[key]))
             entry = os.pread(file.fileno(), min(size, MAX_RESULT_BYTES), start)
-        # The manifest does not list a cubin that follows its source entry.
         if cubin_key := next_key(key, {key: entry}):
             self._starts.setdefault(cubin_key, start + size)
         return entry

@@ -32,6 +32,7 @@ class LocalCache:
         self._metadata: dict[str, Json] = {}
         self._holds_purged = False
         self._bundles = [*filter(None, map(self._open_bundle, bundles))]
+        self.has_bundles_in_place = bool(self._bundles)
 
     def look_up(self, key: Key) -> Hit | Miss:
         """A fault is reported here, and is then a miss."""

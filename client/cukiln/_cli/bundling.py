@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -23,8 +22,6 @@ def bundle_of(items: Iterable[tuple[Item, list[Toolchain]]], results: IO[bytes])
     for item, toolchains in sorted(items, key=lambda each: each[0].key):
         bundle.items.append(item)
         bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
-    if len({toolchain.assembler for toolchain in bundle.toolchains} - {""}) > 1:
-        print("several assemblers: a node with no tileiras uses only the newest", file=sys.stderr)
     return bundle
 
 

@@ -11,7 +11,7 @@ from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.requests import Assembly
-from cukiln_core.toolchains import Toolchain
+from cukiln_core.toolchains import Toolchain, version_numbers
 
 if TYPE_CHECKING:
     from cukiln_compilers.processes import Assembled, IsCancelled
@@ -39,6 +39,18 @@ def compile_bytecode(
     if hit := pipeline.from_bundles(selector, lambda selection: [request_for(selection)]):
         return Served(hit.cached, hit.outcome)
     return following_the_server(serve)
+
+
+def substitute_assembler(session: Session) -> Toolchain | None:
+    """The toolchain that CUKILN_ASSEMBLER=server puts in the place of this machine's."""
+    if ASSEMBLER.stage not in session.pipeline.stages_from_server:
+        return None
+    said = session.toolchains.without_own(Selector(ASSEMBLER), session.faults.strict)
+    return said if isinstance(said, Toolchain) else None
+
+
+def is_too_new(bytecode: bytes, toolchain: Toolchain | None) -> bool:
+    return bool(toolchain and [*bytecode[8:10]] > version_numbers(toolchain.bytecode_version))
 
 
 def assembler_version(session: Session) -> str | None:

@@ -1,5 +1,7 @@
 """Asks the server for a toolchain, and has a worker install this machine's if none has it."""
 
+from collections.abc import Sequence
+
 from cukiln._compile.selection import OwnCompiler, Selector
 from cukiln._retries import retry
 from cukiln._transport.api import Api
@@ -8,6 +10,8 @@ from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain, choose_toolchain
 
 _INSTALL_SECONDS = 300
+
+_packages: dict[str, dict[str, str] | None] = {}  # by fingerprint, since finding them is slow
 
 
 class _Installing(CacheError):
@@ -21,23 +25,16 @@ def choose_on_server(
     compiler, required = selector.compiler, selector.required(own)
 
     def ask() -> tuple[Toolchain, str]:
-        chosen, live, epoch = api.toolchains({"frontend": selector.frontend, **required})
+        chosen, live, epoch, installs = api.toolchains({"frontend": selector.frontend, **required})
         whose = "this machine's " if own else ""
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
-        if (
-            own
-            and live
-            and (needs_worker or not chosen)
-            and not choose_toolchain(live, None, required)
-        ):
-            from cukiln_compilers.packages import packages_of
-
-            if packages := packages_of(own.toolkit, compiler.packages):
-                state, detail = api.install(compiler.stage, own.identity, packages)
-                if state == "installing" and (waits or not chosen):
-                    raise _Installing(Reason.NO_WORKER, f"{missing} yet; one is installing it")
-                if state == "failed":
-                    missing += f", and installing it failed: {detail}"
+        is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
+        if own and installs and is_wanted and (packages := _packages_of(own, compiler.packages)):
+            state, detail = api.install(compiler.stage, own.identity, packages)
+            if state == "installing" and (waits or not chosen):
+                raise _Installing(Reason.NO_WORKER, f"{missing} yet; one is installing it")
+            if state == "failed":
+                missing += f", and installing it failed: {detail}"
         if not chosen:
             raise CacheError(Reason.NO_WORKER, missing)
         return chosen, epoch
@@ -45,3 +42,11 @@ def choose_on_server(
     return retry(
         ask, lambda e: waits and isinstance(e, _Installing), seconds=_INSTALL_SECONDS, pause=1
     )
+
+
+def _packages_of(own: OwnCompiler, allowed: Sequence[str]) -> dict[str, str] | None:
+    from cukiln_compilers.packages import packages_of
+
+    if own.fingerprint not in _packages:
+        _packages[own.fingerprint] = packages_of(own.toolkit, allowed)
+    return _packages[own.fingerprint]

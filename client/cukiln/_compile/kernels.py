@@ -132,7 +132,11 @@ class _KernelCompile:
         """Those whose entries would answer it."""
         if not isinstance(self._captured, Fault | SlowPath):
             return [self._captured[0], with_older_names(self._captured[0], self._names)]
-        output = self._run_frontend()
+        try:
+            output = self._run_frontend()
+        except Exception as error:  # the kernel may need a newer version of bytecode
+            _log.swallow(error, "the frontend, for a bundle's toolchain,")
+            return []
         return [] if self._unshareable(output) else [self._request_for(output), self._older(output)]
 
     def from_bundle(self, hit: Hit) -> "KernelOutput":

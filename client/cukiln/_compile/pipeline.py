@@ -61,7 +61,7 @@ class Pipeline:
         stages_from_server: Collection[str],
         recorder: "Recorder | None",
     ) -> None:
-        self._stages_from_server = stages_from_server
+        self.stages_from_server = stages_from_server
         self.recorder = recorder
         self._remote = remote
         self._cache = cache
@@ -77,7 +77,7 @@ class Pipeline:
             return None
         own = (
             None
-            if selector.compiler.stage in self._stages_from_server
+            if selector.compiler.stage in self.stages_from_server
             else self._toolchains.own(selector)
         )
         for toolchain in self._toolchains.of_bundles(selector, own):
@@ -94,7 +94,7 @@ class Pipeline:
     def select(self, selector: Selector, only_own: bool = False) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
         own, strict = self._toolchains.own(selector), self._faults.strict
-        if own and selector.compiler.stage in self._stages_from_server and not only_own:
+        if own and selector.compiler.stage in self.stages_from_server and not only_own:
             server = self._toolchains.of_server(selector, None, strict)
             if isinstance(server, Toolchain) and own.identity not in server.compilers.values():
                 return Selection(selector, None, server, has_spare=not strict)

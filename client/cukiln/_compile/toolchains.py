@@ -76,10 +76,21 @@ class Toolchains:
         return said
 
     def of_bundles(self, selector: Selector, own: OwnCompiler | None) -> Iterator[Toolchain]:
-        """The best fit of each."""
+        """Every one that fits, bundle by bundle, the best first."""
+        fits: list[Toolchain] = []
         wanted = selector.frontend, selector.required(own)
-        fits = [choose_toolchain(offered, *wanted) for offered in self._cache.bundled_toolchains()]
-        return (fit for at, fit in enumerate(fits) if fit and fit not in fits[:at])
+        for offered in self._cache.bundled_toolchains():
+            while fit := choose_toolchain((each for each in offered if each not in fits), *wanted):
+                fits.append(fit)
+        return iter(fits)
+
+    def without_own(self, selector: Selector, bypass_breaker: bool) -> Toolchain | Fault:
+        """The one that a frontend should write for, when this machine's compiler is not used."""
+        if self._cache.has_bundles_in_place and (
+            fit := next(self.of_bundles(selector, None), None)
+        ):
+            return fit
+        return self.of_server(selector, None, bypass_breaker)
 
     def forget_servers(self, selector: Selector, own: OwnCompiler | None) -> None:
         """Makes the next compile ask again, though the old toolchain still serves in an outage."""

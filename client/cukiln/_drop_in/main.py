@@ -5,7 +5,7 @@ import sys
 from typing import NoReturn
 
 from cukiln._compile.boundary import Boundary
-from cukiln._compile.bytecode import compile_bytecode
+from cukiln._compile.bytecode import compile_bytecode, is_too_new, substitute_assembler
 from cukiln._compile.selection import Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
@@ -49,7 +49,8 @@ def main() -> NoReturn:
 
 def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
     if arguments in (["--version"], ["--list-versions"], ["--help"]):
-        _become_the_real_one(arguments, boundary)
+        if not substitute_assembler(session):
+            _become_the_real_one(arguments, boundary)
         return _describe(arguments[0], session)
     try:
         command = parse(arguments)
@@ -65,7 +66,9 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         known_versions = _toolchain(session).listed_versions.split()
         return 0 if f"{bytecode[8]}.{bytecode[9]}" in known_versions else 1
 
-    if is_probe(bytecode) and (session.has_bundles or not session.remote.url):
+    if is_probe(bytecode) and is_too_new(bytecode, substitute_assembler(session)):
+        return 1
+    if is_probe(bytecode) and (session.cache.has_bundles_in_place or not session.remote.url):
         return answer_probe()
     try:
         served = _compile_with_retries(command, bytecode, session)
@@ -117,15 +120,14 @@ def _toolchain(session: Session) -> Toolchain:
     """For a machine with no real assembler: a bundle's, or else the server's."""
 
     def ask() -> Toolchain:
-        if isinstance(said := session.toolchains.of_server(_SELECTOR, None, True), Fault):
+        if isinstance(said := session.toolchains.without_own(_SELECTOR, True), Fault):
             raise said.as_error()
         return said
 
     def may_pass(error: Exception) -> bool:
         return isinstance(error, CacheError) and error.reason is not Reason.NO_SERVER
 
-    bundled = next(session.toolchains.of_bundles(_SELECTOR, None), None)
-    return bundled or retry(ask, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
+    return retry(ask, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
 
 def _become_the_real_one(

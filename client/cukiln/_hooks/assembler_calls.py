@@ -59,7 +59,7 @@ class AssemblerCalls:
         self, session: "Session", words: list[str], options: dict[str, Any]
     ) -> _Ran | Exception | None:
         """Gives what `subprocess.run` would return or raise, or None to have it run."""
-        from cukiln._compile.bytecode import compile_bytecode
+        from cukiln._compile.bytecode import compile_bytecode, is_too_new, substitute_assembler
         from cukiln_compilers.tileiras.assemble import with_real_paths
 
         try:
@@ -67,7 +67,8 @@ class AssemblerCalls:
                 raise command_line.NotUnderstood(f"cannot run it with {sorted(options)}")
             command = command_line.parse(list(map(os.fspath, words[1:])))
             if command_line.is_probe(bytecode := command.read_input()):
-                return None
+                is_refused = is_too_new(bytecode, substitute_assembler(session))
+                return subprocess.CalledProcessError(1, words, b"", b"") if is_refused else None
         except command_line.NotUnderstood as why:
             if "-o" in words:  # else it asks a question, such as --version
                 _log.debug("leaving a call to the real tileiras: %s", why)
@@ -75,8 +76,12 @@ class AssemblerCalls:
             return None
         self._say_what_is_lacking()
         environment, timeout = options.get("env") or os.environ, options.get("timeout")
-        is_real = not (install.named_program() or install.is_drop_in(words[0]))
-        toolkit = install.toolkit_run_as(words[0], environment) if is_real else None
+        if install.is_drop_in(words[0]):
+            toolkit = install.find_callers_toolkit()
+        else:
+            toolkit = (
+                None if install.named_program() else install.toolkit_run_as(words[0], environment)
+            )
         assembly = Assembly("", command.target, command.mode, command.memcheck)
         kernel, names = other_releases.kernel_name(command.input), other_releases.FILE_NAMES.get()
         try:

@@ -36,6 +36,7 @@ class Offer(NamedTuple):
     chosen: Toolchain | None
     live: list[Toolchain]
     purge_epoch: str
+    installs: bool
 
 
 class _NoRoom(CacheError):
@@ -62,7 +63,10 @@ class Api:
             said = self.call(f"/v1/toolchains?{query}")
             chosen = said["chosen"] and Toolchain.from_json(said["chosen"])
             return Offer(
-                chosen, [*map(Toolchain.from_json, said["offered"])], str(said["purge_epoch"])
+                chosen,
+                [*map(Toolchain.from_json, said["offered"])],
+                str(said["purge_epoch"]),
+                bool(said.get("installs")),
             )
 
     def install(self, stage: str, identity: str, packages: dict[str, str]) -> tuple[str, str]:

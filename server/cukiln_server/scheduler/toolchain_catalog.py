@@ -39,13 +39,12 @@ class ToolchainCatalog:
 
     def choose(self, frontend: str | None, required: Mapping[str, str]) -> Toolchain | None:
         """A live one if possible, and else one whose entries may still be there."""
-        live, known = self._registry.toolchains, self.all()
-        lists = [live, known]
+        latest = max(self._default_at.values(), default=0)
+        last_in_use = self.all(default_since=max(1, latest - 2 * _TIME_STEP_SECONDS))
+        lists = [self._registry.toolchains, last_in_use, self.all()]
         if ANY in required.values():
             # A worker's own comes first, or one client's install would change what others get.
-            latest = max(self._default_at.values(), default=0)
-            last_in_use = self.all(default_since=max(1, latest - 2 * _TIME_STEP_SECONDS))
-            lists = [self._registry.default_toolchains, live, last_in_use, known]
+            lists.insert(0, self._registry.default_toolchains)
         return next(
             filter(None, (choose_toolchain(each, frontend, required) for each in lists)), None
         )
