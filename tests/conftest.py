@@ -15,6 +15,7 @@ for _name in list(os.environ):
     if ours or _name.lower().endswith("_proxy"):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
+os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
 
 import cukiln._hooks.cutile  # noqa: E402
 from tests.support import kernels, network  # noqa: E402

@@ -79,7 +79,8 @@ class Heartbeat(NamedTuple):
         first, *more = map(
             Toolchain.from_json, [members["toolchain"], *members.get("more_toolchains", ())]
         )
-        return from_members(cls, members | {"toolchain": first, "more_toolchains": tuple(more)})
+        members |= {"toolchain": first, "more_toolchains": tuple(more)}
+        return from_members(cls, members | {"published": tuple(members.get("published", ()))})
 
 
 class Install(NamedTuple):

@@ -21,6 +21,7 @@ OLDER = dict.fromkeys(PACKAGES, OLDER_TILEIRAS)
 
 @pytest.fixture(autouse=True)
 def _own_index(monkeypatch):
+    monkeypatch.delenv("CUKILN_INSTALL_TOOLCHAINS")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(older_tileiras_wheels()))
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.registry import COMPILERS
@@ -64,9 +64,16 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
             "a worker needs a compiler: install cuKiln with its `worker` extra"
         )
     riskiest = max(builders, key=lambda builder: builder.compiler.runs_source)
-    _, escapes, _ = await asyncio.gather(
-        asyncio.to_thread(_inspect, builders), find_escapes(sandbox, riskiest.setup), gpus.find()
+    steps = (
+        asyncio.to_thread(_inspect, builders),
+        find_escapes(sandbox, riskiest.setup),
+        gpus.find(),
     )
+    # Each is left to end, so that an error in one leaves no process of another behind.
+    ended = await asyncio.gather(*steps, return_exceptions=True)
+    for error in (each for each in ended if isinstance(each, BaseException)):
+        raise error
+    escapes = cast(list[str], ended[1])
     refused = set()
     for mechanism in sandbox.missing_confinement:
         logger.warning("%s is not available here, so jobs are not fully confined", mechanism)
