@@ -78,6 +78,6 @@ def test_cuda_gdb_stops_in_an_inlined_helper_and_shows_its_caller(online):
     debugger = [tool("cuda-gdb"), "-batch", *(word for step in script for word in ("-ex", step))]
     program = ["--args", sys.executable, "-m", "examples", "geglu"]
     output = run(*debugger, *program, CUTILE_JIT_DEBUG="full").stdout
-    assert re.search(rf"#0 .* at \S*examples/elementwise\.py:{inside}\n", output), output
-    assert re.search(rf"#1 .* at \S*examples/elementwise\.py:{caller}\n", output), output
+    assert re.search(rf"#0 .* at \S*elementwise\.py:{inside}\n", output), output
+    assert re.search(rf"#1 .* at \S*elementwise\.py:{caller}\n", output), output
     assert lines[inside - 1].strip() in output

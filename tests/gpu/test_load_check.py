@@ -12,6 +12,7 @@ from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.entries import decode_entry
+from cukiln_core.jobs import Lease
 from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
@@ -75,7 +76,7 @@ def test_a_damaged_cubin_is_stopped(plain):
 
 def test_a_worker_records_registers_and_publishes_nothing_that_is_rejected(tmp_path, target, cold):
     with Service(tmp_path / "data", "--workers", "0") as service:
-        farm = Farm(service, tmp_path)
+        farm = Farm(service, tmp_path, Lease())
         with farm.queue, farm.worker() as worker:
             assert target in farm.await_worker(worker)["gpus"]
             good, bad = (

@@ -12,7 +12,7 @@ from tests.support.environments import environment_with
 from tests.support.kernels import export, signature
 from tests.support.network import Relay
 from tests.support.projects import checkout, install_wheel, outcome, run
-from tests.support.releases import older_cuda_tile, older_tileiras
+from tests.support.releases import OLDEST_TILEIRAS, older_cuda_tile, older_tileiras
 from tests.support.service import CUKILN
 
 FORBID_SOCKETS = """
@@ -142,7 +142,7 @@ def test_a_bundle_in_place_finds_a_cubin_by_its_bytecode(bundled, new_cache):
 
 def test_an_older_bundle_neither_hides_a_newer_one_nor_fails_a_newer_kernel(tmp_path, new_cache):
     old, new = tmp_path / "old.bundle", tmp_path / "new.bundle"
-    older = older_cuda_tile(), older_tileiras("13.2.86")
+    older = older_cuda_tile(), older_tileiras(OLDEST_TILEIRAS)
     assert outcome(run(*older, checkout(tmp_path / "old"), flags=["--export", old])) == "1 fallback"
     source = checkout(tmp_path / "new")
     with (source / "shop/ops/fill.py").open("a") as file:
@@ -154,8 +154,8 @@ def test_an_older_bundle_neither_hides_a_newer_one_nor_fails_a_newer_kernel(tmp_
 
 
 def test_another_release_writes_the_bytecode_that_a_substitute_assembler_reads(tmp_path, new_cache):
-    path, bundle = (older_cuda_tile("1.5.0"), checkout(tmp_path)), tmp_path / "bundle"
-    built = run(*path, older_tileiras("13.2.86"), flags=["--export", bundle])
+    path, bundle = (older_cuda_tile("1.7.0"), checkout(tmp_path)), tmp_path / "bundle"
+    built = run(*path, older_tileiras(OLDEST_TILEIRAS), flags=["--export", bundle])
     variables = {"CUKILN_BUNDLES": bundle, "CUKILN_ASSEMBLER": "server"}
     ran = run(*path, flags=["--strict"], CUKILN_CACHE_DIR=new_cache(), **variables)
     assert (outcome(ran), ran.stdout) == ("1 local hit", built.stdout)

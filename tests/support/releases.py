@@ -12,7 +12,7 @@ from tests.support import programs
 
 FIRST_RELEASE = "1cc5c25"
 OLDER_CUDA_TILE = "1.8.1"
-OLDER_TILEIRAS = "13.4.92"
+OLDER_TILEIRAS, OLDEST_TILEIRAS = "13.4.92", "13.3.*"
 
 
 def older_cuda_tile(version=OLDER_CUDA_TILE):
@@ -42,7 +42,7 @@ def path_with(*folders):
 
 def _installed(version, *packages, how=("install", "--target")):
     cache = Path.home() / ".cache/cukiln-tests"
-    folder = cache / f"{packages[0]}-{version}-{sys.implementation.cache_tag}-{how[0]}"
+    folder = cache / f"{packages[0]}-{version.rstrip('.*')}-{sys.implementation.cache_tag}-{how[0]}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         # Staged, so that neither an interrupted run nor a parallel one can leave half a release.
