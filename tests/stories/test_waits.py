@@ -215,7 +215,7 @@ def test_a_frozen_fork_server_is_replaced_and_readiness_says_so(farm, connect, c
         )
         assert is_gone(fork_server)
         assert outcomes_of(bare, [cold()]) == ["compiled"]
-    wait_until(lambda: farm.http.get("/readyz").is_success)
+        assert farm.http.get("/readyz").is_success
 
 
 def test_a_job_whose_supervisor_is_frozen_fails_by_the_workers_clock(farm, connect, cold):

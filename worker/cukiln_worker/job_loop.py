@@ -127,6 +127,7 @@ class _Worker:
         was_listed = was_away = False
         while not own.are_stale():
             self._consume(offers := [own, *added.offered.values()], tasks)
+            self._sandbox.became_ready.clear()
             try:
                 is_new = await self._send_heartbeat(offers)
             except RedisError as error:
@@ -137,7 +138,10 @@ class _Worker:
                     for consumer in self._consumers.values():
                         consumer.renew()
                 was_listed, was_away = True, False
-            await asyncio.sleep(self._lease.heartbeat_seconds)
+            # Sooner after a recovery, or /readyz would still fail while compiles are served.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._lease.heartbeat_seconds):
+                    await self._sandbox.became_ready.wait()
 
     async def _send_heartbeat(self, offers: list[Capabilities]) -> bool:
         """Whether Redis did not know of this worker."""

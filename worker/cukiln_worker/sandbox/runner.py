@@ -36,6 +36,7 @@ class Sandbox:
         self._spares: dict[str, tuple[Json, Child]] = {}
         self.missing_confinement: list[str] = []
         self.is_ready = False  # whether the fork server is warm, and answers
+        self.became_ready = asyncio.Event()
 
     async def start(self) -> socket.socket:
         """Starts the fork server unless it is running, and waits until it is warm."""
@@ -60,6 +61,7 @@ class Sandbox:
                 raise Error("a new fork server would confine jobs differently")
             self._has_started, self.missing_confinement = True, missing
             self.is_ready = True
+            self.became_ready.set()
             return ours
 
     async def keep_responsive(self) -> None:
