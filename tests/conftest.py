@@ -16,6 +16,8 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
+# Or tests would count each other's kernels, since all their programs have the same few names.
+os.environ["CUKILN_PREFETCH"] = "0"
 
 import cukiln._hooks.cutile  # noqa: E402
 from tests.support import kernels, network  # noqa: E402

@@ -1,7 +1,8 @@
 """The client's CUKILN_* variables, parsed once for each client."""
 
 import os
-from typing import NamedTuple
+import time
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from cukiln_compilers.files import absolute, status
@@ -10,6 +11,11 @@ from cukiln_core.limits import MAX_JOB_LENGTH
 from cukiln_core.protocol import DEFAULT_PORT
 from cukiln_core.setting_formats import PathMap, choice, is_on, parse_path_map
 
+STARTED_AT_VARIABLE = "_CUKILN_STARTED_AT"
+
+Tuning = Literal["off", "share", "refresh"]
+
+_TUNINGS: tuple[Tuning, ...] = ("off", "share", "refresh")
 _DEFAULT_CACHE_BYTES = 2 << 30
 
 
@@ -25,6 +31,9 @@ class Settings(NamedTuple):
     cache_dir_problem: str = ""  # why there is no local cache, though it is not off
     bundles: tuple[str, ...] = ()
     stages_from_server: tuple[str, ...] = ()  # whose compiler is taken even if this machine has one
+    prefetches: bool = False  # if so, the server also learns what this program uses
+    tuning: Tuning = "off"
+    started_at: float = 0  # this run, with all its processes if `cukiln run` began it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
 
 
@@ -51,6 +60,9 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
         bundles=bundles,
         stages_from_server=("assembler",) if takes_servers else (),
+        prefetches=not _text("CUKILN_PREFETCH") or is_on(os.environ, "CUKILN_PREFETCH"),
+        tuning=choice(os.environ, "CUKILN_TUNING", _TUNINGS) or "off",
+        started_at=float(os.environ.get(STARTED_AT_VARIABLE) or time.time()),
     )
 
 

@@ -48,6 +48,14 @@ class Output(NamedTuple):
     content: bytes
 
 
+class Change(NamedTuple):
+    """A request of a program's earlier run, and the one that a later run made instead."""
+
+    old: Request
+    new: Request
+    is_in_place: bool  # False if the new one may be an addition, such as another specialization
+
+
 class Compiler(ABC, Generic[_Request]):
     stage: str  # its name in toolchains, jobs and statistics
     route: str  # its requests' name in keys and in the API
@@ -150,6 +158,19 @@ class Compiler(ABC, Generic[_Request]):
     def with_newest(self, request: _Request, offered: Sequence[Toolchain]) -> _Request:
         newest = newest_with(self.stage, offered)
         return with_assembly(request, assembler=newest.compilers[self.stage])
+
+    def with_change(self, request: _Request, change: Change) -> _Request:
+        """A guess at what the later run will ask for in place of this request."""
+        from cukiln_compilers.merging import merge
+
+        old, new, own = change.old.assembly, change.new.assembly, request.assembly
+        if own.target == old.target != new.target:
+            request = self.with_target(request, new.target)
+        if own.mode == old.mode != new.mode:
+            request = self.with_mode(request, new.mode)
+        others = ("assembler", "host", "memcheck")
+        merged = {name: merge(*(getattr(a, name) for a in (old, new, own))) for name in others}
+        return with_assembly(request, **merged)
 
     def differences(self, old: _Request, new: _Request) -> "list[Difference]":
         """All but those of the assembly."""

@@ -9,8 +9,8 @@ from cukiln_compilers.files import files_below, is_folder, status
 from cukiln_compilers.variables import TOOLKIT_ROOTS
 
 WHEEL_ROOT = "nvidia/cu13"  # where NVIDIA's wheels put a toolkit, below site-packages
-# Files are hashed in pieces, so that every core can help.
-_PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 18
+# Files are hashed in pieces, so that every core can help. Each read waits for the interpreter.
+_PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 21
 
 
 class Toolkit(NamedTuple):
@@ -29,15 +29,14 @@ class Toolkit(NamedTuple):
 
         It is in every key, and remembered across releases, so the method must never change.
         """
-        pieces = [
-            (path, start)
-            for path in self.files
-            for start in range(0, os.path.getsize(path) + 1, _PIECE_BYTES)
-        ]
-        digest = hashlib.sha256(b"".join(map_(_digest_of_piece, pieces)))
+        digest = hashlib.sha256(b"".join(map_(digest_of_piece, self.pieces())))
         for path in self.headers():
             digest.update(os.fsencode(os.path.relpath(path, self.header_folder)) + _digest(path))
         return digest.hexdigest()
+
+    def pieces(self) -> list[tuple[str, int]]:
+        sizes = zip(self.files, map(os.path.getsize, self.files), strict=True)
+        return [(path, start) for path, size in sizes for start in range(0, size + 1, _PIECE_BYTES)]
 
     def environment(self) -> dict[str, str]:
         """Ours, less the token and what would lead tileiras to companions outside its identity."""
@@ -56,7 +55,7 @@ def _stat(path: str) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _digest_of_piece(piece: tuple[str, int]) -> bytes:
+def digest_of_piece(piece: tuple[str, int]) -> bytes:
     path, start = piece
     digest, buffer = hashlib.sha256(b"%d\n" % start), memoryview(bytearray(_READ_BYTES))
     with open(path, "rb") as file:

@@ -31,6 +31,7 @@ from cukiln_core.values import Json, canonical_json, from_members
 _PREFIX = struct.Struct(">4sBcII")
 PREFIX_BYTES = _PREFIX.size
 ENTRY_MAGIC = b"KILN"
+TUNING_MAGIC = b"cukiln tuning "  # of the records that lie among the entries of a local cache
 _VERSION = 1
 _CHECKSUM_BYTES = 32
 _MAX_PAYLOAD = 2 * MAX_CUBIN_BYTES

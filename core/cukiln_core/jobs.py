@@ -47,6 +47,10 @@ def attempts_name(key: Key) -> str:
     return f"cukiln:attempts:{key}"
 
 
+def awaited_name(key: Key) -> str:
+    return f"cukiln:awaited:{key}"
+
+
 def published_name(topic: str) -> str:
     return f"cukiln:{topic}"
 

@@ -9,6 +9,10 @@ MAX_RESULT_BYTES = 3 * MAX_CUBIN_BYTES
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
 MAX_LISTED = 10_000
+# What one prefetch may bring, and so what a client holds in memory of it.
+MAX_PREFETCH_BYTES = 64 * MIB
+# A client names each key that it holds by this many hex digits.
+HELD_DIGITS, MAX_HELD_KEYS = 8, 100_000
 
 CONNECT_SECONDS = 2.0
 HEARTBEAT_SECONDS = 2.0

@@ -5,6 +5,12 @@
 {"failure": {"kind": ..., ...}}           or this end instead
 
 An outcome may come with `"warning": [reason, detail]`, for a fault that the server worked around.
+
+The reply to a prefetch has the same form:
+
+{"tuning": {KEY: record, ...}}            first
+{"results": [[KEY, 5120], ...]}           any number, each followed by those results' entries
+{"has_more": false}                       the end; true if the limit on bytes left some out
 """
 
 from collections.abc import Mapping

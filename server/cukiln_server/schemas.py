@@ -7,11 +7,71 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.schema import DIGEST_PATTERN, ModeName, Name, Strict
 from cukiln_core.jobs import VERSION_PATTERN
+from cukiln_core.limits import HELD_DIGITS, MAX_HELD_KEYS, MAX_LISTED
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import TARGET_PATTERN
+from cukiln_core.tuning import MAX_MESSAGE, TuningRecord
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
+Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 InstallState = Literal["installing", "failed", "off"]
+
+
+class ProgramBody(Strict):
+    program: Digest = Field(description="Any digest by which the client recognizes its program")
+    variant: Annotated[str, Field(pattern=r"^[ -~]{0,100}$")] = Field(
+        description="Such as the target and mode. Only runs of the same variant are prefetched"
+    )
+
+
+class WorkingSetBody(ProgramBody):
+    """All the keys that this run has used so far, in order."""
+
+    entry_keys: list[Digest] = Field(max_length=MAX_LISTED)
+    tuning_keys: list[Digest] = Field(max_length=MAX_LISTED)
+
+
+class PrefetchBody(ProgramBody):
+    held: str = Field(
+        "",
+        max_length=HELD_DIGITS * MAX_HELD_KEYS,
+        description=f"The first {HELD_DIGITS} digits of each key to leave out, run together",
+    )
+
+
+class TuningRecordView(Strict):
+    """Configs are named by their position in the sweep."""
+
+    kernel: Name
+    compiler: Digest
+    configs: int
+    best: int
+    timings: list[tuple[int, float, int, float]] = Field(
+        description="The config, its mean in microseconds, the samples, and the mean's error margin"
+    )
+    failures: list[tuple[int, Name, Annotated[str, Field(max_length=MAX_MESSAGE)]]] = Field(
+        description="The config, the name of the exception's class, and its message"
+    )
+    seconds: float
+
+    def record(self) -> TuningRecord:
+        return TuningRecord.from_json(self.model_dump())
+
+    @model_validator(mode="after")
+    def _is_well_formed(self) -> Self:
+        self.record()
+        return self
+
+
+class TuningBody(Strict):
+    record: TuningRecordView
+    replaces_older_than: Annotated[float, Field(ge=0, le=10**15)] | None = Field(
+        None, description="In seconds. Without it, a record that is already there stands"
+    )
+
+
+class Tuning(BaseModel):
+    record: dict[str, Any] | None = Field(description="The TuningRecordView that stands")
 
 
 class Report(Strict):
@@ -19,9 +79,10 @@ class Report(Strict):
 
     outcomes: dict[Literal["local_hit", "fallback"], Count]
     reasons: dict[Name, Count] = Field(description="One that this release lacks is not counted")
-    uses: dict[Annotated[str, Field(pattern=DIGEST_PATTERN)], Count] = Field(
-        {}, description="Local hits, by key"
-    )
+    uses: dict[Digest, Count] = Field({}, description="Local hits, by key")
+    prefetched: dict[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
+    tuning: dict[Digest, Count] = Field({}, description="Uses of tuning records, by key")
+    working_set: WorkingSetBody | None = None
 
 
 class Replay(Strict):
@@ -60,13 +121,14 @@ class Toolchains(BaseModel):
     offered: list[ToolchainView]
     installs: bool = Field(False, description="Whether a live worker installs toolchains on demand")
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
+    identity: str | None = Field(None, description="Of the compiler that has the `fingerprint`")
 
 
 class InstallBody(Strict):
     """A compiler that a client has, and the published packages that it came from."""
 
     stage: Name
-    identity: Annotated[str, Field(pattern=DIGEST_PATTERN)]
+    identity: Digest
     packages: dict[Name, Annotated[str, Field(pattern=VERSION_PATTERN)]] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -119,7 +181,7 @@ class Problem(BaseModel):
 class PurgeBody(Strict):
     """An entry goes if it meets every condition given."""
 
-    key: Annotated[str, Field(pattern=DIGEST_PATTERN)] | None = None
+    key: Digest | None = None
     kernel: Name | None = None
     toolchain: Annotated[str, Field(pattern="^[0-9a-f]{8,64}$")] | None = None
     older_than: Annotated[int, Field(ge=0, le=10**15, description="In seconds")] | None = None
@@ -140,6 +202,7 @@ class Purged(BaseModel):
     keys: int
     stored: int = Field(description="How many of the keys Redis held")
     kernels: dict[str, int] = Field(description="Recorded requests, by kernel")
+    tuning: int = Field(0, description="Tuning records")
 
 
 class PurgedSince(BaseModel):

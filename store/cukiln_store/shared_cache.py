@@ -1,7 +1,7 @@
 """The farm's cache as servers and workers use it: its stores put together, and how it is read."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from redis.asyncio import Redis
@@ -36,14 +36,26 @@ async def read_entry(store: Store, key: Key) -> Stored | None:
 
 
 async def read_result(store: Store, key: Key) -> bytes | None:
-    """All the entries that answer the request with this key, ready to send. A fault is a miss."""
-    found: dict[Key, bytes] = {}
-    try:
-        while wanted := next_key(key, found):
-            [entry] = await store.get_many([wanted])
-            if entry is None:
-                return None
-            found[wanted] = entry
-    except (DamagedEntry, StoreError):
-        return None
-    return b"".join(found.values())
+    return (await read_results(store, [key])).get(key)
+
+
+async def read_results(store: Store, keys: Sequence[Key]) -> dict[Key, bytes]:
+    """All the entries that answer each request, ready to send. A fault is a miss."""
+    found: dict[Key, dict[Key, bytes]] = {key: {} for key in keys}
+    wanted, whole = {key: key for key in keys}, set()
+    with contextlib.suppress(StoreError):
+        while wanted:
+            asked, wanted = wanted, {}
+            for key, entry in zip(asked, await store.get_many([*asked.values()]), strict=True):
+                if entry is None:
+                    continue
+                found[key][asked[key]] = entry
+                try:
+                    following = next_key(key, found[key])
+                except DamagedEntry:
+                    continue
+                if following:
+                    wanted[key] = following
+                else:
+                    whole.add(key)
+    return {key: b"".join(entries.values()) for key, entries in found.items() if key in whole}

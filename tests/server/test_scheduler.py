@@ -14,7 +14,7 @@ from cukiln_core.jobs import WORKERS_HASH, Heartbeat, JobEvent, Lease
 from cukiln_core.keys import key_of
 from cukiln_core.replies import Failure
 from cukiln_server.db.write_buffer import WriteBuffer
-from cukiln_server.scheduler.jobs import Jobs
+from cukiln_server.scheduler.jobs import Jobs, Priority
 from cukiln_server.scheduler.single_flight import Flights
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_store.memory_store import MemoryStore
@@ -34,10 +34,10 @@ class Queue:
         self.jobs, self.submissions, self.is_away = set(), [], False
         self.news = asyncio.Queue()
 
-    async def submit(self, request, key, below, is_trial):
+    async def submit(self, request, key, within, is_trial):
         if self.is_away:
             raise RedisError
-        if key in self.jobs or (below is not None and len(self.jobs) >= below):
+        if key in self.jobs or (within is not None and len(self.jobs) >= within.slots):
             return False
         self.jobs.add(key)
         self.submissions.append(key)
@@ -60,7 +60,9 @@ class Scheduler:
         self.flights = Flights(self.store, self.jobs, buffer, limit)
 
     def join(self, request=REQUEST, is_prewarm=False):
-        return self.flights.join(request, key_of(request), is_prewarm)
+        return self.flights.join(
+            request, key_of(request), Priority.PREWARM if is_prewarm else Priority.LAUNCH
+        )
 
 
 def scheduled(story):

@@ -26,6 +26,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.fault = None
         self.refused_path = None
+        self.slow_path = self.stalled_path = None
         self.delay = 0  # before each request
         self.longest_reply = None  # in seconds; then the connection is cut
         self.requests = []
@@ -47,7 +48,8 @@ class _Connection(socketserver.BaseRequestHandler):
             while data := self._next_request():
                 if re.match(rb"(GET|POST) \S+ HTTP/1", data):
                     relay.requests.append(data)
-                    time.sleep(relay.delay)
+                    is_slow = relay.slow_path and relay.slow_path in data
+                    time.sleep(1 if is_slow else relay.delay)
                     self.request.settimeout(relay.longest_reply)
                     data = re.sub(rb"^(\w+ )http://[^/]+", rb"\1", data)
                 # A probe's reply is too short to spoil, and would end the outage.
@@ -59,7 +61,9 @@ class _Connection(socketserver.BaseRequestHandler):
                     self.request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n<html>")
                 elif relay.fault == "gateway":
                     self.request.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
-                elif relay.fault != "stall":
+                elif relay.fault != "stall" and not (
+                    relay.stalled_path and relay.stalled_path in data
+                ):
                     upstream.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)
 

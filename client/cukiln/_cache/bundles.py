@@ -2,6 +2,7 @@
 
 cukiln bundle 1\\n
 {"toolchains": [...], "items": [{"key", "size", "route", "request"}, ...]}\\n
+    and in that same object, if there are any: "tuning": {key: record, ...}
 each item's result, `size` bytes of entries
 SHA-256 of all that comes before, 32 bytes
 
@@ -13,8 +14,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import DamagedEntry, Error
@@ -25,6 +26,9 @@ from cukiln_core.replies import frame
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from cukiln_core.tuning import TuningRecord
 
 MAGIC = b"cukiln bundle "
 _FIRST_LINE = MAGIC + b"1\n"
@@ -49,6 +53,7 @@ class Bundle(NamedTuple):
     toolchains: list[Toolchain]
     items: list[Item]
     results: IO[bytes]
+    tuning: dict[Key, "TuningRecord"]
 
     def encoded_result(self, item: Item) -> bytes:
         self.results.seek(item.start)
@@ -66,7 +71,9 @@ def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
         }
         for key, request, _, size in bundle.items
     ]
-    manifest = {"toolchains": [each.to_json() for each in bundle.toolchains], "items": listed}
+    manifest: Json = {"toolchains": [each.to_json() for each in bundle.toolchains], "items": listed}
+    if bundle.tuning:
+        manifest["tuning"] = {key: record.to_json() for key, record in bundle.tuning.items()}
     yield (head := _FIRST_LINE + frame(manifest))
     checksum = hashlib.sha256(head)
     for cached in map(bundle.encoded_result, bundle.items):
@@ -123,15 +130,26 @@ def _parse(file: IO[bytes], end: int) -> Bundle:
     toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
     if file.tell() != end or not (items and toolchains):
         raise ValueError("the manifest does not describe the content")
-    return Bundle(toolchains, items, file)
+    return Bundle(toolchains, items, file, validated_tuning(manifest.get("tuning", {})))
+
+
+def validated_tuning(sent: Json) -> dict[Key, "TuningRecord"]:
+    from cukiln_core.tuning import TuningRecord
+
+    _check_keys(sent)
+    return {key: TuningRecord.from_json(record) for key, record in sent.items()}
+
+
+def _check_keys(keys: Iterable[str]) -> None:
+    """They become file names."""
+    if not all(re.fullmatch("[0-9a-f]{64}", key) for key in keys):
+        raise ValueError("a key is not a SHA-256")
 
 
 def _validated_request(listed: Json, encoded: bytes) -> Request | None:
     """Checks the item's entries too."""
     cached = CachedResult.from_bytes(encoded, listed["key"])
-    # Keys become file names.
-    if not all(re.fullmatch("[0-9a-f]{64}", key) for key in cached.encoded):
-        raise ValueError("a key is not a SHA-256")
+    _check_keys(cached.encoded)
     if cached.to_bytes() != encoded:
         raise ValueError("an item holds more than its entries")
     if listed["request"] is None:

@@ -9,6 +9,7 @@ from cukiln_core.entries import PREFIX_BYTES, entry_size, next_key
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_RESULT_BYTES
+from cukiln_core.values import Json
 
 
 class BundleInPlace:
@@ -26,7 +27,9 @@ class BundleInPlace:
             if start > os.fstat(file.fileno()).st_size:
                 raise ValueError("it is cut short")
             self.toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
+            self.tuning: dict[Key, Json] = dict(manifest.get("tuning", {}))
         self._unread = list(self._starts)
+        self.keys = [*map(str, self._starts), *self.tuning]
 
     def read(self, key: Key) -> bytes:
         """Empty if it is not there."""

@@ -74,13 +74,16 @@ class Disk:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
-    def names_of(self, magic: bytes) -> Iterator[str]:
-        """The files that begin with `magic`."""
-        for _, _, names in os.walk(os.path.join(self.folder, "files")):
-            for name in (name for name in names if "." not in name):  # else still being written
-                with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
-                    if file.read(len(magic)) == magic:
-                        yield name
+    def names(self, part: str = "files") -> Iterator[str]:
+        for _, _, names in os.walk(os.path.join(self.folder, part)):
+            yield from (name for name in names if "." not in name)  # else still being written
+
+    def names_of(self, *magics: bytes) -> Iterator[str]:
+        """The files that begin with one of these."""
+        for name in self.names():
+            with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
+                if file.read(max(map(len, magics))).startswith(magics):
+                    yield name
 
     @contextlib.contextmanager
     def lock(self, name: str) -> Iterator[Acquire]:

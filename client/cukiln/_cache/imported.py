@@ -8,21 +8,29 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from cukiln._cache.disk import Disk, write_whole
 from cukiln_core.entries import CachedResult
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json
 
+if TYPE_CHECKING:
+    from cukiln._cache.bundles import Bundle
 
-def keep(disk: Disk, results: Iterable[CachedResult], toolchains: list[Toolchain]) -> None:
+
+def keep(disk: Disk, bundle: "Bundle") -> None:
     """May raise OSError. The toolchains come last, so that they never name missing entries."""
+    from cukiln_core.tuning import LocalRecord
+
     os.makedirs(folder := os.path.join(disk.imported, "toolchains"), exist_ok=True)
-    for cached in results:
+    for item in bundle.items:
+        cached = CachedResult.from_bytes(bundle.encoded_result(item), item.key)
         for key, encoded in cached.encoded.items():
             write_whole(os.path.join(disk.imported, key), encoded)
-    content = canonical_json([time.time(), [each.to_json() for each in toolchains]])
+    for key, record in bundle.tuning.items():
+        write_whole(os.path.join(disk.imported, key), LocalRecord(record, 0, False).to_bytes(key))
+    content = canonical_json([time.time(), [each.to_json() for each in bundle.toolchains]])
     write_whole(os.path.join(folder, hashlib.sha256(content).hexdigest()), content)
 
 

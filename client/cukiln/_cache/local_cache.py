@@ -1,4 +1,4 @@
-"""The client's disk cache: verified entries, and metadata. Damage is a miss, never an error."""
+"""The client's disk cache: entries, tuning records and metadata. Damage is only a miss."""
 
 import contextlib
 import hashlib
@@ -11,7 +11,7 @@ from cukiln._budget import WaitBudget
 from cukiln._cache.disk import Disk
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit, Miss
-from cukiln_core.entries import ENTRY_MAGIC, CachedResult
+from cukiln_core.entries import ENTRY_MAGIC, TUNING_MAGIC, CachedResult
 from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
@@ -61,12 +61,26 @@ class LocalCache:
                 found += toolchains_in(self._disk)
         return found
 
+    def keys(self) -> Iterator[str]:
+        """Among them are those of all that it holds. May raise OSError."""
+        for bundle in self._bundles:
+            yield from bundle.keys
+        if self._disk:
+            yield from self._disk.names("imported")
+            yield from () if self._holds_purged else self._disk.names()
+
+    def is_empty(self) -> bool:
+        """Whether it holds nothing that a purge could remove."""
+        with _log.swallowing("listing the local cache"):
+            return not (self._disk and any(self._disk.names_of(ENTRY_MAGIC, TUNING_MAGIC)))
+        return False
+
     def purge(self, keys: list[str] | None) -> bool:
         """None is every key. False if one would not go: this process then reads no more of them."""
         if not self._disk:
             return True
         try:
-            for name in self._disk.names_of(ENTRY_MAGIC) if keys is None else keys:
+            for name in self._disk.names_of(ENTRY_MAGIC, TUNING_MAGIC) if keys is None else keys:
                 self._disk.remove(name)
         except OSError as error:
             _log.swallow(error, "removing a purged entry")
@@ -76,6 +90,30 @@ class LocalCache:
     def store(self, cached: CachedResult) -> None:
         for key, encoded in cached.encoded.items():
             self._write(key, encoded)
+
+    def tuning(self, key: Key) -> bytes:
+        """Empty if there is none."""
+        return b"" if self._holds_purged else self._read(key)
+
+    def tuning_in_bundles(self, key: Key) -> Iterator[Json]:
+        from cukiln_core.tuning import LocalRecord
+
+        yield from (bundle.tuning[key] for bundle in self._bundles if key in bundle.tuning)
+        imported = None
+        with _log.swallowing("reading a bundle's tuning record"):
+            imported = self._disk and LocalRecord.from_bytes(self._disk.read_imported(key), key)
+        if imported:
+            yield imported.record.to_json()
+
+    def store_tuning(self, key: Key, encoded: bytes) -> None:
+        self._write(key, encoded)
+
+    def identity(self, fingerprint: str, url: str | None) -> str | None:
+        """That of a compiler, as it was hashed here or as this server has named it."""
+        found = self.metadata("identity", fingerprint) or self.metadata(
+            "identity", fingerprint, url
+        )
+        return str(found) if found else None
 
     def metadata(self, *topic: str | None) -> Json:
         name = _digest(canonical_json(topic))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from cukiln._cache.bundles import Bundle, Item, encode_bundle
+from cukiln._cache.bundles import Bundle, Item, encode_bundle, validated_tuning
 from cukiln._cli.output_files import write_output
 from cukiln._cli.tables import section
 from cukiln_compilers.registry import REQUEST_CLASSES
@@ -15,10 +15,13 @@ from cukiln_core.entries import next_key
 from cukiln_core.errors import Error
 from cukiln_core.keys import Key
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
 
 
-def bundle_of(items: Iterable[tuple[Item, list[Toolchain]]], results: IO[bytes]) -> Bundle:
-    bundle = Bundle([], [], results)
+def bundle_of(
+    items: Iterable[tuple[Item, list[Toolchain]]], results: IO[bytes], tuning: Json
+) -> Bundle:
+    bundle = Bundle([], [], results, validated_tuning(tuning))
     for item, toolchains in sorted(items, key=lambda each: each[0].key):
         bundle.items.append(item)
         bundle.toolchains.extend(new for new in toolchains if new not in bundle.toolchains)
@@ -36,8 +39,12 @@ def write_bundle(path: str, bundle: Bundle) -> str:
             yield piece
 
     write_output(path, pieces())
-    rows = {"kernels": len(bundle.items), "bytes": sum(sizes), "sha256": digest.hexdigest()}
-    return section("Exported", rows.items())
+    contents = [("kernels", len(bundle.items)), *tuning_rows(bundle)]
+    return section("Exported", [*contents, ("bytes", sum(sizes)), ("sha256", digest.hexdigest())])
+
+
+def tuning_rows(bundle: Bundle) -> list[tuple[str, int]]:
+    return [("tuning records", len(bundle.tuning))] if bundle.tuning else []
 
 
 def export_recording(folder: Path, used: Collection[str | None], path: str) -> str:
@@ -55,7 +62,8 @@ def export_recording(folder: Path, used: Collection[str | None], path: str) -> s
         if not items:
             raise Error(f"no kernel could be bundled, so {path} was not written")
         kept = (each for key, each in items.items() if key not in second_stages)
-        report = write_bundle(path, bundle_of(kept, results))
+        tuning = {file.stem: json.loads(file.read_bytes()) for file in folder.glob("*.tuning")}
+        report = write_bundle(path, bundle_of(kept, results, tuning))
     if unshared := sum(key not in items and key not in second_stages - {None} for key in used):
         report += f"\n{unshared} more cannot be cached, and will need a compiler where they run"
     return report

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 from typing import IO, TYPE_CHECKING
+from urllib.parse import urlencode
 
 from cukiln._cache.bundles import Bundle, Item
 from cukiln._cli.arguments import add_server_url, api_at
@@ -69,7 +70,18 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
     if (missing := counts["failed"] + counts["skipped"]) and not (arguments.partial and fetched):
         hint = "; see --partial" if fetched else ""
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
-    return bundle_of(fetched.values(), results)
+    kernels = {recorded["kernel"] for recorded, _ in work}
+    return bundle_of(fetched.values(), results, _tuning(api, arguments.job, kernels))
+
+
+def _tuning(api: "Api", job: str | None, kernels: set[str]) -> Json:
+    try:
+        records = api.call("/v1/tuning" + ("" if job is None else f"?{urlencode({'job': job})}"))
+    except CacheError as error:
+        if error.reason is not Reason.REFUSED:  # as by a server of release 1
+            raise
+        return {}
+    return {key: record for key, record in records.items() if record["kernel"] in kernels}
 
 
 def _recorded(api: "Api", key: Key) -> tuple[Request, list[Toolchain]]:

@@ -12,9 +12,9 @@ from cukiln._cache.disk import Disk
 from cukiln._cache.imported import keep
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, verdict_of, work_through
+from cukiln._cli.bundling import tuning_rows
 from cukiln._cli.tables import section
 from cukiln._settings import read_settings
-from cukiln_core.entries import CachedResult
 from cukiln_core.errors import ConfigurationError, Error
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as files:
         bundle = _read(arguments.file, arguments.sha256, files)
         if arguments.server or arguments.url:
-            return _into_server(api_at(arguments.url), bundle.items)
+            return _into_server(api_at(arguments.url), bundle)
         return _into_local_cache(bundle)
 
 
@@ -62,25 +62,28 @@ def _into_local_cache(bundle: Bundle) -> int:
     if not (folder := settings.cache_dir):
         why = settings.cache_dir_problem or "CUKILN_CACHE_DIR is off"
         raise ConfigurationError(f"there is no local cache to import into: {why}")
-    results = (
-        CachedResult.from_bytes(bundle.encoded_result(item), item.key) for item in bundle.items
-    )
     try:
-        keep(Disk(folder, 0), results, bundle.toolchains)
+        keep(Disk(folder, 0), bundle)
     except OSError as error:
         raise Error(f"cannot write to {folder}: {error.strerror}") from error
-    print(section("Imported", [("kernels", len(bundle.items)), ("into", folder)]))
+    print(
+        section(
+            "Imported", [("kernels", len(bundle.items)), *tuning_rows(bundle), ("into", folder)]
+        )
+    )
     return 0
 
 
-def _into_server(api: "Api", items: list[Item]) -> int:
-    if not all(item.request for item in items):
+def _into_server(api: "Api", bundle: Bundle) -> int:
+    if not all(item.request for item in bundle.items):
         raise ConfigurationError("a server needs requests, and this was exported with none")
 
     def compile_again(item: Item) -> Verdict:
         assert item.request
         return verdict_of(api.prewarm(item.request, item.key).outcome)
 
-    counts = work_through(items, compile_again, lambda item: item.key[:12])
-    print(section("Imported", counts.items()))
+    counts = work_through(bundle.items, compile_again, lambda item: item.key[:12])
+    for key, record in bundle.tuning.items():
+        api.tuning_record(key, {"record": record.to_json()})
+    print(section("Imported", [*counts.items(), *tuning_rows(bundle)]))
     return 1 if counts["failed"] or counts["skipped"] else 0

@@ -1,4 +1,4 @@
-"""Remove entries from the farm, and within minutes from its clients' local caches."""
+"""Remove entries and tuning records from the farm, and within minutes from its clients."""
 
 import argparse
 import re
@@ -31,7 +31,10 @@ def execute(arguments: argparse.Namespace) -> int:
     body = given | {"dry_run": arguments.dry_run}
     said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
-    print(section(title, [("keys", said["keys"]), ("of them stored", said["stored"])]))
+    rows = [("keys", said["keys"]), ("of them stored", said["stored"])]
+    if said.get("tuning"):
+        rows.append(("tuning records", said["tuning"]))
+    print(section(title, rows))
     if said["kernels"]:
         print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))
     return 0

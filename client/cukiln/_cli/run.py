@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,12 +18,14 @@ import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
-from cukiln._run_log import RECORDING_VARIABLE, RUN_LOG_VARIABLE
-from cukiln._settings import read_settings
+from cukiln._run_log import RECORDING_VARIABLE, RUN_LOG_VARIABLE, SWEEP_LOG_VARIABLE
+from cukiln._settings import STARTED_AT_VARIABLE, read_settings
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.values import Json
 
 _TOO_COLD_STATUS = 3
 _POLL_SECONDS = 1
+_SWEEPS = ".sweeps"
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
@@ -31,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- COMMAND ..."
     parser.add_argument(
         "--strict", action="store_true", help="fail on a fault of the cache; never compile locally"
+    )
+    parser.add_argument(
+        "--share-tuning", action="store_true", help="take and record the results of autotuning"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="append it as Markdown")
@@ -52,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not command:
         raise ConfigurationError("name a program, as in: cukiln run -- python train.py")
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
-    read_settings()
+    settings = read_settings()
     options_from_environment()
     check_switches()
     for path in (arguments.json, arguments.markdown):
@@ -64,10 +70,9 @@ def execute(arguments: argparse.Namespace) -> int:
             f"cannot write {arguments.export}: its folder is missing or read-only"
         )
     with _run_log() as log:
-        environment, recording = (
-            _environment(str(log), arguments.strict),
-            log.with_suffix(".kernels"),
-        )
+        environment, recording = _environment(log, arguments.strict), log.with_suffix(".kernels")
+        if arguments.share_tuning and settings.tuning == "off":
+            environment["CUKILN_TUNING"] = "share"
         if arguments.export:
             recording.mkdir()
             recording.chmod(0o733)
@@ -77,8 +82,8 @@ def execute(arguments: argparse.Namespace) -> int:
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        compiles = [json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]]
-        (summary := Summary(compiles)).ask_why()
+        compiles = _lines_of(log)
+        (summary := Summary(compiles, _lines_of(log.with_suffix(_SWEEPS)))).ask_why()
         print(summary.as_text(), file=sys.stderr)
         _write(arguments.json, "w", summary.as_json())
         _write(arguments.markdown, "a", summary.as_markdown())
@@ -99,13 +104,19 @@ def execute(arguments: argparse.Namespace) -> int:
 def _run_log() -> Iterator[Path]:
     """A program that gives up root can still append to it. Others cannot learn its name."""
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
-        (log := Path(folder, secrets.token_hex(16))).touch()
-        log.chmod(0o622)
+        log = Path(folder, secrets.token_hex(16))
+        for file in (log, log.with_suffix(_SWEEPS)):
+            file.touch()
+            file.chmod(0o622)
         log.parent.chmod(0o711)
         yield log
 
 
-def _environment(run_log: str, strict: bool) -> dict[str, str]:
+def _lines_of(log: Path) -> list[Json]:
+    return [json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]]
+
+
+def _environment(run_log: Path, strict: bool) -> dict[str, str]:
     specs = filter(None, map(find_spec, ("cukiln", "cukiln_compilers", "cukiln_core", "httpx")))
     roots = dict.fromkeys(str(Path(str(spec.origin)).parents[1]) for spec in specs)
     python_path = [os.path.join(cukiln.__path__[0], "_bootstrap"), os.environ.get("PYTHONPATH")]
@@ -114,7 +125,9 @@ def _environment(run_log: str, strict: bool) -> dict[str, str]:
         **({"CUKILN_STRICT": "1"} if strict else {}),
         "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
         "_CUKILN_ROOTS": os.pathsep.join(roots),
-        RUN_LOG_VARIABLE: run_log,
+        STARTED_AT_VARIABLE: str(time.time()),
+        RUN_LOG_VARIABLE: str(run_log),
+        SWEEP_LOG_VARIABLE: str(run_log.with_suffix(_SWEEPS)),
     }
 
 

@@ -20,6 +20,7 @@ from cukiln_core.interrupts import pass_on_interrupt
 from cukiln_core.replies import Failure
 
 if TYPE_CHECKING:
+    from cukiln._compile.hashing import Hashing
     from cukiln._compile.session import Session
 
 _Made = TypeVar("_Made")
@@ -31,6 +32,15 @@ class Boundary:
         self._faults = Faults(settings.strict, settings.warns)
         self._starting = threading.Lock()
         self._session: Session | None = None
+        self._hashing: Hashing | None = None
+
+    def hash_assembler_ahead(self) -> None:
+        """A new machine then has the hash by its first launch."""
+        with _log.swallowing("beginning to hash the assembler"):
+            from cukiln._compile.hashing import hash_ahead
+            from cukiln_compilers.tileiras.install import find_toolkit
+
+            self._hashing = hash_ahead(find_toolkit(), self._settings)
 
     def run(self, ours: Callable[["Session"], _Made], stock: Callable[[], _Made] | None) -> _Made:
         """`stock` is None where nothing else may compile, as for a checked kernel."""
@@ -63,6 +73,8 @@ class Boundary:
 
     def close(self) -> None:
         with _log.swallowing("closing the client"):
+            if self._hashing:
+                self._hashing.close()
             if self._session:
                 self._session.close()
 
@@ -71,7 +83,9 @@ class Boundary:
             from cukiln._compile.session import Session
 
             with self._starting:
-                self._session = self._session or Session(self._settings, self._faults)
+                self._session = self._session or Session(
+                    self._settings, self._faults, self._hashing
+                )
         return self._session
 
 

@@ -27,6 +27,7 @@ def compile_bytecode(
 ) -> Served:
     """`wanted` names no assembler yet. Raises the assembler's Failure."""
     pipeline, selector = session.pipeline, Selector(ASSEMBLER, toolkit=toolkit)
+    session.working_set.recognize(kernel, wanted.target, wanted.mode)
 
     def request_for(selection: Selection) -> BytecodeRequest:
         assembly = selection.assembly(wanted.target, wanted.mode, wanted.memcheck)

@@ -64,6 +64,8 @@ def compile_nvrtc(
     as_given = NvrtcRequest(assembly, source, given.std, [*given.extra], headers, names, [], {}, "")
 
     def through_the_cache(session: Session) -> Served:
+        session.working_set.recognize(as_given.kernel, assembly.target, mode)
+
         def in_a_bundle(selection: Selection) -> list[NvrtcRequest | None]:
             # A bundle brings no index, and must not wait for a server's.
             index = functools.partial(toolkit_includes, session, selection, may_ask=False)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from cukiln._budget import WaitBudget, as_good_as
 from cukiln._lookups import Fault, Hit
@@ -12,6 +12,7 @@ from cukiln._transport.remote import Remote, too_slow
 from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Request
+from cukiln_core.values import Json
 
 # With less of a head start than this, a race shows which way is the quicker.
 _FAIR_START_SECONDS = 0.5
@@ -25,10 +26,13 @@ class Fetch:
         budget: WaitBudget,
         request: Request,
         keys: Sequence[Key],
-        timeout: float | None,
+        query: Callable[[], Json],
         bypass_breaker: bool,
     ) -> None:
-        """The first of `keys` is the request's own. An entry under any of them will do."""
+        """The first of `keys` is the request's own. An entry under any of them will do.
+
+        `query` is called only if the request has to be compiled.
+        """
         self._remote = remote
         self._budget = budget
         self._bypass_breaker = bypass_breaker
@@ -40,7 +44,7 @@ class Fetch:
             self._started_at = time.monotonic()
             if cached := next(filter(None, map(api.look_up, keys)), None):
                 return Hit(cached, "hit")
-            hit = api.compile(request, keys[0], timeout, self._on_progress)
+            hit = api.compile(request, keys[0], query(), self._on_progress)
             if time.monotonic() <= self._useful_until < math.inf:
                 budget.restore()  # the server is as quick as this machine again
             return hit

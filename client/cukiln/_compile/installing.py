@@ -25,11 +25,17 @@ def choose_on_server(
     compiler, required = selector.compiler, selector.required(own)
 
     def ask() -> tuple[Toolchain, str]:
-        chosen, live, epoch, installs = api.toolchains({"frontend": selector.frontend, **required})
+        offer = api.toolchains({"frontend": selector.frontend, **required})
+        chosen, live = offer.chosen, offer.live
         whose = "this machine's " if own else ""
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
         is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
-        if own and installs and is_wanted and (packages := _packages_of(own, compiler.packages)):
+        if (
+            own
+            and offer.installs
+            and is_wanted
+            and (packages := _packages_of(own, compiler.packages))
+        ):
             state, detail = api.install(compiler.stage, own.identity, packages)
             if state == "installing" and (waits or not chosen):
                 raise _Installing(Reason.NO_WORKER, f"{missing} yet; one is installing it")
@@ -37,7 +43,7 @@ def choose_on_server(
                 missing += f", and installing it failed: {detail}"
         if not chosen:
             raise CacheError(Reason.NO_WORKER, missing)
-        return chosen, epoch
+        return chosen, offer.purge_epoch
 
     return retry(
         ask, lambda e: waits and isinstance(e, _Installing), seconds=_INSTALL_SECONDS, pause=1

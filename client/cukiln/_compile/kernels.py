@@ -64,6 +64,7 @@ def start_kernel(
         output = _export_bytecode(session, selector, call, mode, wanted, patches)
         return lambda: (_as_compiled(output), None)
 
+    session.working_set.recognize(call.name, call.target or "", mode)
     frontend = _Frontend(session, call, mode, wanted)
 
     def compile_with(selection: Selection) -> _KernelCompile:

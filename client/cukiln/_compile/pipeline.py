@@ -9,9 +9,11 @@ from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._cache.local_cache import LocalCache
 from cukiln._compile.fetching import Fetch, abandoning
+from cukiln._compile.prefetch import Prefetch
 from cukiln._compile.selection import OwnCompiler, Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.toolchains import Toolchains
+from cukiln._compile.working_set import WorkingSet
 from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit
 from cukiln._retries import retry
@@ -24,6 +26,7 @@ from cukiln_core.keys import bytecode_key, key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import FinalRequest, Request, is_shared
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
 
 if TYPE_CHECKING:
     from cukiln._compile.recording import Recorder
@@ -58,6 +61,8 @@ class Pipeline:
         toolchains: Toolchains,
         faults: Faults,
         budget: WaitBudget,
+        prefetch: Prefetch,
+        working_set: WorkingSet,
         stages_from_server: Collection[str],
         recorder: "Recorder | None",
     ) -> None:
@@ -68,20 +73,15 @@ class Pipeline:
         self._toolchains = toolchains
         self._faults = faults
         self._budget = budget
+        self._prefetch = prefetch
+        self._working_set = working_set
 
     def from_bundles(
         self, selector: Selector, requests_for: Callable[[Selection], Iterable[Request | None]]
     ) -> Hit | None:
         """Comes before `select`, since that may wait for a server. Any second request is older."""
-        if not self._cache.bundled_toolchains():
-            return None
-        own = (
-            None
-            if selector.compiler.stage in self.stages_from_server
-            else self._toolchains.own(selector)
-        )
-        for toolchain in self._toolchains.of_bundles(selector, own):
-            if obstacle_to_sharing(selection := Selection(selector, own, toolchain)):
+        for selection in self.select_in_bundles(selector):
+            if obstacle_to_sharing(selection):
                 break
             requests = [*filter(None, requests_for(selection))]
             for request in requests[:1] if self.recorder else requests:
@@ -90,6 +90,15 @@ class Pipeline:
                     self.record(request, selection, cached)
                     return Hit(cached, "local_hit")
         return None
+
+    def select_in_bundles(self, selector: Selector) -> list[Selection]:
+        if not self._cache.bundled_toolchains():
+            return []
+        takes_another = selector.compiler.stage in self.stages_from_server
+        own = None if takes_another else self._toolchains.own(selector)
+        return [
+            Selection(selector, own, each) for each in self._toolchains.of_bundles(selector, own)
+        ]
 
     def select(self, selector: Selector, only_own: bool = False) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
@@ -141,8 +150,16 @@ class Pipeline:
             return lambda: local
         if isinstance(fault := selection.server, Fault):
             return lambda: fault
+        if prefetched := next(filter(None, map(self._prefetch.take, keys)), None):
+            self._keep(prefetched, request)
+            return lambda: prefetched
+        self._prefetch.start()
+
+        def query() -> Json:
+            return ({"timeout": timeout} if timeout else {}) | self._working_set.query_for_a_miss()
+
         bypass_breaker = self._faults.strict or not (selection.own or selection.has_spare)
-        fetch = Fetch(self._remote, self._budget, request, keys, timeout, bypass_breaker)
+        fetch = Fetch(self._remote, self._budget, request, keys, query, bypass_breaker)
         if pool:
             pool.submit(fetch.task)
 

@@ -6,9 +6,11 @@ from cukiln._cache.disk import write_whole
 from cukiln._compile.selection import Selection
 from cukiln._compile.toolchains import Toolchains
 from cukiln_core.entries import CachedResult
+from cukiln_core.keys import Key
 from cukiln_core.replies import frame
 from cukiln_core.requests import Request, is_shared
 from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json, canonical_json
 
 
 class Recorder:
@@ -37,3 +39,6 @@ class Recorder:
             toolchain = self.toolchain_of(selection).to_json()
             about = {"route": request.route, "request": request.to_json(), "toolchain": toolchain}
             write_whole(os.path.join(self._folder, cached.key), frame(about, cached.to_bytes()))
+
+    def add_tuning(self, key: Key, record: Json) -> None:
+        write_whole(os.path.join(self._folder, f"{key}.tuning"), canonical_json(record))

@@ -1,5 +1,6 @@
 """The long-lived parts that every kind of compile goes through."""
 
+import functools
 import os
 import weakref
 from typing import TYPE_CHECKING
@@ -7,9 +8,12 @@ from typing import TYPE_CHECKING
 from cukiln._budget import WaitBudget
 from cukiln._cache.disk import Disk
 from cukiln._cache.local_cache import LocalCache
+from cukiln._compile.hashing import Hashing
 from cukiln._compile.pipeline import Pipeline
+from cukiln._compile.prefetch import Prefetch
 from cukiln._compile.toolchains import Toolchains
 from cukiln._compile.usage import UsageReporter
+from cukiln._compile.working_set import WorkingSet
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
 from cukiln._run_log import RECORDING_VARIABLE
@@ -19,11 +23,12 @@ from cukiln_core.reasons import Reason
 from cukiln_core.setting_formats import PathMap
 
 if TYPE_CHECKING:
+    from cukiln._compile.tuning import TuningRecords
     from cukiln_compilers.paths import FileNames
 
 
 class Session:
-    def __init__(self, settings: Settings, faults: Faults) -> None:
+    def __init__(self, settings: Settings, faults: Faults, hashing: Hashing | None = None) -> None:
         if settings.cache_dir_problem:
             faults.warn(
                 Fault(Reason.LOCAL_CACHE, settings.cache_dir_problem), "going on without it"
@@ -34,18 +39,26 @@ class Session:
         self._settings = settings
         self.faults = faults
         self.cache = LocalCache(disk, faults, budget, settings.bundles)
-        self.toolchains = Toolchains(remote, self.cache, faults)
+        self.has_bundles = has_bundles = bool(self.cache.bundled_toolchains())
+        self.working_set = used = WorkingSet(settings)
+        self.usage = UsageReporter(remote, faults, used, bool(settings.job_label), has_bundles)
+        self.prefetch = prefetch = Prefetch(remote, self.cache, used, self.usage)
+        self.toolchains = Toolchains(remote, self.cache, faults, prefetch.start, hashing)
         recorder = None
         if folder := os.environ.get(RECORDING_VARIABLE):
             from cukiln._compile.recording import Recorder
 
             recorder = Recorder(folder, self.toolchains)
-        parts = remote, self.cache, self.toolchains, faults, budget
+        parts = remote, self.cache, self.toolchains, faults, budget, prefetch, used
         self.pipeline = Pipeline(*parts, settings.stages_from_server, recorder)
-        self.has_bundles = has_bundles = bool(self.cache.bundled_toolchains())
-        self.usage = UsageReporter(remote, faults, bool(settings.job_label), has_bundles)
         # Also runs at exit, for a client that nobody closes.
-        self.close = weakref.finalize(self, _close, self.usage, remote)
+        self.close = weakref.finalize(self, _close, prefetch, self.usage, remote)
+
+    @functools.cached_property
+    def tuning(self) -> "TuningRecords":
+        from cukiln._compile.tuning import TuningRecords
+
+        return TuningRecords(self, self._settings.tuning == "refresh", self._settings.started_at)
 
     def file_names(self) -> "FileNames":
         """For one compile."""
@@ -57,7 +70,8 @@ class Session:
         return FileNames(path_map)
 
 
-def _close(usage: UsageReporter, remote: Remote) -> None:
+def _close(prefetch: Prefetch, usage: UsageReporter, remote: Remote) -> None:
+    prefetch.close()
     try:
         usage.close()
     finally:

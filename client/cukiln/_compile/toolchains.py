@@ -1,17 +1,18 @@
 """Picks the compiler for a request: this machine's if it has one, else the farm's newest."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from cukiln._cache.local_cache import LocalCache
+from cukiln._compile.hashing import Hashing
 from cukiln._compile.installing import choose_on_server
 from cukiln._compile.selection import OwnCompiler, Selector
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
-from cukiln._tasks import map_ahead
-from cukiln._transport.api import Api
+from cukiln._transport.api import Api, Offer
 from cukiln._transport.remote import Remote
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.reasons import Reason
@@ -22,6 +23,7 @@ from cukiln_core.toolchains import Toolchain, choose_toolchain
 TOOLCHAIN_TTL_SECONDS = 300
 # A fault that took this long is told to the program, even if no kernel needs the server.
 _NOTICEABLE_SECONDS = 1.0
+_EARLY_OFFER_SECONDS = 5
 _REFUSED = -1  # in place of the time of asking, once a compile has found no worker
 _NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is known
 
@@ -29,7 +31,18 @@ _Said = TypeVar("_Said")
 
 
 class Toolchains:
-    def __init__(self, remote: Remote, cache: LocalCache, faults: Faults) -> None:
+    def __init__(
+        self,
+        remote: Remote,
+        cache: LocalCache,
+        faults: Faults,
+        before_asking: Callable[[], None],
+        hashing: Hashing | None,
+    ) -> None:
+        """`hashing` may have been begun for the compiler that will be needed."""
+        self._before_asking = before_asking
+        self._hashing = hashing
+        self._early_offer: tuple[float, Offer] | None = None
         self._remote = remote
         self._cache = cache
         self._faults = faults
@@ -44,9 +57,7 @@ class Toolchains:
         if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
         fingerprint = toolkit.fingerprint()
-        identity = self._cache.metadata("identity", fingerprint) or self._identify(
-            toolkit, fingerprint
-        )
+        identity = self._identify(selector, toolkit, fingerprint)
         self._found[which] = OwnCompiler(toolkit, fingerprint, identity)
         return self._found[which]
 
@@ -63,10 +74,19 @@ class Toolchains:
         # Entries outlive their workers, so a compiler is asked for only once a compile needs it.
         is_needed = asked_at == _REFUSED
 
+        offered_at, offer = self._early_offer or (0, None)
+        self._early_offer = None
+        is_fresh = 0 <= time.time() - offered_at < _EARLY_OFFER_SECONDS
+
         def ask(api: Api) -> Toolchain:
-            toolchain, epoch = choose_on_server(api, selector, own, is_needed, bypass_breaker)
+            wanted = selector.frontend, selector.required(own)
+            if own and offer and is_fresh and (toolchain := choose_toolchain(offer.live, *wanted)):
+                asked_at, epoch = offered_at, offer.purge_epoch
+            else:
+                toolchain, epoch = choose_on_server(api, selector, own, is_needed, bypass_breaker)
+                asked_at = time.time()
             # While a purged entry is still on disk, the next process must ask too.
-            asked_at = time.time() if self._follow_purges(api, epoch) else 0
+            asked_at = asked_at if self._follow_purges(api, epoch) else 0
             self._cache.set_metadata([asked_at, toolchain.to_json()], *topic)
             return toolchain
 
@@ -107,6 +127,7 @@ class Toolchains:
         return Toolchain.from_json(known)
 
     def _ask(self, question: Callable[[Api], _Said], bypass_breaker: bool = False) -> _Said | Fault:
+        self._before_asking()
         started = time.monotonic()
         said = self._remote.ask(question, bypass_breaker)
         is_noticeable = time.monotonic() - started > _NOTICEABLE_SECONDS
@@ -114,30 +135,37 @@ class Toolchains:
             self._faults.warn(said, "going on without it")
         return said
 
-    def _identify(self, toolkit: Toolkit, fingerprint: str) -> str:
-        # A server's word counts only for that server.
-        topic = "identity", fingerprint, self._remote.url
-        if identity := self._cache.metadata(*topic):
-            return str(identity)
-        may_ask = not self._cache.bundled_toolchains()  # what a bundle holds waits for no server
-        if may_ask and isinstance(
-            identity := self._ask(lambda api: api.identity(fingerprint)), str
-        ):
-            self._cache.set_metadata(identity, *topic)
+    def _identify(self, selector: Selector, toolkit: Toolkit, fingerprint: str) -> str:
+        hashing, self._hashing = self._hashing, None
+        if identity := self._cache.identity(fingerprint, self._remote.url):
             return identity
-        with self._cache.lock(fingerprint):
-            if not (identity := self._cache.metadata("identity", fingerprint)):
-                self._cache.set_metadata(
-                    identity := toolkit.identity(map_ahead), "identity", fingerprint
-                )
-        return str(identity)
+        if not (hashing and hashing.is_of(fingerprint)):
+            hashing = Hashing(toolkit, fingerprint)
+        with contextlib.closing(hashing):
+            if identity := self._ask_while_hashing(selector, fingerprint):
+                # A server's word counts only for that server.
+                self._cache.set_metadata(identity, "identity", fingerprint, self._remote.url)
+                return identity
+            self._cache.set_metadata(identity := hashing.result(), "identity", fingerprint)
+        return identity
+
+    def _ask_while_hashing(self, selector: Selector, fingerprint: str) -> str | None:
+        """Gives the identity if a worker has these very files. Keeps the offer for `of_server`."""
+        if self._cache.bundled_toolchains():  # what a bundle holds waits for no server
+            return None
+        query = {"frontend": selector.frontend, "fingerprint": fingerprint}
+        if isinstance(offer := self._ask(lambda api: api.toolchains(query)), Fault):
+            return None
+        self._early_offer = time.time(), offer
+        return offer.identity
 
     def _follow_purges(self, api: Api, epoch: str) -> bool:
         seen = self._cache.metadata("purges", self._remote.url) or ""
         if epoch and epoch != seen:
-            keys, epoch = api.purged_since(seen)
-            if not self._cache.purge(keys):
-                return False
+            if seen or not self._cache.is_empty():  # which spares a new machine a round trip
+                keys, epoch = api.purged_since(seen)
+                if not self._cache.purge(keys):
+                    return False
             self._cache.set_metadata(epoch, "purges", self._remote.url)
         return True
 

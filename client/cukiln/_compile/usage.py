@@ -1,35 +1,50 @@
-"""Tells the server what it cannot see: local hits, fallbacks, and their reasons."""
+"""Tells the server what it cannot see: local hits, fallbacks, and what the program used."""
 
 import contextlib
 import os
 import threading
 from collections import Counter, deque
+from typing import Literal, get_args
 
+from cukiln._compile.working_set import WorkingSet
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
 from cukiln._retries import retry
 from cukiln._tasks import start_thread
+from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
 from cukiln_core.errors import CacheError
 from cukiln_core.keys import Key
 from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
+from cukiln_core.values import Json
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
+_SEEN_BY_SERVER = ("hit", "joined", "compiled")
 _BATCH_SECONDS = 5.0
 # For each of the last report's two tries, which hold up the exit. An export by label needs it.
 _CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
 _OPTIONAL_SECONDS = 0.05
 _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 
+_Use = Literal["prefetched", "tuning"]
+_Counted = tuple[Outcome | _Use, Reason | None, Key | None]
+
 
 class UsageReporter:
     """A report that fails is kept and sent again. What is unsent at the end is said to be lost."""
 
     def __init__(
-        self, remote: Remote, faults: Faults, has_job_label: bool, has_bundles: bool
+        self,
+        remote: Remote,
+        faults: Faults,
+        working_set: WorkingSet,
+        has_job_label: bool,
+        has_bundles: bool,
     ) -> None:
+        self._working_set = working_set
+        self._reported_size = 0  # of the working set
         self._has_bundles = has_bundles
         self.is_optional = False  # if so, the last report gets only a moment
         self._remote = remote
@@ -39,13 +54,12 @@ class UsageReporter:
         self._begin()
 
     def count(self, outcome: Outcome, reason: Reason | None, key: Key | None) -> None:
-        if self._remote.url and (outcome in _UNSEEN_BY_SERVER or reason):
-            self._forget_the_parents()
-            self._dropped += len(self._unsent) == _MAX_UNSENT
-            self._unsent.append((outcome, reason, key))
-            if not self._has_sender:
-                self._has_sender = True
-                start_thread(self._keep_sending)
+        self._working_set.add(key, outcome)
+        if outcome in _UNSEEN_BY_SERVER or reason or self._has_grown:
+            self._queue(outcome, reason, key)
+
+    def count_use(self, kind: _Use, key: Key) -> None:
+        self._queue(kind, None, key)
 
     def close(self) -> None:
         self._forget_the_parents()
@@ -64,12 +78,29 @@ class UsageReporter:
             fault = Fault.of(error)
         if self._dropped and not fault:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
-        if fault and (self._has_job_label or not (outage or is_optional)):
+        has_lost_counts = any(
+            why or kind not in _SEEN_BY_SERVER for kind, why, _ in [*self._unsent]
+        )
+        matters = self._has_job_label or not (outage or is_optional)
+        if fault and matters and (has_lost_counts or self._dropped):
             self._faults.warn(fault, "usage was not reported, so `cukiln export` may miss kernels")
+
+    @property
+    def _has_grown(self) -> bool:
+        return len(self._working_set) > self._reported_size
+
+    def _queue(self, kind: Outcome | _Use, reason: Reason | None, key: Key | None) -> None:
+        if self._remote.url:
+            self._forget_the_parents()
+            self._dropped += len(self._unsent) == _MAX_UNSENT
+            self._unsent.append((kind, reason, key))
+            if not self._has_sender:
+                self._has_sender = True
+                start_thread(self._keep_sending)
 
     def _begin(self) -> None:
         self._process = os.getpid()
-        self._unsent: deque[tuple[Outcome, Reason | None, Key | None]] = deque(maxlen=_MAX_UNSENT)
+        self._unsent: deque[_Counted] = deque(maxlen=_MAX_UNSENT)
         self._dropped = 0
         self._sending = threading.Lock()
         self._closed = threading.Event()
@@ -99,19 +130,36 @@ class UsageReporter:
                     batch.append(self._unsent.popleft())
             if not batch:
                 return
-            report = {
-                "outcomes": Counter(each for each, _, _ in batch if each in _UNSEEN_BY_SERVER),
-                "reasons": Counter(reason for _, reason, _ in batch if reason),
-                "uses": Counter(key for outcome, _, key in batch if outcome == "local_hit"),
-            }
-            task = self._remote.task(lambda api: api.call("/v1/reports", report, seconds), False)
+            size = len(self._working_set)
+            used = self._working_set.to_json() if self._has_grown else None
+            task = self._remote.task(lambda api: _report(api, batch, used, seconds), False)
             # By our own clock too, since httpx limits neither a name's lookup nor a trickle.
             said = outage or (task.result() if task.start().wait(2 * seconds) else _no_reply())
             if isinstance(said, Fault):
                 self._unsent.extend(batch)
                 raise said.as_error()
+            self._reported_size = size
         finally:
             self._sending.release()
+
+
+def _report(api: Api, batch: list[_Counted], working_set: Json, seconds: float) -> None:
+    def keys_of(wanted: str) -> Counter[Key | None]:
+        return Counter(key for kind, _, key in batch if kind == wanted)
+
+    report = {
+        "outcomes": Counter(kind for kind, _, _ in batch if kind in _UNSEEN_BY_SERVER),
+        "reasons": Counter(reason for _, reason, _ in batch if reason),
+        "uses": keys_of("local_hit"),
+    }
+    newer = {kind: keys_of(kind) for kind in get_args(_Use)} | {"working_set": working_set}
+    newer = {name: member for name, member in newer.items() if member}
+    try:
+        api.call("/v1/reports", report | newer, seconds)
+    except CacheError as error:
+        if not (newer and error.reason is Reason.REFUSED):  # as by a server of release 1
+            raise
+        api.call("/v1/reports", report, seconds)
 
 
 def _no_reply() -> Fault:

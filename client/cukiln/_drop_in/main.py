@@ -32,7 +32,9 @@ _QUESTIONS = {"--version": "assembler_version", "--list-versions": "listed_versi
 def main() -> NoReturn:
     try:
         # Frontends parse our standard error, so a fault of the cache is only counted.
-        arguments, boundary = sys.argv[1:], Boundary(read_settings()._replace(warns=False))
+        # A process with one kernel has nothing to prefetch.
+        settings = read_settings()._replace(warns=False, prefetches=False)
+        arguments, boundary = sys.argv[1:], Boundary(settings)
 
         def by_stock() -> int:
             _become_the_real_one(arguments, boundary, Reason.INTERNAL_ERROR)

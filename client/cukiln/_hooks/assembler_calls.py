@@ -33,6 +33,7 @@ class AssemblerCalls:
             detail = f"{versions.why_unsupported()}, which starts tileiras in a new way"
             raise CacheError(Reason.UNKNOWN_FRONTEND, detail)
         self._boundary, self._has_spoken = Boundary(settings), False
+        self._boundary.hash_assembler_ahead()
         with contextlib.ExitStack() as undo:
             undo.callback(self._boundary.close)
             other_releases.divert_assembler(self._run, undo)

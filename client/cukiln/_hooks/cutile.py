@@ -16,6 +16,7 @@ from cukiln._hooks.after_import import after_import
 from cukiln._jit_variables import wants_every_kernel_checked
 from cukiln._lookups import Fault
 from cukiln._options import CompileOptions, validated_options
+from cukiln._run_log import count_sweep
 from cukiln._settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -45,8 +46,10 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
 
             _hook.assembler_calls = AssemblerCalls(settings)
         else:
+            destination = _Destination(settings, options)
+            destination.boundary.hash_assembler_ahead()
             _hook.attach()
-            _hook.installed = _Destination(settings, options)
+            _hook.installed = destination
     except Exception as error:
         _log.swallow(error, "hooking cuda-tile")
         if isinstance(error, ModuleNotFoundError) and error.name in ("cuda", "cuda.tile"):
@@ -86,14 +89,15 @@ class _Destination:
     """Where hooked compiles go."""
 
     def __init__(self, settings: Settings, options: CompileOptions) -> None:
-        self._boundary = Boundary(settings)
-        self._options = options
-        self.close = self._boundary.close
+        self.boundary = Boundary(settings)
+        self.options = options
+        self.shares_tuning = settings.tuning != "off"
+        self.close = self.boundary.close
 
     def start(self, call: "KernelCall", wanted: "Wanted", pool: "TaskPool | None") -> "Finish":
         from cukiln._compile.kernel_calls import start_compile
 
-        return start_compile(self._boundary, call, self._options, wanted, pool)
+        return start_compile(self.boundary, call, self.options, wanted, pool)
 
 
 class _Hook:
@@ -108,11 +112,18 @@ class _Hook:
         return destination.start(call, wanted, None)()[0] if destination else None
 
     def search(self, stock_search: Callable[..., Any], given: dict[str, Any]) -> Any:
-        from cukiln._hooks.sweeps import search_ahead
+        from cukiln._hooks.sweeps import Sweep
 
-        if not self.installed:
+        if not (installed := self.installed) or not len(given["search_space"]):
             return stock_search(**given)
-        return search_ahead(stock_search, given, self.installed.start)
+        sweep = Sweep(stock_search, given, installed.start)
+        if installed.shares_tuning:
+            from cukiln._hooks.shared_sweeps import search_shared
+
+            return search_shared(sweep, installed.boundary, installed.options)
+        result = sweep.run()
+        count_sweep("off", sweep.timing_seconds)
+        return result
 
     def attach(self) -> None:
         # Only now: on a cuda-tile that we do not know, these imports may themselves fail.

@@ -37,6 +37,15 @@ class Offer(NamedTuple):
     live: list[Toolchain]
     purge_epoch: str
     installs: bool
+    identity: str | None  # of the compiler asked about, if a worker has hashed the very same files
+
+
+class Prefetched(NamedTuple):
+    """A part of the reply to a prefetch. Nothing in it has been verified."""
+
+    tuning: dict[Key, Json]
+    results: dict[Key, bytes]
+    has_more: bool
 
 
 class _NoRoom(CacheError):
@@ -62,11 +71,13 @@ class Api:
         with _reading_a_reply():
             said = self.call(f"/v1/toolchains?{query}")
             chosen = said["chosen"] and Toolchain.from_json(said["chosen"])
+            identity = said.get("identity") or ""
             return Offer(
                 chosen,
                 [*map(Toolchain.from_json, said["offered"])],
                 str(said["purge_epoch"]),
                 bool(said.get("installs")),
+                bytes.fromhex(identity).hex() if len(identity) == 64 else None,
             )
 
     def install(self, stage: str, identity: str, packages: dict[str, str]) -> tuple[str, str]:
@@ -82,12 +93,6 @@ class Api:
             ):  # by an older server, or to a token that only reads
                 raise
         return "off", ""
-
-    def identity(self, fingerprint: str) -> str | None:
-        """That of a compiler, if a worker has hashed the very same files."""
-        with _reading_a_reply():
-            identity = self.call(f"/v1/identities/{fingerprint}")["identity"]
-            return bytes.fromhex(identity).hex() if len(identity or "") == 64 else None
 
     def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
@@ -111,16 +116,34 @@ class Api:
 
         return _asking_again_if_cut(ask)
 
-    def compile(
-        self, request: Request, key: Key, timeout: float | None, on_progress: OnProgress
-    ) -> Hit:
+    def prefetch(self, wanted: Json) -> Iterator[Prefetched]:
+        room = limits.MAX_PREFETCH_BYTES
+        with self._exchange("/v1/prefetch", canonical_json(wanted)) as reply:
+            line = _accepted(reply).read_line(_MAX_JSON_BYTES)
+            room -= len(line)
+            yield Prefetched(dict(json.loads(line)["tuning"]), {}, False)
+            while "results" in (said := json.loads(reply.read_line(_MAX_JSON_BYTES))):
+                for key, size in said["results"]:
+                    if not 0 < size <= room:
+                        raise ValueError("the prefetch is over its limit")
+                    room -= size
+                    yield Prefetched({}, {key: reply.read(size)}, False)
+            reply.read_rest(0)
+            yield Prefetched({}, {}, bool(said["has_more"]))
+
+    def tuning_record(self, key: Key, offered: Json = None) -> Json:
+        """The one that stands, or None. It has not been validated."""
+        with _reading_a_reply():
+            return self.call(f"/v1/tuning/{key}", offered)["record"]
+
+    def compile(self, request: Request, key: Key, query: Json, on_progress: OnProgress) -> Hit:
         """Raises Failure for a stage that failed on a worker. `on_progress` may raise."""
         body = canonical_json(request.to_json())
         if len(body) > limits.MAX_REQUEST_BYTES:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
-        query = f"?{urlencode({'timeout': timeout})}" if timeout else ""
-        return self._hit(f"/v1/compile/{request.route}{query}", body, key, on_progress)
+        path = f"/v1/compile/{request.route}" + (f"?{urlencode(query)}" if query else "")
+        return self._hit(path, body, key, on_progress)
 
     def prewarm(self, request: Request, key: Key) -> Hit:
         """Raises Failure, as `compile` does."""

@@ -34,6 +34,16 @@ class Reply:
             raise CutShort
         return bytes(line)
 
+    def read(self, size: int) -> bytes:
+        started = time.monotonic()
+        while len(self._unread) < size:
+            if not self._receive(size, started):
+                raise CutShort
+        with memoryview(self._unread) as unread:
+            content = bytes(unread[:size])
+        del self._unread[:size]
+        return content
+
     def read_rest(self, max_bytes: int) -> bytes:
         started = time.monotonic()
         while self._receive(max_bytes, started):

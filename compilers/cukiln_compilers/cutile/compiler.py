@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 from cukiln_compilers.compiler import (
     Allowance,
+    Change,
     Compiler,
     Installation,
     Output,
@@ -148,6 +149,14 @@ class Frontend(Compiler[SourceRequest]):
                 bytecode_version=newest.bytecode_version,
             )
         return with_assembly(request, assembler=newest.assembler)
+
+    def with_change(self, request: SourceRequest, change: Change) -> SourceRequest:
+        from cukiln_compilers.cutile.edits import with_edits
+
+        old, new, is_in_place = change
+        if isinstance(old, SourceRequest) and isinstance(new, SourceRequest):
+            request = with_edits(request, old, new, is_in_place)
+        return super().with_change(request, change)
 
     def differences(self, old: SourceRequest, new: SourceRequest) -> "list[Difference]":
         from cukiln_compilers.cutile.differences import of_source_requests

@@ -4,6 +4,7 @@ import contextlib
 
 from cukiln_compilers.compiler import (
     Allowance,
+    Change,
     Compiler,
     Installation,
     Output,
@@ -84,6 +85,16 @@ class Nvrtc(Compiler[NvrtcRequest]):
         if isinstance(mode, Optimized) and mode.level != 3:
             raise ConfigurationError(f"NVRTC has no mode {mode_name(mode)}")
         return with_assembly(request, mode=mode)
+
+    def with_change(self, request: NvrtcRequest, change: Change) -> NvrtcRequest:
+        from cukiln_compilers.merging import merge
+
+        if change.old.route != self.route:
+            return super().with_change(request, change)
+        old, new = change.old.to_json(), change.new.to_json()
+        if not change.is_in_place:  # then only what other sources include can have changed
+            new = old | {name: new[name] for name in ("files", "headers")}
+        return NvrtcRequest.from_json(merge(old, new, request.to_json(), only_shared=True))
 
 
 NVRTC = Nvrtc()

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import fastapi
-from fastapi import Path, Response
+from fastapi import Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.keys import Key
+from cukiln_server.db.database import Database
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.headers import BINARY
 from cukiln_server.maintenance.purges import Purges
 from cukiln_server.scheduler.jobs import Jobs
 from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
@@ -26,6 +28,7 @@ GIVES_BYTES: dict[str, Any] = {
     "responses": {200: {"content": {BINARY: {}}}},
 }
 KeyInPath = Annotated[Key, Path(pattern=DIGEST_PATTERN)]
+TextInQuery = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Components:
     jobs: Jobs
     purges: Purges
     snapshots: Snapshots
+    database: Database
+    speculation: Speculation
 
 
 def components_of(http: fastapi.Request) -> Components:

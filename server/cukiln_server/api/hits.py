@@ -4,6 +4,7 @@ import re
 import time
 from urllib.parse import unquote
 
+from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cukiln_core.keys import Key
@@ -12,6 +13,7 @@ from cukiln_core.protocol import JOB_HEADER
 from cukiln_core.replies import Outcome
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
+from cukiln_server.db.working_sets import Owner
 from cukiln_server.headers import BINARY, headers_of
 from cukiln_store.shared_cache import read_result
 
@@ -45,3 +47,7 @@ def count_result(components: Components, scope: Scope, key: str, outcome: Outcom
 def job_label_of(scope: Scope) -> str:
     sent = headers_of(scope).get(JOB_HEADER.lower(), "")
     return unquote(sent)[:MAX_JOB_LENGTH].replace("\0", "?")
+
+
+def owner_of(http: Request, program: str) -> Owner:
+    return Owner(http.user, program, job_label_of(http.scope))

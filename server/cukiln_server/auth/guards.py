@@ -24,14 +24,15 @@ class Guards:
         await (self._refusal(scope) or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
-        """None for a request that may go on. Its role, if it has one, is then `scope["auth"]`."""
+        """None for a request that may go on. Its role is then `auth`, and its token `user`."""
         headers, path = headers_of(scope), scope["path"]
         # Where tokens are required, a proxy on this machine may pass on any Host.
         if problem := csrf_problem(headers, path, loopback_only=not self._token_cache.is_required):
             return JSONResponse({"detail": problem}, 403)
         if (theirs := headers.get(_PROTOCOL_HEADER, "1")) != PROTOCOL:
             return JSONResponse({"detail": mismatch(theirs, PROTOCOL)}, 400)
-        scope["auth"] = self._token_cache.role_of(authorization := headers.get("authorization", ""))
+        authorization = headers.get("authorization", "")
+        scope["auth"], scope["user"] = self._token_cache.identify(authorization)
         if scope["auth"] or path in self._open_paths:
             return None
         problem = "the token is unknown or revoked" if authorization else "a token is needed"

@@ -23,10 +23,13 @@ class TokenCache:
     def locks_everyone_out(self) -> bool:
         return self.is_required and not self._roles
 
-    def role_of(self, authorization: str) -> Role | None:
+    def identify(self, authorization: str) -> tuple[Role | None, str]:
+        """The caller's role, and the SHA-256 of its token, which is empty if it has none."""
         scheme, _, secret = authorization.partition(" ")
-        role = self._roles.get(digest_of(secret.strip())) if scheme.lower() == "bearer" else None
-        return role or (None if self.is_required else "compile")
+        digest = digest_of(secret.strip())
+        if scheme.lower() == "bearer" and digest in self._roles:
+            return self._roles[digest], digest
+        return None if self.is_required else "compile", ""
 
     async def keep_refreshing(self) -> None:
         while True:

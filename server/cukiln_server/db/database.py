@@ -14,6 +14,7 @@ from cukiln_server.db import tables
 from cukiln_server.db.misses import Miss, explained
 from cukiln_server.db.rollups import CountKind, rollup_rows
 from cukiln_server.db.tables import Row
+from cukiln_server.db.working_sets import Reported, add_working_sets
 
 Found = TypeVar("Found")
 _BY_MINUTE = ("outcome", "reason")
@@ -32,6 +33,7 @@ class Batch:
     releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
     # By outcome, job label and key.
     served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_counter)
+    working_sets: set[Reported] = field(default_factory=set)
 
 
 class Database:
@@ -66,6 +68,7 @@ class Database:
                 )
             if batch.misses and (reasons := list(explained(connection, batch.misses))):
                 connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
+            add_working_sets(connection, batch.working_sets)
 
     def run(self, query: Callable[..., Found], *arguments: object) -> Found:
         """Calls it with a connection and `arguments`, in one transaction."""
@@ -73,11 +76,13 @@ class Database:
             return query(connection, *arguments)
 
     def forget_before(self, moment: float) -> None:
-        requests = tables.requests.c
-        is_unused = requests.key.not_in(sa.select(tables.uses.c.key))
+        requests, records = tables.requests.c, tables.tuning_records.c
+        used = sa.select(tables.uses.c.key)
         for table, is_old in (
             (tables.uses, tables.uses.c.last_used_at < moment),
-            (tables.requests, (requests.created_at < moment) & is_unused),
+            (tables.requests, (requests.created_at < moment) & requests.key.not_in(used)),
+            (tables.tuning_records, (records.created_at < moment) & records.key.not_in(used)),
+            (tables.working_sets, tables.working_sets.c.used_at < moment),
             (tables.misses, tables.misses.c.created_at < moment),
             (tables.runs, tables.runs.c.ended_at < moment),
             (tables.counts, tables.counts.c.minute < int(moment) // 60),

@@ -78,6 +78,10 @@ def misses_by_kind(connection: sa.Connection) -> dict[str, int]:
     return {row[0]: row[1] for row in connection.execute(query)}
 
 
+def distance(old: Request, new: Request) -> int:
+    return _distance(_differences(old, new, {}))
+
+
 def _reason(
     connection: sa.Connection, own: Any, asked_at: float, releases: dict[str, str]
 ) -> Difference:

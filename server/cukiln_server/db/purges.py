@@ -8,9 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from cukiln_core.keys import Key
-from cukiln_server.db.tables import purges
-
-_KEY_BYTES = 32
+from cukiln_server.db.tables import packed, purges, unpacked
 
 
 class Purge(NamedTuple):
@@ -22,7 +20,7 @@ class Purge(NamedTuple):
 def add_purge(connection: sa.Connection, keys: Collection[str]) -> None:
     """Raises IntegrityError if another server has just taken its number."""
     following = sa.select(sa.func.coalesce(sa.func.max(purges.c.number), 0) + 1)
-    row = {"epoch": uuid.uuid4().hex, "purged": bytes.fromhex("".join(keys))}
+    row = {"epoch": uuid.uuid4().hex, "purged": packed(keys)}
     connection.execute(
         purges.insert().values(number=following.scalar_subquery(), created_at=time.time(), **row)
     )
@@ -30,4 +28,4 @@ def add_purge(connection: sa.Connection, keys: Collection[str]) -> None:
 
 def purges_after(connection: sa.Connection, number: int) -> list[Purge]:
     rows = connection.execute(purges.select().where(purges.c.number > number).order_by("number"))
-    return [Purge(row.number, row.epoch, row.purged.hex(" ", _KEY_BYTES).split()) for row in rows]
+    return [Purge(row.number, row.epoch, unpacked(row.purged)) for row in rows]

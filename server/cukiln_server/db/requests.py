@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.entries import CubinEntry
 from cukiln_core.keys import Key, key_of
+from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request
 from cukiln_core.values import canonical_json
 from cukiln_server.db import tables
@@ -33,7 +35,7 @@ def request_row(request: Request, entry: CubinEntry, seconds: float, now: float)
         **request.assembly._replace(host="").to_json(),  # the body holds the host
         "key": key_of(request),
         "route": request.route,
-        "kernel": storable(request.kernel[:_MAX_NAME]),
+        "kernel": _name_of(request),
         "body": body_of(request),
         "bytecode_key": entry.key,
         "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
@@ -55,6 +57,23 @@ def request_of(row: Any) -> Request:
 def find_request(connection: sa.Connection, key: str) -> Request | None:
     query = sa.select(_requests.route, _requests.body).where(_requests.key == key)
     return request_of(row) if (row := connection.execute(query).first()) else None
+
+
+def find_requests(connection: sa.Connection, keys: Sequence[Key]) -> list[Request]:
+    """Those that are recorded, in the order of their keys."""
+    query = sa.select(_requests.key, _requests.route, _requests.body)
+    found = {
+        row.key: request_of(row)
+        for chunk in tables.in_chunks(keys)
+        for row in connection.execute(query.where(_requests.key.in_(chunk)))
+    }
+    return [found[key] for key in keys if key in found]
+
+
+def keys_of_kernel(connection: sa.Connection, request: Request) -> set[Key]:
+    """Those of the newest requests that have its name and route."""
+    query = sa.select(_requests.key).filter_by(kernel=_name_of(request), route=request.route)
+    return set(connection.scalars(query.order_by(_requests.created_at.desc()).limit(MAX_LISTED)))
 
 
 def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> list[Row]:
@@ -92,3 +111,7 @@ def shuffled(connection: sa.Connection, limit: int) -> list[RequestKeys]:
     is_second = sa.exists().where(first.bytecode_key == _requests.key, first.key != _requests.key)
     query = _KEYS.where(~is_second).order_by(sa.func.random()).limit(limit)
     return [RequestKeys(*row) for row in connection.execute(query)]
+
+
+def _name_of(request: Request) -> str:
+    return storable(request.kernel[:_MAX_NAME])

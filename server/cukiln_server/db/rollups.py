@@ -17,8 +17,6 @@ Facet = Literal["mode", "target", "route", "toolchain", "job"]
 CountKind = Literal["outcome", "reason", "latency", "waited", "saved"] | Facet
 Counts = Mapping[tuple[int, CountKind, str], int]
 Served = Mapping[tuple[Outcome, str, str], int]  # by outcome, job and key; the key may be empty
-# Each length of list is another statement, and sqlite3 keeps 128 of them for each connection.
-_KEYS_AT_ONCE = 200
 
 
 class Totals(NamedTuple):
@@ -105,6 +103,6 @@ def _recorded(connection: sa.Connection, keys: list[str]) -> dict[str, Any]:
     ).outerjoin_from(first, second, is_second_stage)
     return {
         row.key: row
-        for at in range(0, len(keys), _KEYS_AT_ONCE)
-        for row in connection.execute(query.where(first.c.key.in_(keys[at : at + _KEYS_AT_ONCE])))
+        for chunk in tables.in_chunks(keys)
+        for row in connection.execute(query.where(first.c.key.in_(chunk)))
     }

@@ -1,11 +1,17 @@
 """The SQL record. Times are seconds since 1970. A test holds this equal to the migrations."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from cukiln_core.keys import Key
+
 Row = dict[str, Any]
+
+_KEY_BYTES = 32
+_KEYS_AT_ONCE = 200
 
 metadata = sa.MetaData()
 
@@ -131,6 +137,45 @@ published = sa.Table(
     sa.Column("topic", sa.String, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
+
+# What autotuning sweeps found. Clients write these, so they are kept apart from entries.
+tuning_records = sa.Table(
+    "tuning_records",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("kernel", sa.String, nullable=False),
+    sa.Column("compiler", sa.String(64), nullable=False),
+    sa.Column("body", sa.Text, nullable=False),  # JSON
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+# The keys that a run of a program used, in order, as its client reported them.
+working_sets = sa.Table(
+    "working_sets",
+    metadata,
+    sa.Column("token", sa.String(64), primary_key=True),  # its SHA-256; empty without one
+    sa.Column("program", sa.String(64), primary_key=True),
+    sa.Column("job", sa.String, primary_key=True),
+    sa.Column("variant", sa.String, primary_key=True),
+    sa.Column("sha256", sa.String(64), primary_key=True),  # of the two lists
+    sa.Column("entry_keys", sa.LargeBinary, nullable=False),
+    sa.Column("tuning_keys", sa.LargeBinary, nullable=False),
+    sa.Column("used_at", sa.Double, nullable=False),
+    sa.Index("ix_working_sets_job", "token", "job"),
+)
+
+
+def packed(keys: Iterable[str]) -> bytes:
+    return bytes.fromhex("".join(keys))
+
+
+def unpacked(keys: bytes) -> list[Key]:
+    return cast(list[Key], keys.hex(" ", _KEY_BYTES).split())
+
+
+def in_chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    """For IN. Each length of list is another statement, and sqlite3 keeps 128 for a connection."""
+    return (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
 
 
 def insert_for(database: sa.Connection | sa.Engine) -> Any:

@@ -25,6 +25,7 @@ from cukiln_server.db.requests import request_row
 from cukiln_server.db.rollups import MICROSECONDS, CountKind
 from cukiln_server.db.runs import run_row
 from cukiln_server.db.tables import Row
+from cukiln_server.db.working_sets import Reported
 
 logger = logging.getLogger("cukiln.server")
 
@@ -33,6 +34,7 @@ _FLUSH_SECONDS = 0.5
 _MAX_HELD = 1000
 _MAX_USES_HELD = 100_000
 _MAX_HELD_BYTES = 64 * MIB
+_MAX_WORKING_SETS = 100
 _FORGET_SECONDS = 3600
 _DAY_SECONDS = 86_400
 _Counted = TypeVar("_Counted")
@@ -78,6 +80,11 @@ class WriteBuffer:
     def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
         self._batch.misses.append(miss)
         self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
+
+    def record_working_set(self, reported: Reported) -> None:
+        """It is only a hint, so it is dropped when the buffer is full or SQL fails."""
+        if len(self._batch.working_sets) < _MAX_WORKING_SETS:
+            self._batch.working_sets.add(reported)
 
     async def read(self, query: Callable[..., Found], *arguments: object) -> Found:
         """Runs the query on a thread, after all that is buffered has been written."""

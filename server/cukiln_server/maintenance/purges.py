@@ -13,6 +13,7 @@ from cukiln_core.limits import MAX_LISTED
 from cukiln_server.db.database import Database
 from cukiln_server.db.purges import Purge, add_purge, purges_after
 from cukiln_server.db.requests import matching
+from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
 from cukiln_store.shared_cache import read_entry
@@ -59,13 +60,19 @@ class Purges:
             if stored and isinstance(stored.entry, SourceEntry):
                 keys.add(stored.entry.bytecode_key)
         held = sum(await self._cache.touch(list(keys)))
-        if keys and not wanted.dry_run:
+        records = await asyncio.to_thread(self._database.run, matching_records, wanted)
+        if (keys or records) and not wanted.dry_run:
             # The cache first: another server that forgot before then would read the entry again.
             await self._cache.delete(list(keys))
-            await asyncio.to_thread(self._log, keys)
-            await self.refresh()
+            await asyncio.to_thread(self._database.run, delete_records, records)
+            await self.announce(keys.union(records))
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
-        return Purged(keys=len(keys), stored=held, kernels=dict(kernels))
+        return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
+
+    async def announce(self, keys: set[Key]) -> None:
+        """Has every server and client drop its copies. May raise SQLAlchemyError."""
+        await asyncio.to_thread(self._log, keys)
+        await self.refresh()
 
     def _log(self, keys: set[Key]) -> None:
         for _ in range(_MAX_COLLISIONS):

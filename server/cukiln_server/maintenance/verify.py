@@ -11,7 +11,7 @@ from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.replies import Failure, frame
 from cukiln_core.requests import Request
 from cukiln_core.values import canonical_json
-from cukiln_server.scheduler.jobs import Jobs, Watch
+from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 
 Stage = tuple[Request, Entry]
 
@@ -35,7 +35,7 @@ async def _differences(jobs: Jobs, stages: list[Stage]) -> list[str]:
     for request, stored in stages:
         # Under a key of its own, so that no launch joins it and no stored entry answers it.
         job = Key(secrets.token_hex(32))
-        built = (await jobs.run(request, job, Watch(is_prewarm=True, is_trial=True))).entry
+        built = (await jobs.run(request, job, Watch(Priority.PREWARM, is_trial=True))).entry
         compared = compiler_of(request).verified_fields
         differences += [
             name for name in compared if getattr(built, name) != getattr(stored, name, None)

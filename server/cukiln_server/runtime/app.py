@@ -16,13 +16,29 @@ from cukiln_compilers.registry import COMPILERS
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_server.api.bodies import describe_problems
 from cukiln_server.api.components import Components
-from cukiln_server.api.endpoints import compiling, maintenance, records, status, toolchains
+from cukiln_server.api.endpoints import (
+    compiling,
+    maintenance,
+    prefetch,
+    records,
+    status,
+    toolchains,
+    tuning,
+)
 from cukiln_server.api.hits import ServeHits
 from cukiln_server.api.request_ids import IdentifyRequests
 from cukiln_server.auth.guards import HEALTH_PATHS, Guards
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.dashboard import data, page
-from cukiln_server.schemas import InstallBody, Problem, PurgeBody, Replay, Report
+from cukiln_server.schemas import (
+    InstallBody,
+    PrefetchBody,
+    Problem,
+    PurgeBody,
+    Replay,
+    Report,
+    TuningBody,
+)
 from cukiln_store.store import StoreError
 
 _PROBLEMS: dict[type[Exception], Callable[[Any], tuple[int, str]]] = {
@@ -45,7 +61,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.components = components
     app.state.token_cache = token_cache
-    for part in (compiling, toolchains, status, records, maintenance, data, page):
+    for part in (compiling, prefetch, tuning, toolchains, status, records, maintenance, data, page):
         app.include_router(
             part.router, responses={"4XX": {"model": Problem}, 503: {"model": Problem}}
         )
@@ -53,9 +69,11 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
         app.add_exception_handler(kind, _as_problem)
     bodies = [compiler.body() for compiler in COMPILERS.values()] + [
         InstallBody,
+        PrefetchBody,
         PurgeBody,
         Replay,
         Report,
+        TuningBody,
     ]
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"

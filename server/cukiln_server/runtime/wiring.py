@@ -15,6 +15,7 @@ from cukiln_server.runtime.redis_connections import connect
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.jobs import Jobs
 from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
@@ -43,6 +44,7 @@ async def open_components(
         job_queue = JobQueue(queue_url, queue, exits)
         jobs = Jobs(job_queue, shared, registry, write_buffer, settings.lease)
         flights = Flights(shared, jobs, write_buffer, settings.queue_limit)
+        speculation = Speculation(flights, registry, write_buffer)
         purges = Purges(database, write_buffer, cache)
         snapshots = Snapshots(watched_cache, watched_queue, registry, write_buffer)
         catalog = ToolchainCatalog(registry, database)
@@ -62,8 +64,19 @@ async def open_components(
             )
             running = [tasks.create_task(task) for task in background]
             yield Components(
-                shared, cache, registry, catalog, flights, write_buffer, jobs, purges, snapshots
+                shared,
+                cache,
+                registry,
+                catalog,
+                flights,
+                write_buffer,
+                jobs,
+                purges,
+                snapshots,
+                database,
+                speculation,
             )
+            speculation.cancel_all()
             flights.cancel_all()
             await cancel_until_done(running)
 

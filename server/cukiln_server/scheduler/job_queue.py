@@ -15,10 +15,12 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queue_for
-from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, UNREADABLE, JobEvent
+from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, UNREADABLE, JobEvent, awaited_name
 from cukiln_core.keys import Key
+from cukiln_core.limits import REQUEST_SECONDS
 from cukiln_core.requests import TRIAL_FIELD, Request
 from cukiln_core.values import canonical_json
+from cukiln_server.scheduler.worker_registry import Capacity
 
 logger = logging.getLogger("cukiln.server")
 
@@ -38,22 +40,37 @@ class JobQueue:
         self._submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
 
     async def submit(
-        self, request: Request, key: Key, below: int | None = None, is_trial: bool = False
+        self, request: Request, key: Key, within: Capacity | None = None, is_trial: bool = False
     ) -> bool:
-        """False if a job for `key` was there, or the queue's jobs are not fewer than `below`.
+        """False if a job for `key` was there, or if no slot is idle `within` that capacity.
 
         May raise RedisError.
         """
         docket = await self._docket(queue_for(request))
         # Docket's own first test, made here since waiters ask again and again and `add` is slow.
         if await self._redis.hexists(docket.runs_key(key), "known"):
+            if within is None:
+                await self._redis.set(awaited_name(key), b"", ex=round(REQUEST_SECONDS))
             return False
         sent = canonical_json(request.to_json() | ({TRIAL_FIELD: key} if is_trial else {}))
-        if below is None:
+        if within is None:
             return await self._add(docket, sent, key)
         async with self._counting:
-            has_room = await count_jobs(self._redis, docket.name) < below
+            has_room = await self._count(within) < within.slots
             return has_room and await self._add(docket, sent, key)
+
+    async def preempt(self, request: Request, key: Key, capacity: Capacity) -> bool:
+        """Cancels the job if another waits for a slot, unless a launch on any server awaits it."""
+        async with self._counting:
+            if await self._count(capacity) <= capacity.slots:
+                return False
+            if await self._redis.exists(awaited_name(key)):
+                return False
+            await (await self._docket(queue_for(request))).cancel(key)
+        return True
+
+    async def _count(self, capacity: Capacity) -> int:
+        return sum([await count_jobs(self._redis, queue) for queue in capacity.queues])
 
     async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
         async with self._submitting:

@@ -5,6 +5,7 @@ import contextlib
 import math
 import random
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from redis.exceptions import RedisError
 
@@ -25,18 +26,34 @@ from cukiln_store.store import Store
 _FIRST_POLL_SECONDS = 0.1
 # How soon a prewarming job that is held back notices a free slot, or a launch that joined it.
 _HELD_POLL_SECONDS = 0.25
+# The same for a speculative one, and how soon it notices a launch that needs its slot.
+_SPECULATIVE_POLL_SECONDS = 0.05
+
+
+class Priority(IntEnum):
+    SPECULATIVE = 0  # takes only an idle slot, and gives it up to any job that is queued
+    PREWARM = 1  # takes only an idle slot
+    LAUNCH = 2
+
+
+_MAX_POLL_SECONDS = {
+    Priority.SPECULATIVE: _SPECULATIVE_POLL_SECONDS,
+    Priority.PREWARM: _HELD_POLL_SECONDS,
+    Priority.LAUNCH: HEARTBEAT_SECONDS,
+}
 
 
 @dataclass
 class Watch:
     """What this server knows of one job."""
 
-    is_prewarm: bool
+    priority: Priority
     is_trial: bool = False  # built whatever is stored, and not kept
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     # As its worker last reported, since a worker that is silent may be running nothing.
     compiler_seconds: float = 0
     runs: set[str] = field(default_factory=set)  # more than one if a worker was lost
+    preempted_runs: set[str] = field(default_factory=set)
     started_here: bool = False
     last_servable: float = -math.inf
     last_heard: float = -math.inf
@@ -73,9 +90,11 @@ class Jobs:
 
     async def keep_listening(self) -> None:
         async for event in self._queue.events():
-            if event.has_ended and event.run:
+            watch = self._watches.get(event.key)
+            is_wrong_guess = event.failure and watch and watch.priority is Priority.SPECULATIVE
+            if event.has_ended and event.run and not is_wrong_guess:
                 self._write_buffer.record_run(event)
-            if (watch := self._watches.get(event.key)) and not watch.ended.done():
+            if watch and not watch.ended.done() and event.run not in watch.preempted_runs:
                 watch.runs.update(filter(None, [event.run]))
                 reported = event.compiler_seconds
                 watch.compiler_seconds = event.seconds if reported is None else reported
@@ -86,25 +105,17 @@ class Jobs:
                     watch.ended.set_result(event)
 
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
-        poll = _FIRST_POLL_SECONDS
+        poll = min(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS[watch.priority])
         while not watch.ended.done():
             watch.is_running = self._now() - watch.last_heard < 3 * self._lease.heartbeat_seconds
             with contextlib.suppress(RedisError, TimeoutError):
-                slots = self._registry.slots(queue_for(request))
-                # To submit a running job could run it twice: it may be just ending.
-                if slots and not watch.is_running:
-                    # Never queued behind other jobs, so a launch waits only for running ones.
-                    below = slots if watch.is_prewarm else None
-                    async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
-                        watch.started_here |= await self._queue.submit(
-                            request, key, below, watch.is_trial
-                        )
-                    watch.last_servable = self._now()
+                async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
+                    await self._submit_or_preempt(request, key, watch)
             if self._now() - watch.last_servable > self._lease.seconds:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
             # Jobs that began together must not poll together, and hold up the hits.
             await asyncio.wait([watch.ended], timeout=poll * random.uniform(0.5, 1))
-            poll = min(poll * 2, _HELD_POLL_SECONDS if watch.is_prewarm else HEARTBEAT_SECONDS)
+            poll = min(poll * 2, _MAX_POLL_SECONDS[watch.priority])
             # The event may have been lost. It follows the entry closely, so give it a moment.
             if not watch.ended.done() and (stored := await read_entry(self._store, key)):
                 await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)
@@ -115,3 +126,17 @@ class Jobs:
         return Stored(
             decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry
         )
+
+    async def _submit_or_preempt(self, request: Request, key: Key, watch: Watch) -> None:
+        capacity = self._registry.capacity(queue_for(request))
+        # To submit a running job could run it twice: it may be just ending.
+        if capacity.slots and not watch.is_running:
+            # Never queued behind other jobs, so a launch waits only for running ones.
+            within = None if watch.priority is Priority.LAUNCH else capacity
+            watch.started_here |= await self._queue.submit(request, key, within, watch.is_trial)
+            watch.last_servable = self._now()
+            return
+        may_yield = watch.started_here and watch.priority is Priority.SPECULATIVE
+        if may_yield and await self._queue.preempt(request, key, capacity):
+            watch.preempted_runs |= watch.runs
+            watch.runs, watch.last_heard, watch.compiler_seconds = set(), -math.inf, 0

@@ -9,7 +9,7 @@ from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Request, is_shared
 from cukiln_server.db.write_buffer import WriteBuffer
-from cukiln_server.scheduler.jobs import Jobs, Watch
+from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 from cukiln_store.shared_cache import read_entry
 from cukiln_store.store import Store
 
@@ -26,16 +26,15 @@ class Flight:
 
     task: asyncio.Task[FlightResult | Failure]
 
-    def __init__(self, request: Request, is_prewarm: bool) -> None:
+    def __init__(self, request: Request, priority: Priority) -> None:
         self.request = request
-        self.watch = Watch(is_prewarm)
+        self.watch = Watch(priority)
         self.second_stage: Flight | None = None
 
-    def promote(self) -> None:
-        """A launch now waits for this."""
-        self.watch.is_prewarm = False
+    def promote(self, priority: Priority) -> None:
+        self.watch.priority = max(self.watch.priority, priority)
         if self.second_stage:
-            self.second_stage.promote()
+            self.second_stage.promote(priority)
 
     @property
     def state(self) -> State:
@@ -72,12 +71,11 @@ class Flights:
         in_hand = sum(flight.second_stage is None for flight in self._flights.values())
         return key in self._flights or in_hand < self._limit / (2 if is_prewarm else 1)
 
-    def join(self, request: Request, key: Key, is_prewarm: bool) -> Waiter:
+    def join(self, request: Request, key: Key, priority: Priority) -> Waiter:
         if flight := self._flights.get(key):
-            if not is_prewarm:
-                flight.promote()
+            flight.promote(priority)
             return Waiter(flight, is_first=False)
-        self._flights[key] = flight = Flight(request, is_prewarm)
+        self._flights[key] = flight = Flight(request, priority)
         flight.task = asyncio.create_task(self._run(flight, key))
         return Waiter(flight, is_first=True)
 
@@ -106,7 +104,7 @@ class Flights:
 
         request = compiler_of(flight.request).next_request(flight.request, stored.entry)
         assert request
-        waiter = self.join(request, key_of(request), flight.watch.is_prewarm)
+        waiter = self.join(request, key_of(request), flight.watch.priority)
         flight.second_stage = waiter.flight
         if isinstance(second := await asyncio.shield(waiter.flight.task), Failure):
             raise second

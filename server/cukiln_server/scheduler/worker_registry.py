@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -22,6 +23,11 @@ from cukiln_core.values import canonical_json
 from cukiln_server.schemas import InstallState
 
 _MAX_INSTALLS = 16
+
+
+class Capacity(NamedTuple):
+    slots: int
+    queues: set[str]  # all whose jobs take those slots
 
 
 class WorkerRegistry:
@@ -44,10 +50,16 @@ class WorkerRegistry:
         return dict(item for each in self.toolchains for item in queues_of(each).items())
 
     def slots(self, queue: str) -> int:
-        serving = (
-            w for w in self.workers if any(queue in queues_of(each) for each in w.toolchains)
-        )
-        return sum(worker.slots for worker in serving)
+        return self.capacity(queue).slots
+
+    def capacity(self, queue: str) -> Capacity:
+        slots, rivals = 0, set()
+        for worker in self.workers:
+            stages = dict(item for each in worker.toolchains for item in queues_of(each).items())
+            if queue in stages:
+                slots += worker.slots
+                rivals |= {name for name, stage in stages.items() if stage == stages[queue]}
+        return Capacity(slots, rivals)
 
     async def ask_to_install(self, wanted: Install) -> tuple[InstallState, str]:
         """Gives the state, and the cause of a failure. May raise RedisError."""

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.registry import COMPILERS, compiler_of, queue_for
+from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.keys import key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.reasons import Reason
@@ -17,10 +18,11 @@ from cukiln_core.replies import Failure, Outcome, frame
 from cukiln_core.requests import Request
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
-from cukiln_server.api.hits import ENTRIES_PATH, count_result, job_label_of
+from cukiln_server.api.hits import ENTRIES_PATH, count_result, job_label_of, owner_of
 from cukiln_server.auth.token_cache import require_role
 from cukiln_server.db.misses import Miss
 from cukiln_server.headers import BINARY
+from cukiln_server.scheduler.jobs import Priority
 from cukiln_server.scheduler.single_flight import Waiter
 from cukiln_store.shared_cache import read_result
 
@@ -31,6 +33,11 @@ _Timeout = Annotated[
 _Priority = Annotated[
     Literal["launch", "prewarm"], Query(description="Prewarming takes only idle workers")
 ]
+_Program = Annotated[
+    str | None,
+    Query(pattern=DIGEST_PATTERN, description="On a miss, compile the rest of this program ahead"),
+]
+_Position = Annotated[int, Query(ge=0, description="How many keys the program has used so far")]
 _RETRY_SECONDS = 1
 _TIMEOUT_STEP_SECONDS = 0.05  # how closely a waiter's own limit is kept
 _STORES_NOTHING = Reason.SHARED_CACHE, "the server cannot reach its cache, so it stores nothing"
@@ -49,13 +56,22 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
     body = compiler.body()
 
     async def compile(
-        http: fastapi.Request, timeout: _Timeout = None, priority: _Priority = "launch"
+        http: fastapi.Request,
+        timeout: _Timeout = None,
+        priority: _Priority = "launch",
+        program: _Program = None,
+        position: _Position = 0,
     ) -> Response:
         request = compiler.request_type.from_json((await read_body(http, body)).model_dump())
-        return await serve_compile(http, request, timeout, priority)
+        return await serve_compile(http, request, timeout, priority, program, position)
 
-    async def without_timeout(http: fastapi.Request, priority: _Priority = "launch") -> Response:
-        return await compile(http, None, priority)
+    async def without_timeout(
+        http: fastapi.Request,
+        priority: _Priority = "launch",
+        program: _Program = None,
+        position: _Position = 0,
+    ) -> Response:
+        return await compile(http, None, priority, program, position)
 
     router.post(
         f"/v1/compile/{compiler.route}",
@@ -71,7 +87,12 @@ for _compiler in COMPILERS.values():
 
 
 async def serve_compile(
-    http: fastapi.Request, request: Request, timeout: float | None, priority: _Priority
+    http: fastapi.Request,
+    request: Request,
+    timeout: float | None,
+    priority: _Priority,
+    program: str | None = None,
+    position: int = 0,
 ) -> Response:
     components, key, is_prewarm = components_of(http), key_of(request), priority == "prewarm"
     registry, asked_at = components.registry, time.time()
@@ -98,7 +119,9 @@ async def serve_compile(
     compiler_of(request).require_workers(request, registry.toolchains)
     if not components.flights.has_room(key, is_prewarm):
         raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
-    waiter = components.flights.join(request, key, is_prewarm)
+    waiter = components.flights.join(request, key, Priority[priority.upper()])
+    if program and waiter.is_first:
+        components.speculation.follow(owner_of(http, program), request, position)
     return streamed(_wait(waiter, timeout, finish))
 
 

@@ -14,14 +14,12 @@ from cukiln_core.mode import MODES
 from cukiln_core.requests import Request
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
-from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
+from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
 from cukiln_server.api.endpoints.compiling import serve_compile
 from cukiln_server.auth.token_cache import require_operator, require_role
 from cukiln_server.db.misses import newest
 from cukiln_server.db.requests import find_request, most_used
 from cukiln_server.schemas import Misses
-
-_Text = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 
 router = APIRouter()
 
@@ -29,7 +27,7 @@ router = APIRouter()
 @router.get("/v1/requests")
 async def list_requests(
     http: fastapi.Request,
-    job: _Text = None,
+    job: TextInQuery = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
 ) -> list[schemas.Recorded]:
     """The most used of the recorded requests: of one CUKILN_JOB, or of all."""
@@ -66,8 +64,8 @@ async def get_misses(
     key: Annotated[
         list[Annotated[str, Field(pattern=DIGEST_PATTERN)]], Query(default_factory=list)
     ],
-    kernel: _Text = None,
-    job: _Text = None,
+    kernel: TextInQuery = None,
+    job: TextInQuery = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
 ) -> Misses:
     """The newest misses, each with what set it apart from the nearest earlier request."""

@@ -22,6 +22,7 @@ async def get_toolchains(
     frontend: str | None = None,
     assembler: str = ANY,
     nvrtc: str | None = None,
+    fingerprint: str = "",
 ) -> schemas.Toolchains:
     """Picks the toolchain for a client that has this cuda-tile and these compilers, or "any"."""
     registry = components_of(http).registry
@@ -33,6 +34,7 @@ async def get_toolchains(
         offered=[toolchain.to_json() for toolchain in registry.toolchains],
         installs=any(worker.installs for worker in registry.workers),
         purge_epoch=components_of(http).purges.epoch,
+        identity=registry.identity(fingerprint),
     )
 
 

@@ -1,0 +1,238 @@
+"""cuda-tile's real launcher and tuner, over a stand-in for the driver whose timings are known."""
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+
+import pytest
+
+from tests.support import programs
+from tests.support.assemblers import wrapper
+from tests.support.network import Relay
+from tests.support.service import CUKILN, Service, wait_until
+from tests.support.tuning import Tuner, build_mock_gpu
+
+OTHER_TIMINGS = {"GPU_PREFERS_WIDE": 1}
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    return build_mock_gpu(tmp_path_factory.mktemp("gpu"))
+
+
+@pytest.fixture
+def tuner(online, gpu, tmp_path, new_cache):
+    return Tuner(tmp_path, new_cache, gpu)
+
+
+def cukiln(*words, **variables):
+    command = [*CUKILN, *map(str, words)]
+    return subprocess.check_output(command, env=programs.environment(**variables), text=True)
+
+
+def newest_key(service):
+    return service.sql("SELECT key FROM tuning_records ORDER BY created_at DESC")[0][0]
+
+
+def overwrite_newest(service, **changes):
+    key = newest_key(service)
+    [[body]] = service.sql("SELECT body FROM tuning_records WHERE key = ?", key)
+    database = sqlite3.connect(service.data_dir / "cukiln.sqlite")
+    with contextlib.closing(database), database:
+        changed = json.dumps(json.loads(body) | changes)
+        database.execute("UPDATE tuning_records SET body = ? WHERE key = ?", (changed, key))
+
+
+def test_a_new_machine_gets_the_same_result_and_runs_only_the_winner(tuner):
+    first, second = tuner.run(), tuner.run(**OTHER_TIMINGS)
+    assert (first.outcome, first.best, first.loads) == ("recorded", 16, 3)
+    assert (second.outcome, second.best, second.loads, second.launches) == ("shared", 16, 1, 1)
+    assert second.table == first.table
+    assert second.failures == first.failures == [[3, "TypeCheckingError"]]
+    assert sum(second.summary["outcomes"].values()) == second.summary["outcomes"]["hit"] == 1
+    assert "1 sweep took a shared result, which saved" in second.errors
+
+
+def test_without_the_switch_it_measures_and_says_what_sharing_would_save(tuner):
+    tuner.run()
+    alone = tuner.start(**OTHER_TIMINGS)()
+    assert (alone.outcome, alone.best, alone.loads) == ("off", 64, 3)
+    assert "which --share-tuning would save" in alone.errors
+    assert tuner.start(CUKILN_TUNING="share", **OTHER_TIMINGS)().best == 16
+
+
+def test_the_key_covers_all_that_decides_the_winner(tuner):
+    assert tuner.run(SIZES=[16, 32]).outcome == "recorded"
+    for change in (
+        {"SIZES": [32, 16]},
+        {"HEIGHT": 2},
+        {"LENGTH": 2048},
+        {"STRIDE": 64},
+        {"TYPE": '"<i4"'},
+        {"SCALE": 2.5},
+        {"OCCUPANCY": 2},
+        {"GPU_NAME": "Another"},
+        {"CUTILE_JIT_OPT_LEVEL": 1},
+    ):
+        assert tuner.run(**{"SIZES": [16, 32]} | change).outcome == "recorded", change
+    assert tuner.run(SIZES=[16, 32]).outcome == "shared"
+    tuner.edit()
+    assert tuner.run(SIZES=[16, 32]).outcome == "recorded"
+
+
+def test_the_key_covers_the_assembler(tuner, tmp_path, new_cache):
+    alone = {"CUKILN_URL": "off", "CUKILN_STRICT": 0, "CUKILN_CACHE_DIR": new_cache()}
+    another = {"CUTILE_TILEIRAS_PATH": wrapper(tmp_path / "tileiras", ":")}
+    outcomes = [tuner.run(SIZES=[16], **alone, **change).outcome for change in ({}, {}, another)]
+    assert outcomes == ["recorded", "shared", "recorded"]
+
+
+def test_a_kernel_that_cannot_be_sent_is_known_by_its_bytecode(tuner):
+    outcomes = []
+    for value in (7, 7, 8):
+        tuner.edit(f"ct.static_eval(hash({value}))")
+        outcomes.append(tuner.run(SIZES=[3, 16]).outcome)
+    assert outcomes == ["recorded", "shared", "recorded"]
+
+
+def test_ranks_that_measure_differently_pick_the_same_config(tuner):
+    ranks = [tuner.start("--share-tuning", **timings) for timings in ({}, OTHER_TIMINGS) * 2]
+    runs = [finish() for finish in ranks]
+    assert len({run.best for run in runs}) == 1
+    assert sum(run.outcome == "recorded" for run in runs) > 1
+
+
+def test_a_refresh_replaces_the_record_and_reaches_local_caches(tuner, online, new_cache):
+    machine = {"CUKILN_CACHE_DIR": new_cache()}
+    tuner.run(**machine)
+    refreshed = tuner.run(CUKILN_TUNING="refresh", **OTHER_TIMINGS)
+    assert (refreshed.outcome, refreshed.best, tuner.run().best) == ("recorded", 64, 64)
+    key = newest_key(online)
+    wait_until(lambda: key in online.http.get("/v1/purges").json()["keys"])
+    for file in machine["CUKILN_CACHE_DIR"].glob("files/*/*"):
+        if b"bytecode_version" in file.read_bytes()[:1000]:  # as if five minutes had passed
+            file.unlink()
+    assert tuner.run(**machine).best == 64
+
+
+def test_a_refresh_leaves_a_record_that_another_rank_has_just_made(tuner, online):
+    tuner.run()
+    path = f"/v1/tuning/{newest_key(online)}"
+    first = online.http.get(path).json()["record"]
+    offered = {"record": first | {"best": 0}}
+    assert online.http.post(path, json=offered).json()["record"] == first
+    assert (
+        online.http.post(path, json=offered | {"replaces_older_than": 600}).json()["record"]
+        == first
+    )
+    assert online.http.post(path, json=offered | {"replaces_older_than": 0}).json() == offered
+
+
+def test_a_bad_record_is_a_miss_and_is_replaced(tuner, online):
+    tuner.run()
+    does_not_compile = {"best": 1, "timings": [[n, 1.0, 5, 0.1] for n in range(4)], "failures": []}
+    too_long = {"configs": 5, "best": 4, "timings": [[n, 1.0, 5, 0.1] for n in range(5)]}
+    for changes in (does_not_compile, too_long | {"failures": []}):
+        overwrite_newest(online, **changes)
+        assert [(run.outcome, run.best) for run in (tuner.run(), tuner.run())] == [
+            ("recorded", 16),
+            ("shared", 16),
+        ]
+    refused = tuner.run(GPU_REFUSES=16)
+    assert (refused.outcome, refused.best) == ("recorded", 32)
+    overwrite_newest(online, best="16")
+    assert (malformed := tuner.run(**OTHER_TIMINGS)).best == 64
+    assert malformed.loads == 3
+
+
+def test_a_sweep_that_lost_a_config_to_a_timeout_is_not_recorded(tuner, new_cache):
+    machine = {"CUKILN_URL": "off", "CUKILN_STRICT": 0, "CUKILN_CACHE_DIR": new_cache()}
+    tuner.run(SIZES=[16], **machine)
+    late = tuner.run(SIZES=[16, 32], TIMEOUT=0.001, **machine)
+    assert (late.outcome, late.failures) == ("not_recorded", [[32, "CompilerTimeoutError"]])
+    assert tuner.run(SIZES=[16, 32], **machine).outcome == "recorded"
+
+
+def test_a_sweep_that_lost_a_config_to_a_fault_of_the_cache_is_not_recorded(tuner, online):
+    tuner.run(SIZES=[16])
+    with Relay(online.port) as relay:
+        relay.refused_path = b"/v1/compile"
+        faulty = tuner.run(SIZES=[16, 32], CUKILN_URL=relay.url)
+    assert (faulty.outcome, faulty.failures) == ("not_recorded", [[32, "CacheError"]])
+    assert tuner.run(SIZES=[16, 32]).outcome == "recorded"
+
+
+def test_a_record_made_in_an_outage_is_offered_later_and_gives_way(tuner, new_cache):
+    offline = {"CUKILN_URL": "off", "CUKILN_STRICT": 0}
+    one, other = ({"CUKILN_CACHE_DIR": new_cache()} for _ in range(2))
+    assert tuner.run(**offline, **one).best == 16
+    assert tuner.run(**offline, **other, **OTHER_TIMINGS).best == 64
+    runs = [tuner.run(**one), tuner.run(**other), tuner.run(**OTHER_TIMINGS)]
+    assert [(run.outcome, run.best) for run in runs] == [("shared", 16)] * 3
+
+
+def test_a_purge_removes_records(tuner, online):
+    tuner.run()
+    key = newest_key(online)
+    assert "tuning records  1" in cukiln("purge", "--key", key, "--dry-run")
+    assert tuner.run().outcome == "shared"
+    assert "tuning records" in cukiln("purge", "--kernel", "kernel")
+    assert online.http.get(f"/v1/tuning/{key}").json() == {"record": None}
+    assert tuner.run(**OTHER_TIMINGS).best == 64
+
+
+def test_bundles_carry_records(tuner, online, tmp_path, new_cache):
+    recorded, exported, cache = tmp_path / "run.bundle", tmp_path / "job.bundle", new_cache()
+    tuner.run(CUKILN_JOB=tmp_path.name)
+    tuner.run("--export", recorded)
+    assert "tuning records  1" in cukiln("export", exported, "--job", tmp_path.name)
+    cukiln("import", exported, CUKILN_CACHE_DIR=cache)
+    for source in ({"CUKILN_BUNDLES": recorded}, {"CUKILN_CACHE_DIR": cache}):
+        offline = tuner.run(CUKILN_URL="off", **source, **OTHER_TIMINGS)
+        assert (offline.outcome, offline.best) == ("shared", 16)
+    cukiln("purge", "--key", newest_key(online))
+    cukiln("import", recorded, "--server")
+    assert tuner.run(**OTHER_TIMINGS).best == 16
+
+
+def test_records_are_prefetched_with_the_winners_alone(tuner, online, tmp_path):
+    on = {"CUKILN_PREFETCH": 1, "CUKILN_JOB": tmp_path.name}
+    tuner.run(**on)
+    tuner.run(**on)
+    [[entries, records]] = online.sql(
+        "SELECT length(entry_keys), length(tuning_keys) FROM working_sets WHERE job = ?",
+        tmp_path.name,
+    )
+    assert (entries, records) == (32, 32)
+    with Relay(online.port) as relay:
+        relay.slow_path = b"/v1/toolchains"
+        assert tuner.run(CUKILN_URL=relay.url, **on).outcome == "shared"
+    assert {path.split("/")[2].partition("?")[0] for path in relay.paths()} == {
+        "toolchains",
+        "prefetch",
+        "reports",
+    }
+
+
+def test_a_read_token_takes_records_and_cannot_write_one(gpu, tmp_path, new_cache, monkeypatch):
+    data = f"--data-dir={tmp_path / 'data'}"
+    tokens = {
+        r: cukiln("token", "create", r, "--role", r, data).strip() for r in ("read", "compile")
+    }
+    with Service(tmp_path / "data", "--workers=1", "--require-tokens") as service:
+        monkeypatch.setenv("CUKILN_URL", service.url)
+        tuner = Tuner(tmp_path, new_cache, gpu | {"SIZES": [16, 32]})
+        assert tuner.run(CUKILN_TOKEN=tokens["read"], **OTHER_TIMINGS).best == 32
+        assert tuner.run(CUKILN_TOKEN=tokens["compile"]).outcome == "recorded"
+        reader = tuner.run(CUKILN_TOKEN=tokens["read"], **OTHER_TIMINGS)
+    assert (reader.outcome, reader.best) == ("shared", 16)
+
+
+def test_a_damaged_local_record_is_a_miss(tuner, new_cache):
+    machine = {"CUKILN_URL": "off", "CUKILN_STRICT": 0, "CUKILN_CACHE_DIR": new_cache()}
+    tuner.run(**machine)
+    files = machine["CUKILN_CACHE_DIR"].glob("files/*/*")
+    [file] = [file for file in files if file.read_bytes().startswith(b"cukiln tuning")]
+    file.write_bytes(file.read_bytes().replace(b'"best":2', b'"best":0'))
+    assert tuner.run(**machine).outcome == "recorded"
