@@ -5,14 +5,29 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import busy, cold, dashboard, drop_in, frozen, gpu, growth, serving, start_up
+from benchmarks import (
+    busy,
+    cold,
+    compiling_ahead,
+    dashboard,
+    drop_in,
+    frozen,
+    gpu,
+    growth,
+    prefetch,
+    serving,
+    start_up,
+)
 from benchmarks.bench import CORES, Bench
 from benchmarks.figures import HEAD
 from examples.device import has_gpu
 
 _ANYWHERE = {
     "start-up": start_up.measure,
+    "distance": prefetch.measure_distance,
+    "batches": prefetch.measure_batches,
     "cold": cold.measure,
+    "ahead": compiling_ahead.measure,
     "crowd": cold.measure_crowd,
     "sweep": cold.measure_sweep,
     "frozen": frozen.measure,

@@ -19,6 +19,10 @@ function init(arguments)
   for key in io.lines(arguments[1]) do
     requests[#requests + 1] = wrk.format("GET", "/v1/entries/" .. key)
   end
+  if arguments[3] ~= "" then
+    wrk.headers["Content-Type"] = "application/json"
+    requests = {wrk.format("POST", "/v1/prefetch", nil, arguments[3])}
+  end
 end
 function request() return requests[math.random(#requests)] end
 function done(summary, latency)
@@ -45,9 +49,12 @@ class Load(NamedTuple):
 
 
 class Wrk:
-    """Asks for entries at random among `keys`."""
+    """Asks for entries at random among `keys`, or else posts the body of a `prefetch`."""
 
-    def __init__(self, bench: Bench, url: str, token: str, keys: Iterable[str]) -> None:
+    def __init__(
+        self, bench: Bench, url: str, token: str, keys: Iterable[str], prefetch: str = ""
+    ) -> None:
+        self._prefetch = prefetch
         folder = Path(bench.folder())
         (script := folder / "script.lua").write_text(_SCRIPT)
         (listed := folder / "keys").write_text("\n".join(keys))
@@ -56,7 +63,8 @@ class Wrk:
 
     def run(self, connections: int, seconds: int = 2) -> Load:
         command = [_found("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", *self._arguments]
-        output = subprocess.check_output([*command, str(int.from_bytes(os.urandom(3)))])
+        seed = str(int.from_bytes(os.urandom(3)))
+        output = subprocess.check_output([*command, seed, self._prefetch])
         errors, *figures = json.loads(output.splitlines()[-1])
         assert not errors, output
         return Load(*figures)

@@ -37,12 +37,12 @@ def measure(bench: Bench) -> Iterator[Figure]:
                 return Launches(*bench.run("launches", "cukiln", *EXAMPLES, **given))
 
         ways: dict[str, tuple[float, Outcome, dict[str, str]]] = {
-            "local cache": (10, "local_hit", warm),
+            "local cache": (12, "local_hit", warm),
             "server, local cache empty": (5, "hit", {}),
             "server, tileiras to hash": (5, "hit", elsewhere),
             "server 20 ms away, local cache empty": (1, "hit", {"CUKILN_URL": far_url}),
             "server 20 ms away, tileiras to hash": (
-                1,
+                3,
                 "hit",
                 elsewhere | {"CUKILN_URL": far_url},
             ),

@@ -1,5 +1,6 @@
 """The names that debug info gives to source files, chosen so that every copy shares its cubins."""
 
+import functools
 import os
 import re
 from pathlib import PurePath
@@ -54,7 +55,12 @@ class FileNames:
         for source, replacement in self._path_map.pairs:
             if PurePath(file).parent.is_relative_to(source):
                 return (name := str(replacement / PurePath(file).relative_to(source))), name
-        return os.path.relpath(file, package_root(file)), os.path.relpath(file, project_root(file))
+        return _relative_names(file)
+
+
+@functools.lru_cache(maxsize=256)  # an old name is as good as a new one, since the key holds it
+def _relative_names(file: str) -> tuple[str, str]:
+    return os.path.relpath(file, package_root(file)), os.path.relpath(file, project_root(file))
 
 
 def package_root(file: str) -> str:
