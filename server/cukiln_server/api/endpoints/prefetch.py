@@ -65,7 +65,9 @@ async def _stream(cache: Store, keys: list[Key], first_line: bytes) -> AsyncIter
             if (room := room - len(result)) >= 0:
                 sizes.append((key, len(result)))
                 results.append(result)
-        yield b"".join([frame({"results": sizes}), *results])
+        yield frame({"results": sizes})
+        for result in results:  # joining them would cost more than all the rest
+            yield result
         if room < 0:
             break
     yield frame({"has_more": room < 0})
