@@ -11,6 +11,8 @@ ARG CUDA_TILE_VERSION=1.9.0
 ARG CUDA_TOOLKIT_VERSION=13.5.0
 # More versions of tileiras for the workers to offer, such as "13.3.36 13.4.92".
 ARG MORE_TILEIRAS=""
+# Releases of Triton for them to offer, such as "3.6.0 3.9.0".
+ARG TRITON_VERSIONS=""
 
 COPY . /src
 RUN pip install --no-cache-dir "/src[all]" \
@@ -20,5 +22,6 @@ RUN pip install --no-cache-dir "/src[all]" \
 USER 10001:10001
 WORKDIR /home/cukiln
 RUN for version in ${MORE_TILEIRAS}; do cukiln toolchain add "$version" || exit; done
+RUN for version in ${TRITON_VERSIONS}; do cukiln toolchain add "triton==$version" || exit; done
 EXPOSE 8470
 CMD ["cukiln", "--help"]

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import (
@@ -17,6 +18,7 @@ from benchmarks import (
     prefetch,
     serving,
     start_up,
+    with_triton,
 )
 from benchmarks.bench import CORES, Bench
 from benchmarks.figures import HEAD
@@ -37,6 +39,8 @@ _ANYWHERE = {
     "growth": growth.measure,
     "dashboard": dashboard.measure,
 }
+if find_spec("triton"):
+    _ANYWHERE["triton"] = with_triton.measure
 _SUITES = _ANYWHERE | {"launch": gpu.measure_launch, "tuning": gpu.measure_tuning}
 
 

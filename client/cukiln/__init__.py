@@ -1,4 +1,4 @@
-"""cuKiln's client: compiles cuTile kernels through a shared cache."""
+"""cuKiln's client: compiles GPU kernels through a shared cache."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cukiln._checks.declaring import checked, explain
     from cukiln._checks.launching import launch
     from cukiln._client import Client
-    from cukiln._hooks.cutile import install, uninstall
+    from cukiln._hooks.frontends import install, uninstall
     from cukiln._options import CompileOptions
     from cukiln._result import CompileResult
     from cukiln_compilers.checks.ir.bounded import bounded
@@ -48,7 +48,7 @@ _HOMES = {
     "cukiln_core.hints": ("SMHints",),
     "cukiln_compilers.checks.ir.bounded": ("bounded",),
     "cukiln._client": ("Client",),
-    "cukiln._hooks.cutile": ("install", "uninstall"),
+    "cukiln._hooks.frontends": ("install", "uninstall"),
     "cukiln_compilers.nvrtc.options": ("NvrtcOptions",),
     "cukiln._options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),

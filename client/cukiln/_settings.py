@@ -16,6 +16,7 @@ STARTED_AT_VARIABLE = "_CUKILN_STARTED_AT"
 Tuning = Literal["off", "share", "refresh"]
 
 _TUNINGS: tuple[Tuning, ...] = ("off", "share", "refresh")
+_FRONTENDS = ("cutile", "triton")
 _DEFAULT_CACHE_BYTES = 2 << 30
 
 
@@ -33,8 +34,12 @@ class Settings(NamedTuple):
     stages_from_server: tuple[str, ...] = ()  # whose compiler is taken even if this machine has one
     prefetches: bool = False  # if so, the server also learns what this program uses
     tuning: Tuning = "off"
+    frontends: tuple[str, ...] = ()  # to hook. Empty for all, with Triton only where it is offered
     started_at: float = 0  # this run, with all its processes if `cukiln run` began it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
+
+    def hooks(self, frontend: str) -> bool:
+        return frontend in (self.frontends or _FRONTENDS)
 
 
 def read_settings(url: str | None = None, token: str | None = None) -> Settings:
@@ -62,12 +67,21 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         stages_from_server=("assembler",) if takes_servers else (),
         prefetches=not _text("CUKILN_PREFETCH") or is_on(os.environ, "CUKILN_PREFETCH"),
         tuning=choice(os.environ, "CUKILN_TUNING", _TUNINGS) or "off",
+        frontends=_frontends(_text("CUKILN_FRONTENDS")),
         started_at=float(os.environ.get(STARTED_AT_VARIABLE) or time.time()),
     )
 
 
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _frontends(given: str) -> tuple[str, ...]:
+    names = tuple(filter(None, (name.strip() for name in given.lower().split(","))))
+    if (given and not names) or set(names) - set(_FRONTENDS):
+        allowed = " or ".join(_FRONTENDS)
+        raise ConfigurationError(f"CUKILN_FRONTENDS must list {allowed} or both, not {given!r}")
+    return names
 
 
 def _validated_url(url: str) -> str | None:

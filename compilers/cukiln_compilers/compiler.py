@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 from cukiln_core.entries import CubinEntry, Entry
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.keys import bytecode_key
@@ -63,12 +63,13 @@ class Compiler(ABC, Generic[_Request]):
     request_type: type[_Request]
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
     next_stage: "Compiler[Any] | None" = None
-    verified_fields: Sequence[str] = ("cubin",)  # times and logs may differ between sound builds
     # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
     long_fields: Sequence[tuple[str, str, str]] = ()
     packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
+    wheel_root = WHEEL_ROOT  # where those put it, below site-packages
     chosen_by: Sequence[str] = ()  # the variables that `find` obeys
     unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
+    is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
     takes_timeout = True
     targets_a_cpu = False  # whether its output holds code for the CPU that launches it
     runs_source = True  # if so, only a worker that passes the sandbox probe offers it
@@ -82,7 +83,7 @@ class Compiler(ABC, Generic[_Request]):
 
     @abstractmethod
     def find_in(self, root: str) -> Toolkit | None:
-        """In a folder that is laid out as a CUDA toolkit is."""
+        """In a folder that is laid out as its wheels' `wheel_root` is."""
 
     @abstractmethod
     def inspect(self, toolkit: Toolkit) -> Installation:
@@ -144,6 +145,10 @@ class Compiler(ABC, Generic[_Request]):
         return None
 
     # Changing and comparing recorded requests. A change may raise ConfigurationError.
+
+    def verified_fields(self, request: _Request) -> Sequence[str]:
+        """Those of its entry in which two sound builds agree. Times and logs are not among them."""
+        return ("cubin",)
 
     def with_target(self, request: _Request, target: str) -> _Request:
         raise ConfigurationError("only a request by the source route can change its target")

@@ -12,6 +12,8 @@ _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml")
 # IPython's name holds the number of the execution, and a hash of the cell's text.
 _EXECUTION_NUMBER = re.compile(r"(?<=^<ipython-input-)\d+-")
+# Jupyter has a folder for each process, and Inductor names each file by its content.
+_IN_A_TEMPORARY_FOLDER = re.compile(r"/ipykernel_\d+/[^/]+$|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
 
 
 class FileNames:
@@ -66,7 +68,7 @@ def _relative_names(file: str) -> tuple[str, str]:
 def package_root(file: str) -> str:
     """The folder that holds the file's top-level package. `file` is absolute and normalized."""
     folders, project = _folders_above(file), _marked_folder(file)
-    if re.fullmatch(r"ipykernel_\d+", os.path.basename(folders[0])):  # Jupyter's, by process
+    if _IN_A_TEMPORARY_FOLDER.search(file):
         return folders[0]
     if (
         project

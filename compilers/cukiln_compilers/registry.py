@@ -6,10 +6,11 @@ from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.cutile.compiler import FRONTEND
 from cukiln_compilers.nvrtc.compiler import NVRTC
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.triton.compiler import TRITON
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
 
-_ALL: list[Compiler[Any]] = [FRONTEND, ASSEMBLER, NVRTC]
+_ALL: list[Compiler[Any]] = [FRONTEND, ASSEMBLER, NVRTC, TRITON]
 
 COMPILERS = {compiler.stage: compiler for compiler in _ALL}
 REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}

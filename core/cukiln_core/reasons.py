@@ -22,6 +22,14 @@ class Reason(StrEnum):
     COMPILER_VARIABLE = "compiler variable set"
     UNKNOWN_FLAG = "flag not understood"
     NOT_INSTALLED = "cuKiln not installed"
+    # Triton's own stages ran.
+    NO_TRITON = "no worker has this Triton"
+    UNKNOWN_TRITON = "unknown Triton"
+    OTHER_BACK_END = "another Triton back end"
+    PATCHED_TRITON = "Triton is patched"
+    TRITON_SETTING = "Triton setting not shared"
+    # A worker made the PTX, and the client assembled it.
+    OWN_PTXAS = "Triton uses another ptxas"
     # Faults of the cache, which strict mode raises.
     NO_SERVER = "no server"
     SERVER_AWAY = "server away"
@@ -37,3 +45,11 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "error in cuKiln"
     # A fault that the server works around, so strict mode only warns.
     SHARED_CACHE = "shared cache unusable"
+
+
+LEFT_TO_TRITON = frozenset(
+    {
+        *(Reason.NO_TRITON, Reason.UNKNOWN_TRITON, Reason.OTHER_BACK_END),
+        *(Reason.PATCHED_TRITON, Reason.TRITON_SETTING),
+    }
+)

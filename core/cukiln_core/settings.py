@@ -69,7 +69,7 @@ class ServiceSettings(NamedTuple):
         "Takes source and NVRTC jobs even if the sandbox probe fails. It is implied for "
         "a server with embedded Redis that requires no tokens", "off")] = False
     install_toolchains: Annotated[bool | None, Setting(_BOTH, SWITCH,
-        "Has this worker install a client's published tileiras or NVRTC, if no worker has it",
+        "Has this worker install a client's published compiler, if no worker has it",
         "on for a server that requires no tokens, and off elsewhere")] = None
     toolchain_mb: Annotated[int, Setting(_BOTH, number(1, 1 << 24),
         "Disk space for toolchains installed on demand. The least recently used go first")] = 4096

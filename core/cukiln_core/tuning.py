@@ -44,6 +44,11 @@ class TuningRecord(NamedTuple):
     failures: list[FailedConfig]
     seconds: float  # that the sweep spent timing
 
+    def can_adopt(self, other: "TuningRecord") -> bool:
+        """Whether the other's winner has run in this sweep too."""
+        has_run = any(timing.config == other.best for timing in self.timings)
+        return has_run and other.configs == self.configs
+
     def to_json(self) -> Json:
         return self._asdict()
 

@@ -12,6 +12,7 @@ from tests.support import programs
 
 FIRST_RELEASE = "1cc5c25"
 OLDER_CUDA_TILE = "1.8.1"
+TRITON = os.environ.get("TEST_TRITON", "3.6.0")
 OLDER_TILEIRAS, OLDEST_TILEIRAS = "13.4.92", "13.3.*"
 
 
@@ -25,6 +26,10 @@ def older_tileiras(version=OLDER_TILEIRAS):
 
 def older_tileiras_wheels():
     return _installed(OLDER_TILEIRAS, *PACKAGES, how=("download", "--dest"))
+
+
+def triton(version=TRITON):
+    return _installed(version, "triton")
 
 
 def first_release(folder):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
-from cukiln_compilers.compiler import Compiler
+from cukiln_compilers.compiler import Compiler, Installation
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
@@ -22,9 +22,8 @@ logger = logging.getLogger("cukiln.worker")
 class Capabilities(NamedTuple):
     builders: dict[str, Builder]  # by stage
     toolchain: Toolchain
-    identities: dict[
-        str, str
-    ]  # by fingerprint, so that a client with these files need not hash them
+    # By fingerprint, so that a client with these files need not hash them.
+    identities: dict[str, str]
     sandbox: Sandbox
     gpus: Gpus
     refused: set[str]  # the stages that cannot be confined well enough here
@@ -63,6 +62,7 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
         raise ConfigurationError(
             "a worker needs a compiler: install cuKiln with its `worker` extra"
         )
+    absent = [each for each in COMPILERS.values() if all(b.compiler is not each for b in builders)]
     riskiest = max(builders, key=lambda builder: builder.compiler.runs_source)
     steps = (
         asyncio.to_thread(_inspect, builders),
@@ -84,9 +84,9 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
         logger.warning("the sandbox probe failed (%s); %s", ", ".join(escapes), verdict)
     if escapes and not allow_unconfined:
         refused |= {stage for stage, compiler in COMPILERS.items() if compiler.runs_source}
-    absent = [each for each in COMPILERS.values() if all(b.compiler is not each for b in builders)]
     for compiler in absent:
-        logger.warning("%s is not offered, since it cannot be found here", compiler.program)
+        level = logging.INFO if compiler.is_optional else logging.WARNING
+        logger.log(level, "%s is not offered, since it cannot be found here", compiler.program)
     return _offering(builders, sandbox, gpus, refused)._replace(absent=absent)
 
 
@@ -109,11 +109,22 @@ def _offering(
 
 
 def _inspect(builders: list[Builder]) -> None:
-    for builder in builders:
-        program = builder.toolkit.program
+    """Removes an optional one that does not work, unless it is all that there is."""
+    for builder in [*builders]:
         try:
-            builder.installation = builder.compiler.inspect(builder.toolkit)
-        except Failure as failure:
-            raise ConfigurationError(f"{program} does not work: {failure.log}") from failure
-        except OSError as error:
-            raise ConfigurationError(f"{program} could not be started: {error}") from error
+            builder.installation = _installation_of(builder)
+        except ConfigurationError as error:
+            if not builder.compiler.is_optional or builders == [builder]:
+                raise
+            logger.warning("%s is not offered: %s", builder.compiler.program, error)
+            builders.remove(builder)
+
+
+def _installation_of(builder: Builder) -> Installation:
+    program = builder.toolkit.program
+    try:
+        return builder.compiler.inspect(builder.toolkit)
+    except Failure as failure:
+        raise ConfigurationError(f"{program} does not work: {failure.log}") from failure
+    except OSError as error:
+        raise ConfigurationError(f"{program} could not be started: {error}") from error

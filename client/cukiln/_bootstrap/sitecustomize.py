@@ -23,16 +23,16 @@ class _ClientFinder:
         return PathFinder.find_spec(name, os.environ.get("_CUKILN_ROOTS", "").split(os.pathsep))
 
 
-def _install(_: object) -> None:
-    import cukiln
+def _install(frontend: str) -> None:
+    from cukiln._hooks.frontends import install_on_import
 
-    cukiln.install()
+    install_on_import(frontend)
 
 
 def _run_the_sitecustomize_that_this_one_hides() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
-    spec = PathFinder.find_spec("sitecustomize")
+    # This folder stays on sys.path, from which Inductor makes its children's PYTHONPATH.
+    others = [folder for folder in sys.path if not folder.endswith("/cukiln/_bootstrap")]
+    spec = PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -42,5 +42,6 @@ if sys.version_info >= (3, 11):  # noqa: UP036
     sys.meta_path.append(_ClientFinder())
     from cukiln._hooks.after_import import after_import
 
-    after_import("cuda.tile", _install)
+    after_import("cuda.tile", lambda _: _install("cutile"))
+    after_import("triton", lambda _: _install("triton"))
 _run_the_sitecustomize_that_this_one_hides()

@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from cukiln._cache.bundles import DamagedBundle, decode_bundle
@@ -68,6 +70,8 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     own = None if settings.stages_from_server else toolkit
     yield _fit(offered, bool(said.get("installs")), own)
+    if settings.hooks("triton") and find_spec("triton"):
+        yield _triton(offered, bool(said.get("installs")), is_needed=bool(settings.frontends))
     try:
         yield from map(_confinement, api.call("/v1/stats")["workers"])
     except CacheError as fault:
@@ -162,6 +166,26 @@ def _fit(offered: list[Toolchain], installs: bool, toolkit: Toolkit | None) -> F
         seen = f"none runs cuda-tile {frontend}, so the frontend runs here at every start"
         return Finding("workers", seen, f"start a worker that has cuda-tile {frontend}")
     return Finding("workers", "one fits this machine's cuda-tile and tileiras")
+
+
+def _triton(offered: list[Toolchain], installs: bool, is_needed: bool) -> Finding:
+    from cukiln_compilers.triton.compiler import TRITON
+    from cukiln_compilers.triton.install import SUPPORTED, version_of
+
+    if not (toolkit := TRITON.find()):
+        seen, fix = "it is not a release that cuKiln knows", f"use one of {', '.join(SUPPORTED)}"
+    elif toolkit.identity() in (each.compilers.get(TRITON.stage) for each in offered):
+        return Finding("Triton", f"a worker has this machine's {version_of(toolkit.program)}")
+    elif (packages := packages_of(toolkit, TRITON.packages)) and installs:
+        return Finding("Triton", "a worker will install this machine's at the first compile")
+    else:
+        what = f"triton=={packages['triton']}" if packages else "FOLDER (a copy of this venv)"
+        python = ".".join(map(str, sys.version_info[:2]))
+        seen = "no worker has this machine's"
+        fix = f"on a worker with Python {python}: cukiln toolchain add {what}"
+    if is_needed:
+        return Finding("Triton", seen, fix)
+    return Finding("Triton", f"{seen}, so it compiles here. To share: {fix}")
 
 
 def _confinement(worker: Json) -> Finding:

@@ -1,4 +1,4 @@
-"""Run a program, and its Python children, with cuda-tile compiling through cuKiln."""
+"""Run a program, and its Python children, with cuda-tile and Triton compiling through cuKiln."""
 
 import argparse
 import contextlib
@@ -77,6 +77,8 @@ def execute(arguments: argparse.Namespace) -> int:
             recording.mkdir()
             recording.chmod(0o733)
             environment[RECORDING_VARIABLE] = str(recording)
+            if settings.hooks("triton"):  # or what its own cache holds would be left out
+                environment["TRITON_ALWAYS_COMPILE"] = "1"
         try:
             status = _wait_for(command, environment)
         except OSError as error:

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
 from cukiln_core.errors import Error
+from cukiln_core.reasons import LEFT_TO_TRITON
 from cukiln_core.replies import hit_rate
 from cukiln_core.values import Json
 
@@ -37,7 +38,9 @@ class Summary:
         self._kernels = len(compiles)
         self._outcomes = {outcome: seen[outcome] for outcome in OUTCOME_LABELS}
         self._reasons = dict(Counter(reason for _, reason, _ in compiles if reason).most_common())
-        self.hit_rate = hit_rate(self._outcomes)
+        # A program that happens to use Triton too must not fail `--min-hit-rate` for it.
+        left_out = sum(reason in LEFT_TO_TRITON for _, reason, _ in compiles)
+        self.hit_rate = hit_rate(self._outcomes | {"fallback": seen["fallback"] - left_out})
         self._missed = [key for outcome, _, key in compiles if outcome == "compiled"]
         self._why: list[str] = []
 

@@ -10,7 +10,6 @@ from cukiln._cli.settings import add_settings, service_settings
 from cukiln._cli.tables import section
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
-from cukiln_compilers.toolkit import WHEEL_ROOT
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.jobs import VERSION_PATTERN
 from cukiln_core.limits import MIB
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return action
 
     add_action("list", "Show the compilers that have been added.")
-    add = add_action("add", "Add a tileiras or an NVRTC. Running workers take it up by themselves.")
+    add = add_action("add", "Add a tileiras, an NVRTC or a Triton. Running workers take it up.")
     what = "a version of tileiras, packages as NAME==VERSION, or a toolkit's or a venv's folder"
     add.add_argument("what", nargs="+", help=what)
     remove = add_action("remove", "Remove an added compiler.")
@@ -65,13 +64,19 @@ def _add(folder: "ToolchainFolder", what: list[str]) -> None:
     is_folder = len(what) == 1 and Path(what[0]).is_dir()
     requirements = [] if is_folder else _requirements(what)
     with folder.staging() as staging:
-        root = _toolkit_below(Path(what[0])) if is_folder else download(requirements, staging)
-        origin = str(root) if is_folder else downloaded(staging)
-        stages = [s for s, each in COMPILERS.items() if each.packages and each.find_in(str(root))]
-        if not stages:
-            raise ConfigurationError(f"{origin} has no bin/tileiras, and no NVRTC that can be used")
-        for stage in stages:
-            folder.add(staging, stage, root, origin)
+        given = Path(what[0]) if is_folder else download(requirements, staging)
+        roots = {
+            stage: root
+            for stage, each in COMPILERS.items()
+            if each.packages and each.find_in(str(root := _root_below(given, each.wheel_root)))
+        }
+        if not roots:
+            origin = given if is_folder else downloaded(staging)
+            raise ConfigurationError(
+                f"{origin} has no bin/tileiras, and no NVRTC or Triton that can be used"
+            )
+        for stage, root in roots.items():
+            folder.add(staging, stage, root, str(root) if is_folder else downloaded(staging))
 
 
 def _requirements(what: list[str]) -> list[str]:
@@ -91,8 +96,8 @@ def _requirements(what: list[str]) -> list[str]:
     return what
 
 
-def _toolkit_below(folder: Path) -> Path:
-    inner = [folder / WHEEL_ROOT, *folder.glob(f"lib/python*/site-packages/{WHEEL_ROOT}")]
+def _root_below(folder: Path, wheel_root: str) -> Path:
+    inner = [site / wheel_root for site in (*folder.glob("lib/python*/site-packages"), folder)]
     return next(filter(Path.is_dir, inner), folder).resolve()
 
 

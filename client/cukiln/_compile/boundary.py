@@ -22,6 +22,7 @@ from cukiln_core.replies import Failure
 if TYPE_CHECKING:
     from cukiln._compile.hashing import Hashing
     from cukiln._compile.session import Session
+    from cukiln_compilers.toolkit import Toolkit
 
 _Made = TypeVar("_Made")
 
@@ -32,15 +33,15 @@ class Boundary:
         self._faults = Faults(settings.strict, settings.warns)
         self._starting = threading.Lock()
         self._session: Session | None = None
-        self._hashing: Hashing | None = None
+        self._hashings: dict[str, Hashing] = {}
 
-    def hash_assembler_ahead(self) -> None:
-        """A new machine then has the hash by its first launch."""
-        with _log.swallowing("beginning to hash the assembler"):
+    def hash_ahead(self, find: "Callable[[], Toolkit | None]") -> None:
+        """A new machine then has the compiler's hash by its first launch."""
+        with _log.swallowing("beginning to hash a compiler"):
             from cukiln._compile.hashing import hash_ahead
-            from cukiln_compilers.tileiras.install import find_toolkit
 
-            self._hashing = hash_ahead(find_toolkit(), self._settings)
+            if hashing := hash_ahead(find(), self._settings):
+                self._hashings[hashing.fingerprint] = hashing
 
     def run(self, ours: Callable[["Session"], _Made], stock: Callable[[], _Made] | None) -> _Made:
         """`stock` is None where nothing else may compile, as for a checked kernel."""
@@ -73,8 +74,8 @@ class Boundary:
 
     def close(self) -> None:
         with _log.swallowing("closing the client"):
-            if self._hashing:
-                self._hashing.close()
+            for hashing in [*self._hashings.values()]:
+                hashing.close()
             if self._session:
                 self._session.close()
 
@@ -84,7 +85,7 @@ class Boundary:
 
             with self._starting:
                 self._session = self._session or Session(
-                    self._settings, self._faults, self._hashing
+                    self._settings, self._faults, self._hashings
                 )
         return self._session
 

@@ -102,7 +102,8 @@ class Pipeline:
 
     def select(self, selector: Selector, only_own: bool = False) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
-        own, strict = self._toolchains.own(selector), self._faults.strict
+        own = self._toolchains.own(selector)
+        strict = self._faults.strict and not selector.is_optional
         if own and selector.compiler.stage in self.stages_from_server and not only_own:
             server = self._toolchains.of_server(selector, None, strict)
             if isinstance(server, Toolchain) and own.identity not in server.compilers.values():
@@ -110,7 +111,8 @@ class Pipeline:
         server = self._toolchains.of_server(selector, own, strict or not own)
         selection = Selection(selector, own, server)
         if isinstance(server, Fault):
-            self._raise_if_strict(server)
+            if strict:
+                self._raise_if_strict(server)
             _require_own(selection, server)
         return selection
 
@@ -172,7 +174,8 @@ class Pipeline:
                 _log.debug("%s: %s", key, found)
                 if found.reason is Reason.NO_WORKER:
                     self._toolchains.forget_servers(selection.selector, selection.own)
-                self._raise_if_strict(found)
+                if not (found.reason is Reason.NO_WORKER and selection.selector.is_optional):
+                    self._raise_if_strict(found)
             else:
                 _log.debug("%s: the wait for the server is over; compiling here as well", key)
             return found

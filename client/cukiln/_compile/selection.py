@@ -14,6 +14,7 @@ class Selector(NamedTuple):
     compiler: Compiler[Any]  # the one that makes the machine code
     frontend: str | None = None
     toolkit: Toolkit | None = None  # where the caller knows better than the compiler's own search
+    is_optional: bool = False  # if so, strict mode allows a server that has no such compiler
 
     def required(self, own: "OwnCompiler | None") -> dict[str, str]:
         return {self.compiler.stage: own.identity if own else ANY}

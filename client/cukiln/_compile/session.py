@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 
 class Session:
-    def __init__(self, settings: Settings, faults: Faults, hashing: Hashing | None = None) -> None:
+    def __init__(
+        self, settings: Settings, faults: Faults, hashings: dict[str, Hashing] | None = None
+    ) -> None:
         if settings.cache_dir_problem:
             faults.warn(
                 Fault(Reason.LOCAL_CACHE, settings.cache_dir_problem), "going on without it"
@@ -43,7 +45,8 @@ class Session:
         self.working_set = used = WorkingSet(settings)
         self.usage = UsageReporter(remote, faults, used, bool(settings.job_label), has_bundles)
         self.prefetch = prefetch = Prefetch(remote, self.cache, used, self.usage)
-        self.toolchains = Toolchains(remote, self.cache, faults, prefetch.start, hashing)
+        hashings = {} if hashings is None else hashings
+        self.toolchains = Toolchains(remote, self.cache, faults, prefetch.start, hashings)
         recorder = None
         if folder := os.environ.get(RECORDING_VARIABLE):
             from cukiln._compile.recording import Recorder

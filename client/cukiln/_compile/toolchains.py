@@ -37,11 +37,11 @@ class Toolchains:
         cache: LocalCache,
         faults: Faults,
         before_asking: Callable[[], None],
-        hashing: Hashing | None,
+        hashings: dict[str, Hashing],
     ) -> None:
-        """`hashing` may have been begun for the compiler that will be needed."""
+        """`hashings` are those begun ahead of need, by fingerprint."""
         self._before_asking = before_asking
-        self._hashing = hashing
+        self._hashings = hashings
         self._early_offer: tuple[float, Offer] | None = None
         self._remote = remote
         self._cache = cache
@@ -136,10 +136,10 @@ class Toolchains:
         return said
 
     def _identify(self, selector: Selector, toolkit: Toolkit, fingerprint: str) -> str:
-        hashing, self._hashing = self._hashing, None
+        hashing = self._hashings.pop(fingerprint, None)
         if identity := self._cache.identity(fingerprint, self._remote.url):
             return identity
-        if not (hashing and hashing.is_of(fingerprint)):
+        if not (hashing and hashing.process == os.getpid()):
             hashing = Hashing(toolkit, fingerprint)
         with contextlib.closing(hashing):
             if identity := self._ask_while_hashing(selector, fingerprint):

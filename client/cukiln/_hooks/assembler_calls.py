@@ -6,8 +6,8 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from cukiln import _log
-from cukiln._compile.boundary import Boundary
 from cukiln._compile.served import Served
+from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._settings import Settings
 from cukiln_compilers.cutile.adapter import other_releases, versions
 from cukiln_compilers.paths import FileNames
@@ -32,10 +32,10 @@ class AssemblerCalls:
         if not other_releases.can_be_hooked():
             detail = f"{versions.why_unsupported()}, which starts tileiras in a new way"
             raise CacheError(Reason.UNKNOWN_FRONTEND, detail)
-        self._boundary, self._has_spoken = Boundary(settings), False
-        self._boundary.hash_assembler_ahead()
+        self._boundary, self._has_spoken = boundary_for(settings), False
+        self._boundary.hash_ahead(install.find_toolkit)
         with contextlib.ExitStack() as undo:
-            undo.callback(self._boundary.close)
+            undo.callback(close_boundary, settings)
             other_releases.divert_assembler(self._run, undo)
             other_releases.rename_files(self._file_names, undo)
             self.close = undo.pop_all().close

@@ -5,6 +5,7 @@ own modules. So it imports little, and the rest waits for the first compile.
 """
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,10 @@ from cukiln import _log
 from cukiln._compile.boundary import Boundary
 from cukiln._faults import Faults
 from cukiln._hooks.after_import import after_import
+from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._jit_variables import wants_every_kernel_checked
 from cukiln._lookups import Fault
-from cukiln._options import CompileOptions, validated_options
+from cukiln._options import CompileOptions
 from cukiln._run_log import count_sweep
 from cukiln._settings import Settings, read_settings
 
@@ -27,16 +29,13 @@ if TYPE_CHECKING:
     from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 
 
-def install(url: str | None = None, options: CompileOptions | None = None) -> None:
-    """From now on `ct.launch`, tuning and `export_kernel` compile through cuKiln.
-
-    A second call replaces the first. Kernels that are already loaded stay as they are.
-    """
-    settings, options = read_settings(url), validated_options(options)
+def install(settings: Settings, options: CompileOptions) -> None:
+    """From now on `ct.launch`, tuning and `export_kernel` compile through cuKiln."""
     # Standing aside would run the kernels unchecked.
     faults = Faults(settings.strict or wants_every_kernel_checked())
     try:
         from cukiln_compilers.cutile.adapter.versions import require_supported, why_unsupported
+        from cukiln_compilers.tileiras.install import find_toolkit
 
         if wants_every_kernel_checked():
             require_supported()
@@ -47,7 +46,7 @@ def install(url: str | None = None, options: CompileOptions | None = None) -> No
             _hook.assembler_calls = AssemblerCalls(settings)
         else:
             destination = _Destination(settings, options)
-            destination.boundary.hash_assembler_ahead()
+            destination.boundary.hash_ahead(find_toolkit)
             _hook.attach()
             _hook.installed = destination
     except Exception as error:
@@ -89,10 +88,10 @@ class _Destination:
     """Where hooked compiles go."""
 
     def __init__(self, settings: Settings, options: CompileOptions) -> None:
-        self.boundary = Boundary(settings)
+        self.boundary = boundary_for(settings) if settings.is_installed else Boundary(settings)
         self.options = options
         self.shares_tuning = settings.tuning != "off"
-        self.close = self.boundary.close
+        self.close = functools.partial(close_boundary, settings)
 
     def start(self, call: "KernelCall", wanted: "Wanted", pool: "TaskPool | None") -> "Finish":
         from cukiln._compile.kernel_calls import start_compile

@@ -93,8 +93,7 @@ class _SharedSweep:
         about = self._first[0].name, sought.compiler, self._sweep.timing_seconds
         ours = tuning.record_of(result, self._sweep.space, *about)
         standing = session.tuning.add(sought.key, ours, replaces=bool(sought.record))
-        has_run_here = any(timing.config == standing.best for timing in ours.timings)
-        if standing == ours or standing.configs != ours.configs or not has_run_here:
+        if standing == ours or not ours.can_adopt(standing):
             session.tuning.count_use(sought.key, ours)
             return result
         session.tuning.count_use(sought.key, standing)

@@ -40,7 +40,6 @@ class Frontend(Compiler[SourceRequest]):
     request_type = SourceRequest
     schema = f"{__package__}.schema:SourceBody"
     next_stage = ASSEMBLER
-    verified_fields = ("bytecode", "bytecode_key", "symbols", "warnings", "reached", "findings")
 
     def find(self) -> Toolkit | None:
         """The assembler's files, since they decide which version of bytecode it writes."""
@@ -129,6 +128,9 @@ class Frontend(Compiler[SourceRequest]):
             seconds=seconds,
             bytecode=bytecode,
         )
+
+    def verified_fields(self, request: SourceRequest) -> Sequence[str]:
+        return ("bytecode", "bytecode_key", "symbols", "warnings", "reached", "findings")
 
     def with_target(self, request: SourceRequest, target: str) -> SourceRequest:
         return with_assembly(request, target=target)

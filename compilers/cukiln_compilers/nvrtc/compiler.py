@@ -1,6 +1,7 @@
 """NVRTC as a Compiler."""
 
 import contextlib
+from collections.abc import Sequence
 
 from cukiln_compilers.compiler import (
     Allowance,
@@ -25,7 +26,6 @@ class Nvrtc(Compiler[NvrtcRequest]):
     stage, route, program = "nvrtc", "nvrtc", "NVRTC"
     request_type = NvrtcRequest
     schema = f"{__package__}.schema:NvrtcBody"
-    verified_fields = ("cubin", "extras")
     long_fields = (
         ("files", "source", "an included file"),
         ("headers", "source", "a header"),
@@ -80,6 +80,9 @@ class Nvrtc(Compiler[NvrtcRequest]):
     def control(self, request: NvrtcRequest) -> NvrtcRequest:
         source = "__global__ void control() {}"
         return NvrtcRequest(request.assembly, source, None, [], {}, [], [], {}, "")
+
+    def verified_fields(self, request: NvrtcRequest) -> Sequence[str]:
+        return ("cubin", "extras")
 
     def with_mode(self, request: NvrtcRequest, mode: CodegenMode) -> NvrtcRequest:
         if isinstance(mode, Optimized) and mode.level != 3:

@@ -36,7 +36,7 @@ async def _differences(jobs: Jobs, stages: list[Stage]) -> list[str]:
         # Under a key of its own, so that no launch joins it and no stored entry answers it.
         job = Key(secrets.token_hex(32))
         built = (await jobs.run(request, job, Watch(Priority.PREWARM, is_trial=True))).entry
-        compared = compiler_of(request).verified_fields
+        compared = compiler_of(request).verified_fields(request)
         differences += [
             name for name in compared if getattr(built, name) != getattr(stored, name, None)
         ]

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cukiln_compilers.processes import IsCancelled, run_process
-from cukiln_compilers.toolkit import WHEEL_ROOT
 from cukiln_worker.toolchains.folder import CannotAdd
 
 _SECONDS = 900
@@ -21,7 +20,7 @@ _FLAGS = (
 def download(
     requirements: Sequence[str], staging: Path, is_cancelled: IsCancelled | None = None
 ) -> Path:
-    """Gives the root of the toolkit that they make. Raises CannotAdd."""
+    """Gives the folder that they are installed in. Raises CannotAdd."""
     target, pip = staging / "wheels", [sys.executable, "-P", "-m", "pip", "install"]
     command = [*pip, *_FLAGS, f"--target={target}", "--", *requirements]
     try:
@@ -36,7 +35,7 @@ def download(
         ]
         errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
         raise CannotAdd(f"pip: {(errors or lines)[-1]}")
-    return target / WHEEL_ROOT
+    return target
 
 
 def downloaded(staging: Path) -> str:

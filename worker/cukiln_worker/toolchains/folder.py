@@ -1,6 +1,6 @@
 """The folder of added compilers, which the workers and commands of one machine share.
 
-    IDENTITY/bin/tileiras, ...   the compiler's files, laid out as in a CUDA toolkit
+    IDENTITY/bin/tileiras, ...   the compiler's files, laid out as in a CUDA toolkit or a wheel
     IDENTITY/added.json          where it came from; its mtime is its last use
 
 Each is put in place, and taken away, by a rename. Every method may raise OSError.

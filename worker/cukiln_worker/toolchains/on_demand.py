@@ -66,8 +66,9 @@ class Installer:
             if any(added.identity == wanted.identity for added in self._folder.all()):
                 return
             logger.warning("installing %s for a client", " ".join(requirements))
-            root = download(requirements, staging, self._is_stopping.is_set)
-            toolkit = COMPILERS[wanted.stage].find_in(str(root))
+            compiler = COMPILERS[wanted.stage]
+            root = download(requirements, staging, self._is_stopping.is_set) / compiler.wheel_root
+            toolkit = compiler.find_in(str(root))
             identity = self._identities[wanted.stage, *requirements] = (
                 toolkit.identity() if toolkit else ""
             )

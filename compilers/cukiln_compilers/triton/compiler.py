@@ -1,0 +1,117 @@
+"""Triton's back end as a Compiler."""
+
+import importlib
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cukiln_compilers.compiler import Allowance, Change, Compiler, Installation, Output, cubin_entry
+from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.triton.install import find_triton, triton_at
+from cukiln_compilers.triton.request import TritonRequest
+from cukiln_core.entries import CubinEntry
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.mode import CodegenMode, Debug
+from cukiln_core.replies import Failure
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from cukiln_compilers.differences import Difference
+
+_LOWERING = f"{__package__}.lowering"
+_IMPORT_SECONDS = 120
+_CONTROL = "module { tt.func public @control() { tt.return } }"
+# From this architecture on, ptxas may give different cubins for one file.
+_FIRST_UNREPEATABLE = 100
+
+
+class Triton(Compiler[TritonRequest]):
+    stage, route, program = "triton", "triton", "Triton"
+    request_type = TritonRequest
+    schema = f"{__package__}.schema:TritonBody"
+    packages = ("triton",)
+    wheel_root = ""
+    takes_timeout = False
+    is_optional = True
+    is_quick_to_fingerprint = False
+
+    def find(self) -> Toolkit | None:
+        return find_triton()
+
+    def find_in(self, root: str) -> Toolkit | None:
+        return triton_at(os.path.join(root, "triton"))
+
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        """Imports it elsewhere, since it may be built for another Python. That also compiles it."""
+        import subprocess
+
+        code = f"import sys; sys.path.insert(0, sys.argv[1]); import {_LOWERING}"
+        command = [sys.executable, "-P", "-c", code, os.path.dirname(toolkit.program)]
+        environment = toolkit.environment() | {"TRITON_BACKENDS_IN_TREE": "1"}
+        try:
+            ran = subprocess.run(
+                command, env=environment, capture_output=True, timeout=_IMPORT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise Failure(self.stage, f"importing it took over {_IMPORT_SECONDS} s") from None
+        if ran.returncode:
+            last_line = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Failure(self.stage, last_line or f"importing it gave status {ran.returncode}")
+        return Installation(toolkit.identity())
+
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        os.environ["TRITON_BACKENDS_IN_TREE"] = "1"  # not those that other packages declare
+        sys.path.insert(0, os.path.dirname(toolkit.program))
+        importlib.import_module(_LOWERING)
+        return Allowance([toolkit.program], starts_programs=True)
+
+    def run(self, toolkit: Toolkit, request: TritonRequest, options: Json) -> Output:
+        from cukiln_compilers.triton.lowering import lower
+
+        os.environ.update(request.variables)
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            os.dup2(log.fileno(), 2)  # MLIR's diagnostics
+            try:
+                cubin, _, extras = lower(request)
+            except Exception as error:
+                log.seek(0)
+                said = "".join(traceback.format_exception_only(error))
+                raise Failure(self.stage, said + log.read()) from None
+            log.seek(0)
+            return Output({"log": log.read(), "extras": extras.decode()}, cubin)
+
+    def entry(self, request: TritonRequest, output: Output, seconds: float) -> CubinEntry:
+        is_only_ptx = "cubin" not in request.stages
+        return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
+
+    def control(self, request: TritonRequest) -> TritonRequest:
+        stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]
+        return request._replace(language="triton", stages=stages, ir=_CONTROL, files={})
+
+    def verified_fields(self, request: TritonRequest) -> Sequence[str]:
+        _, target, mode, *_ = request.assembly
+        # A debug build may hold the name of its temporary file.
+        repeats = int(target.removeprefix("sm_")) < _FIRST_UNREPEATABLE and mode != Debug()
+        return ("cubin", "extras") if repeats else ("extras",)
+
+    def with_mode(self, request: TritonRequest, mode: CodegenMode) -> TritonRequest:
+        raise ConfigurationError("Triton takes its mode from its own variables")
+
+    def with_newest(self, request: TritonRequest, offered: Sequence[Toolchain]) -> TritonRequest:
+        raise ConfigurationError("Triton's IR is for the release that wrote it")
+
+    def with_change(self, request: TritonRequest, change: Change) -> TritonRequest:
+        """Only the client's frontend could write the new IR. This rebuilds what was evicted."""
+        return request
+
+    def differences(self, old: TritonRequest, new: TritonRequest) -> "list[Difference]":
+        from cukiln_compilers.triton.differences import of_triton_requests
+
+        return [*of_triton_requests(old, new)]
+
+
+TRITON = Triton()

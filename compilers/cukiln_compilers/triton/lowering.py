@@ -1,0 +1,51 @@
+"""Runs the back end's stages on a request's text, with the Triton that has been imported."""
+
+import inspect
+import tempfile
+from typing import Any
+
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget, Language
+from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions, get_ptxas
+
+from cukiln_compilers.processes import Assembled, Cancelled, IsCancelled
+from cukiln_compilers.triton.locations import with_pinned_files
+from cukiln_compilers.triton.request import TritonRequest
+from cukiln_core.toolchains import version_numbers
+from cukiln_core.values import canonical_json
+
+WARP_SIZE = 32
+
+
+def looks_at_files(capability: int) -> bool:
+    """Whether ptxas writes each source file's time and size into the cubin."""
+    return version_numbers(get_ptxas(capability).version) < [13, 4]
+
+
+def lower(request: TritonRequest, is_cancelled: IsCancelled | None = None) -> Assembled:
+    """Raises what Triton raises. The extras hold each stage's text, and the metadata."""
+    capability = int(request.assembly.target.removeprefix("sm_"))
+    backend = CUDABackend(GPUTarget("cuda", capability, WARP_SIZE))
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in request.options.items()}
+    stages: dict[str, Any] = {}
+    add_stages = inspect.unwrap(CUDABackend.add_stages)  # a client has hooked it
+    add_stages(backend, stages, CUDAOptions(**options), Language[request.language.upper()])
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".mlir") as file:
+        file.write(request.ir)
+        file.flush()
+        made = ir.parse_mlir_module(file.name, context)
+    made.context = context
+    texts, metadata, cubin = {}, dict[str, Any](), b""
+    for name in request.stages:
+        if is_cancelled and is_cancelled():
+            raise Cancelled
+        if name == "cubin":
+            ptx = with_pinned_files(made, request.files) if looks_at_files(capability) else made
+            cubin = stages[name](ptx, metadata)
+        else:
+            made = stages[name](made, metadata)
+            texts[name] = str(made)
+    return Assembled(cubin, "", canonical_json({"stages": texts, "metadata": metadata}))

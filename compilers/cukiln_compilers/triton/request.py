@@ -1,0 +1,49 @@
+"""A request to lower Triton's IR."""
+
+import re
+from typing import Literal, NamedTuple, Self
+
+from cukiln_core.requests import Assembly, flat_json
+from cukiln_core.values import Json
+
+Language = Literal["triton", "gluon"]
+# The flags of ptxas that name no file, and print nothing.
+PTXAS_OPTIONS_PATTERN = (
+    r"^((-O ?[0-3]|-Ofc[ =](0|min|mid|max)|--opt-level[ =][0-3]"
+    r"|--?(maxrregcount|register-usage-level|regAllocOptLevel)[ =][0-9]+"
+    r"|--?(fmad|allow-expensive-optimizations)[ =](true|false)"
+    r"|(-dlcm|-dscm|--def-load-cache|--def-store-cache)[ =][a-z]{2})( |$))*$"
+)
+_SHOWN_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ptx_options")
+
+
+class TritonRequest(NamedTuple):
+    """Its assembly names the whole Triton. Its mode only repeats what `variables` say."""
+
+    assembly: Assembly
+    language: Language
+    stages: list[str]  # to run, in order. Without "cubin" if the client has a ptxas of its own
+    ir: str
+    options: dict[str, Json]  # as the back end has parsed them, less `extern_libs`
+    variables: dict[str, str]
+    files: dict[str, list[int]]  # the time and size of each that keeps its real path
+
+    @property
+    def route(self) -> str:
+        return "triton"
+
+    @property
+    def kernel(self) -> str:
+        named = re.search(r'tt\.func public @"?([^\s"(]{1,200})', self.ir)
+        return named[1] if named else ""
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"{name}={value}" for name in _SHOWN_OPTIONS if (value := self.options.get(name))]
+
+    def to_json(self) -> Json:
+        return flat_json(self._asdict())
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))

@@ -1,0 +1,43 @@
+"""The JSON of a request to lower Triton's IR."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from cukiln_compilers.schema import AssemblyBody, Name
+from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, Language
+from cukiln_compilers.triton.variables import KEYED
+from cukiln_core.values import Json
+
+_Stage = Literal["ttir", "glir", "ttgir", "llir", "ptx", "cubin"]
+_TimeAndSize = Annotated[
+    list[Annotated[int, Field(ge=1, lt=2**63)]], Field(min_length=2, max_length=2)
+]
+
+
+class TritonBody(AssemblyBody):
+    target: str = Field(pattern=r"^sm_[0-9]{2,3}$")
+    memcheck: Literal[False]
+    language: Language
+    stages: list[_Stage] = Field(min_length=1, max_length=5)
+    ir: str = Field(pattern=r"^[^\x00]*$")
+    options: dict[Name, bool | int | Name | list[Name] | None]
+    variables: dict[Name, Name]
+    files: dict[Name, _TimeAndSize] = Field(description="Each source file's time and size")
+
+    @field_validator("options")
+    @classmethod
+    def _name_no_file(cls, options: dict[str, Json]) -> dict[str, Json]:
+        if any(map(options.get, ("extern_libs", "ir_override", "instrumentation_mode"))):
+            raise ValueError("extern_libs, ir_override and instrumentation_mode must be unset")
+        if not re.fullmatch(PTXAS_OPTIONS_PATTERN, str(options.get("ptx_options") or "")):
+            raise ValueError("ptx_options holds a flag that workers do not take")
+        return options
+
+    @field_validator("variables")
+    @classmethod
+    def _are_keyed(cls, variables: dict[str, str]) -> dict[str, str]:
+        if others := variables.keys() - KEYED:
+            raise ValueError(f"workers do not set {min(others)[:64]}")
+        return variables

@@ -1,0 +1,106 @@
+"""What the programs of the Triton tests share. Only their own processes can import it."""
+
+import contextlib
+import hashlib
+import json
+import os
+import runpy
+import types
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+import cukiln
+
+SIGNATURE = {"x": "*fp32"}
+
+
+def say(*values):
+    print("said", json.dumps(values[0] if len(values) == 1 else values), flush=True)
+
+
+def load(path):
+    return runpy.run_path(str(path))["kernel"]
+
+
+def build(kernel, arch=90, signature=SIGNATURE, constants=None, **options):
+    source = (
+        kernel if isinstance(kernel, str | ASTSource) else ASTSource(kernel, signature, constants)
+    )
+    return triton.compile(source, GPUTarget("cuda", arch, 32), options)
+
+
+def digest(compiled):
+    return hashlib.sha256(compiled.asm["cubin"]).hexdigest()
+
+
+def differences(ours, theirs):
+    """Text cannot carry every debug location, so the IR of the early stages is left out."""
+    assert ours.asm.keys() == theirs.asm.keys()
+    stock_repeats = ours.metadata.target.arch < 100 and b".ptx.o" not in theirs.asm["cubin"]
+    parts = ["ptx", "cubin"] if stock_repeats else ["ptx"]
+    found = [name for name in parts if ours.asm[name] != theirs.asm[name]]
+    return found + ["metadata"] * (ours.metadata != theirs.metadata)
+
+
+@contextlib.contextmanager
+def stock():
+    cukiln.uninstall()
+    try:
+        yield
+    finally:
+        cukiln.install()
+
+
+class Tensor:
+    dtype = tl.float32
+
+    def __init__(self, events):
+        self._events = events
+
+    def data_ptr(self):
+        return 4096
+
+    def zero_(self):
+        self._events.append("zero")
+
+    def clone(self):
+        self._events.append("save")
+
+    def copy_(self, _):
+        self._events.append("restore")
+
+
+def use_mock_gpu(events):
+    """Stands in for the driver. A kernel takes as long as it has warps, or the reverse."""
+    refused, sign = (
+        int(os.environ.get("GPU_REFUSES", 0)),
+        -1 if "GPU_PREFERS_WIDE" in os.environ else 1,
+    )
+    launched = []
+
+    def launcher(_, metadata):
+        if metadata.num_warps == refused:
+            raise triton.OutOfResources(refused, 0, "warps")
+        return lambda *_: (launched.append(metadata.num_warps), events.append(metadata.num_warps))
+
+    def bench(call, quantiles):
+        call()
+        return [100 + sign * launched[-1] for _ in quantiles]
+
+    driver = types.SimpleNamespace(
+        get_current_device=lambda: 0,
+        set_current_device=lambda _: None,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_benchmarker=lambda: bench,
+        launcher_cls=launcher,
+        utils=types.SimpleNamespace(
+            get_device_properties=lambda _: {"max_shared_mem": 1 << 17},
+            load_binary=lambda *_: (1, 1, 32, 0, 1024),
+            unload_module=lambda _: None,
+        ),
+    )
+    triton.runtime.driver.set_active(driver)

@@ -1,0 +1,80 @@
+import json
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support import programs, releases
+from tests.support.kernels import new_number
+from tests.support.service import CUKILN, Service
+
+_PRELUDE = "from tests.support.with_triton import *\n"
+
+
+class Ran:
+    def __init__(self, process, summary):
+        ran = programs.finish(process)
+        self.status, self.errors = ran.returncode, ran.stderr
+        self.said = [*map(json.loads, re.findall("^said (.*)", ran.stdout, re.M))]
+        self.summary = json.loads(summary.read_text())
+        self.outcomes = {name: count for name, count in self.summary["outcomes"].items() if count}
+        self.reasons = self.summary["reasons"]
+        self.warnings = [line for line in ran.stderr.splitlines() if "; compiling locally" in line]
+
+
+class Programs:
+    """Each runs under `cukiln run`, by default strictly and on a new machine."""
+
+    def __init__(self, folder, new_cache, url):
+        self._folder, self._new_cache, self._url = folder, new_cache, url
+
+    def kernel(self, folder=None, body=""):
+        """The path of one that nothing has compiled yet."""
+        (folder := folder or self._folder).mkdir(parents=True, exist_ok=True)
+        (path := folder / "kernels.py").write_text(
+            "import triton\nimport triton.language as tl\n@triton.jit\ndef kernel(x):\n"
+            f"    tl.store(x, tl.sum(tl.load(x + tl.arange(0, 64))) + {new_number()})\n    {body}\n"
+        )
+        return str(path)
+
+    def start(self, code, *flags, python=sys.executable, **variables):
+        name = self._folder / f"program{new_number()}"
+        name.mkdir()
+        (script := name / "program.py").write_text(_PRELUDE + textwrap.dedent(code))
+        given = {
+            "PYTHONPATH": releases.path_with(releases.triton(), self._folder),
+            "TRITON_CACHE_DIR": name / "triton",
+            "TRITON_DEFAULT_FP_FUSION": 1,
+            "CUKILN_CACHE_DIR": self._new_cache(),
+            "CUKILN_URL": self._url,
+            "CUKILN_STRICT": 1,
+        }
+        command = ["run", "--json", f"{name}.json", *flags, "--", python, script]
+        process = subprocess.Popen(
+            [*CUKILN, *map(str, command)],
+            env=programs.environment(**given | variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        return lambda: Ran(process, name.with_suffix(".json"))
+
+    def run(self, code, *flags, status=0, **variables):
+        ran = self.start(code, *flags, **variables)()
+        assert ran.status == status, ran.errors
+        return ran
+
+
+@pytest.fixture(scope="session")
+def farm(tmp_path_factory):
+    """A service whose worker has Triton."""
+    path = releases.path_with(releases.triton())
+    with Service(tmp_path_factory.mktemp("farm"), "--workers=2", PYTHONPATH=path) as running:
+        yield running
+
+
+@pytest.fixture
+def triton(farm, tmp_path, new_cache):
+    return Programs(tmp_path, new_cache, farm.url)

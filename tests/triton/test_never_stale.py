@@ -1,0 +1,131 @@
+"""Whatever a Triton kernel reaches, and whatever its stages read, is in the key."""
+
+import subprocess
+from pathlib import Path
+
+from cukiln_compilers import variables as of_ptxas
+from cukiln_compilers.triton import variables
+from tests.support.kernels import new_number
+
+SCALED = """
+import triton, triton.language as tl
+import settings
+
+@triton.jit
+def kernel(x):
+    tl.store(x, tl.load(x) * settings.SCALE)
+"""
+# Each number in braces is something that the kernel reaches.
+EDITED = """
+import types
+import triton, triton.language as tl
+
+CONSTANT = tl.constexpr({0})
+settings = types.ModuleType("settings")
+settings.OFFSET = tl.constexpr({1})
+
+@triton.constexpr_function
+def computed(n):
+    return n + {2}
+
+@triton.jit
+def inner(value, default: tl.constexpr = {3}):
+    return value * {4} + default
+
+@triton.jit
+def outer(value):
+    return inner(value) + settings.OFFSET
+
+def make(enclosed):
+    @triton.jit
+    def kernel(x):
+        value = tl.load(x + tl.arange(0, 2 ** ({5} % 4 + 4)))
+        tl.store(x + {6}, tl.sum(outer(value)) + CONSTANT + computed(1) + enclosed)
+    return kernel
+
+kernel = make(tl.constexpr({7}))
+"""
+
+
+def test_a_constant_that_tritons_own_key_misses_never_makes_a_stale_entry(triton, tmp_path):
+    (path := tmp_path / "scaled.py").write_text(SCALED)
+
+    def digest(scale, **given):
+        (tmp_path / "settings.py").write_text(
+            f"import triton\nSCALE = triton.language.constexpr({scale})"
+        )
+        code = f"say(digest(build(load({str(path)!r}))))"
+        return triton.run(code, PYTHONDONTWRITEBYTECODE=1, **given).said[0]
+
+    old, new, its_cache = new_number(), new_number(), {"TRITON_CACHE_DIR": tmp_path / "triton"}
+    before, right = digest(old, **its_cache), digest(new, CUKILN_FRONTENDS="cutile")
+    assert before != right
+    assert digest(new, **its_cache) == before  # Triton's own cache, in front of the hook
+    assert digest(new) == digest(new, TRITON_ALWAYS_COMPILE=1, **its_cache) == right
+
+
+def test_seeded_edits_to_all_that_a_kernel_reaches(triton, tmp_path):
+    ran = triton.run(
+        f"""
+        import linecache, random
+        seeded, numbers, options = random.Random(0), [{new_number() % 1000}] * 8, {{}}
+        edits = [*range(8), "num_warps", "enable_fp_fusion", "lines", "nothing"] * 2
+        seeded.shuffle(edits)
+        path, lines = {str(tmp_path / "edited.py")!r}, ""
+        for edit in edits:
+            if edit in range(8):
+                numbers[edit] += 1
+            elif edit == "lines":
+                lines += "\\n"
+            elif edit == "num_warps":
+                options[edit] = 2 * options.get(edit, 4)
+            elif edit != "nothing":
+                options[edit] = not options.get(edit, True)
+            open(path, "w").write(lines + {EDITED!r}.format(*numbers))
+            os.utime(path, (1, 1))  # so that the key cannot rely on the file's time
+            linecache.clearcache()
+            ours = build(load(path), **options)
+            with stock():
+                say(differences(ours, build(load(path), **options)))
+        """,
+        TRITON_ALWAYS_COMPILE=1,
+    )
+    assert (ran.said, ran.reasons) == ([[]] * 24, {})
+    assert ran.outcomes["local_hit"] >= 2
+
+
+def test_every_variable_that_a_compile_reads_is_accounted_for(triton, tmp_path):
+    library, log = tmp_path / "trace.so", tmp_path / "getenv.log"
+    source = Path(__file__).parents[1] / "support/trace_getenv.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    ran = triton.run(
+        """
+        from triton._C.libtriton import get_cache_invalidating_env_vars
+        from cukiln_compilers.triton.variables import LOCAL_KNOBS
+        from examples.with_triton import matmul
+
+        open(log := os.environ["GETENV_LOG"], "w").close()
+        for arch in (80, 90, 100):
+            build(matmul.kernel, arch, matmul.SIGNATURE, matmul.CONSTANTS[-1])
+        read = set(open(log).read().split())
+        os.environ.update(dict.fromkeys(read, "1"))
+        knobs = [
+            getattr(triton.knobs, group).knob_descriptors.get(name)
+            for group, names in LOCAL_KNOBS.items()
+            for name in names
+        ]
+        say([*read], [*get_cache_invalidating_env_vars(), *(knob.key for knob in knobs if knob)])
+        """,
+        LD_PRELOAD=library,
+        GETENV_LOG=log,
+        CUKILN_FRONTENDS="cutile",
+    )
+    read, noticed = map(set, ran.said[0])
+    before_or_after_the_stages = {
+        *("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "TRITON_INTERPRET", "TRITON_STORE_BINARY_ONLY"),
+        *("TRITON_ALWAYS_COMPILE", "TRITON_CACHE_DIR", "TRITON_CACHE_MANAGER"),
+    }
+    choose_files = {"TRITON_LIBDEVICE_PATH", "TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"}
+    known = {*variables.LOCAL, *of_ptxas.HARMLESS, *before_or_after_the_stages, *choose_files}
+    assert "DISABLE_MMA_V3" in read
+    assert read - noticed - known == set()
