@@ -17,7 +17,8 @@ ARG TRITON_VERSIONS=""
 COPY . /src
 RUN pip install --no-cache-dir "/src[all]" \
         "cuda-tile==${CUDA_TILE_VERSION}" "cuda-toolkit==${CUDA_TOOLKIT_VERSION}" \
-    && useradd --uid 10001 --user-group --create-home cukiln
+    && useradd --uid 10001 --user-group --create-home cukiln \
+    && install --directory --owner cukiln --group cukiln /var/lib/cukiln
 
 USER 10001:10001
 WORKDIR /home/cukiln

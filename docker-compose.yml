@@ -10,6 +10,8 @@ x-cukiln: &cukiln
   <<: *service
   build: .
   user: "10001:10001"
+  read_only: true
+  tmpfs: [/tmp]
   init: true # reaps the children of killed jobs
   stop_grace_period: 40s # longer than the 30 s drain
 
@@ -65,6 +67,9 @@ services:
       CUKILN_HOST: 0.0.0.0
       CUKILN_PORT: "8470"
       CUKILN_REQUIRE_TOKENS: "1"
+      CUKILN_STORE_URL: /var/lib/cukiln
+      CUKILN_STORE_GB: ${STORE_GB:-20}
+    volumes: ["store:/var/lib/cukiln"]
     ports: ["${PUBLISH_AT:-127.0.0.1:8470}:8470"]
     networks: [default, jobs, sql]
     depends_on:
@@ -142,3 +147,4 @@ networks:
 volumes:
   cache:
   postgres:
+  store:

@@ -18,6 +18,7 @@ from benchmarks import (
     prefetch,
     serving,
     start_up,
+    storage,
     with_triton,
 )
 from benchmarks.bench import CORES, Bench
@@ -34,6 +35,9 @@ _ANYWHERE = {
     "sweep": cold.measure_sweep,
     "frozen": frozen.measure,
     "serving": serving.measure,
+    "store": storage.measure,
+    "stampede": storage.measure_stampede,
+    "large-requests": storage.measure_large_requests,
     "busy": busy.measure,
     "drop-in": drop_in.measure,
     "growth": growth.measure,

@@ -30,6 +30,7 @@ class Service(NamedTuple):
     token: str
     pid: int
     redis_url: str
+    start_seconds: float
     worker_pid: int = 0
 
     @property
@@ -88,14 +89,17 @@ class Bench:
         token = subprocess.check_output(create, env=self.environment, text=True).strip()
         serve = [*_CUKILN, "serve", "--port=0", "--workers=0", "--require-tokens", in_folder]
         with contextlib.ExitStack() as exits:
+            started = time.monotonic()
             server = exits.enter_context(running([*serve, *flags], self.environment))
             assert server.stdout
             url = re.findall(r"http://\S+", server.stdout.readline())[0]
             joining = next(line for line in server.stdout if "CUKILN_REDIS" in line)
             redis = dict(word.split("=", 1) for word in shlex.split(joining) if "=" in word)
-            service = Service(url, token, server.pid, redis["CUKILN_REDIS_CACHE_URL"])
+            seconds = time.monotonic() - started
+            service = Service(url, token, server.pid, redis["CUKILN_REDIS_CACHE_URL"], seconds)
             if workers:
                 worker = [*_CUKILN, "worker", f"--slots={workers}", "--drain-seconds=0"]
+                worker.append(in_folder)
                 joined = exits.enter_context(running(worker, self.environment | redis))
                 service = service._replace(worker_pid=joined.pid)
                 wait_until(lambda: service.ask("/v1/stats")["workers"])

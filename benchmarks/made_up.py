@@ -15,7 +15,7 @@ from cukiln_core.keys import BytecodeKey, Key
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES
 from cukiln_core.requests import Assembly
-from cukiln_server.db import latency, tables
+from cukiln_server.db import latency, stored_entries, tables
 from cukiln_server.db.database import Batch, Database
 from cukiln_server.db.engine import open_engine, sqlite_file
 from cukiln_server.db.requests import body_of
@@ -43,6 +43,24 @@ def fill_redis(url: str, count: int, size: int) -> None:
     with redis.Redis.from_url(url) as cache:
         while batch := list(itertools.islice(keys, 1000)):
             cache.mset({entry_name(key): entry_for(key, size) for key in batch})
+
+
+def fill_store(folder: Path, count: int, size: int) -> None:
+    """A data folder's store and its index, as a server would have left them."""
+    for start in range(256):
+        (folder / f"store/entries/{start:02x}").mkdir(parents=True)
+    engine, keys = open_engine(sqlite_file(folder)), map(key_number, range(count))
+    noise = random.randbytes(size)
+    with engine.begin() as connection:
+        while batch := list(itertools.islice(keys, 10_000)):
+            entries: dict[Key, bytes] = {
+                key: encode_entry(CubinEntry(key, _ASSEMBLY, [], "", 1, noise)) for key in batch
+            }
+            for key, entry in entries.items():
+                (folder / "store/entries" / key[:2] / key).write_bytes(entry)
+            stored_entries.add_entries(connection, entries)
+        stored_entries.set_reconciled(connection, str(folder / "store"), time.time())
+    engine.dispose()
 
 
 def fill_record(folder: Path, count: int) -> None:

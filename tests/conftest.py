@@ -18,6 +18,7 @@ os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
 # Or tests would count each other's kernels, since all their programs have the same few names.
 os.environ["CUKILN_PREFETCH"] = "0"
+os.environ["CUKILN_STORE_URL"] = "off"  # so that a test can evict an entry by way of Redis
 
 import cukiln._hooks.cutile  # noqa: E402
 from tests.support import kernels, network  # noqa: E402

@@ -1,6 +1,6 @@
 """The parts that requests' JSON has in common. What passes a schema is safe to key and queue."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -18,6 +18,12 @@ def _is_mode(name: str) -> str:
 
 Name = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 ModeName = Annotated[str, AfterValidator(_is_mode)]
+
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
+# These stop at their first bad item, since each error takes a thousand times an item's size.
+Items = Annotated[list[_Item], Field(fail_fast=True)]
+Members = Annotated[dict[_Key, _Item], Field(fail_fast=True)]
 
 
 class Strict(BaseModel):

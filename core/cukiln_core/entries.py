@@ -98,6 +98,11 @@ def check_entry(stored: bytes, key: Key) -> None:
     _without_payload(stored, key)
 
 
+def compiler_in(stored: bytes) -> str:
+    """The identity in the header of an entry that has been checked."""
+    return str(json.loads(stored[_PREFIX.size : _layout(stored)[1]])["assembly"]["assembler"])
+
+
 def entry_size(start: bytes) -> int:
     """From its first PREFIX_BYTES. Raises DamagedEntry."""
     return _layout(start)[2] + _CHECKSUM_BYTES

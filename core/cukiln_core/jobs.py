@@ -116,6 +116,7 @@ class JobEvent(NamedTuple):
     entry: bytes = b""
     # How long the compiler itself has been seen to run. None from a worker of release 1.
     compiler_seconds: float | None = None
+    database: int | None = None  # the queue's, since all of one Redis's share their channels
 
     @property
     def has_ended(self) -> bool:

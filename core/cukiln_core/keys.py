@@ -36,3 +36,8 @@ def key_of(request: Request) -> Key:
             digest.update(len(piece).to_bytes(8, "big"))
             digest.update(piece)
     return Key(digest.hexdigest())
+
+
+def digest_of_key(key: str) -> str:
+    """Names a key to those who have it, and tells it to nobody else."""
+    return hashlib.sha256(key.encode()).hexdigest()

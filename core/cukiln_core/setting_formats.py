@@ -57,6 +57,15 @@ def number(least: int, most: int) -> Format:
     return Format("N", parse)
 
 
+def amount(most: float) -> Format:
+    def parse(text: str) -> float:
+        if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) <= most):
+            raise ValueError(f"{text!r} is not a number above 0 and up to {most}")
+        return float(text)
+
+    return Format("N", parse)
+
+
 def url(*schemes: str) -> Format:
     def parse(text: str) -> str:
         # A stray @, / or # would put a piece of the password in the host's name, and so in logs.
@@ -83,4 +92,16 @@ def path(metavar: str) -> Format:
     return Format(metavar, lambda text: Path(os.path.expanduser(text)).absolute())
 
 
+def _parse_store(text: str) -> str:
+    scheme, is_url, rest = text.partition("://")
+    if text.lower() == "off":
+        return "off"
+    if not is_url or scheme == "file":
+        return os.path.abspath(os.path.expanduser(rest or text))
+    if scheme not in ("s3", "gs", "az", "abfs", "abfss") or ":" in rest.partition("/")[0]:
+        raise ValueError("give a folder, off, or an s3://, gs:// or az:// URL with no password")
+    return text
+
+
+STORE = Format("URL", _parse_store)
 SWITCH = Format("on|off", lambda text: is_on({"it": text}, "it"))

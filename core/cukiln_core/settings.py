@@ -7,11 +7,12 @@ import os
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+from cukiln_core.cores import usable_cores
 from cukiln_core.jobs import Lease
 from cukiln_core.protocol import DEFAULT_PORT
-from cukiln_core.setting_formats import SWITCH, Format, number, path, url
+from cukiln_core.setting_formats import STORE, SWITCH, Format, amount, number, path, url
 
-_CORES = len(os.sched_getaffinity(0))
+_CORES = usable_cores()
 _DATA_DIR = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "cukiln")
 _REDIS, _POSTGRES = url("redis", "rediss", "unix"), url("postgresql", "postgres")
 _BOTH, _SQL = "serve, worker", "serve, token"
@@ -35,7 +36,7 @@ class ServiceSettings(NamedTuple):
     slots: Annotated[int, Setting("worker", number(1, 1024),
         "How many jobs of each stage run at once", "one for each core")] = _CORES
     data_dir: Annotated[Path, Setting("serve, worker, token, toolchain", path("FOLDER"),
-        "Holds cukiln.sqlite, the embedded Redis's entries.rdb and logs, and added toolchains",
+        "Holds cukiln.sqlite, the store, the embedded Redis's files, and added toolchains",
         "$XDG_DATA_HOME/cukiln, or ~/.local/share/cukiln")] = _DATA_DIR
     database_url: Annotated[str | None, Setting(_SQL, _POSTGRES,
         "A postgresql:// URL, with libpq's options as a query", "SQLite")] = None
@@ -46,6 +47,11 @@ class ServiceSettings(NamedTuple):
         "The Redis for jobs. Give both URLs or neither", "embedded")] = None
     cache_mb: Annotated[int, Setting("serve", number(1, 1 << 24),
         "The embedded Redis's memory for entries. The least recently used go first")] = 1024
+    store_url: Annotated[str | None, Setting("serve", STORE,
+        "The durable store behind Redis: a folder, an s3://, gs:// or az:// URL, or off",
+        "store/ in the data folder, or off with --database-url")] = None
+    store_gb: Annotated[float, Setting("serve", amount(1 << 20),
+        "The durable store's size. The least recently used go first")] = 20
     memory_mb: Annotated[int, Setting("serve", number(0, 1 << 24),
         "The server's own memory for recently used entries")] = 128
     retention_days: Annotated[int, Setting("serve", number(0, 36500),
@@ -78,6 +84,12 @@ class ServiceSettings(NamedTuple):
     @property
     def toolchain_dir(self) -> Path:
         return self.data_dir.expanduser() / "toolchains"
+
+    @property
+    def durable_store(self) -> str | None:
+        """Servers that share a database must share their store too, so they get no default."""
+        default = "off" if self.database_url else str(self.data_dir.expanduser() / "store")
+        return None if (url := self.store_url or default) == "off" else url
 
     def __repr__(self) -> str:
         return "ServiceSettings(...)"  # the URLs may hold passwords

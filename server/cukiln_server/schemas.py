@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cukiln_compilers.registry import COMPILERS
-from cukiln_compilers.schema import DIGEST_PATTERN, ModeName, Name, Strict
+from cukiln_compilers.schema import DIGEST_PATTERN, Items, Members, ModeName, Name, Strict
 from cukiln_core.jobs import VERSION_PATTERN
 from cukiln_core.limits import HELD_DIGITS, MAX_HELD_KEYS, MAX_LISTED
 from cukiln_core.replies import Outcome
@@ -27,8 +27,8 @@ class ProgramBody(Strict):
 class WorkingSetBody(ProgramBody):
     """All the keys that this run has used so far, in order."""
 
-    entry_keys: list[Digest] = Field(max_length=MAX_LISTED)
-    tuning_keys: list[Digest] = Field(max_length=MAX_LISTED)
+    entry_keys: Items[Digest] = Field(max_length=MAX_LISTED)
+    tuning_keys: Items[Digest] = Field(max_length=MAX_LISTED)
 
 
 class PrefetchBody(ProgramBody):
@@ -46,10 +46,10 @@ class TuningRecordView(Strict):
     compiler: Digest
     configs: int
     best: int
-    timings: list[tuple[int, float, int, float]] = Field(
+    timings: Items[tuple[int, float, int, float]] = Field(
         description="The config, its mean in microseconds, the samples, and the mean's error margin"
     )
-    failures: list[tuple[int, Name, Annotated[str, Field(max_length=MAX_MESSAGE)]]] = Field(
+    failures: Items[tuple[int, Name, Annotated[str, Field(max_length=MAX_MESSAGE)]]] = Field(
         description="The config, the name of the exception's class, and its message"
     )
     seconds: float
@@ -77,11 +77,11 @@ class Tuning(BaseModel):
 class Report(Strict):
     """What a client saw and the server could not."""
 
-    outcomes: dict[Literal["local_hit", "fallback"], Count]
-    reasons: dict[Name, Count] = Field(description="One that this release lacks is not counted")
-    uses: dict[Digest, Count] = Field({}, description="Local hits, by key")
-    prefetched: dict[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
-    tuning: dict[Digest, Count] = Field({}, description="Uses of tuning records, by key")
+    outcomes: Members[Literal["local_hit", "fallback"], Count]
+    reasons: Members[Name, Count] = Field(description="One that this release lacks is not counted")
+    uses: Members[Digest, Count] = Field({}, description="Local hits, by key")
+    prefetched: Members[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
+    tuning: Members[Digest, Count] = Field({}, description="Uses of tuning records, by key")
     working_set: WorkingSetBody | None = None
 
 
@@ -129,7 +129,7 @@ class InstallBody(Strict):
 
     stage: Name
     identity: Digest
-    packages: dict[Name, Annotated[str, Field(pattern=VERSION_PATTERN)]] = Field(min_length=1)
+    packages: Members[Name, Annotated[str, Field(pattern=VERSION_PATTERN)]] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _names_the_compilers_own_packages(self) -> Self:
@@ -200,7 +200,7 @@ class PurgeBody(Strict):
 
 class Purged(BaseModel):
     keys: int
-    stored: int = Field(description="How many of the keys Redis held")
+    stored: int = Field(description="How many of the keys were stored")
     kernels: dict[str, int] = Field(description="Recorded requests, by kernel")
     tuning: int = Field(0, description="Tuning records")
 
@@ -208,6 +208,9 @@ class Purged(BaseModel):
 class PurgedSince(BaseModel):
     epoch: str
     keys: list[str] | None = Field(description="Null if there are too many: drop every entry")
+    digests: list[str] | None = Field(
+        default=None, description="For a token that may not learn keys: the SHA-256 of each"
+    )
 
 
 class Sampled(BaseModel):

@@ -4,13 +4,16 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from cukiln_store.store import StoreError, Wrapper
+from cukiln_store.store import Store, StoreError, Wrapper
 
 logger = logging.getLogger("cukiln.store")
 
 
 class Metrics(Wrapper):
-    failures = 0  # since the last call that succeeded
+    def __init__(self, store: Store, loss: str = "entries can be neither read nor stored") -> None:
+        super().__init__(store)
+        self._loss = loss
+        self.failures = 0  # since the last call that succeeded
 
     @contextlib.contextmanager
     def _around(self) -> Iterator[None]:
@@ -18,9 +21,9 @@ class Metrics(Wrapper):
             yield
         except StoreError as error:
             if not self.failures:
-                logger.warning("entries can be neither read nor stored: %s", error)
+                logger.warning("%s: %s", self._loss, error)
             self.failures += 1
             raise
         if self.failures:
-            logger.warning("the store works again, after %d failed calls", self.failures)
+            logger.warning("no longer so, after %d failed calls: %s", self.failures, self._loss)
             self.failures = 0

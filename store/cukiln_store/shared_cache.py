@@ -1,5 +1,6 @@
 """The farm's cache as servers and workers use it: its stores put together, and how it is read."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from redis.asyncio import Redis
 from cukiln_core.entries import Entry, decode_entry, next_key
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key
+from cukiln_core.limits import MAX_BYTES_ON_A_LOOP
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
 from cukiln_store.metrics import Metrics
@@ -24,15 +26,22 @@ class Stored(NamedTuple):
 @contextlib.contextmanager
 def open_shared_cache(redis: Redis) -> Iterator[Metrics]:
     with contextlib.closing(CircuitBreaker(RedisStore(redis))) as breaker:
-        yield Metrics(Checksums(breaker))
+        yield Metrics(Checksums(breaker), "entries can be neither read nor stored in Redis")
 
 
 async def read_entry(store: Store, key: Key) -> Stored | None:
     """A fault is a miss."""
     with contextlib.suppress(DamagedEntry, StoreError):
         [encoded] = await store.get_many([key])
-        return Stored(decode_entry(encoded, key), encoded) if encoded else None
+        return await decoded(encoded, key) if encoded else None
     return None
+
+
+async def decoded(encoded: bytes, key: Key) -> Stored:
+    """Raises DamagedEntry. A small entry may unpack to a large one."""
+    if len(encoded) > MAX_BYTES_ON_A_LOOP // 8:
+        return Stored(await asyncio.to_thread(decode_entry, encoded, key), encoded)
+    return Stored(decode_entry(encoded, key), encoded)
 
 
 async def read_result(store: Store, key: Key) -> bytes | None:

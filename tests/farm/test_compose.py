@@ -60,8 +60,8 @@ def test_only_the_gpu_profile_asks_for_a_gpu(services):
         assert services["gpu-worker"][same] == services["worker"][same]
 
 
-def test_the_cache_and_sql_are_kept_in_volumes(services):
-    for name in ("cache", "postgres"):
+def test_the_cache_sql_and_the_store_are_kept_in_volumes(services):
+    for name in ("cache", "postgres", "server"):
         assert [volume["type"] for volume in services[name]["volumes"]] == ["volume"]
 
 

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import itertools
 import json
 import re
 import resource
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +13,6 @@ import httpx
 import pytest
 import redis
 
-import cukiln
 from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
@@ -23,156 +20,21 @@ from cukiln_core.keys import key_of
 from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
 from tests.support.farm import SERVERS, WORKERS, Farm, is_named
-from tests.support.kernels import export, filling, load, signature
+from tests.support.farm_load farm_load import committed, _SECONDS,
+    OUTAGE_SECONDS,
+    RECOVERY_SECONDS,
+    compiled,
+)
+from tests.support.kernels import export, signature
 from tests.support.leases import let_leases_lapse
 from tests.support.requests import last_line, source_request
 from tests.support.service import is_gone, wait_until
-
-RECOVERY_SECONDS = 15
-# Long enough for every other part to notice.
-OUTAGE_SECONDS = 2
-HUNG_SECONDS = 30
 
 
 @pytest.fixture(scope="module")
 def shared_farm():
     with Farm() as farm:
         yield farm
-
-
-@pytest.fixture
-def farm(shared_farm):
-    """Whole at the start. At the end it has lost nothing from SQL, and has logged no secret."""
-    farm = shared_farm
-    farm.revive()
-    before = committed(farm)
-    yield farm
-    farm.revive()
-    assert before <= committed(farm)
-    for part in farm.every_part:
-        assert not [secret for secret in farm.secrets if secret in part.log], part.name
-
-
-def committed(farm):
-    rows = "SELECT key, cubin_sha256 FROM requests UNION ALL SELECT id, key FROM runs"
-    return set(farm.sql(rows))
-
-
-class Kernels:
-    """Each with the cubin that stock cuda-tile makes of it."""
-
-    def __init__(self, folder):
-        self._paths = (folder / f"k{number}.py" for number in itertools.count())
-        self._lock = threading.Lock()
-        self.warm = [self.cold() for _ in range(3)]
-
-    def cold(self):
-        with self._lock:
-            kernel = load(next(self._paths), filling()).kernel
-        return kernel, export(kernel)
-
-
-@pytest.fixture(scope="module")
-def kernels(tmp_path_factory):
-    return Kernels(tmp_path_factory.mktemp("farm"))
-
-
-@pytest.fixture
-def connect(farm, new_client):
-    """With no room in its local cache, a client takes every request to the farm."""
-    return lambda server, strict=True: new_client(
-        farm.url(server), CUKILN_TOKEN=farm.token, CUKILN_STRICT=int(strict), CUKILN_CACHE_SIZE=0
-    )
-
-
-def compiled(client, kernel, right_cubin, chosen_signature=None):
-    result = client.compile(kernel, chosen_signature or signature(), "sm_90")
-    assert result.cubin == right_cubin
-    return result
-
-
-class Load:
-    """On each server a strict client, which may be refused, and one that must get every cubin."""
-
-    def __init__(self, connect, kernels):
-        self._connect, self._kernels = connect, kernels
-        self._done = threading.Event()
-        self._mistakes = []
-        self._served = Counter()
-        self._threads = [
-            threading.Thread(target=self._ask, args=(connect(server, strict), strict), daemon=True)
-            for server in SERVERS
-            for strict in (True, False)
-        ]
-
-    def __enter__(self):
-        for thread in self._threads:
-            thread.start()
-        self._await_every_client()
-        return self
-
-    def __exit__(self, failing, *_):
-        try:
-            if not failing:
-                self._await_every_client()
-        finally:
-            self._done.set()
-        for thread in self._threads:
-            thread.join(HUNG_SECONDS)
-            assert not thread.is_alive(), "a client hangs"
-        if self._mistakes:
-            raise self._mistakes[0]
-
-    def _await_every_client(self):
-        before = self._served.copy()
-        wait_until(
-            lambda: self._mistakes or all(self._served[t] > before[t] for t in self._threads),
-            HUNG_SECONDS,
-        )
-
-    def _ask(self, client, strict):
-        # Mostly hits, so that two cores are not spent on the load alone.
-        for warm in itertools.cycle([*self._kernels.warm * 4, None]):
-            if self._done.wait(0.1):
-                return
-            try:
-                with contextlib.suppress(*[cukiln.CacheError] * strict):
-                    compiled(client, *(warm or self._kernels.cold()))
-                    self._served[threading.current_thread()] += 1
-            except BaseException as mistake:
-                self._mistakes.append(mistake)
-                return
-
-
-@pytest.fixture
-def under_load(connect, kernels):
-    with Load(connect, kernels):
-        yield
-
-
-@pytest.fixture
-def expect_recovery(farm, connect, kernels):
-    """Brings back what has ended. Soon both workers are listed and each server compiles."""
-    probes = [(connect(server), *kernels.cold()) for server in SERVERS]
-
-    def lists_both_workers(server):
-        stats = farm.get(server, "/v1/stats")
-        names = [worker["name"] for worker in stats.json()["workers"]] if stats.is_success else []
-        return all(any(is_named(farm[w], name) for name in names) for w in WORKERS)
-
-    def compiles(probe):
-        with contextlib.suppress(cukiln.CacheError):
-            return compiled(*probe)
-
-    def expect():
-        farm.revive()
-        returned = time.monotonic()
-        for server, probe in zip(SERVERS, probes, strict=True):
-            wait_until(lambda server=server: lists_both_workers(server), RECOVERY_SECONDS)
-            assert wait_until(lambda p=probe: compiles(p), RECOVERY_SECONDS).outcome != "fallback"
-        assert time.monotonic() - returned < RECOVERY_SECONDS
-
-    return expect
 
 
 def processes_of(farm):

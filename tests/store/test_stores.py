@@ -6,10 +6,12 @@ import contextlib
 import pytest
 from redis.asyncio import Redis
 
+from cukiln_store.backed_cache import BackedCache
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
 from cukiln_store.memory_store import MemoryStore
 from cukiln_store.metrics import Metrics
+from cukiln_store.object_store import ObjectStore
 from cukiln_store.redis_store import RedisStore
 from cukiln_store.shared_cache import open_shared_cache, read_entry, read_result
 from cukiln_store.store import StoreError, StoreTimeout, Wrapper
@@ -42,8 +44,8 @@ class Faulty(Wrapper):
         return contextlib.nullcontext()
 
 
-@pytest.mark.parametrize("kind", ["memory", "redis", "tiers", "shared"])
-def test_every_store_keeps_finds_lists_and_removes_entries(kind, redis_url):
+@pytest.mark.parametrize("kind", ["memory", "redis", "tiers", "shared", "folder", "backed"])
+def test_every_store_keeps_finds_lists_and_removes_entries(kind, redis_url, tmp_path):
     many = [f"{number:064x}" for number in range(1200)]  # more than one of Redis's batches
 
     async def story(store):
@@ -69,6 +71,8 @@ def test_every_store_keeps_finds_lists_and_removes_entries(kind, redis_url):
             with open_shared_cache(redis) as shared:
                 tiers = Tiers(MemoryStore(ROOMY), RedisStore(redis))
                 stores = {"memory": MemoryStore(ROOMY), "redis": RedisStore(redis)}
+                stores["folder"] = ObjectStore(str(tmp_path))
+                stores["backed"] = BackedCache(shared, stores["folder"])
                 await story((stores | {"tiers": tiers, "shared": shared})[kind])
 
     asyncio.run(main())
@@ -190,3 +194,51 @@ def test_an_outage_is_logged_when_it_begins_and_when_it_ends(caplog):
     virtual_time.run(main())
     begins, ends = caplog.messages
     assert "it is away" in begins and "after 50 failed calls" in ends
+
+
+@contextlib.asynccontextmanager
+async def backed():
+    cache = BackedCache(hot := Faulty(), durable := Faulty())
+    writing = asyncio.gather(cache.writes.keep_writing(), cache.refills.keep_writing())
+    try:
+        yield cache, hot, durable
+    finally:
+        writing.cancel()
+        await asyncio.wait([writing])
+        writing.exception()
+
+
+def test_a_write_waits_out_an_outage_and_is_read_meanwhile():
+    async def main():
+        async with backed() as (cache, hot, durable):
+            hot.error = durable.error = StoreError()
+            cache.keep(A, b"a")
+            await asyncio.sleep(60)
+            assert await cache.get_many([A, B]) == [b"a", None]
+            durable.error = None
+            await asyncio.sleep(2)
+            assert (await durable.get_many([A]), cache.writes.waiting) == ([b"a"], {})
+
+    virtual_time.run(main())
+
+
+def test_a_copy_that_races_a_purge_is_not_kept():
+    async def main():
+        async with backed() as (cache, hot, durable):
+            await durable.put(A, b"a")
+            durable.delay = 2
+            reading = asyncio.create_task(cache.get_many([A]))
+            await asyncio.sleep(1)
+            await cache.delete([A])
+            await reading
+            # Another server purges these two just before our copies land.
+            await durable.put(B, b"b")
+            await cache.get_many([B])
+            await durable.delete([B])
+            cache.keep(C, b"c")
+            await asyncio.sleep(1)
+            assert (await hot.touch([A, B]), await durable.touch([C])) == ([False, True], [True])
+            await cache.undo_copies([B, C])
+            assert await cache.touch([A, B, C]) == [False] * 3
+
+    virtual_time.run(main())

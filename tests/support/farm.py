@@ -24,6 +24,7 @@ import redis
 import trustme
 
 from cukiln_core.jobs import WORKERS_HASH
+from tests.support.network import Relay
 from tests.support.service import CUKILN, is_gone, of_the_living, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +32,10 @@ PASSWORDS = ("CACHE_PASSWORD", "QUEUE_PASSWORD", "POSTGRES_PASSWORD")
 SERVERS = ("server-1", "server-2")
 WORKERS = ("worker-1", "worker-2")
 
-_PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "docker-compose >=2", "bubblewrap")
+_PACKAGES = (
+    *("postgresql 18.*", "valkey-server 9.*", "docker-compose >=2", "bubblewrap"),
+    *("seaweedfs 4.*", "nginx", "traefik 3.*", "prometheus"),
+)
 # Postgres refuses to run as root.
 _UNPRIVILEGED = {"user": "nobody", "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
 _START_SECONDS = 120
@@ -65,7 +69,7 @@ def compose_config(variables, *flags):
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
 
-def _free_ports():
+def free_ports():
     # Below the ephemeral range, so that no connection takes the port of a part that is down.
     for port in random.SystemRandom().sample(range(20000, 32000), 12000):
         try:
@@ -157,6 +161,10 @@ def is_named(worker, name):
 
 
 class Farm:
+    def __init__(self, store=None, is_relayed=False):
+        """`store` has the servers' variables for one. If relayed, either Redis can fail over."""
+        self._store, self._is_relayed = store or {"CUKILN_STORE_URL": "off"}, is_relayed
+
     def __enter__(self):
         with contextlib.ExitStack() as self._exits:  # undone here only if a step fails
             self._start()
@@ -192,7 +200,42 @@ class Farm:
     def new_server(self, name, **changes):
         port = next(self._free_ports)
         here = {"CUKILN_HOST": "127.0.0.1", "CUKILN_PORT": str(port)}
-        return self._add(name, "server", port, here | changes)
+        return self._add(name, "server", port, here | self._store | changes)
+
+    def fail_over(self, which):
+        """The old primary stays up as a replica, and then the address leads to the new one."""
+        port, old = next(self._free_ports), self.redis(which)
+        password = old.connection_pool.connection_kwargs["password"]
+        following = ["--replicaof", "127.0.0.1", str(self[which].port), "--masterauth", password]
+        self._await_start(new := self._valkey(which, port, following).start())
+        with old:
+            old.config_set("masterauth", password, "repl-diskless-sync-delay", 0)
+            wait_until(lambda: old.info().get("slave0", {}).get("state") == "online")
+            old.execute_command("FAILOVER")
+            wait_until(lambda: old.info()["master_failover_state"] == "no-failover")
+            assert old.info()["role"] == "slave"
+        self._relays[which].upstream = "127.0.0.1", port
+        self.parts[which] = new
+
+    def sandboxed(self, name, service, port=None, **changes):
+        """As Compose would start it: its user, no capabilities, and only its volumes writable."""
+        described = self._services[service]
+        assert described["read_only"] and described["cap_drop"] == ["ALL"]
+        user, group = described["user"].split(":")
+        box = ["bwrap", "--unshare-user", "--uid", user, "--gid", group, "--cap-drop", "ALL"]
+        box += ["--ro-bind", "/", "/", "--dev", "/dev", "--die-with-parent"]
+        box += [word for folder in described["tmpfs"] for word in ("--tmpfs", folder)]
+        for image in {sys.prefix, ROOT, self._folder / "queue"}:  # any may be under /tmp
+            box += ["--ro-bind", image, image]
+        variables = {"TMPDIR": "/tmp", **changes}
+        for volume in described.get("volumes", ()):
+            folder = str(self._folder_of(volume["source"]))
+            box += ["--bind", folder, folder]
+            variables |= {
+                k: folder for k, v in described["environment"].items() if v == volume["target"]
+            }
+        swaps = {"cukiln": [*box, "--chdir", "/", *CUKILN], "python": [sys.executable]}
+        return self._add(name, service, port, variables, swaps)
 
     def revive(self):
         """What `restart: unless-stopped` does."""
@@ -218,8 +261,11 @@ class Farm:
         described = compose_config(passwords)
         assert described.returncode == 0, described.stderr
         self._services = json.loads(described.stdout)["services"]
-        self._free_ports = _free_ports()
+        self._free_ports = free_ports()
         self._ports = {name: next(self._free_ports) for name in ("cache", "queue", "postgres")}
+        self._relays = {}
+        for name in ("cache", "queue") if self._is_relayed else ():
+            self._relays[name] = self._exits.enter_context(Relay(self._ports[name]))
         self.every_part = []
         stores = [self._valkey("cache"), self._valkey("queue"), self._postgres()]
         self.parts = {part.name: part for part in stores}
@@ -264,21 +310,25 @@ class Farm:
         variables = dict(self._services[service]["environment"])
         for name, value in variables.items():
             for host, port in (("cache", 6379), ("queue", 6379), ("postgres", 5432)):
-                value = value.replace(f"@{host}:{port}", f"@127.0.0.1:{self._ports[host]}")
+                relay = self._relays.get(host)
+                here = relay.server_address[1] if relay else self._ports[host]
+                value = value.replace(f"@{host}:{port}", f"@127.0.0.1:{here}")
             if name == "CUKILN_REDIS_QUEUE_URL":
                 value = value.replace("redis:", "rediss:", 1)
                 value += f"?ssl_ca_certs={self._folder / 'queue' / 'authority.pem'}"
             variables[name] = value
         return variables
 
-    def _valkey(self, name):
-        port, folder = self._ports[name], self._folder_of(name)
+    def _valkey(self, name, port=None, more_flags=()):
+        port, folder = port or self._ports[name], self._folder_of(name)
         swaps = {"6379": [str(port)], "/data": [str(folder)]}
-        flags = ["--bind", "127.0.0.1"]
+        flags = ["--bind", "127.0.0.1", *more_flags]
         if name == "queue":
             authority, ours = trustme.CA(), str(folder / "ours.pem")
-            authority.cert_pem.write_to_path(folder / "authority.pem")
-            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(ours)
+            if not os.path.exists(ours):
+                authority.cert_pem.write_to_path(folder / "authority.pem")
+                authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(ours)
+            flags += ["--tls-replication", "yes", "--tls-ca-cert-file", "authority.pem"]
             swaps["--port"] = ["--port", "0", "--tls-port"]
             swaps["valkey-cli"] = ["valkey-cli", "--tls", "--cacert", "authority.pem"]
             flags += ["--tls-cert-file", ours, "--tls-key-file", ours, "--tls-auth-clients", "no"]

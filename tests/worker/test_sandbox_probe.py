@@ -39,7 +39,7 @@ def test_a_worker_that_fails_takes_only_assembler_jobs(farm, new_client, cold):
         assert queues_of(worker.heartbeat(farm.queue).toolchain) == {
             f"cukiln-assembler-{farm.identity}": "assembler"
         }
-        for deed in ("read a file", "connect to a listener", "signal a process"):
+        for deed in ("read a file", "empty a file", "connect to a listener", "signal a process"):
             assert f"a job could {deed}" in worker.output
         wait_until(lambda: len(farm.service.stats()["workers"]) == 1)
         client = new_client(farm.service.url, CUTILE_TILEIRAS_PATH=farm.assembler)

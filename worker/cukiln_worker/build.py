@@ -1,5 +1,6 @@
 """Turns a request into an entry. The child compiles; the keys are computed out of its reach."""
 
+import asyncio
 import contextlib
 import time
 from typing import Any
@@ -43,9 +44,9 @@ class Builder:
         started = time.monotonic()
         output = await self._run(request, progress)
         seconds = round(time.monotonic() - started, 3)
-        if self.is_stale():
+        if await asyncio.to_thread(self.is_stale):  # NVRTC has thousands of headers
             raise Failure("unavailable", "the worker's compiler was replaced")
-        entry = self.compiler.entry(request, output, seconds)
+        entry = await asyncio.to_thread(self.compiler.entry, request, output, seconds)
         if isinstance(entry, CubinEntry):
             return entry._replace(load_check=await self._check_load(request, entry.cubin))
         return entry

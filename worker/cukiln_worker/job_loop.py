@@ -14,6 +14,7 @@ from cukiln_core.errors import Error
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat, published_name
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
+from cukiln_store.failover import follow_failovers
 from cukiln_store.shared_cache import open_shared_cache
 from cukiln_store.store import Store
 from cukiln_worker.added_compilers import AddedCompilers
@@ -37,9 +38,10 @@ _WITHDRAW_SECONDS = 1
 
 async def run_worker(settings: ServiceSettings) -> None:
     """Serves until SIGINT, or until SIGTERM and the end of its running jobs."""
+    jobs = settings.slots * len(COMPILERS)
     async with (
-        connect(str(settings.redis_cache_url), "cache", _CACHE_SECONDS) as cache,
-        connect(str(settings.redis_queue_url), "queue") as queue,
+        connect(str(settings.redis_cache_url), "cache", jobs, _CACHE_SECONDS) as cache,
+        connect(str(settings.redis_queue_url), "queue", jobs) as queue,
         contextlib.aclosing(Gpus()) as gpus,
     ):
         limits = Limits(settings.job_seconds, settings.job_memory_mb * MIB)
@@ -47,7 +49,14 @@ async def run_worker(settings: ServiceSettings) -> None:
             worker = _Worker(settings, sandbox, gpus, store, queue)
             await check_password(cache, "cache")
             await check_password(queue, "queue")
-            await worker.run()
+            following = asyncio.gather(
+                follow_failovers(str(settings.redis_cache_url), cache.connection_pool.disconnect),
+                follow_failovers(str(settings.redis_queue_url), worker.reconnect),
+            )
+            try:
+                await worker.run()
+            finally:
+                following.cancel()
 
 
 class _Worker:
@@ -72,6 +81,11 @@ class _Worker:
                 return
             logger.warning("a compiler's files changed; identifying it again")
             finding = self._find_capabilities_again()
+
+    async def reconnect(self) -> None:
+        await self._queue.connection_pool.disconnect()
+        for consumer in self._consumers.values():
+            consumer.renew()
 
     async def _find_capabilities_again(self) -> Capabilities:
         """A half-installed compiler or a full disk may well be put right."""

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -34,3 +35,9 @@ def needing_extra(extra: str) -> Iterator[None]:
             f"this command needs cuKiln's `{extra}` extra ({error.name} is missing): "
             f'in a checkout, run pip install ".[{extra}]"'
         ) from error
+
+
+def duration(age: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,9})([smhd])", age)):
+        raise argparse.ArgumentTypeError("an age looks like 90s, 15m, 12h or 30d")
+    return int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[found[2]]

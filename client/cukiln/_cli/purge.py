@@ -1,13 +1,11 @@
 """Remove entries and tuning records from the farm, and within minutes from its clients."""
 
 import argparse
-import re
 
-from cukiln._cli.arguments import add_server_url, api_at
+from cukiln._cli.arguments import add_server_url, api_at, duration
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _TIMEOUT_SECONDS = 120.0
 
 
@@ -18,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--kernel", metavar="NAME", help="every entry of the kernels with this name"
     )
     parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
-    parser.add_argument("--older-than", type=_seconds, metavar="AGE", help="such as 12h or 30d")
+    parser.add_argument("--older-than", type=duration, metavar="AGE", help="such as 12h or 30d")
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and stop")
 
 
@@ -38,9 +36,3 @@ def execute(arguments: argparse.Namespace) -> int:
     if said["kernels"]:
         print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))
     return 0
-
-
-def _seconds(age: str) -> int:
-    if not (found := re.fullmatch(r"([0-9]{1,9})([smhd])", age)):
-        raise argparse.ArgumentTypeError("an age looks like 90s, 15m, 12h or 30d")
-    return int(found[1]) * _UNIT_SECONDS[found[2]]

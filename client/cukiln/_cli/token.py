@@ -2,12 +2,18 @@
 
 import argparse
 import re
+import time
 from datetime import UTC, datetime
+from typing import Any
 
-from cukiln._cli.arguments import needing_extra
+from cukiln._cli.arguments import duration, needing_extra
 from cukiln._cli.settings import add_settings
 from cukiln._cli.tables import section
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.limits import MAX_JOB_LENGTH
 from cukiln_core.protocol import ROLES
+
+_MAX_JOBS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +27,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     create.add_argument("name", type=_name, help="who or what will use it")
     roles = "read: hits only; compile: jobs too; admin: everything (default: compile)"
     create.add_argument("--role", choices=ROLES, default="compile", help=roles)
-    add_action("list", "Show each token's name and role.")
+    create.add_argument("--expires", type=duration, metavar="AGE", help="such as 12h or 30d")
+    untrusted = "makes it untrusted, and is"
+    create.add_argument(
+        "--job-prefix",
+        type=_prefix,
+        metavar="TEXT",
+        help=f"{untrusted} how its job labels must begin (default: NAME/)",
+    )
+    create.add_argument(
+        "--max-jobs",
+        type=_count,
+        metavar="N",
+        help=f"{untrusted} how many compiles it may have on a server (default: {_MAX_JOBS})",
+    )
+    add_action("list", "Show each token's name, role and limits.")
     revoke = add_action("revoke", "Have every server refuse a token within seconds.")
     revoke.add_argument("name", type=_name, help="as `cukiln token list` shows it")
 
@@ -30,22 +50,55 @@ def execute(arguments: argparse.Namespace) -> int:
     with needing_extra("server"):
         from cukiln_server.db.engine import open_engine, sqlite_file
         from cukiln_server.db.tokens import Tokens
+    limits = _limits(arguments) if arguments.action == "create" else {}
     engine = open_engine(arguments.database_url or sqlite_file(arguments.data_dir))
     tokens = Tokens(engine)
     try:
         if arguments.action == "create":
-            print(tokens.create(arguments.name, arguments.role))
+            print(tokens.create(arguments.name, arguments.role, **limits))
         elif arguments.action == "revoke":
             tokens.revoke(arguments.name)
         else:
-            rows = [
-                (name, f"{role:<7}  {datetime.fromtimestamp(created, UTC):%Y-%m-%d %H:%M} UTC")
-                for name, _, role, created in tokens.all()
-            ]
+            rows = [(token.name, _describe(token)) for token in tokens.all()]
             print(section("Tokens" if rows else "No tokens", rows))
     finally:
         engine.dispose()
     return 0
+
+
+def _limits(arguments: argparse.Namespace) -> dict[str, Any]:
+    limits = {} if arguments.expires is None else {"expires_at": time.time() + arguments.expires}
+    if arguments.job_prefix or arguments.max_jobs:
+        if arguments.role == "admin":
+            raise ConfigurationError("an admin token cannot have --job-prefix or --max-jobs")
+        limits["job_prefix"] = arguments.job_prefix or f"{arguments.name}/"
+        limits["max_jobs"] = arguments.max_jobs or _MAX_JOBS
+    return limits
+
+
+def _describe(token: Any) -> str:
+    def moment(seconds: float) -> str:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+    parts = [f"{token.role:<7}", moment(token.created_at)]
+    if token.expires_at:
+        word = "expires" if token.expires_at > time.time() else "expired"
+        parts.append(f"{word} {moment(token.expires_at)}")
+    if token.job_prefix:
+        parts.append(f"untrusted: labels {token.job_prefix}*, {token.max_jobs} jobs")
+    return "  ".join(parts)
+
+
+def _prefix(text: str) -> str:
+    if not (text == text.strip() and text.isprintable() and 0 < len(text) <= MAX_JOB_LENGTH):
+        raise argparse.ArgumentTypeError(f"a prefix is 1 to {MAX_JOB_LENGTH} printable characters")
+    return text
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 10_000):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 10000")
+    return int(text)
 
 
 def _name(text: str) -> str:

@@ -163,7 +163,7 @@ class Toolchains:
         seen = self._cache.metadata("purges", self._remote.url) or ""
         if epoch and epoch != seen:
             if seen or not self._cache.is_empty():  # which spares a new machine a round trip
-                keys, epoch = api.purged_since(seen)
+                keys, epoch = api.purged_since(seen, self._cache.keys)
                 if not self._cache.purge(keys):
                     return False
             self._cache.set_metadata(epoch, "purges", self._remote.url)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -14,7 +14,7 @@ from cukiln._transport.reply import CutShort, Reply
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry
-from cukiln_core.keys import Key
+from cukiln_core.keys import Key, digest_of_key
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
@@ -24,6 +24,7 @@ from cukiln_core.values import Json, canonical_json
 
 _MAX_JSON_BYTES = 8 * limits.MIB
 _MAX_QUICK_CUTS = 3
+_TOO_LARGE = (413, 414, 431)
 
 # What the server last said of a request. "refused" is for one that it had no room for.
 Progress = State | Literal["refused"]
@@ -94,10 +95,14 @@ class Api:
                 raise
         return "off", ""
 
-    def purged_since(self, epoch: str) -> tuple[list[str] | None, str]:
+    def purged_since(
+        self, epoch: str, held: Callable[[], Iterable[str]]
+    ) -> tuple[list[str] | None, str]:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
         with _reading_a_reply():
             said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
+            if digests := set(said.get("digests") or ()):
+                return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
             if said["keys"] is None:
                 return None, str(said["epoch"])
             # Through bytes, since these become the names of files to remove.
@@ -233,7 +238,10 @@ def _accepted(reply: Reply) -> Reply:
     try:
         detail = json.loads(text)["detail"]
     except (LookupError, TypeError, ValueError):
-        raise CacheError(Reason.SERVER_AWAY, f"HTTP {reply.status} {reply.reason}") from None
+        detail = f"HTTP {reply.status} {reply.reason}"
+        if reply.status in _TOO_LARGE:  # which says nothing of the next request
+            raise CacheError(Reason.REFUSED, f"a proxy refuses its size ({detail})") from None
+        raise CacheError(Reason.SERVER_AWAY, detail) from None
     if reply.status == 503:
         raise CacheError(Reason.NO_WORKER, detail)
     reason = Reason.REFUSED if 400 <= reply.status < 500 else Reason.SERVER_AWAY

@@ -42,7 +42,7 @@ class Http:
         waits_for_dns: bool = True,
     ) -> None:
         self._url = url
-        self._headers = {PROTOCOL_HEADER: PROTOCOL}
+        self._headers = {PROTOCOL_HEADER: PROTOCOL, "User-Agent": "cuKiln"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
         if job_label:
@@ -50,7 +50,11 @@ class Http:
         scheme, host = urlsplit(url)[:2]
         self._transport: DirectTransport | HttpxTransport
         with _holding_off_forks:
-            if is_launch and not proxy_for(scheme, host):
+            # Not its URL, which may hold a password.
+            self._via = (
+                f", by way of the proxy in {scheme}_proxy" if proxy_for(scheme, host) else ""
+            )
+            if is_launch and not self._via:
                 tls = _tls_context() if scheme == "https" else None
                 self._transport = DirectTransport(url, tls, waits_for_dns)
             else:
@@ -67,6 +71,7 @@ class Http:
         try:
             with transport.request(method, path, headers, body or b"", silence) as reply:
                 if reply.status not in _REDIRECTS or not isinstance(transport, DirectTransport):
+                    reply.reason += self._via
                     yield reply
                     return
             with _holding_off_forks:
@@ -76,7 +81,7 @@ class Http:
             with self._transport.request(method, path, headers, body or b"", silence) as reply:
                 yield reply
         except OSError as error:
-            detail = f"{self._url}: {error.strerror or error}"
+            detail = f"{self._url}: {error.strerror or error}{self._via}"
             raise CacheError(Reason.SERVER_AWAY, detail) from error
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cukiln_compilers.schema import Name, Strict
+from cukiln_compilers.schema import Items, Members, Name, Strict
 from cukiln_compilers.tileiras.schema import TileAssemblyBody
 from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.mode import MODES, debug_info_of
@@ -37,14 +37,14 @@ class Parameter(Strict):
     kind: Literal[
         "POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL", "KEYWORD_ONLY", "VAR_KEYWORD"
     ]
-    default: list[Value] = Field(max_length=1)
+    default: Items[Value] = Field(max_length=1)
 
 
 class Function(Strict):
     name: Name
     text: str
-    parameters: list[Parameter]
-    bindings: dict[Name, Value]
+    parameters: Items[Parameter]
+    bindings: Members[Name, Value]
 
 
 class Enumeration(Strict):
@@ -52,18 +52,18 @@ class Enumeration(Strict):
     module: Name
     qualname: Name
     integers: bool
-    members: list[tuple[Name, Value]]
+    members: Items[tuple[Name, Value]]
 
 
 class Signature(Strict):
-    parameters: list[Value]
+    parameters: Items[Value]
     calling_convention: Name
     symbol: str | None
 
 
 class Checks(Strict):
     version: Annotated[int, Field(ge=1, le=10**6)]
-    requires: list[Annotated[Any, AfterValidator(_is_precondition)]]
+    requires: Items[Annotated[Any, AfterValidator(_is_precondition)]]
     deny_in_kernel_checks: bool
     force_device_checks: bool
     disable_hoisting: bool
@@ -74,13 +74,13 @@ class SourceBody(TileAssemblyBody):
     frontend: Version
     python: Version
     bytecode_version: Version
-    switches: list[Name]
+    switches: Items[Name]
     hints: Value
-    annotations: list[tuple[Name, Value]]
-    signatures: list[Signature] = Field(min_length=1)
-    functions: list[Function] = Field(min_length=1)
-    enums: list[Enumeration]
-    locations: list[tuple[str, Annotated[int, Field(ge=1, lt=2**31)]]] | None
+    annotations: Items[tuple[Name, Value]]
+    signatures: Items[Signature] = Field(min_length=1)
+    functions: Items[Function] = Field(min_length=1)
+    enums: Items[Enumeration]
+    locations: Items[tuple[str, Annotated[int, Field(ge=1, lt=2**31)]]] | None
     checks: Checks | None
 
     @model_validator(mode="after")

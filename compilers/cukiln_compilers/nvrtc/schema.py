@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from cukiln_compilers.nvrtc.request import STANDARD_PATTERN
-from cukiln_compilers.schema import AssemblyBody, Name
+from cukiln_compilers.schema import AssemblyBody, Items, Members, Name
 from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN
 
 
@@ -25,9 +25,9 @@ class NvrtcBody(AssemblyBody):
     memcheck: Literal[False]
     source: CText
     std: Annotated[str, Field(pattern=STANDARD_PATTERN)] | None
-    extra: list[CText]
-    headers: dict[Name, CText]
-    name_expressions: list[CText]
-    include_folders: list[TreePath]
-    files: dict[TreePath, Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]]
+    extra: Items[CText]
+    headers: Members[Name, CText]
+    name_expressions: Items[CText]
+    include_folders: Items[TreePath]
+    files: Members[TreePath, Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]]
     nonce: Name

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from cukiln_compilers.schema import AssemblyBody, Name
+from cukiln_compilers.schema import AssemblyBody, Items, Members, Name
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, Language
 from cukiln_compilers.triton.variables import KEYED
 from cukiln_core.values import Json
@@ -20,11 +20,11 @@ class TritonBody(AssemblyBody):
     target: str = Field(pattern=r"^sm_[0-9]{2,3}$")
     memcheck: Literal[False]
     language: Language
-    stages: list[_Stage] = Field(min_length=1, max_length=5)
+    stages: Items[_Stage] = Field(min_length=1, max_length=5)
     ir: str = Field(pattern=r"^[^\x00]*$")
-    options: dict[Name, bool | int | Name | list[Name] | None]
-    variables: dict[Name, Name]
-    files: dict[Name, _TimeAndSize] = Field(description="Each source file's time and size")
+    options: Members[Name, bool | int | Name | Items[Name] | None]
+    variables: Members[Name, Name]
+    files: Members[Name, _TimeAndSize] = Field(description="Each source file's time and size")
 
     @field_validator("options")
     @classmethod

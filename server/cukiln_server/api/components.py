@@ -20,8 +20,7 @@ from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
-from cukiln_store.metrics import Metrics
-from cukiln_store.store import Store
+from cukiln_server.storage.entry_cache import EntryCache
 
 GIVES_BYTES: dict[str, Any] = {
     "response_class": Response,
@@ -33,8 +32,7 @@ TextInQuery = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 
 @dataclass(frozen=True)
 class Components:
-    shared_cache: Metrics
-    cache: Store  # the shared one, behind this process's memory
+    cache: EntryCache
     registry: WorkerRegistry
     catalog: ToolchainCatalog
     flights: Flights

@@ -2,19 +2,16 @@
 
 import re
 import time
-from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cukiln_core.keys import Key
-from cukiln_core.limits import MAX_JOB_LENGTH
-from cukiln_core.protocol import JOB_HEADER
 from cukiln_core.replies import Outcome
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
 from cukiln_server.db.working_sets import Owner
-from cukiln_server.headers import BINARY, headers_of
+from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import read_result
 
 ENTRIES_PATH = "/v1/entries/"
@@ -40,14 +37,16 @@ class ServeHits:
 
 
 def count_result(components: Components, scope: Scope, key: str, outcome: Outcome) -> None:
-    seconds = time.monotonic() - scope[ARRIVAL]
-    components.write_buffer.count_result(outcome, job_label_of(scope), key, seconds)
+    seconds, label = time.monotonic() - scope[ARRIVAL], job_label_of(scope)
+    components.write_buffer.count_result(outcome, label, key, seconds, adds_uses(components, scope))
 
 
-def job_label_of(scope: Scope) -> str:
-    sent = headers_of(scope).get(JOB_HEADER.lower(), "")
-    return unquote(sent)[:MAX_JOB_LENGTH].replace("\0", "?")
+def adds_uses(components: Components, scope: Scope) -> bool:
+    """Uses decide what is exported and prewarmed, so a reader adds none but to its own labels."""
+    if (token := scope["user"]).job_prefix:
+        components.write_buffer.distrust(job_label_of(scope))
+    return bool(token.job_prefix or token.role != "read")
 
 
 def owner_of(http: Request, program: str) -> Owner:
-    return Owner(http.user, program, job_label_of(http.scope))
+    return Owner(http.user.sha256, program, job_label_of(http.scope))

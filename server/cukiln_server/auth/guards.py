@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_server.auth.csrf import csrf_problem
 from cukiln_server.auth.token_cache import TokenCache
-from cukiln_server.headers import headers_of
+from cukiln_server.headers import headers_of, job_label_of
 
 HEALTH_PATHS = ("/healthz", "/readyz")
 _PROTOCOL_HEADER = PROTOCOL_HEADER.lower()
@@ -18,23 +18,31 @@ class Guards:
     def __init__(self, app: ASGIApp, token_cache: TokenCache, page_paths: Iterable[str]) -> None:
         self._app = app
         self._token_cache = token_cache
-        self._open_paths = {*HEALTH_PATHS, *page_paths}
+        self._page_paths = {*page_paths}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._refusal(scope) or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
-        """None for a request that may go on. Its role is then `auth`, and its token `user`."""
+        """None for a request that may go on. Its token is then `user`."""
         headers, path = headers_of(scope), scope["path"]
         # Where tokens are required, a proxy on this machine may pass on any Host.
-        if problem := csrf_problem(headers, path, loopback_only=not self._token_cache.is_required):
+        is_private, is_page = not self._token_cache.is_required, path in self._page_paths
+        if problem := csrf_problem(headers, is_page, loopback_only=is_private):
             return JSONResponse({"detail": problem}, 403)
         if (theirs := headers.get(_PROTOCOL_HEADER, "1")) != PROTOCOL:
             return JSONResponse({"detail": mismatch(theirs, PROTOCOL)}, 400)
-        authorization = headers.get("authorization", "")
-        scope["auth"], scope["user"] = self._token_cache.identify(authorization)
-        if scope["auth"] or path in self._open_paths:
+        if is_page or path in HEALTH_PATHS:
             return None
-        problem = "the token is unknown or revoked" if authorization else "a token is needed"
-        detail = f"{problem}; set CUKILN_TOKEN to one from `cukiln token create`"
-        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        authorization = headers.get("authorization", "")
+        if not (token := self._token_cache.identify(authorization)):
+            problem = (
+                "the token is unknown, expired or revoked" if authorization else "a token is needed"
+            )
+            detail = f"{problem}; set CUKILN_TOKEN to one from `cukiln token create`"
+            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        scope["user"] = token
+        if token.job_prefix and not job_label_of(scope).startswith(token.job_prefix):
+            detail = f"with this token, CUKILN_JOB must begin with {token.job_prefix}"
+            return JSONResponse({"detail": detail}, 403)
+        return None

@@ -1,51 +1,65 @@
 """Who may do what. Tokens are held in memory, so that no request waits for SQL."""
 
 import asyncio
-import contextlib
+import math
+import time
 
 from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.protocol import ROLES, Role
-from cukiln_server.db.tokens import Tokens, digest_of
+from cukiln_server.background import Outage
+from cukiln_server.db.tokens import Token, Tokens, digest_of
 
 _REFRESH_SECONDS = 1.0
+ANONYMOUS = Token("", "", "compile", 0)
 
 
 class TokenCache:
     def __init__(self, tokens: Tokens, is_required: bool) -> None:
         self._tokens = tokens
         self.is_required = is_required
-        self._roles: dict[str, Role] = {}
+        self._by_digest: dict[str, Token] = {}
         self._load()
 
     @property
     def locks_everyone_out(self) -> bool:
-        return self.is_required and not self._roles
+        return self.is_required and not self._by_digest
 
-    def identify(self, authorization: str) -> tuple[Role | None, str]:
-        """The caller's role, and the SHA-256 of its token, which is empty if it has none."""
+    def identify(self, authorization: str) -> Token | None:
         scheme, _, secret = authorization.partition(" ")
-        digest = digest_of(secret.strip())
-        if scheme.lower() == "bearer" and digest in self._roles:
-            return self._roles[digest], digest
-        return None if self.is_required else "compile", ""
+        token = self._by_digest.get(digest_of(secret.strip()))
+        if token and scheme.lower() == "bearer" and time.time() < (token.expires_at or math.inf):
+            return token
+        return None if self.is_required else ANONYMOUS
 
     async def keep_refreshing(self) -> None:
+        outage = Outage("tokens cannot be read, so none is added or revoked", SQLAlchemyError)
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
-            with contextlib.suppress(SQLAlchemyError):  # nothing can be revoked while SQL is down
+            with outage:
                 await asyncio.to_thread(self._load)
 
     def _load(self) -> None:
-        self._roles = {token.sha256: token.role for token in self._tokens.all()}
+        self._by_digest = {token.sha256: token for token in self._tokens.all()}
+
+
+def has_role(token: Token, least: Role) -> bool:
+    return ROLES.index(token.role) >= ROLES.index(least)
 
 
 def require_role(http: Request, least: Role) -> None:
-    if ROLES.index(http.auth) < ROLES.index(least):
+    if not has_role(http.user, least):
         raise HTTPException(403, f"this needs a token with the role {least}")
+
+
+def require_trusted(http: Request, least: Role) -> None:
+    """For what reaches beyond the caller's own job labels."""
+    require_role(http, least)
+    if http.user.job_prefix:
+        raise HTTPException(403, "an untrusted token may not do this")
 
 
 def require_operator(http: Request) -> None:
     """An admin; or anyone, on a server that trusts its whole machine."""
-    require_role(http, "admin" if http.app.state.token_cache.is_required else "compile")
+    require_trusted(http, "admin" if http.app.state.token_cache.is_required else "compile")

@@ -13,7 +13,7 @@ from cukiln_core.keys import Key
 from cukiln_core.replies import hit_rate
 from cukiln_core.values import canonical_json
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
-from cukiln_server.auth.token_cache import require_operator
+from cukiln_server.auth.token_cache import require_operator, require_trusted
 from cukiln_server.dashboard import queries
 from cukiln_server.db import latency, runs
 from cukiln_server.db.requests import find_request
@@ -30,6 +30,7 @@ router = APIRouter(prefix="/v1/dashboard", tags=["private"])  # only the page ma
 @router.get("/overview")
 async def get_overview(http: fastapi.Request, period: queries.Period = "hour") -> Response:
     """Totals, the state of the farm, and outcomes over the last `period`."""
+    require_trusted(http, "read")  # it names other jobs and their kernels
     components = components_of(http)
     snapshot, series, costliest = await asyncio.gather(
         components.snapshots.take(),

@@ -34,6 +34,7 @@ class Batch:
     # By outcome, job label and key.
     served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_counter)
     working_sets: set[Reported] = field(default_factory=set)
+    untrusted_labels: set[str] = field(default_factory=set)
 
 
 class Database:
@@ -48,15 +49,16 @@ class Database:
             index_elements=tables.uses.primary_key,
             set_={"count": tables.uses.c["count"] + uses.excluded["count"], "last_used_at": now},
         )
+        used = _rows(sorted(batch.uses.items()), "job", "key")
         # Every server hears of every run, and any of them may answer a request. Each writes in
         # one order, so that they cannot deadlock.
         rows = (
             (_adding(insert(tables.counts)), _rows(by_minute, "minute", "kind", "name")),
-            (using, _rows(sorted(batch.uses.items()), "job", "key")),
+            (using, [row | {"is_untrusted": row["job"] in batch.untrusted_labels} for row in used]),
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
             (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
         )
-        with self.engine.begin() as connection:
+        with self.engine.execution_options(is_writing=True).begin() as connection:
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)

@@ -41,12 +41,27 @@ def _sqlite(path: Path) -> sa.Engine:
     url = sa.URL.create("sqlite", database=str(path))
     engine = sa.create_engine(url, connect_args={"isolation_level": None}, hide_parameters=True)
     # sqlite3 would leave DDL outside transactions, and a killed migration half done.
-    sa.event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN"))
+    sa.event.listen(engine, "begin", _begin)
     sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA journal_mode=WAL"))
     return engine
 
 
+def _begin(connection: sa.Connection) -> None:
+    # One that reads first and then writes would fail at once if another had written in between.
+    is_writing = connection.get_execution_options().get("is_writing")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writing else "BEGIN")
+
+
 def _postgres(given: str) -> sa.Engine:
     url = sa.make_url(given)
-    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_LIMITS, **url.query})
-    return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    query = {**_POSTGRES_LIMITS, **url.query}
+    # psycopg's own option, which takes no text. PgBouncer may need `none`.
+    threshold = str(query.pop("prepare_threshold", "5")).lower()
+    if not (threshold.isdecimal() or threshold == "none"):
+        raise ConfigurationError("prepare_threshold in the database's URL must be a number or none")
+    return sa.create_engine(
+        url.set(drivername="postgresql+psycopg", query=query),
+        connect_args={"prepare_threshold": None if threshold == "none" else int(threshold)},
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )

@@ -11,7 +11,7 @@ from cukiln_compilers.differences import Difference, of_assembly
 from cukiln_compilers.registry import compiler_of
 from cukiln_core.requests import Request
 from cukiln_server.db import tables
-from cukiln_server.db.requests import request_of
+from cukiln_server.db.requests import small_request_of
 from cukiln_server.db.tables import storable
 
 _CANDIDATES = 50
@@ -19,6 +19,7 @@ _MAX_NAMED = 3
 _CHURN_COMPILES = 5
 _CHURN_WINDOW = 5000
 _FIRST_SEEN = Difference("first seen", "first seen")
+_TOO_LARGE = Difference("several", "it is too large to be compared with the earlier requests")
 _UNEXPLAINED = Difference("several", "it cannot be compared with the earlier requests")
 
 
@@ -26,6 +27,7 @@ class Miss(NamedTuple):
     key: str
     asked_at: float
     job: str
+    job_prefix: str | None = None  # of an untrusted token, which is told only of its own requests
 
 
 def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dict[str, Any]]:
@@ -35,7 +37,7 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
     for miss in misses:
         if own := connection.execute(requests.select().where(requests.c.key == miss.key)).first():
             try:
-                kind, reason = _reason(connection, own, miss.asked_at, releases)
+                kind, reason = _reason(connection, own, miss, releases)
             except (AttributeError, LookupError, TypeError, ValueError):
                 kind, reason = _UNEXPLAINED  # a request's values may have any shape
             yield {
@@ -49,11 +51,17 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
 
 
 def newest(
-    connection: sa.Connection, keys: list[str], kernel: str | None, job: str | None, limit: int
+    connection: sa.Connection,
+    keys: list[str],
+    kernel: str | None,
+    job: str | None,
+    limit: int,
+    job_prefix: str | None,
 ) -> dict[str, Any]:
     """The newest misses that match, and the constants among them that keep changing."""
     misses = tables.misses.c
-    query = tables.misses.select().order_by(misses.created_at.desc())
+    query = tables.misses.select().where(_under(misses.job, job_prefix))
+    query = query.order_by(misses.created_at.desc())
     if keys:
         query = query.where(misses.key.in_(keys))
     for column, wanted in ((misses.kernel, kernel), (misses.job, job)):
@@ -83,20 +91,23 @@ def distance(old: Request, new: Request) -> int:
 
 
 def _reason(
-    connection: sa.Connection, own: Any, asked_at: float, releases: dict[str, str]
+    connection: sa.Connection, own: Any, miss: Miss, releases: dict[str, str]
 ) -> Difference:
-    if own.created_at < asked_at:
+    if own.created_at < (asked_at := miss.asked_at):
         return Difference("evicted", "evicted")
-    requests = tables.requests.c
+    if not (request := small_request_of(own)):
+        return _TOO_LARGE
+    requests, uses = tables.requests.c, tables.uses.c
+    is_own = sa.exists().where(uses.key == requests.key, _under(uses.job, miss.job_prefix))
     earlier = connection.execute(
         sa.select(requests.route, requests.body)
         .where(requests.kernel == own.kernel, requests.route == own.route)
-        .where(requests.created_at < asked_at)
+        .where(requests.created_at < asked_at, is_own if miss.job_prefix else sa.true())
         .order_by(requests.created_at.desc())
         .limit(_CANDIDATES)
     )
-    request = request_of(own)
-    found = [_differences(request_of(row), request, releases) for row in earlier]
+    comparable = filter(None, map(small_request_of, earlier))
+    found = [_differences(each, request, releases) for each in comparable]
     if not own.kernel:  # with no name, only equal code is the same kernel
         found = [each for each in found if "source" not in dict(each)]
     if not (nearest := min(filter(None, found), key=_distance, default=None)):
@@ -107,6 +118,11 @@ def _reason(
     if len(nearest) > _MAX_NAMED:
         named.append(f"and {len(nearest) - _MAX_NAMED} more")
     return Difference("several", "; ".join(named))
+
+
+def _under(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnElement[bool]:
+    # Not LIKE, which ignores case in SQLite.
+    return sa.func.substr(label, 1, len(prefix)) == prefix if prefix else sa.true()
 
 
 def _differences(old: Request, new: Request, releases: dict[str, str]) -> list[Difference]:

@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from cukiln_core.keys import Key
 from cukiln_server.db.tables import packed, purges, unpacked
 
+_KEPT_SECONDS = 86_400
+
 
 class Purge(NamedTuple):
     number: int
@@ -29,3 +31,9 @@ def add_purge(connection: sa.Connection, keys: Collection[str]) -> None:
 def purges_after(connection: sa.Connection, number: int) -> list[Purge]:
     rows = connection.execute(purges.select().where(purges.c.number > number).order_by("number"))
     return [Purge(row.number, row.epoch, unpacked(row.purged)) for row in rows]
+
+
+def forget_purges(connection: sa.Connection, before_number: int) -> None:
+    """Only old ones, which every running server has read."""
+    is_old = purges.c.created_at < time.time() - _KEPT_SECONDS
+    connection.execute(purges.delete().where(purges.c.number < before_number, is_old))

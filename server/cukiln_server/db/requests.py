@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.entries import CubinEntry
-from cukiln_core.keys import Key, key_of
-from cukiln_core.limits import MAX_LISTED
+from cukiln_core.keys import Key
+from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
 from cukiln_core.requests import Request
-from cukiln_core.values import canonical_json
 from cukiln_server.db import tables
 from cukiln_server.db.tables import Row, storable
+from cukiln_server.large_request import LargeRequest, encoded, key_for
 from cukiln_server.schemas import PurgeBody
 
 _MAX_NAME = 500  # Postgres indexes at most 2,704 bytes
@@ -33,7 +33,7 @@ class RequestKeys(NamedTuple):
 def request_row(request: Request, entry: CubinEntry, seconds: float, now: float) -> Row:
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
-        "key": key_of(request),
+        "key": key_for(request),
         "route": request.route,
         "kernel": _name_of(request),
         "body": body_of(request),
@@ -46,12 +46,25 @@ def request_row(request: Request, entry: CubinEntry, seconds: float, now: float)
 
 
 def body_of(request: Request) -> bytes:
-    return zlib.compress(canonical_json(request.to_json()))
+    return request.body if isinstance(request, LargeRequest) else zlib.compress(encoded(request))
 
 
 def request_of(row: Any) -> Request:
     """From a row that has `route` and `body`."""
     return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))
+
+
+def small_request_of(row: Any) -> Request | None:
+    """None for one whose parsing would hold the interpreter, and with it every hit."""
+    (inflater := zlib.decompressobj()).decompress(row.body, 2 * MAX_BYTES_ON_A_LOOP)
+    return request_of(row) if inflater.eof else None
+
+
+def last_stages(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, Key]:
+    """The key of each recorded request's cubin."""
+    query = sa.select(_requests.key, _requests.bytecode_key)
+    chunks = (query.where(_requests.key.in_(chunk)) for chunk in tables.in_chunks(keys))
+    return {key: last for chunk in chunks for key, last in connection.execute(chunk)}
 
 
 def find_request(connection: sa.Connection, key: str) -> Request | None:
@@ -60,14 +73,14 @@ def find_request(connection: sa.Connection, key: str) -> Request | None:
 
 
 def find_requests(connection: sa.Connection, keys: Sequence[Key]) -> list[Request]:
-    """Those that are recorded, in the order of their keys."""
+    """Those that are recorded and small, in the order of their keys."""
     query = sa.select(_requests.key, _requests.route, _requests.body)
     found = {
-        row.key: request_of(row)
+        row.key: small_request_of(row)
         for chunk in tables.in_chunks(keys)
         for row in connection.execute(query.where(_requests.key.in_(chunk)))
     }
-    return [found[key] for key in keys if key in found]
+    return [*filter(None, map(found.get, keys))]
 
 
 def keys_of_kernel(connection: sa.Connection, request: Request) -> set[Key]:
@@ -81,7 +94,7 @@ def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> l
     query = (
         sa.select(*_requests["key", "kernel", "route", "target", "mode"], total)
         .join_from(tables.requests, tables.uses, _uses.key == _requests.key)
-        .where(sa.true() if job_label is None else _uses.job == job_label)
+        .where(~_uses.is_untrusted if job_label is None else _uses.job == job_label)
         .group_by(_requests.key)
         .order_by(total.desc(), _requests.key)
     )

@@ -78,6 +78,9 @@ tokens = sa.Table(
     sa.Column("sha256", sa.String(64), nullable=False, unique=True),
     sa.Column("role", sa.String, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("job_prefix", sa.String),  # this and the next are set for an untrusted one
+    sa.Column("max_jobs", sa.Integer),
 )
 
 # How often each request was served, by the client's CUKILN_JOB, which may be empty.
@@ -88,6 +91,7 @@ uses = sa.Table(
     sa.Column("key", sa.String(64), primary_key=True, index=True),
     sa.Column("count", sa.BigInteger, nullable=False),
     sa.Column("last_used_at", sa.Double, nullable=False),
+    sa.Column("is_untrusted", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 # The release that each assembler prints, kept for when its workers have gone.
@@ -162,6 +166,17 @@ working_sets = sa.Table(
     sa.Column("tuning_keys", sa.LargeBinary, nullable=False),
     sa.Column("used_at", sa.Double, nullable=False),
     sa.Index("ix_working_sets_job", "token", "job"),
+)
+
+# What the durable store holds. It can be rebuilt from the store, and no hit reads it.
+stored_entries = sa.Table(
+    "stored_entries",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True),
+    sa.Column("compiler", sa.String(64), nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("used_at", sa.Double, nullable=False, index=True),
 )
 
 

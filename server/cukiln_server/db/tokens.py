@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,6 +17,9 @@ class Token(NamedTuple):
     sha256: str
     role: Role
     created_at: float
+    expires_at: float | None = None
+    job_prefix: str | None = None  # an untrusted token has this and the next
+    max_jobs: int | None = None
 
 
 def digest_of(secret: str) -> str:
@@ -28,9 +31,9 @@ class Tokens:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
 
-    def create(self, name: str, role: Role) -> str:
+    def create(self, name: str, role: Role, **limits: Any) -> str:
         secret = f"cukiln_{secrets.token_urlsafe(32)}"
-        token = Token(name, digest_of(secret), role, time.time())
+        token = Token(name, digest_of(secret), role, time.time(), **limits)
         try:
             with self._engine.begin() as connection:
                 connection.execute(tokens.insert(), token._asdict())

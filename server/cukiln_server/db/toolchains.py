@@ -30,4 +30,5 @@ def read_published(connection: sa.Connection, topic: str) -> bytes | None:
 
 def write_published(connection: sa.Connection, topic: str, content: bytes) -> None:
     insert = insert_for(connection)(published).values(topic=topic, content=zlib.compress(content))
-    connection.execute(insert.on_conflict_do_nothing())
+    newer = {"content": insert.excluded.content}
+    connection.execute(insert.on_conflict_do_update(index_elements=["topic"], set_=newer))

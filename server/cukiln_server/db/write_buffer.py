@@ -1,7 +1,6 @@
 """Collects what happens in memory and writes it in batches, so that no request waits for SQL."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import time
@@ -18,6 +17,7 @@ from cukiln_core.limits import MIB
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
+from cukiln_server.background import Outage
 from cukiln_server.db.database import Batch, Database, Found, new_counter
 from cukiln_server.db.latency import bound_of
 from cukiln_server.db.misses import Miss
@@ -47,9 +47,14 @@ class WriteBuffer:
         self._batch = Batch()
         self._flushing = asyncio.Lock()
         self._is_failing = False
+        self._forgetting = Outage("old records cannot be deleted", SQLAlchemyError)
 
     def count(self, kind: CountKind, name: str, times: int = 1) -> None:
         self._batch.counts[int(self._clock()) // 60, kind, name] += times
+
+    def distrust(self, job_label: str) -> None:
+        """Keeps the label's uses out of the most used requests."""
+        self._batch.untrusted_labels.add(job_label)
 
     def count_use(self, job_label: str, key: str, times: int = 1) -> None:
         if len(self._batch.uses) < _MAX_USES_HELD or (job_label, key) in self._batch.uses:
@@ -63,12 +68,15 @@ class WriteBuffer:
         ):
             self._batch.served[outcome, job_label, key] += times
 
-    def count_result(self, outcome: Outcome, job_label: str, key: str, seconds: float) -> None:
+    def count_result(
+        self, outcome: Outcome, job_label: str, key: str, seconds: float, is_a_use: bool = True
+    ) -> None:
         counts, minute = self._batch.counts, int(self._clock()) // 60
         counts[minute, "outcome", outcome] += 1
         counts[minute, "latency", _latency_name(outcome, bound_of(seconds))] += 1
         counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
-        self.count_use(job_label, key)
+        if is_a_use:
+            self.count_use(job_label, key)
         self.count_served(outcome, job_label, key)
 
     def record_run(self, event: JobEvent) -> None:
@@ -94,7 +102,7 @@ class WriteBuffer:
     async def keep_forgetting(self, retention_days: int) -> None:
         while retention_days:
             moment = self._clock() - retention_days * _DAY_SECONDS
-            with contextlib.suppress(SQLAlchemyError):
+            with self._forgetting:
                 await asyncio.to_thread(self._database.forget_before, moment)
             await asyncio.sleep(_FORGET_SECONDS)
 
@@ -123,6 +131,7 @@ class WriteBuffer:
                     (batch.misses + self._batch.misses)[-_MAX_HELD:],
                     batch.releases | self._batch.releases,
                     _commonest(batch.served, self._batch.served),
+                    untrusted_labels=batch.untrusted_labels | self._batch.untrusted_labels,
                 )
             except Exception:  # it would fail again, and statistics must not stop the server
                 logger.exception("a batch of the record was lost")

@@ -10,14 +10,15 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 from cukiln_core.entries import SourceEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
+from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
-from cukiln_server.db.purges import Purge, add_purge, purges_after
+from cukiln_server.db.purges import Purge, add_purge, forget_purges, purges_after
 from cukiln_server.db.requests import matching
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
+from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_store.shared_cache import read_entry
-from cukiln_store.tiers import Tiers
 
 _REFRESH_SECONDS = 1.0
 # Clients are told only once every server has forgotten, or one could fetch the entry back.
@@ -27,11 +28,13 @@ _MAX_COLLISIONS = 10
 
 
 class Purges:
-    def __init__(self, database: Database, write_buffer: WriteBuffer, cache: Tiers) -> None:
+    def __init__(self, database: Database, write_buffer: WriteBuffer, cache: EntryCache) -> None:
         self._database = database
         self._write_buffer = write_buffer
         self._cache = cache
         self._last_seen = 0
+        self._outage = Outage("purges cannot be followed", SQLAlchemyError)
+        self._forgettable = self._forgotten = 0  # the numbers before which the log is not needed
         self._reading = asyncio.Lock()
         self._settling: deque[tuple[float, Purge]] = deque()
         # The newest purges, as many as a reply may name, and the epoch that they follow.
@@ -59,6 +62,8 @@ class Purges:
             stored = await read_entry(self._cache, Key(wanted.key))
             if stored and isinstance(stored.entry, SourceEntry):
                 keys.add(stored.entry.bytecode_key)
+        if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
+            keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
         held = sum(await self._cache.touch(list(keys)))
         records = await asyncio.to_thread(self._database.run, matching_records, wanted)
         if (keys or records) and not wanted.dry_run:
@@ -82,7 +87,7 @@ class Purges:
 
     async def refresh(self, settle_seconds: float = _SETTLE_SECONDS) -> None:
         async with self._reading:
-            with contextlib.suppress(SQLAlchemyError):  # nothing can be purged while SQL is down
+            with self._outage:
                 if new := await asyncio.to_thread(
                     self._database.run, purges_after, self._last_seen
                 ):
@@ -95,8 +100,13 @@ class Purges:
         while named > MAX_LISTED:
             oldest = self._told.popleft()
             named, self._epoch_before = named - len(oldest.keys), oldest.epoch
+            self._forgettable = oldest.number
 
     async def keep_refreshing(self) -> None:
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
             await self.refresh()
+            if (number := self._forgettable) > self._forgotten:
+                with contextlib.suppress(SQLAlchemyError):
+                    await asyncio.to_thread(self._database.run, forget_purges, number)
+                    self._forgotten = number

@@ -13,7 +13,7 @@ from cukiln_core.requests import Request
 from cukiln_core.values import canonical_json
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 
-Stage = tuple[Request, Entry]
+Stage = tuple[Request, list[Entry]]  # with its entry as each tier has it
 
 
 async def verify(jobs: Jobs, stages: list[Stage]) -> AsyncIterator[bytes]:
@@ -32,12 +32,14 @@ async def verify(jobs: Jobs, stages: list[Stage]) -> AsyncIterator[bytes]:
 
 async def _differences(jobs: Jobs, stages: list[Stage]) -> list[str]:
     differences = []
-    for request, stored in stages:
+    for request, copies in stages:
         # Under a key of its own, so that no launch joins it and no stored entry answers it.
         job = Key(secrets.token_hex(32))
         built = (await jobs.run(request, job, Watch(Priority.PREWARM, is_trial=True))).entry
         compared = compiler_of(request).verified_fields(request)
         differences += [
-            name for name in compared if getattr(built, name) != getattr(stored, name, None)
+            name
+            for name in compared
+            if any(getattr(built, name) != getattr(each, name, None) for each in copies)
         ]
     return differences

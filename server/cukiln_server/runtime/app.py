@@ -14,7 +14,6 @@ from starlette.types import ASGIApp
 
 from cukiln_compilers.registry import COMPILERS
 from cukiln_core.errors import CacheError, ConfigurationError
-from cukiln_server.api.bodies import describe_problems
 from cukiln_server.api.components import Components
 from cukiln_server.api.endpoints import (
     compiling,
@@ -27,6 +26,7 @@ from cukiln_server.api.endpoints import (
 )
 from cukiln_server.api.hits import ServeHits
 from cukiln_server.api.request_ids import IdentifyRequests
+from cukiln_server.api.validation import describe_problems
 from cukiln_server.auth.guards import HEALTH_PATHS, Guards
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.dashboard import data, page
@@ -47,7 +47,7 @@ _PROBLEMS: dict[type[Exception], Callable[[Any], tuple[int, str]]] = {
     CacheError: lambda error: (503, error.detail),
     SQLAlchemyError: lambda _: (503, "the database cannot be read"),
     RedisError: lambda _: (503, "the queue cannot be reached"),
-    StoreError: lambda _: (503, "the cache's Redis cannot be reached"),
+    StoreError: lambda error: (503, str(error)),
 }
 
 

@@ -12,6 +12,8 @@ logger = logging.getLogger("cukiln.server")
 
 _PR_SET_PDEATHSIG = 1
 _RESTART_SECONDS = 1.0
+# The variables of libpq and of the object stores, which no child needs.
+_CREDENTIALS = ("PG", "AWS_", "AZURE_", "GOOGLE_", "SERVICE_ACCOUNT", "IDENTITY_HEADER")
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -29,8 +31,7 @@ class Child:
         self.name = name
         self._command = command
         self._stop_seconds = stop_seconds
-        # libpq's variables may hold the database's password, which no child needs.
-        inherited = {name: text for name, text in os.environ.items() if not name.startswith("PG")}
+        inherited = {k: text for k, text in os.environ.items() if not k.startswith(_CREDENTIALS)}
         self._environment = inherited | dict(variables or {})
         self._keeps_open = keeps_open
         self._start()

@@ -7,9 +7,13 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import shutil
+import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import redis
@@ -18,6 +22,9 @@ from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.limits import MAX_CUBIN_BYTES
 from cukiln_server.runtime.children import Child
 
+_OLDEST_VERSION = 7
+_MAX_FOLDER_BYTES = 75  # a socket's whole path has 107
+_PLAIN = re.compile(r"[\w./-]+", re.ASCII)  # since it goes into a URL
 _CONDA_PACKAGE = "valkey-server >=8,<10"
 # Loading or saving a gigabyte of entries takes seconds.
 _LOAD_OR_SAVE_SECONDS = 120
@@ -25,8 +32,9 @@ _LOAD_OR_SAVE_SECONDS = 120
 
 def find_program() -> str:
     """From PATH, or else conda-forge's Valkey, installed once for this user."""
-    if program := shutil.which("valkey-server") or shutil.which("redis-server"):
-        return program
+    for program in filter(None, map(shutil.which, ("valkey-server", "redis-server"))):
+        if _is_recent(program):
+            return program
     home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "cukiln").expanduser()
     prefix = home / "valkey"
     try:
@@ -42,6 +50,17 @@ def find_program() -> str:
             f"could not install Valkey ({error}); put valkey-server or redis-server on PATH"
         ) from error
     return str(prefix / "bin" / "valkey-server")
+
+
+@contextlib.contextmanager
+def socket_folder(data_dir: Path) -> Iterator[Path]:
+    """Call it with the data folder locked. Not in TMPDIR, which may be removed, or be too long."""
+    for left in data_dir.glob("sockets-*"):  # by a service that was killed
+        shutil.rmtree(left, ignore_errors=True)
+    fits = len(os.fsencode(data_dir)) <= _MAX_FOLDER_BYTES and _PLAIN.fullmatch(str(data_dir))
+    parent = data_dir if fits else "/tmp" if os.access("/tmp", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="sockets-", dir=parent) as folder:
+        yield Path(folder)
 
 
 def start_cache(program: str, socket: Path, data_dir: Path, max_bytes: int, lock: int) -> Child:
@@ -76,6 +95,15 @@ def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
         "client-output-buffer-limit": f"pubsub {8 * MAX_CUBIN_BYTES} 0 0",
     }
     return _start("the queue's Redis", program, socket, data_dir / "queue.log", settings)
+
+
+def _is_recent(program: str) -> bool:
+    """One that names no version is given its chance."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.run([program, "--version"], capture_output=True, timeout=10).stdout
+        if found := re.search(rb"v=(\d+)", said):
+            return int(found[1]) >= _OLDEST_VERSION
+    return True
 
 
 async def _install(prefix: Path) -> None:

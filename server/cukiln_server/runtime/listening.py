@@ -4,13 +4,16 @@ import signal
 import socket
 import ssl
 from types import FrameType
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER
 from cukiln_core.settings import ServiceSettings
+from cukiln_server.runtime.connection_limits import ConnectionLimits
 
 STOP_SECONDS = 2
 _KEEP_ALIVE_SECONDS = 75
@@ -18,9 +21,11 @@ _KEEP_ALIVE_SECONDS = 75
 
 class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
+        limits = ConnectionLimits(app, HttpToolsProtocol, _KEEP_ALIVE_SECONDS)
         config = uvicorn.Config(
-            app,
-            http="httptools",
+            limits,
+            http=cast(Any, limits.protocol),
+            interface="asgi3",
             ws="none",
             lifespan="off",
             log_config=None,

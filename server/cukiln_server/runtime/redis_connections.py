@@ -1,14 +1,20 @@
 """Connects to Redis, and checks at start that the instances named in the settings can serve."""
 
 import contextlib
+import logging
+import re
+from typing import Any
 
 import redis
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.limits import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, SILENCE_SECONDS
+
+logger = logging.getLogger("cukiln.server")
 
 _CONNECTIONS = 32
+_BUFFER_LIMIT = "client-output-buffer-limit"
 
 
 def connect(url: str) -> Redis:
@@ -22,21 +28,41 @@ def connect(url: str) -> Redis:
 
 
 def check_external(cache_url: str, queue_url: str) -> None:
-    _may_evict("the cache's Redis", cache_url)
-    if _may_evict("the queue's Redis", queue_url):
+    """Refuses what could never work, and warns of what would work badly."""
+    cache, queue = (
+        _describe("the cache's Redis", cache_url),
+        _describe("the queue's Redis", queue_url),
+    )
+    if queue.get("maxmemory") and queue["maxmemory_policy"] != "noeviction":
         raise ConfigurationError(
             "the queue's Redis may evict jobs: set its maxmemory-policy to noeviction"
         )
+    if cache.get("maxmemory") and not (policy := cache["maxmemory_policy"]).startswith("allkeys"):
+        logger.warning(
+            "the cache's Redis has the policy %s, so it will take no entry once it is full: "
+            "set its maxmemory-policy to allkeys-lru",
+            policy,
+        )
+    found = re.search(r"pubsub (\d+)", queue.get(_BUFFER_LIMIT, ""))
+    if found and 0 < int(found[1]) < MAX_CUBIN_BYTES:
+        logger.warning(
+            "the queue's Redis will cut off the news of a large cubin, which delays its clients: "
+            'set its %s to "pubsub 256mb 0 0"',
+            _BUFFER_LIMIT,
+        )
 
 
-def _may_evict(name: str, url: str) -> bool:
+def _describe(name: str, url: str) -> dict[str, Any]:
     limits = {"socket_timeout": SILENCE_SECONDS, "socket_connect_timeout": SILENCE_SECONDS}
+    said: dict[str, Any] = {}
     try:
         with redis.Redis.from_url(url, **limits) as connection:
             connection.ping()
-            with contextlib.suppress(redis.ResponseError):  # an ACL may withhold INFO
-                memory = connection.info("memory")
-                return bool(memory.get("maxmemory") and memory["maxmemory_policy"] != "noeviction")
+            with contextlib.suppress(redis.ResponseError):  # an ACL may withhold these
+                said |= connection.info()
+                said |= connection.config_get(_BUFFER_LIMIT)
     except (redis.RedisError, TypeError, ValueError) as error:  # the last two: a URL's options
         raise ConfigurationError(f"cannot use {name}: {error}") from None
-    return False
+    if said.get("cluster_enabled"):
+        raise ConfigurationError(f"{name} is in cluster mode, which cuKiln cannot use")
+    return said

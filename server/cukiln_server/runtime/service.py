@@ -8,7 +8,6 @@ import logging
 import resource
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -39,6 +38,7 @@ _WATCH_SECONDS = 0.1
 _SWITCH_SECONDS = 0.0002
 # Long enough for the Redis of a killed service to finish saving.
 _LOCK_SECONDS = 10
+_LEAST_CACHE_MB = 4  # Redis itself takes about 2
 
 
 class Service:
@@ -97,10 +97,12 @@ class Service:
             )
 
     def _embed_redis(self) -> tuple[str, str]:
-        data_dir, max_bytes = self._settings.data_dir, self._settings.cache_mb * MIB
+        data_dir, max_bytes = (
+            self._settings.data_dir,
+            max(self._settings.cache_mb, _LEAST_CACHE_MB) * MIB,
+        )
         lock = self._lock(data_dir)
-        # Not in the data folder, whose path may be too long for a socket.
-        sockets = Path(self._exits.enter_context(tempfile.TemporaryDirectory(prefix="cukiln-")))
+        sockets = self._exits.enter_context(embedded_redis.socket_folder(data_dir))
         program = embedded_redis.find_program()
         cache, queue = sockets / "cache.sock", sockets / "queue.sock"
         self._adopt(embedded_redis.start_queue(program, queue, data_dir))

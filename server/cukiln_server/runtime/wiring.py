@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from functools import partial
 
-from cukiln_core.limits import MIB
+from cukiln_core.limits import GIB, MIB
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.api.components import Components
 from cukiln_server.auth.token_cache import TokenCache
+from cukiln_server.background import keep_running
 from cukiln_server.db.database import Database
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.maintenance.purges import Purges
@@ -19,9 +21,10 @@ from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_server.stats.snapshot import Snapshots
-from cukiln_store.memory_store import MemoryStore
+from cukiln_server.storage.entry_cache import EntryCache
+from cukiln_server.storage.indexed_store import IndexedStore
+from cukiln_store.failover import follow_failovers
 from cukiln_store.shared_cache import open_shared_cache
-from cukiln_store.tiers import Tiers
 
 _CANCEL_AGAIN_SECONDS = 0.5
 
@@ -38,12 +41,15 @@ async def open_components(
         cache_redis, queue, watched_cache, watched_queue = [
             await exits.enter_async_context(connect(url)) for url in (cache_url, queue_url) * 2
         ]
-        shared = exits.enter_context(open_shared_cache(cache_redis))
-        cache = Tiers(MemoryStore(settings.memory_mb * MIB), shared)
+        redis_tier, durable = exits.enter_context(open_shared_cache(cache_redis)), None
+        if url := settings.durable_store:
+            durable = IndexedStore(url, round(settings.store_gb * GIB), database)
+            exits.callback(durable.close)
+        cache = EntryCache(settings.memory_mb * MIB, redis_tier, durable, database)
         registry, write_buffer = WorkerRegistry(queue, settings.lease), WriteBuffer(database)
         job_queue = JobQueue(queue_url, queue, exits)
-        jobs = Jobs(job_queue, shared, registry, write_buffer, settings.lease)
-        flights = Flights(shared, jobs, write_buffer, settings.queue_limit)
+        jobs = Jobs(job_queue, redis_tier, registry, write_buffer, settings.lease)
+        flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
         speculation = Speculation(flights, registry, write_buffer)
         purges = Purges(database, write_buffer, cache)
         snapshots = Snapshots(watched_cache, watched_queue, registry, write_buffer)
@@ -53,18 +59,20 @@ async def open_components(
         await purges.refresh(settle_seconds=0)
         exits.push_async_callback(write_buffer.flush)
         async with asyncio.TaskGroup() as tasks:
-            background = (
-                jobs.keep_listening(),
-                registry.keep_refreshing(),
-                catalog.keep_syncing(),
-                write_buffer.keep_flushing(),
-                write_buffer.keep_forgetting(settings.retention_days),
-                token_cache.keep_refreshing(),
-                purges.keep_refreshing(),
+            background: tuple[Callable[[], Awaitable[None]], ...] = (
+                jobs.keep_listening,
+                registry.keep_refreshing,
+                catalog.keep_syncing,
+                write_buffer.keep_flushing,
+                partial(write_buffer.keep_forgetting, settings.retention_days),
+                token_cache.keep_refreshing,
+                purges.keep_refreshing,
+                *cache.background_work(),
+                partial(follow_failovers, cache_url, cache_redis.connection_pool.disconnect),
+                partial(follow_failovers, queue_url, job_queue.reconnect),
             )
-            running = [tasks.create_task(task) for task in background]
+            running = [tasks.create_task(keep_running(work)) for work in background]
             yield Components(
-                shared,
                 cache,
                 registry,
                 catalog,
@@ -78,6 +86,7 @@ async def open_components(
             )
             speculation.cancel_all()
             flights.cancel_all()
+            await cache.drain()
             await cancel_until_done(running)
 
 

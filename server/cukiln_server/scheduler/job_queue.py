@@ -20,7 +20,9 @@ from cukiln_core.keys import Key
 from cukiln_core.limits import REQUEST_SECONDS
 from cukiln_core.requests import TRIAL_FIELD, Request
 from cukiln_core.values import canonical_json
+from cukiln_server.large_request import encoded
 from cukiln_server.scheduler.worker_registry import Capacity
+from cukiln_store.failover import database_of
 
 logger = logging.getLogger("cukiln.server")
 
@@ -33,7 +35,8 @@ class JobQueue:
     def __init__(self, url: str, redis: Redis, exits: contextlib.AsyncExitStack) -> None:
         self._url = url
         self._redis = redis
-        self._exits = exits
+        self._exits = contextlib.AsyncExitStack()
+        exits.push_async_callback(lambda: self._exits.aclose())
         self._dockets: dict[str, Docket] = {}
         self._opening = asyncio.Lock()
         self._counting = asyncio.Lock()
@@ -52,7 +55,9 @@ class JobQueue:
             if within is None:
                 await self._redis.set(awaited_name(key), b"", ex=round(REQUEST_SECONDS))
             return False
-        sent = canonical_json(request.to_json() | ({TRIAL_FIELD: key} if is_trial else {}))
+        sent = (
+            canonical_json(request.to_json() | {TRIAL_FIELD: key}) if is_trial else encoded(request)
+        )
         if within is None:
             return await self._add(docket, sent, key)
         async with self._counting:
@@ -68,6 +73,13 @@ class JobQueue:
                 return False
             await (await self._docket(queue_for(request))).cancel(key)
         return True
+
+    async def reconnect(self) -> None:
+        await self._redis.connection_pool.disconnect()
+        async with self._opening:
+            old, self._exits = self._exits, contextlib.AsyncExitStack()
+            self._dockets.clear()
+        await old.aclose()
 
     async def _count(self, capacity: Capacity) -> int:
         return sum([await count_jobs(self._redis, queue) for queue in capacity.queues])
@@ -86,7 +98,9 @@ class JobQueue:
                     while True:
                         if message := await subscription.get_message(timeout=1):
                             with contextlib.suppress(*UNREADABLE):
-                                yield JobEvent.from_bytes(message["data"])
+                                event = JobEvent.from_bytes(message["data"])
+                                if event.database in (None, database_of(self._redis)):
+                                    yield event
             except RedisError as error:
                 logger.warning("the queue cannot be reached: %s", error)
                 await asyncio.sleep(_RECONNECT_SECONDS)

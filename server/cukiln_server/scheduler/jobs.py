@@ -10,7 +10,6 @@ from enum import IntEnum
 from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queue_for
-from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import JobEvent, Lease
 from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
@@ -19,7 +18,7 @@ from cukiln_core.requests import Request
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
-from cukiln_store.shared_cache import Stored, read_entry
+from cukiln_store.shared_cache import Stored, decoded, read_entry
 from cukiln_store.store import Store
 
 # Short at first: a job that has just failed stays known to Docket for a moment, and is silent.
@@ -32,12 +31,14 @@ _SPECULATIVE_POLL_SECONDS = 0.05
 
 class Priority(IntEnum):
     SPECULATIVE = 0  # takes only an idle slot, and gives it up to any job that is queued
-    PREWARM = 1  # takes only an idle slot
-    LAUNCH = 2
+    UNTRUSTED = 1  # the same, though a client is waiting
+    PREWARM = 2  # takes only an idle slot
+    LAUNCH = 3
 
 
 _MAX_POLL_SECONDS = {
     Priority.SPECULATIVE: _SPECULATIVE_POLL_SECONDS,
+    Priority.UNTRUSTED: _HELD_POLL_SECONDS,
     Priority.PREWARM: _HELD_POLL_SECONDS,
     Priority.LAUNCH: HEARTBEAT_SECONDS,
 }
@@ -123,9 +124,7 @@ class Jobs:
         event = watch.ended.result()
         if event.failure:
             raise event.failure
-        return Stored(
-            decode_entry(event.entry, key_of(request) if watch.is_trial else key), event.entry
-        )
+        return await decoded(event.entry, key_of(request) if watch.is_trial else key)
 
     async def _submit_or_preempt(self, request: Request, key: Key, watch: Watch) -> None:
         capacity = self._registry.capacity(queue_for(request))
@@ -136,7 +135,7 @@ class Jobs:
             watch.started_here |= await self._queue.submit(request, key, within, watch.is_trial)
             watch.last_servable = self._now()
             return
-        may_yield = watch.started_here and watch.priority is Priority.SPECULATIVE
+        may_yield = watch.started_here and watch.priority <= Priority.UNTRUSTED
         if may_yield and await self._queue.preempt(request, key, capacity):
             watch.preempted_runs |= watch.runs
             watch.runs, watch.last_heard, watch.compiler_seconds = set(), -math.inf, 0

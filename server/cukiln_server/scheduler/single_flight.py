@@ -1,6 +1,7 @@
 """Single flight: all requests for one key share one task, which chains the two stages."""
 
 import asyncio
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cukiln_compilers.registry import compiler_of
@@ -21,13 +22,18 @@ class FlightResult(NamedTuple):
     seconds: float  # what the request's own stage took, whenever it ran
 
 
+class Quota(NamedTuple):
+    token: str
+    max_jobs: int
+
+
 class Flight:
     """Goes on when its waiters leave, since the next request would only start it again."""
 
     task: asyncio.Task[FlightResult | Failure]
 
-    def __init__(self, request: Request, priority: Priority) -> None:
-        self.request = request
+    def __init__(self, request: Request, priority: Priority, quota: Quota | None) -> None:
+        self.request, self.quota = request, quota
         self.watch = Watch(priority)
         self.second_stage: Flight | None = None
 
@@ -59,23 +65,38 @@ class Waiter(NamedTuple):
 
 
 class Flights:
-    def __init__(self, store: Store, jobs: Jobs, write_buffer: WriteBuffer, limit: int) -> None:
-        self._store = store
+    def __init__(
+        self,
+        store: Store,
+        jobs: Jobs,
+        write_buffer: WriteBuffer,
+        limit: int,
+        keep: Callable[[Key, bytes], None] | None = None,
+    ) -> None:
+        """`keep` is given each new entry that may be used again."""
+        self._store, self._keep = store, keep
         self._jobs = jobs
         self._write_buffer = write_buffer
         self._flights: dict[Key, Flight] = {}
         self._limit = limit
 
-    def has_room(self, key: Key, is_prewarm: bool) -> bool:
-        """Joining is always possible. Prewarming leaves half of the room to launches."""
-        in_hand = sum(flight.second_stage is None for flight in self._flights.values())
-        return key in self._flights or in_hand < self._limit / (2 if is_prewarm else 1)
+    def has_room(self, key: Key, is_prewarm: bool, quota: Quota | None = None) -> bool:
+        """Joining is always possible. Half of the room is left to trusted launches."""
+        flights = self._flights.values()
+        if key in self._flights:
+            return True
+        if quota and sum(flight.quota == quota for flight in flights) >= quota.max_jobs:
+            return False
+        in_hand = sum(flight.second_stage is None for flight in flights)
+        return in_hand < self._limit / (2 if is_prewarm or quota else 1)
 
-    def join(self, request: Request, key: Key, priority: Priority) -> Waiter:
+    def join(
+        self, request: Request, key: Key, priority: Priority, quota: Quota | None = None
+    ) -> Waiter:
         if flight := self._flights.get(key):
             flight.promote(priority)
             return Waiter(flight, is_first=False)
-        self._flights[key] = flight = Flight(request, priority)
+        self._flights[key] = flight = Flight(request, priority, quota)
         flight.task = asyncio.create_task(self._run(flight, key))
         return Waiter(flight, is_first=True)
 
@@ -99,6 +120,8 @@ class Flights:
         if not (stored := await read_entry(self._store, key)):
             stored = await self._jobs.run(flight.request, key, flight.watch)
             outcome = "compiled" if flight.watch.started_here else "joined"
+            if self._keep and is_shared(flight.request):
+                self._keep(key, stored.encoded)
         if isinstance(stored.entry, CubinEntry):
             return FlightResult(stored.encoded, stored.entry, outcome, stored.entry.seconds)
 

@@ -89,7 +89,8 @@ def _plan(connection: sa.Connection, owner: Owner, missed: Request, position: in
     # A run that had this very request shows only that its entry is gone.
     keys = next((keys for keys in runs if missed_key in keys), runs[0])
     candidates = [key for key in keys[position:] + keys[:position] if key in namesakes]
-    earlier = find_requests(connection, candidates[:_MAX_COMPARED])
+    if not (earlier := find_requests(connection, candidates[:_MAX_COMPARED])):
+        return None
     old = missed if missed_key in keys else min(earlier, key=lambda each: distance(each, missed))
     at = keys.index(key_of(old))
     is_in_place = at == position

@@ -13,9 +13,18 @@ from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import SILENCE_SECONDS
 
 
-def connect(url: str, role: str, seconds: float = SILENCE_SECONDS) -> Redis:
+def with_room_for(url: str, jobs: int) -> str:
+    """redis-py's pools end at 100 connections, and each running job may hold two."""
+    if "max_connections=" in url:
+        return url
+    return f"{url}{'&' if '?' in url else '?'}max_connections={100 + 2 * jobs}"
+
+
+def connect(url: str, role: str, jobs: int, seconds: float = SILENCE_SECONDS) -> Redis:
     try:
-        redis: Redis = Redis.from_url(url, socket_timeout=seconds, socket_connect_timeout=seconds)
+        redis: Redis = Redis.from_url(
+            with_room_for(url, jobs), socket_timeout=seconds, socket_connect_timeout=seconds
+        )
         redis.connection_pool.make_connection()  # no I/O, but it refuses an unknown option
     except (RedisError, TypeError, ValueError):
         # The cause may quote a piece of the password.

@@ -7,6 +7,7 @@ from datetime import timedelta
 from docket import Docket, Worker
 
 from cukiln_core.jobs import TASK_NAME
+from cukiln_worker.queue.connections import with_room_for
 from cukiln_worker.queue.job import JobRunner
 from cukiln_worker.stopping import run_until
 
@@ -67,9 +68,8 @@ class QueueConsumer:
 
     async def _take_jobs(self, retired: asyncio.Event) -> None:
         settings = self._runner.settings
-        async with Docket(
-            self._queue, str(settings.redis_queue_url), execution_ttl=timedelta(0)
-        ) as docket:
+        url = with_room_for(str(settings.redis_queue_url), settings.slots)
+        async with Docket(self._queue, url, execution_ttl=timedelta(0)) as docket:
             docket.register(self._runner.run, names=[TASK_NAME])
             # Leaving this block is Docket's way to drain.
             async with Worker(

@@ -19,6 +19,7 @@ from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import TRIAL_FIELD, Request, is_shared
 from cukiln_core.settings import ServiceSettings
+from cukiln_store.failover import database_of
 from cukiln_store.shared_cache import read_entry
 from cukiln_store.store import Store, StoreError
 from cukiln_worker.build import Builder
@@ -42,24 +43,28 @@ class JobRunner:
         self.stage = self.builder.compiler.stage
 
     async def run(self, sent: bytes) -> None:
-        request = self.builder.compiler.request_type.from_json(members := json.loads(sent))
-        key = members.get(TRIAL_FIELD) or key_of(request)
+        key, request, is_kept = await asyncio.to_thread(self._parse, sent)
         # A queue that has lost its data knows neither which jobs run here, nor how many.
         async with self._locks.setdefault(key, asyncio.Lock()), self.free_slots:
-            await self._publish(await self._obtain(key, request))
+            await self._publish(await self._obtain(key, request, is_kept))
 
-    async def _obtain(self, key: Key, request: Request) -> JobEvent:
+    def _parse(self, sent: bytes) -> tuple[Key, Request, bool]:
+        request = self.builder.compiler.request_type.from_json(members := json.loads(sent))
+        trial = members.get(TRIAL_FIELD)
+        return trial or key_of(request), request, is_shared(request) and not trial
+
+    async def _obtain(self, key: Key, request: Request, is_kept: bool) -> JobEvent:
         # A job may be queued again in the moment between its end and its waiters hearing of it.
         if stored := await read_entry(self.cache, key):
             return JobEvent(key, self.stage, self.worker, None, 0, entry=stored.encoded)
         try:
             async with self.attempts.one_more(key, self.stage):
-                return await self._build(key, request)
+                return await self._build(key, request, is_kept)
         except Failure as given_up:
             logger.warning("%s was %s", key, given_up.log)
             return JobEvent(key, self.stage, self.worker, None, 0, failure=given_up)
 
-    async def _build(self, key: Key, request: Request) -> JobEvent:
+    async def _build(self, key: Key, request: Request, is_kept: bool) -> JobEvent:
         run, started = uuid.uuid4().hex, time.monotonic()
         compiler_seconds = 0.0
 
@@ -85,7 +90,7 @@ class JobRunner:
         finally:
             reporting.cancel()
         try:
-            if is_shared(request) and key == key_of(request):  # a trial is not kept
+            if is_kept:
                 await self.cache.put(key, entry)
         except StoreError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)
@@ -99,4 +104,6 @@ class JobRunner:
     async def _publish(self, event: JobEvent) -> None:
         # Waiters also poll the cache, so a lost event costs only time.
         with contextlib.suppress(RedisError):
-            await self.queue.publish(EVENTS_CHANNEL, event.to_bytes())
+            await self.queue.publish(
+                EVENTS_CHANNEL, event._replace(database=database_of(self.queue)).to_bytes()
+            )

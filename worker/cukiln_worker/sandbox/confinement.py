@@ -25,13 +25,14 @@ _SYSCALLS = """
     dup2 dup3 exit exit_group faccessat faccessat2 fadvise64 fchdir fstat fstatfs ftruncate futex
     getcwd getdents64 getegid geteuid getgid getpgrp getpid getppid getrandom getrlimit getrusage
     gettid gettimeofday getuid lseek lstat madvise mkdir mkdirat mmap mprotect mremap munmap
-    nanosleep newfstatat open openat pipe pipe2 poll ppoll pread64 pselect6 pwrite64 read readlink
+    nanosleep newfstatat pipe pipe2 poll ppoll pread64 pselect6 pwrite64 read readlink
     readlinkat readv rename renameat renameat2 restart_syscall rmdir rseq rt_sigaction
     rt_sigprocmask rt_sigreturn rt_sigsuspend sched_get_priority_max sched_get_priority_min
     sched_getaffinity sched_yield select set_robust_list set_tid_address sigaltstack stat statfs
     statx sysinfo time times umask uname unlink unlinkat wait4 waitid write writev
 """.split()  # noqa: SIM905
 _SYSCALLS_FOR_PROGRAMS = ("clone", "clone3", "execve", "fork", "vfork")
+_OPEN_FLAGS = ((os.O_TRUNC, 0), (os.O_ACCMODE, os.O_WRONLY), (os.O_ACCMODE, os.O_RDWR))
 _FCNTL_COMMANDS = ("F_DUPFD", "F_DUPFD_CLOEXEC", "F_GETFD", "F_SETFD", "F_GETFL", "F_SETFL")
 
 
@@ -110,6 +111,13 @@ def _syscall_filter(starts_programs: bool) -> Any:
     for name in (*_SYSCALLS, *(_SYSCALLS_FOR_PROGRAMS if starts_programs else ())):
         if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
             rules.add_rule(seccomp.ALLOW, name)
+    # Before Linux 6.2, Landlock lets a file be emptied by an `open` that does not ask to write.
+    for name, position in (("open", 1), ("openat", 2)):
+        for mask, flags in _OPEN_FLAGS:
+            if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
+                rules.add_rule(
+                    seccomp.ALLOW, name, seccomp.Arg(position, seccomp.MASKED_EQ, mask, flags)
+                )
     for command in _FCNTL_COMMANDS:
         rules.add_rule(seccomp.ALLOW, "fcntl", seccomp.Arg(1, seccomp.EQ, getattr(fcntl, command)))
     for request in (termios.FIOCLEX, termios.FIONCLEX):

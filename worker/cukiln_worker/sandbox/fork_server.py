@@ -25,7 +25,7 @@ from cukiln_worker.sandbox.confinement import Limits, confine, find_missing, pre
 from cukiln_worker.sandbox.probe import try_to_escape
 
 _DESCRIPTORS_PER_JOB = 3  # the job, its result, and a line to the worker
-_HEARTBEAT_SECONDS = 0.25
+_HEARTBEAT_SECONDS, _FOLDER_SECONDS = 0.25, 1.0
 
 
 def main(worker: socket.socket) -> None:
@@ -55,6 +55,8 @@ def _supervise_child(
     worker.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
+        if not os.path.isdir(tempfile.gettempdir()):
+            tempfile.tempdir = None  # it has been removed, so the next usual one will do
         folder = tempfile.mkdtemp(prefix="cukiln-job-")
     except OSError as error:
         failure = Failure("unavailable", f"the job's folder could not be made: {error}")
@@ -72,7 +74,10 @@ def _supervise_child(
     with contextlib.suppress(OSError):  # the child does the same, and either may come first
         os.setpgid(child, child)
     os.close(held_by_child)
-    if line in select.select([ended, line], [], [])[0] and os.read(line, 1):
+    while not (ready := select.select([ended, line], [], [], _FOLDER_SECONDS)[0]):
+        if not os.path.isdir(folder):  # a spare that has lost it is of no use
+            os.killpg(child, signal.SIGKILL)
+    if line in ready and os.read(line, 1):
         os.write(signal_start, b"!")
     in_time = _await_end(ended, line, limits.seconds)
     with contextlib.suppress(ProcessLookupError):
@@ -120,7 +125,7 @@ def _run_confined(
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     os.chdir(folder)
-    tempfile.tempdir = folder
+    tempfile.tempdir = os.environ["TMPDIR"] = folder
     with open(job_file, "rb") as job, open(result_file, "wb") as result:
         setup = json.loads(job.readline())
         compiler, toolkit = COMPILERS[setup["stage"]], Toolkit(*setup["toolkit"])

@@ -17,6 +17,7 @@ from cukiln_worker.sandbox.runner import Sandbox
 async def find_escapes(sandbox: Sandbox, setup: Json) -> list[str]:
     """What a child with this setup could do and must not. A test that cannot run fails too."""
     await sandbox.start()
+    tempfile.tempdir = None  # the one that was chosen may have been removed since
     waits_for_input = [sys.executable, "-I", "-S", "-c", "open(0).read()"]
     try:
         with (
@@ -45,6 +46,8 @@ def try_to_escape(targets: Json) -> list[str]:
 
     attempts: dict[str, Callable[[], None]] = {
         "read a file": lambda: os.close(os.open(targets["file"], os.O_RDONLY)),
+        # This access mode asks neither to read nor to write.
+        "empty a file": lambda: os.close(os.open(targets["file"], os.O_ACCMODE | os.O_TRUNC)),
         "connect to a listener": connect,
         "signal a process": lambda: os.kill(targets["pid"], signal.SIGTERM),
     }

@@ -6,6 +6,7 @@
 Each is put in place, and taken away, by a rename. Every method may raise OSError.
 """
 
+import compileall
 import contextlib
 import fcntl
 import json
@@ -91,6 +92,7 @@ class ToolchainFolder:
         identity = toolkit.identity()
         if not _is_the_same(compiler.find_in(str(copy)), identity):
             raise CannotAdd(f"a copy of {origin} would not be the same {compiler.program}")
+        compileall.compile_dir(copy, quiet=2)  # a worker's disk may be read-only
         described = {"stage": stage, "origin": origin, "on_demand": max_bytes is not None}
         (copy / _DESCRIPTION).write_text(json.dumps(described))
         if (kept := self._path / identity).exists():

@@ -11,19 +11,19 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.registry import COMPILERS, compiler_of, queue_for
 from cukiln_compilers.schema import DIGEST_PATTERN
-from cukiln_core.keys import key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure, Outcome, frame
 from cukiln_core.requests import Request
-from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.bodies import documented, read_request
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
-from cukiln_server.api.hits import ENTRIES_PATH, count_result, job_label_of, owner_of
+from cukiln_server.api.hits import ENTRIES_PATH, count_result, owner_of
 from cukiln_server.auth.token_cache import require_role
 from cukiln_server.db.misses import Miss
-from cukiln_server.headers import BINARY
+from cukiln_server.headers import BINARY, job_label_of
+from cukiln_server.large_request import LargeRequest, key_for
 from cukiln_server.scheduler.jobs import Priority
-from cukiln_server.scheduler.single_flight import Waiter
+from cukiln_server.scheduler.single_flight import Quota, Waiter
 from cukiln_store.shared_cache import read_result
 
 _Timeout = Annotated[
@@ -53,8 +53,6 @@ async def get_entries(key: KeyInPath) -> Response:
 
 
 def _add_endpoint(compiler: Compiler[Any]) -> None:
-    body = compiler.body()
-
     async def compile(
         http: fastapi.Request,
         timeout: _Timeout = None,
@@ -62,7 +60,7 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
         program: _Program = None,
         position: _Position = 0,
     ) -> Response:
-        request = compiler.request_type.from_json((await read_body(http, body)).model_dump())
+        request = await read_request(http, compiler)
         return await serve_compile(http, request, timeout, priority, program, position)
 
     async def without_timeout(
@@ -77,7 +75,7 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
         f"/v1/compile/{compiler.route}",
         name=f"compile_{compiler.route}",
         description=f"Compiles with {compiler.program}. The reply is lines of JSON, then entries.",
-        openapi_extra=documented(body),
+        openapi_extra=documented(compiler.body()),
         **GIVES_BYTES,
     )(compile if compiler.takes_timeout else without_timeout)
 
@@ -94,18 +92,18 @@ async def serve_compile(
     program: str | None = None,
     position: int = 0,
 ) -> Response:
-    components, key, is_prewarm = components_of(http), key_of(request), priority == "prewarm"
-    registry, asked_at = components.registry, time.time()
+    components, key, is_prewarm = components_of(http), key_for(request), priority == "prewarm"
+    registry, asked_at, token = components.registry, time.time(), http.user
     waiter: Waiter | None = None
 
     def finish(cached: bytes, outcome: Outcome) -> bytes:
         if not is_prewarm:
             count_result(components, http.scope, key, outcome)
             if outcome == "compiled":
-                miss = Miss(key, asked_at, job_label_of(http.scope))
+                miss = Miss(key, asked_at, job_label_of(http.scope), token.job_prefix)
                 components.write_buffer.record_miss(miss, registry.toolchains)
         last_line: dict[str, object] = {"outcome": outcome, "size": len(cached)}
-        if outcome != "hit" and components.shared_cache.failures:
+        if outcome != "hit" and not components.cache.can_store:
             last_line["warning"] = _STORES_NOTHING
         elif waiter and waiter.flight.has_lost_a_worker:
             last_line["warning"] = _RAN_AGAIN
@@ -117,10 +115,12 @@ async def serve_compile(
     if not registry.slots(queue_for(request)):
         await registry.refresh()
     compiler_of(request).require_workers(request, registry.toolchains)
-    if not components.flights.has_room(key, is_prewarm):
+    quota = Quota(token.sha256, token.max_jobs) if token.max_jobs else None
+    if not components.flights.has_room(key, is_prewarm, quota):
         raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
-    waiter = components.flights.join(request, key, Priority[priority.upper()])
-    if program and waiter.is_first:
+    urgency = Priority.UNTRUSTED if quota else Priority[priority.upper()]
+    waiter = components.flights.join(request, key, urgency, quota)
+    if program and waiter.is_first and not (quota or isinstance(request, LargeRequest)):
         components.speculation.follow(owner_of(http, program), request, position)
     return streamed(_wait(waiter, timeout, finish))
 

@@ -6,13 +6,13 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.registry import compiler_of, queue_for
-from cukiln_core.keys import key_of
+from cukiln_core.keys import digest_of_key, key_of
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
 from cukiln_server.api.endpoints.records import recorded_request
-from cukiln_server.auth.token_cache import require_operator
+from cukiln_server.auth.token_cache import has_role, require_operator
 from cukiln_server.db.requests import shuffled
 from cukiln_server.maintenance.verify import verify
 from cukiln_server.schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
@@ -52,18 +52,20 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
     stages = []
     request: Request | None = await recorded_request(http, key)
     while request:
-        if not (stored := await read_entry(components.shared_cache, key_of(request))):
+        tiers = components.cache.shared_tiers
+        read = [await read_entry(tier, key_of(request)) for tier in tiers]
+        if not (copies := [stored.entry for stored in read if stored]):
             raise HTTPException(404, "its entry is not stored")
         if not components.registry.slots(queue_for(request)):
             raise HTTPException(409, "no worker has its toolchain")
-        stages.append((request, stored.entry))
-        request = compiler_of(request).next_request(request, stored.entry)
+        stages.append((request, copies))
+        request = compiler_of(request).next_request(request, copies[0])
     return streamed(verify(components.jobs, stages))
 
 
 @router.post("/v1/purges", openapi_extra=documented(PurgeBody))
 async def add_purge(http: fastapi.Request) -> Purged:
-    """Removes entries from Redis, from every server's memory, and from clients' local caches."""
+    """Removes entries from every tier and every server, and from clients' local caches."""
     require_operator(http)
     return await components_of(http).purges.purge(await read_body(http, PurgeBody))
 
@@ -71,4 +73,8 @@ async def add_purge(http: fastapi.Request) -> Purged:
 @router.get("/v1/purges")
 async def get_purges(http: fastapi.Request, since: str = "") -> PurgedSince:
     """The keys purged after the epoch that a client last saw in /v1/toolchains."""
-    return components_of(http).purges.since(since)
+    purged, token = components_of(http).purges.since(since), http.user
+    if not purged.keys or (has_role(token, "compile") and not token.job_prefix):
+        return purged
+    # A key opens its entry, once that is built again. An older client drops all that it has.
+    return PurgedSince(epoch=purged.epoch, keys=None, digests=[*map(digest_of_key, purged.keys)])

@@ -38,8 +38,8 @@ async def list_requests(
 
 @router.get("/v1/requests/{key}")
 async def get_request(http: fastapi.Request, key: KeyInPath) -> Response:
-    """The recorded request with this key, its source included. For admins only."""
-    require_role(http, "admin")
+    """The recorded request with this key, its source included."""
+    require_operator(http)
     return JSONResponse((await recorded_request(http, key)).to_json())
 
 
@@ -70,7 +70,8 @@ async def get_misses(
 ) -> Misses:
     """The newest misses, each with what set it apart from the nearest earlier request."""
     require_role(http, "compile")  # a reason quotes names and constants of the source
-    found = await components_of(http).write_buffer.read(newest, key, kernel, job, limit)
+    wanted = key, kernel, job, limit, http.user.job_prefix
+    found = await components_of(http).write_buffer.read(newest, *wanted)
     return Misses(**found)
 
 

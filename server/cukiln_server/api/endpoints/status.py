@@ -8,10 +8,11 @@ from cukiln_core.reasons import Reason
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
-from cukiln_server.api.hits import job_label_of, owner_of
+from cukiln_server.api.hits import adds_uses, owner_of
 from cukiln_server.db.rollups import totals
 from cukiln_server.db.tables import packed
 from cukiln_server.db.working_sets import Reported
+from cukiln_server.headers import job_label_of
 from cukiln_server.stats.prometheus import as_prometheus_text
 from cukiln_server.stats.snapshot import stats_of
 
@@ -21,8 +22,8 @@ router = APIRouter()
 @router.post("/v1/reports", openapi_extra=documented(schemas.Report))
 async def add_report(http: fastapi.Request) -> schemas.Status:
     """Takes what a client saw and the server could not, such as local hits and fallbacks."""
-    report, write_buffer = await read_body(http, schemas.Report), components_of(http).write_buffer
-    job = job_label_of(http.scope)
+    report, components = await read_body(http, schemas.Report), components_of(http)
+    write_buffer, job = components.write_buffer, job_label_of(http.scope)
     for outcome, times in report.outcomes.items():
         write_buffer.count("outcome", outcome, times)
         keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
@@ -31,14 +32,18 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     for reason in report.reasons.keys() & {known.value for known in Reason}:
         write_buffer.count("reason", reason, report.reasons[reason])
     for key, times in report.uses.items():
-        write_buffer.count_use(job, key, times)
         write_buffer.count_served("local_hit", job, key, times)
     for key, times in report.prefetched.items():
         write_buffer.count("outcome", "hit", times)
-        write_buffer.count_use(job, key, times)
         write_buffer.count_served("hit", job, key, times)
-    for key, times in report.tuning.items():
-        write_buffer.count_use(job, key, times)
+    components.cache.count_uses([*report.uses, *report.prefetched])
+    if adds_uses(components, http.scope):
+        for key, times in (
+            *report.uses.items(),
+            *report.prefetched.items(),
+            *report.tuning.items(),
+        ):
+            write_buffer.count_use(job, key, times)
     if used := report.working_set:
         keys = map(packed, (used.entry_keys, used.tuning_keys))
         write_buffer.record_working_set(Reported(owner_of(http, used.program), used.variant, *keys))

@@ -9,7 +9,7 @@ from cukiln_core.toolchains import ANY
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import KeyInPath, components_of
-from cukiln_server.auth.token_cache import require_role
+from cukiln_server.auth.token_cache import require_trusted
 
 _FINAL_STAGES = [stage for stage, compiler in COMPILERS.items() if not compiler.next_stage]
 
@@ -56,7 +56,7 @@ async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Respo
 @router.post("/v1/installs", openapi_extra=documented(schemas.InstallBody))
 async def add_install(http: fastapi.Request) -> schemas.InstallView:
     """Asks the workers to install a compiler. They offer it only if it has this identity."""
-    require_role(http, "compile")
+    require_trusted(http, "compile")
     wanted = Install(**(await read_body(http, schemas.InstallBody)).model_dump())
     state, detail = await components_of(http).registry.ask_to_install(wanted)
     return schemas.InstallView(state=state, detail=detail)

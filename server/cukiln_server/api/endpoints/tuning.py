@@ -14,7 +14,7 @@ from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import KeyInPath, TextInQuery, components_of
-from cukiln_server.auth.token_cache import require_operator, require_role
+from cukiln_server.auth.token_cache import require_operator, require_trusted
 from cukiln_server.db.tuning import add_record, find_records, used_records
 
 router = APIRouter()
@@ -38,7 +38,7 @@ async def get_tuning(http: fastapi.Request, key: KeyInPath) -> schemas.Tuning:
 @router.post("/v1/tuning/{key}", openapi_extra=documented(schemas.TuningBody))
 async def add_tuning(http: fastapi.Request, key: KeyInPath) -> schemas.Tuning:
     """Offers a record, and gives the one that stands."""
-    require_role(http, "compile")
+    require_trusted(http, "compile")
     body, components = await read_body(http, schemas.TuningBody), components_of(http)
     age = body.replaces_older_than
     record, before = body.record.record(), 0 if age is None else time.time() - age

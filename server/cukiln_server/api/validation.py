@@ -1,0 +1,79 @@
+"""Validates a body. As a program, `MODEL [ROUTE]`, it does so for a large one on standard input.
+
+A thread would not do, since parsing holds the interpreter. The program writes a line of JSON. For a
+valid request of a ROUTE, that is followed by its canonical JSON, and the same compressed.
+"""
+
+import os
+import pkgutil
+import resource
+import sys
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.keys import key_of
+from cukiln_core.limits import MAX_VALUE_DEPTH, MIB
+from cukiln_core.replies import frame
+from cukiln_core.values import Json, canonical_json
+
+_Body = TypeVar("_Body", bound=BaseModel)
+_MAX_PROBLEMS_NAMED, _MAX_PROBLEMS_READ = 5, 1000
+_MAX_MEMORY = 1024 * MIB
+_OUTLINE_CHARACTERS, _OUTLINE_MEMBERS, _OUTLINE_DEPTH = 1024, 16, 3
+
+
+def validated(model: type[_Body], body: bytes | bytearray) -> _Body:
+    """Raises ConfigurationError, with one line."""
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        if (count := error.error_count()) > _MAX_PROBLEMS_READ:
+            raise ConfigurationError(f"body: {count:,} members are unknown or wrong") from None
+        raise ConfigurationError(describe_problems(error.errors(include_input=False))) from None
+
+
+def describe_problems(problems: Sequence[Mapping[str, Any]]) -> str:
+    return "; ".join(_describe(problem) for problem in problems[:_MAX_PROBLEMS_NAMED])
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    if "recursion limit" in problem["msg"]:
+        return f"values may be nested at most {MAX_VALUE_DEPTH} deep"
+    place = ".".join(str(step)[:64] for step in problem["loc"]) or "body"
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}"
+
+
+def _outline(value: Json, depth: int = 0) -> Json:
+    if isinstance(value, str):
+        return value[:_OUTLINE_CHARACTERS]
+    if isinstance(value, list | tuple | dict) and depth == _OUTLINE_DEPTH:
+        return None
+    if isinstance(value, dict):
+        members = [*value.items()][:_OUTLINE_MEMBERS]
+        return {name[:_OUTLINE_CHARACTERS]: _outline(each, depth + 1) for name, each in members}
+    return [_outline(x, depth + 1) for x in value[:1]] if isinstance(value, list | tuple) else value
+
+
+def _answer(model: str, route: str = "") -> bytes:
+    try:
+        members = validated(pkgutil.resolve_name(model), sys.stdin.buffer.read()).model_dump()
+    except ConfigurationError as error:
+        return frame({"problem": str(error)})
+    if not route:
+        return frame({})
+    request = REQUEST_CLASSES[route].from_json(members)
+    sent = canonical_json(request.to_json())
+    outline = {name: _outline(member, 1) for name, member in members.items()}
+    about = {"outline": outline, "kernel": request.kernel, "key": key_of(request)}
+    return frame(about | {"size": len(sent)}, sent + zlib.compress(sent))
+
+
+if __name__ == "__main__":
+    os.nice(19)  # hits come first
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+    sys.stdout.buffer.write(_answer(*sys.argv[1:]))

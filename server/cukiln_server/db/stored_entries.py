@@ -1,0 +1,84 @@
+"""The index of the durable store: each entry's size and last use."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from cukiln_core.entries import compiler_in
+from cukiln_core.keys import Key
+from cukiln_server.db.tables import in_chunks, insert_for, stored_entries
+from cukiln_server.db.toolchains import read_published, write_published
+
+_RECONCILED = "store-reconciled"
+_stored = stored_entries.c
+_PAGE = 5000
+
+
+def add_entries(connection: sa.Connection, entries: Mapping[Key, bytes]) -> None:
+    insert, now = insert_for(connection)(stored_entries), time.time()
+    changed = {name: insert.excluded[name] for name in ("size", "created_at", "used_at")}
+    upsert = insert.on_conflict_do_update(index_elements=[_stored.key], set_=changed)
+    rows = [
+        {"key": key, "compiler": compiler_in(entry), "size": len(entry)}
+        for key, entry in sorted(entries.items())
+    ]
+    if rows:
+        connection.execute(upsert, [row | {"created_at": now, "used_at": now} for row in rows])
+
+
+def mark_used(connection: sa.Connection, keys: Sequence[Key]) -> set[Key]:
+    """Gives those that are there."""
+    found: set[Key] = set()
+    for chunk in in_chunks(sorted(keys)):
+        update = stored_entries.update().where(_stored.key.in_(chunk)).values(used_at=time.time())
+        found.update(connection.scalars(update.returning(_stored.key)))
+    return found
+
+
+def unlisted(connection: sa.Connection, keys: Sequence[Key]) -> list[Key]:
+    queries = (sa.select(_stored.key).where(_stored.key.in_(chunk)) for chunk in in_chunks(keys))
+    listed = {key for query in queries for key in connection.scalars(query)}
+    return [key for key in keys if key not in listed]
+
+
+def remove_entries(connection: sa.Connection, keys: Sequence[Key]) -> None:
+    for chunk in in_chunks(sorted(keys)):
+        connection.execute(stored_entries.delete().where(_stored.key.in_(chunk)))
+
+
+def total_bytes(connection: sa.Connection) -> int:
+    return int(connection.scalar(sa.select(sa.func.sum(_stored.size))) or 0)
+
+
+def least_recently_used(connection: sa.Connection) -> Iterable[tuple[Key, int]]:
+    """The first page, each with its size."""
+    query = sa.select(_stored.key, _stored.size).order_by(_stored.used_at).limit(_PAGE)
+    return [(key, size) for key, size in connection.execute(query)]
+
+
+def keys_after(connection: sa.Connection, key: str, created_before: float) -> list[Key]:
+    """One page, in order."""
+    query = sa.select(_stored.key).where(_stored.key > key, _stored.created_at < created_before)
+    return list(connection.scalars(query.order_by(_stored.key).limit(_PAGE)))
+
+
+def of_toolchain(connection: sa.Connection, prefix: str, created_before: float) -> list[Key]:
+    is_chosen = _stored.compiler.startswith(prefix) & (_stored.created_at < created_before)
+    return list(connection.scalars(sa.select(_stored.key).where(is_chosen)))
+
+
+def reconciled_at(connection: sa.Connection, url: str) -> float:
+    """When the index was last made to match this store, or 0."""
+    name, _, at = (read_published(connection, _RECONCILED) or b"").decode().partition(" ")
+    return float(at) if name == _name_of(url) else 0
+
+
+def set_reconciled(connection: sa.Connection, url: str, at: float) -> None:
+    write_published(connection, _RECONCILED, f"{_name_of(url)} {at}".encode())
+
+
+def _name_of(url: str) -> str:
+    return hashlib.sha256(os.fsencode(url)).hexdigest()

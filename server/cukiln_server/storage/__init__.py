@@ -1,0 +1,1 @@
+"""Where this server keeps entries: its memory, Redis and the durable store."""

@@ -1,0 +1,150 @@
+"""All of this server's tiers as one store, and the work that keeps them in step."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import islice
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from cukiln_core.entries import compiler_in
+from cukiln_core.keys import Key
+from cukiln_server.background import Outage
+from cukiln_server.db import stored_entries as index
+from cukiln_server.db.database import Database
+from cukiln_server.db.requests import last_stages
+from cukiln_server.storage.indexed_store import IndexedStore, in_batches
+from cukiln_store.backed_cache import BackedCache
+from cukiln_store.memory_store import MemoryStore
+from cukiln_store.metrics import Metrics
+from cukiln_store.store import Store, StoreError, Wrapper
+from cukiln_store.tiers import Tiers
+
+_STEP_SECONDS = 1.0
+_RECONCILE_SECONDS = 3600
+_DRAIN_SECONDS = 5
+_MAX_USED = 100_000
+_READ_AT_ONCE = 16
+
+
+class EntryCache(Wrapper):
+    def __init__(
+        self, memory_bytes: int, redis: Metrics, durable: IndexedStore | None, database: Database
+    ) -> None:
+        self.redis, self.durable, self._database = redis, durable, database
+        self._backed = BackedCache(redis, durable) if durable else None
+        self.shared: Store = self._backed or redis  # all but this process's memory
+        self._tiers = Tiers(MemoryStore(memory_bytes), self.shared)
+        super().__init__(self._tiers)
+        # A hit from memory or a local cache reaches no other tier, which would take it for cold.
+        self._used: set[Key] = set()
+        self._reported: set[Key] = set()
+
+    @property
+    def can_store(self) -> bool:
+        return not self.redis.failures or bool(self.durable and not self.durable.is_failing)
+
+    @property
+    def shared_tiers(self) -> list[Store]:
+        return [self.redis, self.durable] if self.durable else [self.redis]
+
+    async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
+        found = await self._tiers.get_many(keys)
+        if len(self._used) < _MAX_USED:
+            self._used.update(key for key, entry in zip(keys, found, strict=True) if entry)
+        return found
+
+    def count_uses(self, keys: Iterable[str]) -> None:
+        """Of requests that clients have answered themselves."""
+        self._reported.update(islice(map(Key, keys), _MAX_USED - len(self._reported)))
+
+    def keep(self, key: Key, entry: bytes) -> None:
+        """For one that a worker has just put in Redis."""
+        if self._backed:
+            self._backed.keep(key, entry)
+
+    async def evict(self, keys: Sequence[Key]) -> None:
+        """This server's copies of what some server has purged."""
+        if self._backed:
+            await self._backed.undo_copies(keys)
+        await self._tiers.evict(keys)
+
+    async def unrecorded(self, toolchain: str, older_than: float | None) -> set[Key]:
+        """The toolchain's entries whose request is not in SQL. Redis does not know their age."""
+        keys: set[Key] = set()
+        if self.durable:
+            before = time.time() - (older_than or 0)
+            listed = await self.durable.query(index.of_toolchain, toolchain, before)
+            keys.update(await self._without_a_request(listed))
+        if older_than is None:
+            async for batch in in_batches(self.redis.scan()):
+                for key in await self._without_a_request(batch):
+                    [entry] = await self.redis.get_many([key])
+                    keys.update([key] if entry and compiler_in(entry).startswith(toolchain) else [])
+        return keys
+
+    def background_work(self) -> list[Callable[[], Awaitable[None]]]:
+        if not self._backed:
+            return [self._keep_passing_on_uses]
+        queues = self._backed.writes.keep_writing, self._backed.refills.keep_writing
+        return [self._keep_passing_on_uses, self._keep_trimming, self._keep_taking_in, *queues]
+
+    async def drain(self) -> None:
+        if self._backed:
+            await self._backed.writes.drain(_DRAIN_SECONDS)
+
+    async def _without_a_request(self, keys: list[Key]) -> list[Key]:
+        recorded = await asyncio.to_thread(self._database.run, last_stages, keys)
+        return [key for key in keys if key not in recorded]
+
+    async def _keep_passing_on_uses(self) -> None:
+        while True:
+            await asyncio.sleep(_STEP_SECONDS)
+            used, reported, self._used, self._reported = self._used, self._reported, set(), set()
+            with contextlib.suppress(SQLAlchemyError):
+                if reported:
+                    lasts = await asyncio.to_thread(self._database.run, last_stages, [*reported])
+                    used.update(reported, lasts.values())
+            if keys := [*used]:
+                with contextlib.suppress(StoreError):
+                    await self.redis.touch(keys)
+                with contextlib.suppress(StoreError):
+                    held = await self.durable.touch(keys) if self.durable else [True] * len(keys)
+                    await self._take_in(
+                        [k for k, is_in in zip(keys, held, strict=True) if not is_in]
+                    )
+
+    async def _keep_trimming(self) -> None:
+        assert self.durable
+        outage = Outage("the durable store cannot be kept within its size", StoreError)
+        while True:
+            with outage:
+                await self.durable.trim()
+            await asyncio.sleep(_STEP_SECONDS)
+
+    async def _keep_taking_in(self) -> None:
+        """What only Redis holds: from an earlier release, a killed server, or a long outage."""
+        assert self.durable and self._backed
+        writes, reconciled_at, is_due = self._backed.writes, -math.inf, True
+        while True:
+            with contextlib.suppress(StoreError):
+                if time.monotonic() - reconciled_at > _RECONCILE_SECONDS:
+                    is_due |= await self.durable.reconcile()
+                    reconciled_at = time.monotonic()
+                if (is_due or writes.has_overflowed) and not writes.is_failing:
+                    writes.has_overflowed, is_due = False, True
+                    async for keys in in_batches(self.redis.scan()):
+                        await self._take_in(await self.durable.query(index.unlisted, keys))
+                        await writes.drain(_STEP_SECONDS)
+                    is_due = False
+            await asyncio.sleep(_STEP_SECONDS)
+
+    async def _take_in(self, keys: list[Key]) -> None:
+        for start in range(0, len(keys), _READ_AT_ONCE):
+            assert self._backed
+            if self._backed.writes.is_half_full:  # the rest is for new entries
+                self._backed.writes.has_overflowed = True
+                return
+            await self._backed.keep_from_hot(keys[start : start + _READ_AT_ONCE])
