@@ -9,6 +9,7 @@ from cukiln._compile.boundary import Boundary
 from cukiln._compile.served import Served
 from cukiln._options import CompileOptions, validated_options
 from cukiln._result import CompileResult, result_of
+from cukiln._run_log import Work
 from cukiln._settings import read_settings
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
 from cukiln_core.errors import ConfigurationError
@@ -101,7 +102,10 @@ class Client:
             cubin = assemble_as_stock(bytecode, assembly)
             return Served.by_stock(assembly, Reason.INTERNAL_ERROR, cubin)
 
-        return result_of(self._boundary.count(self._boundary.run(through_the_cache, by_stock)))
+        work = Work.begin("", "bytecode")
+        return result_of(
+            self._boundary.count(self._boundary.run(through_the_cache, by_stock), work)
+        )
 
     def compile_nvrtc(
         self,

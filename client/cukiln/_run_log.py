@@ -1,12 +1,13 @@
 """The files in which every process under one `cukiln run` notes its compiles and sweeps."""
 
 import os
-from typing import Literal
+import time
+from typing import Literal, NamedTuple
 
 from cukiln import _log
-from cukiln_core.keys import Key
-from cukiln_core.reasons import Reason
-from cukiln_core.replies import Outcome
+from cukiln._compile.served import Served
+from cukiln_core.mode import mode_name
+from cukiln_core.replies import HITS
 from cukiln_core.values import Json, canonical_json
 
 RUN_LOG_VARIABLE = "_CUKILN_RUN_LOG"
@@ -17,8 +18,26 @@ RECORDING_VARIABLE = "_CUKILN_RECORDING"  # a folder, under `cukiln run --export
 SweepOutcome = Literal["shared", "recorded", "not_recorded", "off"]
 
 
-def append_to_run_log(outcome: Outcome, reason: Reason | None, key: Key | None) -> None:
-    _append(RUN_LOG_VARIABLE, [outcome, reason, key])
+class Work(NamedTuple):
+    """A compile that the program is waiting for."""
+
+    kernel: str
+    route: str
+    began_at: float
+
+    @classmethod
+    def begin(cls, kernel: str, route: str) -> "Work":
+        return cls(kernel, route, time.time())
+
+
+def append_to_run_log(served: Served, work: Work) -> None:
+    (source, cubin, _), outcome, reason = served
+    saved = cubin.seconds + (source.seconds if source else 0) if outcome in HITS else 0
+    line: Json = {"outcome": outcome, "reason": reason, "key": served.cached.key or None}
+    line |= {"kernel": work.kernel[:200], "route": work.route, "target": cubin.assembly.target}
+    line |= {"mode": mode_name(cubin.assembly.mode) if cubin.assembly.target else ""}
+    times = {"at": work.began_at, "waited": max(0, time.time() - work.began_at), "saved": saved}
+    _append(RUN_LOG_VARIABLE, line | times)
 
 
 def count_sweep(outcome: SweepOutcome, timing_seconds: float) -> None:

@@ -177,6 +177,17 @@ class Compiler(ABC, Generic[_Request]):
         merged = {name: merge(*(getattr(a, name) for a in (old, new, own))) for name in others}
         return with_assembly(request, **merged)
 
+    def kernel_names(self, request: _Request) -> list[str]:
+        return [request.kernel]
+
+    def facts(self, request: _Request) -> dict[str, str]:
+        """What sets it apart from others of its name, in words, by heading."""
+        return {}
+
+    def sources(self, request: _Request) -> dict[str, str]:
+        """The texts that a person could read, by name."""
+        return {}
+
     def differences(self, old: _Request, new: _Request) -> "list[Difference]":
         """All but those of the assembly."""
         from cukiln_compilers.differences import of_fields

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from cukiln_core.keys import HARMLESS_FIELDS
-from cukiln_core.mode import CodegenMode, Debug
+from cukiln_core.mode import mode_name
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, canonical_json, float_from_bits
 
 _MAX_SHOWN = 60
+_MAX_DIFF_LINES, _MAX_LINE, _MAX_PAIRS_OF_LINES = 40, 200, 1_000_000
 
 
 class Difference(NamedTuple):
@@ -29,7 +30,7 @@ def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> It
         before, after = (each.host or "the assembler's" for each in (old, new))
         yield Difference("target", f"host CPU {before} → {after}")
     if old.mode != new.mode:
-        yield Difference("mode", f"mode {_mode(old.mode)} → {_mode(new.mode)}")
+        yield Difference("mode", f"mode {mode_name(old.mode)} → {mode_name(new.mode)}")
     if old.memcheck != new.memcheck:
         yield Difference("mode", f"memcheck turned {'on' if new.memcheck else 'off'}")
 
@@ -47,12 +48,6 @@ def of_fields(
         )
 
 
-def _mode(mode: CodegenMode) -> str:
-    if isinstance(mode, Debug):
-        return "Debug"
-    return f"Optimized({mode.level}{'' if mode.lineinfo else ', lineinfo=False'})"
-
-
 def same(first: Json, second: Json) -> bool:
     return canonical_json(first) == canonical_json(second)  # to Python, True equals 1
 
@@ -68,3 +63,20 @@ def shown(value: Json) -> str:
         case _:
             text = repr(value)
     return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
+
+
+def changed_lines(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """A short unified diff of the texts that differ, each under its name."""
+    import difflib
+
+    lines = []
+    for name in (name for name in {**new, **old} if old.get(name) != new.get(name)):
+        before, after = (texts.get(name, "").splitlines() for texts in (old, new))
+        lines.append(f"@@ {name}")
+        if len(before) * len(after) > _MAX_PAIRS_OF_LINES:
+            lines.append("  (too long to compare)")
+            continue
+        diff = [*difflib.unified_diff(before, after, n=1, lineterm="")][3:]
+        lines += ("  …" if line.startswith("@@") else line[:_MAX_LINE] for line in diff)
+    more = len(lines) - _MAX_DIFF_LINES
+    return lines[:_MAX_DIFF_LINES] + [f"  … and {more} more lines"] * (more > 0)

@@ -10,6 +10,8 @@ MAX_RESULT_BYTES = 3 * MAX_CUBIN_BYTES
 MAX_BYTES_ON_A_LOOP = MIB // 2
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
+MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES = 16_000, 20
+MAX_RUN_COMPILES = 2000  # that the page of a `cukiln run` shows
 MAX_LISTED = 10_000
 # What one prefetch may bring, and so what a client holds in memory of it.
 MAX_PREFETCH_BYTES = 64 * MIB

@@ -7,13 +7,22 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.schema import DIGEST_PATTERN, Items, Members, ModeName, Name, Strict
 from cukiln_core.jobs import VERSION_PATTERN
-from cukiln_core.limits import HELD_DIGITS, MAX_HELD_KEYS, MAX_LISTED
+from cukiln_core.limits import (
+    HELD_DIGITS,
+    MAX_FAILURE_CHARACTERS,
+    MAX_HELD_KEYS,
+    MAX_LISTED,
+    MAX_REPORTED_FAILURES,
+    MAX_RUN_COMPILES,
+)
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.tuning import MAX_MESSAGE, TuningRecord
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+Seconds = Annotated[float, Field(ge=0, le=10**9)]
 InstallState = Literal["installing", "failed", "off"]
 
 
@@ -74,6 +83,51 @@ class Tuning(BaseModel):
     record: dict[str, Any] | None = Field(description="The TuningRecordView that stands")
 
 
+class FailureBody(Strict):
+    """A mistake that the client's own frontend found, in a kernel that no worker saw."""
+
+    kernel: Label
+    route: Label
+    target: Label
+    mode: Label
+    log: str = Field(max_length=MAX_FAILURE_CHARACTERS)
+
+
+class CompileBody(Strict):
+    outcome: Outcome
+    reason: Label | None
+    key: Digest | None
+    kernel: Label
+    route: Label
+    target: Label
+    mode: Label
+    at: Seconds = Field(description="Since the run began")
+    waited: Seconds
+    saved: Seconds
+
+
+class SweepsBody(Strict):
+    sweeps: Count
+    seconds: Seconds
+
+
+class RunBody(Strict):
+    """One `cukiln run`, which has just ended."""
+
+    program: Label
+    status: int = Field(ge=-255, le=255)
+    seconds: Seconds
+    waited: Seconds = Field(description="For which at least one compile was under way")
+    saved: Seconds
+    outcomes: Members[Outcome, Count]
+    tuning: Members[Literal["shared", "recorded", "not_recorded", "off"], SweepsBody]
+    compiles: Items[CompileBody] = Field(max_length=MAX_RUN_COMPILES)
+
+
+class RunView(BaseModel):
+    id: str = Field(description="Its page is /#/runs/ID")
+
+
 class Report(Strict):
     """What a client saw and the server could not."""
 
@@ -83,6 +137,7 @@ class Report(Strict):
     prefetched: Members[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
     tuning: Members[Digest, Count] = Field({}, description="Uses of tuning records, by key")
     working_set: WorkingSetBody | None = None
+    failures: Items[FailureBody] = Field([], max_length=MAX_REPORTED_FAILURES)
 
 
 class Replay(Strict):
@@ -231,6 +286,7 @@ class MissView(BaseModel):
     kind: str
     reason: str
     created_at: float
+    diff: list[str] | None = Field(None, description="The changed lines, if `diffs` was asked for")
 
 
 class Churn(BaseModel):

@@ -1,6 +1,9 @@
 """The manual's settings for each proxy, and Compose's services with their restrictions."""
 
+import getpass
+import grp
 import json
+import os
 import re
 import shutil
 import signal
@@ -37,6 +40,7 @@ def nginx(folder, port, http):
     kinds = ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")
     folders = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
     (config := folder / "nginx.conf").write_text(
+        f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};"
         f"daemon off; master_process off; pid {folder}/pid; events {{}}"
         f"http {{ access_log off; {folders} {http} }}"
     )

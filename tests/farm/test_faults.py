@@ -20,9 +20,11 @@ from cukiln_core.keys import key_of
 from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
 from tests.support.farm import SERVERS, WORKERS, Farm, is_named
-from tests.support.farm_load farm_load import committed, _SECONDS,
+from tests.support.farm_load import (
+    HUNG_SECONDS,
     OUTAGE_SECONDS,
     RECOVERY_SECONDS,
+    committed,
     compiled,
 )
 from tests.support.kernels import export, signature

@@ -65,7 +65,7 @@ def reasons(service, name):
         (
             ("", ""),
             {"options": cukiln.CompileOptions().debug_info("full")},
-            "mode Optimized(3) → Debug",
+            "mode O3+line → debug",
         ),
     ],
 )

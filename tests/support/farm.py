@@ -34,7 +34,7 @@ WORKERS = ("worker-1", "worker-2")
 
 _PACKAGES = (
     *("postgresql 18.*", "valkey-server 9.*", "docker-compose >=2", "bubblewrap"),
-    *("seaweedfs 4.*", "nginx", "traefik 3.*", "prometheus"),
+    *("seaweedfs 4.*", "nginx", "traefik 3.*"),
 )
 # Postgres refuses to run as root.
 _UNPRIVILEGED = {"user": "nobody", "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 import cukiln
@@ -86,6 +87,7 @@ def execute(arguments: argparse.Namespace) -> int:
             return 127 if isinstance(error, FileNotFoundError) else 126
         compiles = _lines_of(log)
         (summary := Summary(compiles, _lines_of(log.with_suffix(_SWEEPS)))).ask_why()
+        summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
         print(summary.as_text(), file=sys.stderr)
         _write(arguments.json, "w", summary.as_json())
         _write(arguments.markdown, "a", summary.as_markdown())
@@ -95,7 +97,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 file=sys.stderr,
             )
         elif arguments.export:
-            used = [key for _, _, key in compiles]
+            used = [each["key"] for each in compiles]
             print(export_recording(recording, used, arguments.export), file=sys.stderr)
     if status == 0 and _is_too_cold(summary.hit_rate, arguments.min_hit_rate):
         return _TOO_COLD_STATUS
@@ -112,6 +114,13 @@ def _run_log() -> Iterator[Path]:
             file.chmod(0o622)
         log.parent.chmod(0o711)
         yield log
+
+
+def _name_of(command: list[str]) -> str:
+    """With a script or a module, and no other argument, since one may be a secret."""
+    modules = (word for flag, word in pairwise(command) if flag == "-m")
+    script = next(modules, None) or next((w for w in command[1:] if w.endswith(".py")), "")
+    return f"{os.path.basename(command[0])} {os.path.basename(script)}".strip()
 
 
 def _lines_of(log: Path) -> list[Json]:

@@ -2,19 +2,23 @@
 
 import contextlib
 import json
+import time
 from collections import Counter
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
+from cukiln._settings import read_settings
 from cukiln_core.errors import Error
-from cukiln_core.reasons import LEFT_TO_TRITON
-from cukiln_core.replies import hit_rate
+from cukiln_core.limits import MAX_RUN_COMPILES
+from cukiln_core.reasons import LEFT_TO_TRITON, Reason
+from cukiln_core.replies import HITS, hit_rate
 from cukiln_core.values import Json
 
 _MAX_EXPLAINED = 100
-_ASK_SECONDS = 2.0
+_ASK_SECONDS, _PUBLISH_SECONDS = 2.0, 1.0
+_UNANSWERED = {Reason.SERVER_AWAY, Reason.SERVER_SLOW, Reason.BAD_REPLY}
 _SWEEP_LINES = {
     "shared": "{} took a shared result, which saved {} of timing",
     "recorded": "{} measured and recorded, in {} of timing",
@@ -24,25 +28,40 @@ _SWEEP_LINES = {
 
 
 class Summary:
-    def __init__(self, compiles: list[list[str]], sweeps: Sequence[Json] = ()) -> None:
-        """Each compile is its outcome, any reason for leaving the fast path, and its key.
-
-        Each sweep is its outcome, and the seconds that timing its configs took, here or elsewhere.
-        """
+    def __init__(self, compiles: Sequence[Json], sweeps: Sequence[Json] = ()) -> None:
+        """Each is a line of its log. A sweep is its outcome and the seconds that timing it took."""
+        self._compiles = compiles
         self._tuning = {
             outcome: {"sweeps": len(seconds), "seconds": round(sum(seconds), 3)}
             for outcome in _SWEEP_LINES
             if (seconds := [taken for its_outcome, taken in sweeps if its_outcome == outcome])
         }
-        seen = Counter(outcome for outcome, _, _ in compiles)
+        seen, reasons = (Counter(each[name] for each in compiles) for name in ("outcome", "reason"))
         self._kernels = len(compiles)
         self._outcomes = {outcome: seen[outcome] for outcome in OUTCOME_LABELS}
-        self._reasons = dict(Counter(reason for _, reason, _ in compiles if reason).most_common())
+        self._reasons = {reason: count for reason, count in reasons.most_common() if reason}
         # A program that happens to use Triton too must not fail `--min-hit-rate` for it.
-        left_out = sum(reason in LEFT_TO_TRITON for _, reason, _ in compiles)
+        left_out = sum(reasons[reason] for reason in LEFT_TO_TRITON)
         self.hit_rate = hit_rate(self._outcomes | {"fallback": seen["fallback"] - left_out})
-        self._missed = [key for outcome, _, key in compiles if outcome == "compiled"]
+        self._missed = [each["key"] for each in compiles if each["outcome"] == "compiled"]
         self._why: list[str] = []
+        self._link = ""
+
+    def publish(self, program: str, started_at: float, status: int) -> None:
+        """Gives the run a page on the server, unless that would cost a second wait."""
+        url = read_settings().url
+        if not (url and self._kernels) or self._reasons.keys() & _UNANSWERED:
+            return
+        # The page has room for only so many, and hits are the least worth reading.
+        kept = sorted(self._compiles, key=lambda each: each["outcome"] in HITS)[:MAX_RUN_COMPILES]
+        run = {"program": printable(program)[:200], "status": status, "tuning": self._tuning}
+        run |= {"outcomes": self._outcomes, "seconds": max(0, time.time() - started_at)}
+        run |= {"waited": _waiting_time(self._compiles)}
+        run |= {"saved": sum(each["saved"] for each in self._compiles)}
+        run["compiles"] = [each | {"at": max(0, each["at"] - started_at)} for each in kept]
+        with contextlib.suppress(Error, LookupError, TypeError):
+            run_id = api_at(None).call("/v1/runs", run, _PUBLISH_SECONDS)["id"]
+            self._link = printable(f"{url}/#/runs/{run_id}")
 
     def ask_why(self) -> None:
         """A server that is away or slow costs the reasons, and little time."""
@@ -63,12 +82,14 @@ class Summary:
         kernels = f"{self._kernels} kernels" if self._kernels > 1 else "1 kernel"
         lines = [f"cuKiln: {kernels}: {', '.join(counts)}"]
         lines += [f"  {count} left the fast path: {why}" for why, count in self._reasons.items()]
-        return "\n".join(lines + [f"  {line}" for line in self._tuning_lines() + self._why])
+        details = [*self._tuning_lines(), *self._why, *filter(None, [self._link])]
+        return "\n".join(lines + [f"  {line}" for line in details])
 
     def as_json(self) -> str:
         figures = {"outcomes": self._outcomes, "hit_rate": self.hit_rate, "reasons": self._reasons}
         tuning = {"tuning": self._tuning} if self._tuning else {}
-        return json.dumps(figures | {"misses": self._why} | tuning, indent=2) + "\n"
+        link = {"url": self._link} if self._link else {}
+        return json.dumps(figures | {"misses": self._why} | tuning | link, indent=2) + "\n"
 
     def as_markdown(self) -> str:
         if self.hit_rate is None:
@@ -79,7 +100,8 @@ class Summary:
         table = head + "".join(f"| {label} | {count} |\n" for label, count in rows)
         # Indented, so that a kernel's name stays text.
         why = "".join(f"    {line}\n" for line in self._tuning_lines() + self._why)
-        return f"{table}\n{why}" if why else table
+        link = f"\n<{self._link}>\n" if self._link else ""
+        return (f"{table}\n{why}" if why else table) + link
 
     def _tuning_lines(self) -> list[str]:
         return [
@@ -89,3 +111,12 @@ class Summary:
             )
             for outcome, total in self._tuning.items()
         ]
+
+
+def _waiting_time(compiles: Sequence[Json]) -> float:
+    """For which at least one compile was under way."""
+    total = covered_until = 0.0
+    for start, end in sorted((each["at"], each["at"] + each["waited"]) for each in compiles):
+        total += max(0, end - max(start, covered_until))
+        covered_until = max(covered_until, end)
+    return total

@@ -29,12 +29,14 @@ def execute(arguments: argparse.Namespace) -> int:
     by = "key" if re.fullmatch("[0-9a-f]{64}", arguments.what or "") else "kernel"
     query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
     given = {name: value for name, value in query.items() if value is not None}
-    said = api_at(arguments.url).call(f"/v1/misses?{urlencode(given)}")
-    lines = [
-        f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
-        f"{miss['kernel'] or '(no name)'}: {miss['reason']}"
-        for miss in said["misses"]
-    ]
+    said = api_at(arguments.url).call(f"/v1/misses?{urlencode(given | {'diffs': 'true'})}")
+    lines = []
+    for miss in said["misses"]:
+        lines.append(
+            f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
+            f"{miss['kernel'] or '(no name)'}: {miss['reason']}"
+        )
+        lines += (f"    {line.expandtabs(4)}" for line in miss.get("diff") or ())
     text = "\n".join(map(printable, lines + churn_lines(said["churn"]))) or "No miss is recorded"
     print(json.dumps(said, indent=2) if arguments.json else text)
     return 0

@@ -13,7 +13,7 @@ from cukiln import _log
 from cukiln._compile.served import Served
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
-from cukiln._run_log import append_to_run_log
+from cukiln._run_log import Work, append_to_run_log
 from cukiln._settings import Settings
 from cukiln_core.errors import Error
 from cukiln_core.interrupts import pass_on_interrupt
@@ -62,14 +62,14 @@ class Boundary:
         self._faults.report(fault, "using the stock compiler")
         return made
 
-    def count(self, served: Served) -> Served:
+    def count(self, served: Served, work: Work) -> Served:
         """Also gives it the reason of any fault that it met along the way."""
         served = served.because(self._faults.take_uncounted())
         use = served.outcome, served.reason, served.cached.key or None
         with _log.swallowing("counting a compile"):
             if self._session:
                 self._session.usage.count(*use)
-            append_to_run_log(*use)
+            append_to_run_log(served, work)
         return served
 
     def close(self) -> None:

@@ -13,10 +13,11 @@ from cukiln._compile.pipeline import RunHere, SlowPath, following_the_server
 from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._jit_variables import options_from_environment
+from cukiln._jit_variables import MODE_VARIABLES, options_from_environment
 from cukiln._lookups import Fault
 from cukiln._options import CompileOptions
 from cukiln._result import CompileResult, result_of
+from cukiln._run_log import Work
 from cukiln_compilers.compiler import with_assembly
 from cukiln_compilers.nvrtc.compiler import NVRTC
 from cukiln_compilers.nvrtc.flags import TILE_KERNELS_REFUSED, Flags, enables_tiles, parse_flags
@@ -84,7 +85,8 @@ def compile_nvrtc(
         return Served.by_stock(assembly, Reason.INTERNAL_ERROR, *run_nvrtc(toolkit, request, None))
 
     try:
-        served = boundary.count(boundary.run(through_the_cache, directly))
+        work = Work.begin(as_given.kernel, as_given.route)
+        served = boundary.count(boundary.run(through_the_cache, directly), work)
     except Failure as failure:
         raise NvrtcError(failure.log) from None
     extras = json.loads(served.cached.cubin.extras)
@@ -93,7 +95,7 @@ def compile_nvrtc(
 
 def _serve(session: Session, as_given: NvrtcRequest) -> Served:
     pipeline = session.pipeline
-    selection = as_selected = pipeline.select(Selector(NVRTC))
+    selection = as_selected = pipeline.select(Selector(NVRTC, mode_variables=MODE_VARIABLES))
 
     def includes() -> Index:
         nonlocal selection

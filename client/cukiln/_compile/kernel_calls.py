@@ -7,6 +7,7 @@ from cukiln._compile.boundary import Boundary
 from cukiln._compile.served import Served
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._options import CompileOptions
+from cukiln._run_log import Work
 from cukiln_compilers.cutile.adapter import releases
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
@@ -32,6 +33,7 @@ def start_compile(
     pool: "TaskPool | None" = None,
 ) -> Finish:
     """Reads all that it needs of the program at once, so that it can be finished later."""
+    work = Work.begin(call.name, "")
     call, mode, memcheck = resolve(call, options)
     if call.policy:
         releases.require_checks()
@@ -53,7 +55,8 @@ def start_compile(
 
     def finish() -> KernelOutput:
         compiled, served = boundary.run(lambda _: started(), None if call.policy else by_stock)
-        return compiled, served and boundary.count(served)
+        route = "source" if served and served.cached.source else "bytecode"
+        return compiled, served and boundary.count(served, work._replace(route=route))
 
     return finish
 

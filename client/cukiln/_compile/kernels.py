@@ -13,6 +13,7 @@ from cukiln._compile.pipeline import Lookup, SlowPath, following_the_server, obs
 from cukiln._compile.selection import OwnCompiler, Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
+from cukiln._jit_variables import MODE_VARIABLES
 from cukiln._lookups import Fault, Hit
 from cukiln._tasks import TaskPool
 from cukiln_compilers.cutile.adapter import versions
@@ -31,6 +32,7 @@ from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import CachedResult, encode_entry
+from cukiln_core.interrupts import pass_on_interrupt
 from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
     from cukiln_compilers.checks.report import Findings
     from cukiln_compilers.cutile.adapter.frontend import FrontendOutput
 
+_MODE_VARIABLES = (*MODE_VARIABLES, "EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD")
+
 
 def start_kernel(
     session: Session,
@@ -53,7 +57,8 @@ def start_kernel(
     pool: TaskPool | None,
 ) -> "Finish | None":
     """None if the program has replaced a part of cuda-tile that only the stock compiler calls."""
-    selector, patches = Selector(ASSEMBLER, versions.frontend_version()), find_patches()
+    selector = Selector(ASSEMBLER, versions.frontend_version(), mode_variables=_MODE_VARIABLES)
+    patches = find_patches()
     replaced = (
         ["compile_tile"] if is_entry_point_replaced() else [*filter(changes_assembly, patches)]
     )
@@ -148,10 +153,10 @@ class _KernelCompile:
 
     def start(self, pool: TaskPool | None) -> "Finish":
         if isinstance(captured := self._captured, Fault):
-            return self._by_bytecode(self._run_frontend(), None, pool)
+            return self._by_bytecode(self._run_frontend_alone(), None, pool)
         if isinstance(captured, SlowPath):
             _log.debug("%s runs the frontend here: %s: %s", self._call.name, *captured)
-            return self._by_bytecode(self._run_frontend(), captured.reason, pool)
+            return self._by_bytecode(self._run_frontend_alone(), captured.reason, pool)
         (request, reaches), selection = captured, self._selection
         older = with_older_names(request, self._names)
         wait = self._pipeline.look_up(request, selection, self._call.timeout, pool, older)
@@ -249,6 +254,15 @@ class _KernelCompile:
 
     def _run_frontend(self) -> "FrontendOutput":
         return self._frontend.run(self._bytecode_version())
+
+    def _run_frontend_alone(self) -> "FrontendOutput":
+        """No worker sees this kernel, so the server learns of a mistake in it only from us."""
+        try:
+            return self._run_frontend()
+        except Exception as error:
+            pass_on_interrupt(error)
+            self._session.usage.count_failure(self._call.name, "source", self._assembly, error)
+            raise
 
     def _request_for(self, output: "FrontendOutput") -> BytecodeRequest:
         return BytecodeRequest(self._assembly, output.bytecode, self._call.name)

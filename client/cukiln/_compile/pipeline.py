@@ -158,7 +158,9 @@ class Pipeline:
         self._prefetch.start()
 
         def query() -> Json:
-            return ({"timeout": timeout} if timeout else {}) | self._working_set.query_for_a_miss()
+            set_by = ",".join(filter(os.environ.get, selection.selector.mode_variables))
+            given = {"timeout": timeout, "mode_set_by": set_by}
+            return {k: v for k, v in given.items() if v} | self._working_set.query_for_a_miss()
 
         bypass_breaker = self._faults.strict or not (selection.own or selection.has_spare)
         fetch = Fetch(self._remote, self._budget, request, keys, query, bypass_breaker)

@@ -1,5 +1,6 @@
 """Which compiler a compile wants, and which it has got."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cukiln._lookups import Fault
@@ -15,6 +16,7 @@ class Selector(NamedTuple):
     frontend: str | None = None
     toolkit: Toolkit | None = None  # where the caller knows better than the compiler's own search
     is_optional: bool = False  # if so, strict mode allows a server that has no such compiler
+    mode_variables: Sequence[str] = ()  # those that can set the mode, for a miss's reason
 
     def required(self, own: "OwnCompiler | None") -> dict[str, str]:
         return {self.compiler.stage: own.identity if own else ANY}

@@ -17,6 +17,7 @@ from cukiln_compilers.triton.capture import Call, Unshareable, capture, keyed_va
 from cukiln_compilers.triton.compiler import TRITON
 from cukiln_compilers.triton.lowering import lower
 from cukiln_compilers.triton.request import TritonRequest
+from cukiln_compilers.triton.variables import MODE_VARIABLES
 from cukiln_core.errors import CacheError
 from cukiln_core.interrupts import pass_on_interrupt
 from cukiln_core.reasons import Reason
@@ -24,7 +25,12 @@ from cukiln_core.replies import Failure
 
 
 def selector_for(triton: Imported) -> Selector:
-    return Selector(TRITON, toolkit=triton.toolkit, is_optional=triton.is_optional)
+    return Selector(
+        TRITON,
+        toolkit=triton.toolkit,
+        is_optional=triton.is_optional,
+        mode_variables=MODE_VARIABLES,
+    )
 
 
 def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> Lowered:

@@ -15,9 +15,11 @@ from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
 from cukiln_core.errors import CacheError
 from cukiln_core.keys import Key
-from cukiln_core.limits import SILENCE_SECONDS
+from cukiln_core.limits import MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES, SILENCE_SECONDS
+from cukiln_core.mode import mode_name
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
+from cukiln_core.requests import Assembly
 from cukiln_core.values import Json
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
@@ -29,7 +31,8 @@ _OPTIONAL_SECONDS = 0.05
 _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 
 _Use = Literal["prefetched", "tuning"]
-_Counted = tuple[Outcome | _Use, Reason | None, Key | None]
+_Kind = Outcome | _Use | Literal["failure"]
+_Counted = tuple[_Kind, Reason | None, Key | None]
 
 
 class UsageReporter:
@@ -61,6 +64,14 @@ class UsageReporter:
     def count_use(self, kind: _Use, key: Key) -> None:
         self._queue(kind, None, key)
 
+    def count_failure(self, kernel: str, route: str, assembly: Assembly, error: Exception) -> None:
+        if len(self._failures) < MAX_REPORTED_FAILURES:
+            about = {"route": route, "target": assembly.target, "mode": mode_name(assembly.mode)}
+            log = f"{type(error).__name__}: {error}"[:MAX_FAILURE_CHARACTERS]
+            text = {"kernel": kernel[:200], "log": log.encode(errors="replace").decode()}
+            self._failures.append(about | text)
+            self._queue("failure", None, None)
+
     def close(self) -> None:
         self._forget_the_parents()
         self._closed.set()
@@ -79,7 +90,7 @@ class UsageReporter:
         if self._dropped and not fault:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
         has_lost_counts = any(
-            why or kind not in _SEEN_BY_SERVER for kind, why, _ in [*self._unsent]
+            why or kind not in (*_SEEN_BY_SERVER, "failure") for kind, why, _ in [*self._unsent]
         )
         matters = self._has_job_label or not (outage or is_optional)
         if fault and matters and (has_lost_counts or self._dropped):
@@ -89,7 +100,7 @@ class UsageReporter:
     def _has_grown(self) -> bool:
         return len(self._working_set) > self._reported_size
 
-    def _queue(self, kind: Outcome | _Use, reason: Reason | None, key: Key | None) -> None:
+    def _queue(self, kind: _Kind, reason: Reason | None, key: Key | None) -> None:
         if self._remote.url:
             self._forget_the_parents()
             self._dropped += len(self._unsent) == _MAX_UNSENT
@@ -101,6 +112,7 @@ class UsageReporter:
     def _begin(self) -> None:
         self._process = os.getpid()
         self._unsent: deque[_Counted] = deque(maxlen=_MAX_UNSENT)
+        self._failures: list[Json] = []
         self._dropped = 0
         self._sending = threading.Lock()
         self._closed = threading.Event()
@@ -132,18 +144,20 @@ class UsageReporter:
                 return
             size = len(self._working_set)
             used = self._working_set.to_json() if self._has_grown else None
-            task = self._remote.task(lambda api: _report(api, batch, used, seconds), False)
+            more = {"working_set": used, "failures": (failures := [*self._failures])}
+            task = self._remote.task(lambda api: _report(api, batch, more, seconds), False)
             # By our own clock too, since httpx limits neither a name's lookup nor a trickle.
             said = outage or (task.result() if task.start().wait(2 * seconds) else _no_reply())
             if isinstance(said, Fault):
                 self._unsent.extend(batch)
                 raise said.as_error()
             self._reported_size = size
+            del self._failures[: len(failures)]
         finally:
             self._sending.release()
 
 
-def _report(api: Api, batch: list[_Counted], working_set: Json, seconds: float) -> None:
+def _report(api: Api, batch: list[_Counted], more: Json, seconds: float) -> None:
     def keys_of(wanted: str) -> Counter[Key | None]:
         return Counter(key for kind, _, key in batch if kind == wanted)
 
@@ -152,7 +166,7 @@ def _report(api: Api, batch: list[_Counted], working_set: Json, seconds: float) 
         "reasons": Counter(reason for _, reason, _ in batch if reason),
         "uses": keys_of("local_hit"),
     }
-    newer = {kind: keys_of(kind) for kind in get_args(_Use)} | {"working_set": working_set}
+    newer = {kind: keys_of(kind) for kind in get_args(_Use)} | more
     newer = {name: member for name, member in newer.items() if member}
     try:
         api.call("/v1/reports", report | newer, seconds)

@@ -12,6 +12,7 @@ from cukiln._compile.session import Session
 from cukiln._drop_in.shared_budget import sharing_the_budget
 from cukiln._lookups import Fault
 from cukiln._retries import retry
+from cukiln._run_log import Work
 from cukiln._settings import read_settings
 from cukiln_compilers.tileiras.command_line import Command, NotUnderstood, is_probe, parse
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
@@ -26,6 +27,7 @@ from cukiln_core.toolchains import Toolchain
 OUTAGE_SECONDS, _PAUSE_SECONDS = 20, 0.5
 _PASSING = (Reason.SERVER_AWAY, Reason.BAD_REPLY)
 _SELECTOR = Selector(ASSEMBLER)
+_WORK = Work.begin("", "bytecode")  # a process has one
 _QUESTIONS = {"--version": "assembler_version", "--list-versions": "listed_versions"}
 
 
@@ -74,7 +76,7 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         return answer_probe()
     try:
         served = _compile_with_retries(command, bytecode, session)
-        entry = (served if is_probe(bytecode) else boundary.count(served)).cached.cubin
+        entry = (served if is_probe(bytecode) else boundary.count(served, _WORK)).cached.cubin
     except Failure as failure:
         sys.stderr.write(failure.log)
         code = failure.exit_code or 1
@@ -139,6 +141,6 @@ def _become_the_real_one(
     if not (toolkit := find_callers_toolkit()):
         return
     if reason:
-        boundary.count(Served.uncached(reason))
+        boundary.count(Served.uncached(reason), _WORK)
     boundary.close()
     os.execve(toolkit.program, [toolkit.program, *arguments], toolkit.environment())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cukiln import _log
 from cukiln._compile.served import Served
 from cukiln._hooks.shared_boundary import boundary_for, close_boundary
+from cukiln._run_log import Work
 from cukiln._settings import Settings
 from cukiln_compilers.cutile.adapter import other_releases, versions
 from cukiln_compilers.paths import FileNames
@@ -63,6 +64,7 @@ class AssemblerCalls:
         from cukiln._compile.bytecode import compile_bytecode, is_too_new, substitute_assembler
         from cukiln_compilers.tileiras.assemble import with_real_paths
 
+        work = Work.begin("", "bytecode")
         try:
             if {k: v for k, v in options.items() if k not in ("env", "timeout")} != _USUAL_OPTIONS:
                 raise command_line.NotUnderstood(f"cannot run it with {sorted(options)}")
@@ -73,7 +75,7 @@ class AssemblerCalls:
         except command_line.NotUnderstood as why:
             if "-o" in words:  # else it asks a question, such as --version
                 _log.debug("leaving a call to the real tileiras: %s", why)
-                self._boundary.count(Served.uncached(Reason.UNKNOWN_FLAG))
+                self._boundary.count(Served.uncached(Reason.UNKNOWN_FLAG), work)
             return None
         self._say_what_is_lacking()
         environment, timeout = options.get("env") or os.environ, options.get("timeout")
@@ -94,7 +96,7 @@ class AssemblerCalls:
             return subprocess.CalledProcessError(failure.exit_code or 1, words, b"", log.encode())
         entry = served.cached.cubin
         command.write_output(entry.cubin, entry.extras)
-        self._boundary.count(served.because(Reason.UNKNOWN_FRONTEND))
+        self._boundary.count(served.because(Reason.UNKNOWN_FRONTEND), work._replace(kernel=kernel))
         return subprocess.CompletedProcess(words, 0, b"", entry.log.encode())
 
     def _say_what_is_lacking(self) -> None:

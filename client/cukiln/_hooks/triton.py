@@ -11,6 +11,7 @@ from cukiln import _log
 from cukiln._compile.triton_values import Imported, Lowered
 from cukiln._hooks.after_import import after_import
 from cukiln._hooks.shared_boundary import boundary_for, close_boundary
+from cukiln._run_log import Work
 from cukiln._settings import Settings
 from cukiln_compilers.triton.install import triton_at
 from cukiln_core.reasons import Reason
@@ -97,6 +98,7 @@ class _Compile:
         self._boundary = boundary_for(hook.settings)
         self._stages, self._stock = stages, dict(stages)
         self.ours: dict[str, _Stage] = {name: functools.partial(self._run, name) for name in stages}
+        self._work = Work.begin("", "triton")
         self._lowered = Lowered.by_triton(obstacle) if obstacle else None
 
     def _run(self, name: str, source: Any, metadata: dict[str, Any]) -> Any:
@@ -108,7 +110,7 @@ class _Compile:
         if name == [*self._stock][-1]:
             if fault:
                 self._boundary.run(lambda session: session.faults.report(fault), lambda: None)
-            self._boundary.count(served)
+            self._boundary.count(served, self._work._replace(kernel=str(metadata.get("name", ""))))
         return made
 
     def _lower(self, first: str, module: Any) -> Lowered:

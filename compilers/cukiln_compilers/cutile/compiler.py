@@ -160,6 +160,17 @@ class Frontend(Compiler[SourceRequest]):
             request = with_edits(request, old, new, is_in_place)
         return super().with_change(request, change)
 
+    def facts(self, request: SourceRequest) -> dict[str, str]:
+        from cukiln_compilers.cutile.facts import facts_of
+
+        return facts_of(request)
+
+    def sources(self, request: SourceRequest) -> dict[str, str]:
+        texts: dict[str, str] = {}
+        for function in request.functions:  # two may have one name
+            texts[function["name"]] = texts.get(function["name"], "") + function["text"]
+        return texts
+
     def differences(self, old: SourceRequest, new: SourceRequest) -> "list[Difference]":
         from cukiln_compilers.cutile.differences import of_source_requests
 

@@ -89,6 +89,17 @@ class Nvrtc(Compiler[NvrtcRequest]):
             raise ConfigurationError(f"NVRTC has no mode {mode_name(mode)}")
         return with_assembly(request, mode=mode)
 
+    def kernel_names(self, request: NvrtcRequest) -> list[str]:
+        return [request.kernel, *request.kernels]
+
+    def facts(self, request: NvrtcRequest) -> dict[str, str]:
+        others = [name for name in request.kernels if name != request.kernel]
+        parts = {"Also holds": others, "Names": request.name_expressions, "Options": request.extra}
+        return {heading: ", ".join(each) for heading, each in parts.items() if each}
+
+    def sources(self, request: NvrtcRequest) -> dict[str, str]:
+        return {"kernel.cu": request.source} | request.headers | request.files
+
     def with_change(self, request: NvrtcRequest, change: Change) -> NvrtcRequest:
         from cukiln_compilers.merging import merge
 

@@ -8,6 +8,10 @@ from cukiln_core.requests import Assembly, flat_json
 from cukiln_core.values import Json
 
 STANDARD_PATTERN = r"^c\+\+[0-9]{2}$"
+_MAX_SEARCHED, _MAX_NAMES = 100_000, 20
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
+# Such as __launch_bounds__(N * (M + 1)).
+_ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
 class NvrtcRequest(NamedTuple):
@@ -29,8 +33,15 @@ class NvrtcRequest(NamedTuple):
 
     @property
     def kernel(self) -> str:
-        named = re.search(r"__global__\s+void\s+(\w+)", self.source[:100_000])
-        return named[1][:200] if named else ""
+        return next(iter(self.kernels), "")
+
+    @property
+    def kernels(self) -> list[str]:
+        code = _COMMENT.sub(" ", self.source[:_MAX_SEARCHED])
+        heads = code.split("__global__", 5 * _MAX_NAMES)[1:]
+        declarations = (_ATTRIBUTE.sub(" ", each[:1000]) for each in heads)
+        names = (re.match(r"[\w\s]*?\b(\w{1,200})\s*[(<]", each) for each in declarations)
+        return [*dict.fromkeys(name[1] for name in names if name)][:_MAX_NAMES]
 
     @property
     def flags(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -107,6 +108,15 @@ class Triton(Compiler[TritonRequest]):
     def with_change(self, request: TritonRequest, change: Change) -> TritonRequest:
         """Only the client's frontend could write the new IR. This rebuilds what was evicted."""
         return request
+
+    def facts(self, request: TritonRequest) -> dict[str, str]:
+        line = request.ir.partition("tt.func public")[2].partition("\n")[0][:5000]
+        arguments = re.findall(r"%([\w.]+): (?:!tt\.)?(\S+)", line)
+        signature = ", ".join(f"{name}: {kind.rstrip(',)')}" for name, kind in arguments)
+        return {"Options": ", ".join(request.flags), "Signature": signature}
+
+    def sources(self, request: TritonRequest) -> dict[str, str]:
+        return {"Triton IR": re.sub(r"^#loc.*\n?| loc\(.*\)$", "", request.ir, flags=re.M)}
 
     def differences(self, old: TritonRequest, new: TritonRequest) -> "list[Difference]":
         from cukiln_compilers.triton.differences import of_triton_requests

@@ -15,6 +15,7 @@ KEYED = frozenset(
         *("MLIR_DISABLE_MULTITHREADING", "TRITON_DISABLE_LINE_INFO"),
     }
 )
+MODE_VARIABLES = ("DISABLE_PTXAS_OPT", "TRITON_DISABLE_LINE_INFO")
 # Not in Triton's own list, or not in that of every release.
 LOCAL = (
     *NOT_KEYED["assembler"],

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.keys import Key
+from cukiln_core.settings import ServiceSettings
 from cukiln_server.db.database import Database
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.headers import BINARY
@@ -19,7 +20,7 @@ from cukiln_server.scheduler.single_flight import Flights
 from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
-from cukiln_server.stats.snapshot import Snapshots
+from cukiln_server.stats.health import HealthCheck
 from cukiln_server.storage.entry_cache import EntryCache
 
 GIVES_BYTES: dict[str, Any] = {
@@ -39,9 +40,10 @@ class Components:
     write_buffer: WriteBuffer
     jobs: Jobs
     purges: Purges
-    snapshots: Snapshots
+    health: HealthCheck
     database: Database
     speculation: Speculation
+    settings: ServiceSettings  # with the URLs of the Redis instances that are in use
 
 
 def components_of(http: fastapi.Request) -> Components:

@@ -60,6 +60,12 @@ def require_trusted(http: Request, least: Role) -> None:
         raise HTTPException(403, "an untrusted token may not do this")
 
 
-def require_operator(http: Request) -> None:
+def is_operator(http: Request) -> bool:
     """An admin; or anyone, on a server that trusts its whole machine."""
-    require_trusted(http, "admin" if http.app.state.token_cache.is_required else "compile")
+    least: Role = "admin" if http.app.state.token_cache.is_required else "compile"
+    return has_role(http.user, least) and not http.user.job_prefix
+
+
+def require_operator(http: Request) -> None:
+    if not is_operator(http):
+        raise HTTPException(403, "this needs a token with the role admin")

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from cukiln_core.replies import Outcome
-from cukiln_server.db import tables
+from cukiln_server.db import tables, usage
 from cukiln_server.db.misses import Miss, explained
-from cukiln_server.db.rollups import CountKind, rollup_rows
+from cukiln_server.db.rollups import CountKind, retire_before, rollup_rows
 from cukiln_server.db.tables import Row
 from cukiln_server.db.working_sets import Reported, add_working_sets
 
@@ -35,6 +35,9 @@ class Batch:
     served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_counter)
     working_sets: set[Reported] = field(default_factory=set)
     untrusted_labels: set[str] = field(default_factory=set)
+    # By kind, name, job label and key.
+    counted: dict[tuple[usage.Kind, str, str, str], int] = field(default_factory=new_counter)
+    failures: list[Row] = field(default_factory=list)
 
 
 class Database:
@@ -49,21 +52,30 @@ class Database:
             index_elements=tables.uses.primary_key,
             set_={"count": tables.uses.c["count"] + uses.excluded["count"], "last_used_at": now},
         )
+        recording = insert(tables.requests).on_conflict_do_update(
+            index_elements=tables.requests.primary_key,
+            set_={"purged_at": None},
+            where=tables.requests.c.purged_at.is_not(None),
+        )
         used = _rows(sorted(batch.uses.items()), "job", "key")
         # Every server hears of every run, and any of them may answer a request. Each writes in
         # one order, so that they cannot deadlock.
         rows = (
-            (_adding(insert(tables.counts)), _rows(by_minute, "minute", "kind", "name")),
+            (tables.adding(self.engine, tables.counts), _rows(by_minute, "minute", "kind", "name")),
             (using, [row | {"is_untrusted": row["job"] in batch.untrusted_labels} for row in used]),
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
-            (insert(tables.requests).on_conflict_do_nothing(), _sorted(batch.requests, "key")),
+            (recording, _sorted(batch.requests, "key")),
+            (insert(tables.failures).on_conflict_do_nothing(), batch.failures),
         )
         with self.engine.execution_options(is_writing=True).begin() as connection:
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)
-            if sums := rollup_rows(connection, batch.counts, batch.served):
-                connection.execute(_adding(insert(tables.rollups)), sums)
+            counts = dict(batch.counts)
+            if saved := usage.add_usage(connection, batch.served, batch.counted):
+                counts[int(now) // 60, "saved", ""] = saved
+            if sums := rollup_rows(counts):
+                connection.execute(tables.adding(connection, tables.rollups), sums)
             for release in sorted(batch.releases.items()):
                 connection.execute(
                     insert(tables.assemblers).values(release).on_conflict_do_nothing()
@@ -79,26 +91,23 @@ class Database:
 
     def forget_before(self, moment: float) -> None:
         requests, records = tables.requests.c, tables.tuning_records.c
+        runs, by_facet = tables.program_runs.c, (tables.usage, tables.usage_counts)
+        old_runs = sa.select(runs.id).where(runs.started_at < moment)
+        self.run(retire_before, moment)
         used = sa.select(tables.uses.c.key)
         for table, is_old in (
             (tables.uses, tables.uses.c.last_used_at < moment),
             (tables.requests, (requests.created_at < moment) & requests.key.not_in(used)),
             (tables.tuning_records, (records.created_at < moment) & records.key.not_in(used)),
             (tables.working_sets, tables.working_sets.c.used_at < moment),
-            (tables.misses, tables.misses.c.created_at < moment),
-            (tables.runs, tables.runs.c.ended_at < moment),
+            (tables.failures, tables.failures.c.created_at < moment),
+            (tables.program_run_facets, tables.program_run_facets.c.run.in_(old_runs)),
+            (tables.program_runs, runs.started_at < moment),
             (tables.counts, tables.counts.c.minute < int(moment) // 60),
-            (tables.rollups, tables.rollups.c.minute + tables.rollups.c.span <= int(moment) // 60),
+            *((t, t.c.minute + t.c.span <= int(moment) // 60) for t in by_facet),
         ):
             with self.engine.begin() as connection:
                 connection.execute(table.delete().where(is_old))
-
-
-def _adding(insert: Any) -> Any:
-    total = insert.table.c["count"] + insert.excluded["count"]
-    return insert.on_conflict_do_update(
-        index_elements=insert.table.primary_key, set_={"count": total}
-    )
 
 
 def _rows(counts: Iterable[tuple[tuple[object, ...], int]], *columns: str) -> list[Row]:

@@ -1,21 +1,22 @@
 """Explains each miss from the SQL record, and reads the explanations back."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_compilers.differences import Difference, of_assembly
+from cukiln_compilers.differences import Difference, changed_lines, of_assembly
 from cukiln_compilers.registry import compiler_of
 from cukiln_core.requests import Request
 from cukiln_server.db import tables
-from cukiln_server.db.requests import small_request_of
-from cukiln_server.db.tables import storable
+from cukiln_server.db.requests import find_requests, small_request_of
+from cukiln_server.db.tables import Row, storable
 
 _CANDIDATES = 50
 _MAX_NAMED = 3
+_EDITS, _MAX_DIFFS = ("source", "several"), 50
 _CHURN_COMPILES = 5
 _CHURN_WINDOW = 5000
 _FIRST_SEEN = Difference("first seen", "first seen")
@@ -28,6 +29,7 @@ class Miss(NamedTuple):
     asked_at: float
     job: str
     job_prefix: str | None = None  # of an untrusted token, which is told only of its own requests
+    mode_set_by: str = ""  # the names of the client's variables, with commas
 
 
 def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dict[str, Any]]:
@@ -37,9 +39,10 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
     for miss in misses:
         if own := connection.execute(requests.select().where(requests.c.key == miss.key)).first():
             try:
-                kind, reason = _reason(connection, own, miss, releases)
+                (kind, reason), nearest = _reason(connection, own, miss, releases)
             except (AttributeError, LookupError, TypeError, ValueError):
-                kind, reason = _UNEXPLAINED  # a request's values may have any shape
+                # A request's values may have any shape.
+                (kind, reason), nearest = _UNEXPLAINED, None
             yield {
                 "key": miss.key,
                 "created_at": miss.asked_at,
@@ -47,6 +50,7 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
                 "job": miss.job,
                 "kind": kind,
                 "reason": storable(reason),
+                "compared_with": nearest,
             }
 
 
@@ -67,23 +71,35 @@ def newest(
     for column, wanted in ((misses.kernel, kernel), (misses.job, job)):
         if wanted is not None:
             query = query.where(column == wanted)
-    constants = connection.execute(query.where(misses.kind == "constant").limit(_CHURN_WINDOW))
-    changing = Counter(
-        (row.kernel, re.findall("`(.*?)`", row.reason, re.S)[0]) for row in constants
+    rows = tables.rows_of(connection, query.limit(limit))
+    return {"misses": rows, "churn": churn_among(connection, query)}
+
+
+def churn_among(connection: sa.Connection, misses: Any) -> list[Row]:
+    """The constants that keep changing, among the first of these misses."""
+    columns = tables.misses.c
+    query = misses.with_only_columns(columns.kernel, columns.reason).where(
+        columns.kind == "constant"
     )
-    return {
-        "misses": [row._asdict() for row in connection.execute(query.limit(limit))],
-        "churn": [
-            {"kernel": name, "constant": constant, "compiles": compiles}
-            for (name, constant), compiles in changing.most_common()
-            if compiles >= _CHURN_COMPILES
-        ],
-    }
+    changing = Counter(
+        (kernel, reason.split("`")[1])
+        for kernel, reason in connection.execute(query.limit(_CHURN_WINDOW))
+    )
+    return [
+        {"kernel": name, "constant": constant, "compiles": compiles}
+        for (name, constant), compiles in changing.most_common()
+        if compiles >= _CHURN_COMPILES
+    ]
 
 
-def misses_by_kind(connection: sa.Connection) -> dict[str, int]:
-    query = sa.select(tables.misses.c.kind, sa.func.count()).group_by(tables.misses.c.kind)
-    return {row[0]: row[1] for row in connection.execute(query)}
+def with_diffs(connection: sa.Connection, misses: list[Row]) -> list[Row]:
+    """Gives the newest edits their changed lines, which are source."""
+    edits = (each for each in misses if each["compared_with"] and each["kind"] in _EDITS)
+    for miss in islice(edits, _MAX_DIFFS):
+        requests = find_requests(connection, [miss["compared_with"], miss["key"]])
+        if len(requests) == 2:
+            miss["diff"] = changed_lines(*(compiler_of(each).sources(each) for each in requests))
+    return misses
 
 
 def distance(old: Request, new: Request) -> int:
@@ -92,32 +108,41 @@ def distance(old: Request, new: Request) -> int:
 
 def _reason(
     connection: sa.Connection, own: Any, miss: Miss, releases: dict[str, str]
-) -> Difference:
-    if own.created_at < (asked_at := miss.asked_at):
-        return Difference("evicted", "evicted")
+) -> tuple[Difference, str | None]:
+    """Also gives the key of the request that it was compared with."""
+    if own.created_at < miss.asked_at:
+        return Difference("evicted", "evicted"), None
     if not (request := small_request_of(own)):
-        return _TOO_LARGE
+        return _TOO_LARGE, None
     requests, uses = tables.requests.c, tables.uses.c
-    is_own = sa.exists().where(uses.key == requests.key, _under(uses.job, miss.job_prefix))
-    earlier = connection.execute(
-        sa.select(requests.route, requests.body)
+    namesakes = (
+        sa.select(requests.key, requests.route, requests.body)
         .where(requests.kernel == own.kernel, requests.route == own.route)
-        .where(requests.created_at < asked_at, is_own if miss.job_prefix else sa.true())
+        .where(requests.created_at < miss.asked_at)
         .order_by(requests.created_at.desc())
         .limit(_CANDIDATES)
     )
-    comparable = filter(None, map(small_request_of, earlier))
-    found = [_differences(each, request, releases) for each in comparable]
-    if not own.kernel:  # with no name, only equal code is the same kernel
-        found = [each for each in found if "source" not in dict(each)]
-    if not (nearest := min(filter(None, found), key=_distance, default=None)):
-        return _FIRST_SEEN
-    if len(nearest) == 1:
-        return nearest[0]
-    named = [text for _, text in nearest[:_MAX_NAMED]]
-    if len(nearest) > _MAX_NAMED:
-        named.append(f"and {len(nearest) - _MAX_NAMED} more")
-    return Difference("several", "; ".join(named))
+    was_used = sa.exists().where(uses.key == requests.key)
+    wider = was_used.where(_under(uses.job, miss.job_prefix)) if miss.job_prefix else sa.true()
+    # Another job's request may be nearer, and say nothing of what changed for this one.
+    for whose in (was_used.where(uses.job == miss.job), wider):
+        rows = connection.execute(namesakes.where(whose))
+        earlier = ((row.key, small_request_of(row)) for row in rows)
+        found = {key: _differences(old, request, releases) for key, old in earlier if old}
+        # With no name, only equal code is the same kernel.
+        found = {k: v for k, v in found.items() if v and (own.kernel or "source" not in dict(v))}
+        if found:
+            nearest = min(found, key=lambda key: _distance(found[key]))
+            return _in_one(found[nearest], miss.mode_set_by), nearest
+    return _FIRST_SEEN, None
+
+
+def _in_one(differences: list[Difference], mode_set_by: str) -> Difference:
+    cause = f" (set by {mode_set_by.replace(',', ' and ')})" if mode_set_by else ""
+    named = [text + cause if kind == "mode" else text for kind, text in differences[:_MAX_NAMED]]
+    if len(differences) > _MAX_NAMED:
+        named.append(f"and {len(differences) - _MAX_NAMED} more")
+    return Difference(differences[0].kind if len(named) == 1 else "several", "; ".join(named))
 
 
 def _under(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnElement[bool]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import CubinEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
@@ -31,11 +31,13 @@ class RequestKeys(NamedTuple):
 
 
 def request_row(request: Request, entry: CubinEntry, seconds: float, now: float) -> Row:
+    names = compiler_of(request).kernel_names(request)
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
         "key": key_for(request),
         "route": request.route,
         "kernel": _name_of(request),
+        "names": storable(" ".join(dict.fromkeys(names)).casefold()[:_MAX_NAME]),
         "body": body_of(request),
         "bytecode_key": entry.key,
         "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
@@ -118,11 +120,21 @@ def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
     return [RequestKeys(*row) for row in connection.execute(query)]
 
 
+def mark_purged(connection: sa.Connection, keys: Sequence[Key]) -> None:
+    """Also each request that leads to one of these cubins."""
+    for chunk in tables.in_chunks(sorted(keys)):
+        is_purged = _requests.key.in_(chunk) | _requests.bytecode_key.in_(chunk)
+        connection.execute(tables.requests.update().where(is_purged).values(purged_at=time.time()))
+
+
+def is_second_stage() -> sa.ColumnElement[bool]:
+    first = tables.requests.alias().c
+    return sa.exists().where(first.bytecode_key == _requests.key, first.key != _requests.key)
+
+
 def shuffled(connection: sa.Connection, limit: int) -> list[RequestKeys]:
     """Leaves out second stages, which are verified with their first."""
-    first = tables.requests.alias().c
-    is_second = sa.exists().where(first.bytecode_key == _requests.key, first.key != _requests.key)
-    query = _KEYS.where(~is_second).order_by(sa.func.random()).limit(limit)
+    query = _KEYS.where(~is_second_stage()).order_by(sa.func.random()).limit(limit)
     return [RequestKeys(*row) for row in connection.execute(query)]
 
 

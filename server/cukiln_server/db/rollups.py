@@ -1,22 +1,18 @@
-"""Sums a batch by hour and by day as it is written, so that a month is few rows to read."""
+"""The whole farm's totals, which are summed by the day so that they are few rows to read."""
 
-import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from cukiln_core.replies import HITS, OUTCOMES, Outcome
 from cukiln_server.db import tables
 
 HOUR, DAY = 60, 1440  # in minutes
 MICROSECONDS = 1_000_000
-Facet = Literal["mode", "target", "route", "toolchain", "job"]
-# A facet's names are "outcome:value", and those of "latency" are "outcome:upper bound".
-CountKind = Literal["outcome", "reason", "latency", "waited", "saved"] | Facet
+# The names of "latency" are "outcome:upper bound".
+CountKind = Literal["outcome", "reason", "latency", "waited", "saved"]
 Counts = Mapping[tuple[int, CountKind, str], int]
-Served = Mapping[tuple[Outcome, str, str], int]  # by outcome, job and key; the key may be empty
 
 
 class Totals(NamedTuple):
@@ -43,18 +39,12 @@ class Totals(NamedTuple):
             found.setdefault(outcome, {})[float(bound)] = count
         return found
 
-    def breakdown(self, facet: Facet) -> dict[str, dict[Outcome, int]]:
-        counts = self.named(facet)
-        values = sorted({name.partition(":")[2] for name in counts})
-        return {
-            v: {outcome: counts.get(f"{outcome}:{v}", 0) for outcome in OUTCOMES} for v in values
-        }
-
 
 def totals(connection: sa.Connection) -> Totals:
     counts, runs = tables.rollups.c, tables.runs.c
     by_name = sa.select(counts.kind, counts.name, sa.func.sum(counts["count"]))
-    named = connection.execute(by_name.where(counts.span == DAY).group_by(counts.kind, counts.name))
+    is_wanted = (counts.span == DAY) & counts.kind.in_(get_args(CountKind))
+    named = connection.execute(by_name.where(is_wanted).group_by(counts.kind, counts.name))
     by_stage = sa.select(runs.stage, sa.func.count()).group_by(runs.stage)
     failed = sa.select(sa.func.count()).where(runs.failure.is_not(None))
     cubins = sa.select(sa.func.count(tables.requests.c.bytecode_key.distinct()))
@@ -66,43 +56,49 @@ def totals(connection: sa.Connection) -> Totals:
     )
 
 
-def rollup_rows(connection: sa.Connection, counts: Counts, served: Served) -> list[dict[str, Any]]:
-    sums: Counter[tuple[int, str, str, int]] = Counter()
+def lifetime_totals(connection: sa.Connection) -> tuple[Totals, dict[str, int]]:
+    """And the misses by kind. With all that retention has deleted, so neither ever falls."""
+    if connection.dialect.name == "postgresql":  # or a deletion could be seen by half
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    sums, by_kind = totals(connection), sa.select(tables.misses.c.kind, sa.func.count())
+    misses = Counter(dict(connection.execute(by_kind.group_by(tables.misses.c.kind)).all()))
+    counts, runs, failed_runs = Counter(sums.counts), Counter(sums.runs), sums.failed_runs
+    for kind, name, count in connection.execute(tables.retired.select()):
+        if kind == "failed":
+            failed_runs += count
+        elif kind in ("run", "miss"):
+            (runs if kind == "run" else misses)[name] += count
+        else:
+            counts[kind, name] += count
+    return sums._replace(counts=counts, runs=runs, failed_runs=failed_runs), misses
+
+
+def retire_before(connection: sa.Connection, moment: float) -> None:
+    """Deletes old sums, runs and misses, and adds what they came to to `retired`."""
+    sums, runs, misses = tables.rollups.c, tables.runs.c, tables.misses.c
+    gone: Counter[tuple[str, str]] = Counter()
+    old = tables.rollups.delete().where(sums.minute + sums.span <= int(moment) // 60)
+    for span, kind, name, count in connection.execute(
+        old.returning(*sums["span", "kind", "name", "count"])
+    ):
+        if span == DAY and kind in get_args(CountKind):
+            gone[kind, name] += count
+    old = tables.runs.delete().where(runs.ended_at < moment)
+    for stage, has_failed in connection.execute(
+        old.returning(runs.stage, runs.failure.is_not(None))
+    ):
+        gone.update({("run", stage): 1, ("failed", ""): int(has_failed)})
+    old = tables.misses.delete().where(misses.created_at < moment)
+    gone.update(("miss", kind) for kind in connection.scalars(old.returning(misses.kind)))
+    if rows := [{"kind": k, "name": n, "count": count} for (k, n), count in sorted(gone.items())]:
+        connection.execute(tables.adding(connection, tables.retired), rows)
+
+
+def rollup_rows(counts: Counts) -> list[dict[str, Any]]:
+    sums: Counter[tuple[str, str, int]] = Counter()
     for (minute, kind, name), count in counts.items():
-        for span in (HOUR, DAY) if kind == "outcome" else (DAY,):
-            sums[span, kind, name, minute // span * span] += count
-    today = int(time.time()) // 60 // DAY * DAY
-    for kind, name, count in _described(connection, served):
-        sums[DAY, kind, name, today] += count
+        sums[kind, name, minute // DAY * DAY] += count
     return [
-        {"span": span, "kind": kind, "name": name, "minute": minute, "count": count}
-        for (span, kind, name, minute), count in sorted(sums.items())
+        {"span": DAY, "kind": kind, "name": name, "minute": minute, "count": count}
+        for (kind, name, minute), count in sorted(sums.items())
     ]
-
-
-def _described(connection: sa.Connection, served: Served) -> Iterator[tuple[CountKind, str, int]]:
-    """A hit brings only its key, so the rest is looked up here, off its path."""
-    recorded = _recorded(connection, list({key for _, _, key in served}))
-    for (outcome, job, key), times in served.items():
-        row = recorded.get(key)
-        yield "job", f"{outcome}:{job}", times
-        yield "mode", f"{outcome}:{row.mode if row else ''}", times
-        yield "target", f"{outcome}:{row.target if row else ''}", times
-        yield "route", f"{outcome}:{row.route if row else ''}", times
-        yield "toolchain", f"{outcome}:{row.assembler if row else ''}", times
-        if row and outcome in HITS:
-            yield "saved", "", times * round(row.cost * MICROSECONDS)
-
-
-def _recorded(connection: sa.Connection, keys: list[str]) -> dict[str, Any]:
-    first, second = tables.requests, tables.requests.alias()
-    cost = first.c.seconds + sa.func.coalesce(second.c.seconds, 0)
-    is_second_stage = (second.c.key == first.c.bytecode_key) & (second.c.key != first.c.key)
-    query = sa.select(
-        *first.c["key", "mode", "target", "route", "assembler"], cost.label("cost")
-    ).outerjoin_from(first, second, is_second_stage)
-    return {
-        row.key: row
-        for chunk in tables.in_chunks(keys)
-        for row in connection.execute(query.where(first.c.key.in_(chunk)))
-    }

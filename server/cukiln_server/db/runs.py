@@ -1,11 +1,10 @@
-"""The runs of compilers on workers."""
+"""The runs of compilers on workers, and the requests that failed."""
 
-import sqlalchemy as sa
+import uuid
 
 from cukiln_core.jobs import JobEvent
-from cukiln_server.db.tables import Row, runs, storable
-
-_MAX_FAILURE = 16_000
+from cukiln_core.limits import MAX_FAILURE_CHARACTERS
+from cukiln_server.db.tables import FACETS, Row, storable
 
 
 def run_row(run: JobEvent, now: float) -> Row:
@@ -15,11 +14,14 @@ def run_row(run: JobEvent, now: float) -> Row:
         "stage": run.stage,
         "worker": run.worker,
         "seconds": run.seconds,
-        "failure": run.failure and storable(run.failure.log[:_MAX_FAILURE]),
+        "failure": run.failure and storable(run.failure.log[:MAX_FAILURE_CHARACTERS]),
         "ended_at": now,
     }
 
 
-def failures(connection: sa.Connection, limit: int) -> list[Row]:
-    query = runs.select().where(runs.c.failure.is_not(None)).order_by(runs.c.ended_at.desc())
-    return [row._asdict() for row in connection.execute(query.limit(limit))]
+def failure_row(about: Row, job_label: str, log: str, now: float) -> Row:
+    """`about` has those of the other columns that are known."""
+    unknown = dict.fromkeys((*FACETS, "key", "stage", "worker"), "")
+    row = unknown | about | {"job": job_label, "log": log[:MAX_FAILURE_CHARACTERS]}
+    texts = {name: storable(text) for name, text in row.items()}
+    return texts | {"id": uuid.uuid4().hex, "created_at": now}

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cukiln_core.keys import Key
+from cukiln_core.replies import OUTCOMES
 
 Row = dict[str, Any]
 
@@ -32,6 +33,8 @@ requests = sa.Table(
     sa.Column("cubin_bytes", sa.Integer, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False, index=True),
     sa.Column("seconds", sa.Double, nullable=False, server_default="0"),  # of its own stage
+    sa.Column("purged_at", sa.Double),  # unless it has been built since
+    sa.Column("names", sa.String, nullable=False, server_default="", index=True),  # case-folded
     sa.Index("ix_requests_cost", "kernel", "seconds"),
 )
 
@@ -112,6 +115,7 @@ misses = sa.Table(
     sa.Column("job", sa.String, nullable=False, index=True),
     sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
     sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("compared_with", sa.String(64)),  # the key of that nearest request
     sa.Index("ix_misses_kind", "kind", "created_at"),
 )
 
@@ -179,6 +183,78 @@ stored_entries = sa.Table(
     sa.Column("used_at", sa.Double, nullable=False, index=True),
 )
 
+FACETS = ("job", "kernel", "route", "target", "mode", "toolchain")
+
+
+def _by_facet(name: str, *columns: sa.Column[Any]) -> sa.Table:
+    """usage.py says what a grain and a span are."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("grain", sa.String, primary_key=True),
+        sa.Column("span", sa.Integer, primary_key=True),
+        sa.Column("minute", sa.BigInteger, primary_key=True),
+        *(sa.Column(facet, sa.String, primary_key=True) for facet in FACETS),
+        *columns,
+        *(sa.Index(f"ix_{name}_{f}", "grain", "span", f, "minute") for f in ("job", "kernel")),
+    )
+
+
+def _required(kind: Any, *names: str) -> Iterator[sa.Column[Any]]:
+    return (sa.Column(name, kind, nullable=False) for name in names)
+
+
+# Requests by outcome, and the compile time that they saved and took, in microseconds.
+usage = _by_facet("usage", *_required(sa.BigInteger, *OUTCOMES, "saved", "built"))
+# Reasons, and the buckets of latency and of the wait in the queue.
+usage_counts = _by_facet(
+    "usage_counts",
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    *_required(sa.BigInteger, "count"),
+)
+
+# The sums of all that retention has deleted, so that no metric's counter falls.
+retired = sa.Table(
+    "retired",
+    metadata,
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    *_required(sa.BigInteger, "count"),
+)
+
+# Each request that got no result. `worker` is empty if it failed in the program's own frontend.
+failures = sa.Table(
+    "failures",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+    *_required(sa.String, *FACETS, "key", "stage", "worker"),
+    *_required(sa.Text, "log"),
+)
+
+# Each `cukiln run`, as its client reported it.
+program_runs = sa.Table(
+    "program_runs",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("started_at", sa.Double, nullable=False, index=True),
+    *_required(sa.String, "job", "program"),
+    *_required(sa.Boolean, "is_trusted"),  # whether its token may add to its label
+    *_required(sa.Integer, "status", *OUTCOMES),
+    *_required(sa.Double, "seconds", "waited", "saved"),
+    *_required(sa.LargeBinary, "body"),  # its compiles and sweeps: JSON, compressed with zlib
+    sa.Index("ix_program_runs_job", "job", "started_at"),
+)
+# The kernels, targets, reasons and so on that occur in each.
+program_run_facets = sa.Table(
+    "program_run_facets",
+    metadata,
+    sa.Column("facet", sa.String, primary_key=True),
+    sa.Column("value", sa.String, primary_key=True),
+    sa.Column("run", sa.String(32), primary_key=True, index=True),
+)
+
 
 def packed(keys: Iterable[str]) -> bytes:
     return bytes.fromhex("".join(keys))
@@ -201,3 +277,14 @@ def insert_for(database: sa.Connection | sa.Engine) -> Any:
 def storable(text: str) -> str:
     """One surrogate or NUL would make Postgres refuse the whole batch."""
     return text.replace("\0", "?").encode(errors="replace").decode()
+
+
+def adding(database: sa.Connection | sa.Engine, table: sa.Table) -> Any:
+    """An insert that adds its figures to those of a row that is already there."""
+    insert = insert_for(database)(table)
+    sums = {c.name: c + insert.excluded[c.name] for c in table.c if not c.primary_key}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
+
+
+def rows_of(connection: sa.Connection, query: sa.Executable) -> list[Row]:
+    return [row._asdict() for row in connection.execute(query)]

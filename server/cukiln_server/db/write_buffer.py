@@ -23,8 +23,9 @@ from cukiln_server.db.latency import bound_of
 from cukiln_server.db.misses import Miss
 from cukiln_server.db.requests import request_row
 from cukiln_server.db.rollups import MICROSECONDS, CountKind
-from cukiln_server.db.runs import run_row
+from cukiln_server.db.runs import failure_row, run_row
 from cukiln_server.db.tables import Row
+from cukiln_server.db.usage import Kind, forget_details
 from cukiln_server.db.working_sets import Reported
 
 logger = logging.getLogger("cukiln.server")
@@ -46,7 +47,7 @@ class WriteBuffer:
         self._database = database
         self._batch = Batch()
         self._flushing = asyncio.Lock()
-        self._is_failing = False
+        self.is_failing = False
         self._forgetting = Outage("old records cannot be deleted", SQLAlchemyError)
 
     def count(self, kind: CountKind, name: str, times: int = 1) -> None:
@@ -68,12 +69,20 @@ class WriteBuffer:
         ):
             self._batch.served[outcome, job_label, key] += times
 
+    def count_for(
+        self, kind: Kind, name: str, job_label: str, key: str = "", times: int = 1
+    ) -> None:
+        counted, which = self._batch.counted, (kind, name, job_label, key)
+        if len(counted) < _MAX_USES_HELD or which in counted:
+            counted[which] += times
+
     def count_result(
         self, outcome: Outcome, job_label: str, key: str, seconds: float, is_a_use: bool = True
     ) -> None:
         counts, minute = self._batch.counts, int(self._clock()) // 60
         counts[minute, "outcome", outcome] += 1
-        counts[minute, "latency", _latency_name(outcome, bound_of(seconds))] += 1
+        counts[minute, "latency", bucket := _latency_name(outcome, bound_of(seconds))] += 1
+        self.count_for("latency", bucket, job_label, key)
         counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
         if is_a_use:
             self.count_use(job_label, key)
@@ -81,6 +90,10 @@ class WriteBuffer:
 
     def record_run(self, event: JobEvent) -> None:
         self._batch.runs.append(run_row(event, self._clock()))
+
+    def record_failure(self, about: Row, job_label: str, log: str) -> None:
+        if len(self._batch.failures) < _MAX_HELD:
+            self._batch.failures.append(failure_row(about, job_label, log, self._clock()))
 
     def record_request(self, request: Request, entry: CubinEntry, seconds: float) -> None:
         self._batch.requests.append(request_row(request, entry, seconds, self._clock()))
@@ -100,10 +113,12 @@ class WriteBuffer:
         return await asyncio.to_thread(self._database.run, query, *arguments)
 
     async def keep_forgetting(self, retention_days: int) -> None:
-        while retention_days:
-            moment = self._clock() - retention_days * _DAY_SECONDS
+        while True:
             with self._forgetting:
-                await asyncio.to_thread(self._database.forget_before, moment)
+                if retention_days:
+                    moment = self._clock() - retention_days * _DAY_SECONDS
+                    await asyncio.to_thread(self._database.forget_before, moment)
+                await asyncio.to_thread(self._database.run, forget_details)
             await asyncio.sleep(_FORGET_SECONDS)
 
     async def keep_flushing(self) -> None:
@@ -118,11 +133,11 @@ class WriteBuffer:
                 return
             try:
                 await asyncio.to_thread(self._database.write, batch)
-                self._is_failing = False
+                self.is_failing = False
             except SQLAlchemyError as error:
-                if not self._is_failing:
+                if not self.is_failing:
                     logger.warning("SQL is failing: %s", getattr(error, "orig", error))
-                self._is_failing = True
+                self.is_failing = True
                 self._batch = Batch(
                     _newest_that_fit(batch.requests + self._batch.requests),
                     (batch.runs + self._batch.runs)[-_MAX_HELD:],
@@ -132,6 +147,8 @@ class WriteBuffer:
                     batch.releases | self._batch.releases,
                     _commonest(batch.served, self._batch.served),
                     untrusted_labels=batch.untrusted_labels | self._batch.untrusted_labels,
+                    counted=_commonest(batch.counted, self._batch.counted),
+                    failures=(batch.failures + self._batch.failures)[-_MAX_HELD:],
                 )
             except Exception:  # it would fail again, and statistics must not stop the server
                 logger.exception("a batch of the record was lost")

@@ -13,7 +13,7 @@ from cukiln_core.limits import MAX_LISTED
 from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
 from cukiln_server.db.purges import Purge, add_purge, forget_purges, purges_after
-from cukiln_server.db.requests import matching
+from cukiln_server.db.requests import mark_purged, matching
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
@@ -70,6 +70,7 @@ class Purges:
             # The cache first: another server that forgot before then would read the entry again.
             await self._cache.delete(list(keys))
             await asyncio.to_thread(self._database.run, delete_records, records)
+            await asyncio.to_thread(self._database.run, mark_purged, [*keys])
             await self.announce(keys.union(records))
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))

@@ -29,7 +29,7 @@ from cukiln_server.api.request_ids import IdentifyRequests
 from cukiln_server.api.validation import describe_problems
 from cukiln_server.auth.guards import HEALTH_PATHS, Guards
 from cukiln_server.auth.token_cache import TokenCache
-from cukiln_server.dashboard import data, page
+from cukiln_server.dashboard import endpoints, page
 from cukiln_server.schemas import (
     InstallBody,
     PrefetchBody,
@@ -37,6 +37,7 @@ from cukiln_server.schemas import (
     PurgeBody,
     Replay,
     Report,
+    RunBody,
     TuningBody,
 )
 from cukiln_store.store import StoreError
@@ -61,7 +62,17 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
     app.state.components = components
     app.state.token_cache = token_cache
-    for part in (compiling, prefetch, tuning, toolchains, status, records, maintenance, data, page):
+    for part in (
+        compiling,
+        prefetch,
+        tuning,
+        toolchains,
+        status,
+        records,
+        maintenance,
+        endpoints,
+        page,
+    ):
         app.include_router(
             part.router, responses={"4XX": {"model": Problem}, 503: {"model": Problem}}
         )
@@ -73,6 +84,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
         PurgeBody,
         Replay,
         Report,
+        RunBody,
         TuningBody,
     ]
     _, described = models_json_schema(

@@ -20,7 +20,7 @@ from cukiln_server.scheduler.single_flight import Flights
 from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
-from cukiln_server.stats.snapshot import Snapshots
+from cukiln_server.stats.health import HealthCheck
 from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_server.storage.indexed_store import IndexedStore
 from cukiln_store.failover import follow_failovers
@@ -52,7 +52,9 @@ async def open_components(
         flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
         speculation = Speculation(flights, registry, write_buffer)
         purges = Purges(database, write_buffer, cache)
-        snapshots = Snapshots(watched_cache, watched_queue, registry, write_buffer)
+        health = HealthCheck(
+            watched_cache, watched_queue, registry, database, write_buffer, durable
+        )
         catalog = ToolchainCatalog(registry, database)
         await catalog.sync()
         exits.push_async_callback(catalog.sync)
@@ -80,9 +82,10 @@ async def open_components(
                 write_buffer,
                 jobs,
                 purges,
-                snapshots,
+                health,
                 database,
                 speculation,
+                settings._replace(redis_cache_url=cache_url, redis_queue_url=queue_url),
             )
             speculation.cancel_all()
             flights.cancel_all()

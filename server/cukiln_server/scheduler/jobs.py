@@ -56,6 +56,9 @@ class Watch:
     runs: set[str] = field(default_factory=set)  # more than one if a worker was lost
     preempted_runs: set[str] = field(default_factory=set)
     started_here: bool = False
+    began_at: float = 0
+    queued_seconds: float = 0  # until a worker began it
+    worker: str = ""
     last_servable: float = -math.inf
     last_heard: float = -math.inf
     is_running: bool = False  # whether its worker has reported within three heartbeats
@@ -80,7 +83,8 @@ class Jobs:
 
     async def run(self, request: Request, key: Key, watch: Watch) -> Stored:
         """One caller for each key at a time. Raises Failure."""
-        self._watches[key], watch.last_servable = watch, self._now()
+        self._watches[key] = watch
+        watch.began_at = watch.last_servable = self._now()
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 return await self._await_entry(request, key, watch)
@@ -96,6 +100,9 @@ class Jobs:
             if event.has_ended and event.run and not is_wrong_guess:
                 self._write_buffer.record_run(event)
             if watch and not watch.ended.done() and event.run not in watch.preempted_runs:
+                if not watch.worker:
+                    watch.queued_seconds = max(0, self._now() - event.seconds - watch.began_at)
+                watch.worker = event.worker
                 watch.runs.update(filter(None, [event.run]))
                 reported = event.compiler_seconds
                 watch.compiler_seconds = event.seconds if reported is None else reported

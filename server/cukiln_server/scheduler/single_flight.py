@@ -47,6 +47,14 @@ class Flight:
         return "running" if (self.second_stage or self).watch.is_running else "queued"
 
     @property
+    def worker(self) -> str:
+        return (self.second_stage or self).watch.worker
+
+    @property
+    def queued_seconds(self) -> float:
+        return sum(stage.watch.queued_seconds for stage in (self, self.second_stage) if stage)
+
+    @property
     def has_lost_a_worker(self) -> bool:
         return any(len(stage.watch.runs) > 1 for stage in (self, self.second_stage) if stage)
 

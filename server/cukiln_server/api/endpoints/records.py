@@ -16,8 +16,8 @@ from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
 from cukiln_server.api.endpoints.compiling import serve_compile
-from cukiln_server.auth.token_cache import require_operator, require_role
-from cukiln_server.db.misses import newest
+from cukiln_server.auth.token_cache import is_operator, require_operator, require_role
+from cukiln_server.db.misses import newest, with_diffs
 from cukiln_server.db.requests import find_request, most_used
 from cukiln_server.schemas import Misses
 
@@ -67,11 +67,16 @@ async def get_misses(
     kernel: TextInQuery = None,
     job: TextInQuery = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+    diffs: Annotated[
+        bool, Query(description="Add changed lines, for those who may read source")
+    ] = False,
 ) -> Misses:
     """The newest misses, each with what set it apart from the nearest earlier request."""
     require_role(http, "compile")  # a reason quotes names and constants of the source
     wanted = key, kernel, job, limit, http.user.job_prefix
     found = await components_of(http).write_buffer.read(newest, *wanted)
+    if diffs and is_operator(http):
+        await components_of(http).write_buffer.read(with_diffs, found["misses"])
     return Misses(**found)
 
 

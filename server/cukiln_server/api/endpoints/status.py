@@ -1,20 +1,26 @@
 """The endpoints that say how the farm is doing."""
 
+import asyncio
+import contextlib
+
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from sqlalchemy.exc import SQLAlchemyError
 
+from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.reasons import Reason
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
 from cukiln_server.api.hits import adds_uses, owner_of
-from cukiln_server.db.rollups import totals
+from cukiln_server.db.program_runs import add_run
+from cukiln_server.db.rollups import lifetime_totals, totals
 from cukiln_server.db.tables import packed
 from cukiln_server.db.working_sets import Reported
 from cukiln_server.headers import job_label_of
 from cukiln_server.stats.prometheus import as_prometheus_text
-from cukiln_server.stats.snapshot import stats_of
+from cukiln_server.stats.totals import stats_of
 
 router = APIRouter()
 
@@ -31,6 +37,10 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
             write_buffer.count_served(outcome, job, "", keyless)
     for reason in report.reasons.keys() & {known.value for known in Reason}:
         write_buffer.count("reason", reason, report.reasons[reason])
+        write_buffer.count_for("reason", reason, job, times=report.reasons[reason])
+    for failure in report.failures:
+        about = failure.model_dump(exclude={"log"}) | {"stage": "frontend"}
+        write_buffer.record_failure(about, job, failure.log)
     for key, times in report.uses.items():
         write_buffer.count_served("local_hit", job, key, times)
     for key, times in report.prefetched.items():
@@ -50,6 +60,15 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     return schemas.Status()
 
 
+@router.post("/v1/runs", openapi_extra=documented(schemas.RunBody))
+async def add_program_run(http: fastapi.Request) -> schemas.RunView:
+    """Keeps what became of the compiles of one `cukiln run`, for its page on the dashboard."""
+    run, components = await read_body(http, schemas.RunBody), components_of(http)
+    job, is_trusted = job_label_of(http.scope), adds_uses(components, http.scope)
+    run_id = await asyncio.to_thread(components.database.run, add_run, run, job, is_trusted)
+    return schemas.RunView(id=run_id)
+
+
 @router.get("/v1/stats")
 async def get_stats(http: fastapi.Request) -> schemas.Stats:
     """Totals over all that the database holds, and the workers that are alive now."""
@@ -61,8 +80,12 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def get_metrics(http: fastapi.Request) -> Response:
     """The whole farm's figures, for Prometheus."""
-    text = as_prometheus_text(await components_of(http).snapshots.take())
-    return Response(text, media_type=CONTENT_TYPE_LATEST)
+    components, counted = components_of(http), None
+    if (health := await components.health.take()).is_up["sql"]:
+        with contextlib.suppress(SQLAlchemyError, TimeoutError):
+            async with asyncio.timeout(SILENCE_SECONDS):
+                counted = await asyncio.shield(components.write_buffer.read(lifetime_totals))
+    return Response(as_prometheus_text(health, counted), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/healthz")

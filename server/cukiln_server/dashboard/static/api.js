@@ -1,3 +1,5 @@
+const TIMEOUT_MS = 10000;
+
 // The token lives as long as the tab, and travels only in a header.
 export const token = {
   get: () => sessionStorage.getItem("token"),
@@ -5,16 +7,15 @@ export const token = {
   forget: () => sessionStorage.removeItem("token"),
 };
 
+// An error has a `status` only if cuKiln itself answered, and not a proxy in its place.
 export async function call(path) {
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
-  const reply = await fetch(`v1/${path}`, { headers, signal: AbortSignal.timeout(15000) });
-  if (reply.ok) return reply;
-  const { detail } = await reply.json().catch(() => ({ detail: reply.statusText }));
-  throw Object.assign(new Error(detail), { status: reply.status });
+  const options = { headers, signal: AbortSignal.timeout(TIMEOUT_MS) };
+  const reply = await fetch(`v1/dashboard/${path}`, options).catch(() => null);
+  if (reply?.ok) return reply;
+  const said = await reply?.json().catch(() => null);
+  if (typeof said?.detail !== "string") throw new Error("The server does not answer.");
+  throw Object.assign(new Error(said.detail), { status: reply.status });
 }
 
-export const get = async (path) => (await call(path)).json();
-
-// Null where the page can do without: this role may not see it, or it is gone.
-export const getIfAble = (path) =>
-  get(path).catch((error) => ([403, 404].includes(error.status) ? null : Promise.reject(error)));
+export const get = async (path, query = "") => (await call(`${path}?${query}`)).json();

@@ -1,88 +1,90 @@
-import { call, get, getIfAble } from "./api.js";
-import { action, card, entryLink, link, make, pre, quiet, table, update, wide } from "./elements.js";
-import { duration, moment, number, size } from "./formats.js";
+// The list of entries, and the page of one.
+import { changed, here, to } from "./address.js";
+import { call, get } from "./api.js";
+import { action, badge, card, filterLink, link, make, paged, pre, prose, quiet, table, wide } from "./elements.js";
+import { duration, facetValue, moment, number, size } from "./formats.js";
 
-export async function entries(query) {
-  const text = query.get("text") ?? "";
-  const found = await get(`dashboard/entries?${query}`);
-  const rows = found.entries.map((row) => [
-    entryLink(row.key, row.kernel), row.route, row.target, row.mode, size(row.cubin_bytes),
-    duration(row.seconds), moment(row.created_at),
-  ]);
-  const headings = ["Kernel", "Route", "Target", "Mode", "Cubin", "Time", "Made"];
-  const list = table(headings, rows, text ? "No entry matches." : "No entries yet.");
-  const older = found.next ? link(`#/entries?${new URLSearchParams({ text, offset: found.next })}`, "Older") : "";
-  return (main) => update(main, [searchBox(text), wide("entries", "Entries", list, older)]);
+export async function entries() {
+  const { query } = here();
+  const [page, text] = [await get("entries", query), query.get("text") ?? ""];
+  const rows = table(page.rows, {
+    Kernel: (row) => prose(link(to(`entries/${row.key}`), facetValue("kernel", row.kernel)), " ", purged(row)),
+    Specialization: ({ facts }) => prose(...Object.entries(facts).map(([heading, words]) => make("div", { title: heading }, words))),
+    Frontend: (row) => filterLink("route", row.route), Target: (row) => filterLink("target", row.target), Mode: (row) => filterLink("mode", row.mode),
+    Cubin: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at),
+  }, text ? "No entry matches." : "No entry was made in this period.", (row) => row.key);
+  return [wide("entries", text ? "Entries of any time that match" : "Entries made in this period", searchBox(text), paged(page, rows))];
 }
 
-function searchBox(value) {
-  const placeholder = "Kernel, key, target, mode or route";
-  const input = make("input", { type: "search", value, placeholder, ariaLabel: "Search", maxLength: 500 });
+const purged = ({ purged_at }) => purged_at && badge("bad", `purged ${moment(purged_at)}`);
+
+function searchBox(defaultValue) {
+  const placeholder = "Kernel, key, target or mode";
+  const input = make("input", { type: "search", name: "text", defaultValue, placeholder, ariaLabel: "Search", maxLength: 500 });
   const onsubmit = (event) => {
     event.preventDefault();
-    location.hash = `#/entries?${new URLSearchParams({ text: input.value.trim() })}`;
+    location.hash = changed({ text: event.target.elements.text.value.trim() || null });
   };
-  return wide("search", "Search", make("form", { onsubmit }, input, make("button", {}, "Search")));
+  return make("form", { onsubmit, data: { key: defaultValue } }, input, make("button", {}, "Search"));
 }
 
-export async function entry(key) {
-  const found = await get(`dashboard/entries/${key}`);
+export async function entry(health, start) {
+  const found = await get(`entries/${start}`);
   const { contents } = found;
-  const checks = (contents?.checks ?? []).map((row) => [row.discharged, row.hoisted, row.in_place, row.unchecked]);
-  const uses = found.uses.map((use) => [use.job || "(none)", number(use.count), moment(use.last_used_at)]);
   const absent = (text) => (contents ? text : "The cache no longer holds this entry.");
-  return (main) => update(main, [
-    wide("facts", found.kernel || "(unnamed)", facts(found), download(found)),
-    card("checks", "Checks", table(["Discharged", "Hoisted", "In place", "Unchecked"], checks, absent("Not a checked kernel."))),
-    card("uses", "Uses", table(["Job", "Count", "Last"], uses, "Never asked for by this key.")),
+  const noChecks = contents?.checks ? "Not a checked kernel." : "Only an entry made from cuTile source records checks.";
+  const checks = { Discharged: "discharged", Hoisted: "hoisted", "In place": "in_place", Unchecked: "unchecked" };
+  return [
+    wide("facts", facetValue("kernel", found.kernel), purged(found), facts(found, health), download(found)),
+    card("checks", "Checks", table(contents?.checks ?? [],
+      Object.fromEntries(Object.entries(checks).map(([heading, name]) => [heading, (row) => row[name]])), absent(noChecks))),
+    card("uses", "Uses", table(found.uses, {
+      Job: (use) => prose(filterLink("job", use.job, (filter) => to("runs", filter))), Count: (use) => number(use.count), Last: (use) => moment(use.last_used_at),
+    }, "Never asked for by this key."), leftOut(found, "uses")),
     card("log", "Compiler's log", contents?.log ? pre(contents.log) : quiet(absent("Empty."))),
     history(found), source(found),
-  ]);
+  ];
 }
 
-function facts({ contents, ...found }) {
+const leftOut = (found, ...lists) => lists.some((name) => found[name].length === found.most_listed) && quiet("Older ones are left out.");
+
+function facts({ contents, ...found }, { toolchains }) {
   const loaded = contents?.load_check;
+  const overview = (filter) => to("", filter);
   const rows = [
-    ["Key", found.key], ["Route", found.route], ["Target", found.target], ["Mode", found.mode],
-    ["Compiler", found.assembler], ["Flags", contents?.flags.join(" ")],
-    ["Hints", found.hints && hints(found.hints)], ["Registers", contents?.registers],
-    ["Load check", loaded && `passed on ${loaded.gpu}`],
-    ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => [`Shared memory of ${name}`, size(usage.shared_bytes)]),
+    ["Key", found.key], ["Frontend", filterLink("route", found.route, overview)],
+    ["Target", filterLink("target", found.target, overview)], ["Mode", filterLink("mode", found.mode, overview)],
+    ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains)],
+    ["Flags", contents?.flags.join(" ")], ["Registers", contents?.registers], ["Load check", loaded && `passed on ${loaded.gpu}`],
+    ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => ["Shared memory", `${size(usage.shared_bytes)} in ${name}`]),
     ["Cubin", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
     ["Stored", contents && size(contents.stored_bytes)], ["SHA-256", found.cubin_sha256],
+    ...found.made_from.map(({ key }) => ["Made from", link(to(`entries/${key}`), key.slice(0, 12))]),
+    ["Assembled as", found.bytecode_key !== found.key && link(to(`entries/${found.bytecode_key}`), found.bytecode_key.slice(0, 12))],
   ];
-  return table([], rows);
-}
-
-// Hints are a tagged record, in which most members are unset.
-function hints(tagged) {
-  const members = Object.entries(tagged.record?.[1] ?? tagged).filter(([, value]) => value !== null);
-  return members.map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(", ");
+  return make("dl", { className: "facts" }, ...rows.filter(([, value]) => value).flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 }
 
 function download({ key, contents, cubin_bytes }) {
-  if (!contents || !cubin_bytes) return "";
   // A plain link could not carry the token.
-  return action("Download the cubin", async () => {
-    const href = URL.createObjectURL(await (await call(`dashboard/entries/${key}/cubin`)).blob());
+  return contents && cubin_bytes > 0 && action("Download the cubin", async () => {
+    const href = URL.createObjectURL(await (await call(`entries/${key}/cubin`)).blob());
     make("a", { href, download: `${key.slice(0, 12)}.cubin` }).click();
     URL.revokeObjectURL(href);
   });
 }
 
-function history({ runs, misses }) {
+function history(found) {
   const ran = (run) => `${run.stage} ${run.failure === null ? "ran" : "failed"} in ${duration(run.seconds)} on ${run.worker}`;
-  const events = [...runs.map((run) => [run.ended_at, ran(run)]), ...misses.map((miss) => [miss.created_at, `missed: ${miss.reason}`])];
-  const rows = events.sort((a, b) => b[0] - a[0]).map(([at, what]) => [moment(at), what]);
-  return wide("history", "History", table(["When", "What"], rows, "Nothing is on record."));
+  const events = [...found.runs.map((run) => [run.ended_at, ran(run)]), ...found.misses.map((miss) => [miss.created_at, `missed: ${miss.reason}`])];
+  const rows = table(events.sort((a, b) => b[0] - a[0]), { When: ([at]) => moment(at), What: ([, what]) => prose(what) }, "Nothing is on record.");
+  return wide("history", "History", rows, leftOut(found, "runs", "misses"));
 }
 
-function source({ key, route }) {
-  if (route === "bytecode") return wide("source", "Source", quiet("This request brought only bytecode."));
-  const textOf = (request) => request.source ?? request.functions.map((part) => part.text).join("\n\n");
+function source({ source_key, has_source }) {
   const show = async (button) => {
-    const request = await getIfAble(`requests/${key}`);
-    button.replaceWith(request ? pre(textOf(request)) : quiet("Source needs an admin's token."));
+    const { texts } = await get(`entries/${source_key}/source`);
+    button.replaceWith(...texts.flatMap(([name, text]) => [make("h3", {}, name), pre(text)]));
   };
-  return wide("source", "Source", action("Show the source", show));
+  return wide("source", "Source", has_source ? action("Show the source", show) : quiet("This request brought only bytecode."));
 }

@@ -1,9 +1,20 @@
+export const NOTHING = "–";
+export const DAY = 86400;
+export const OUTCOMES = { hit: "Hit", local_hit: "Local hit", joined: "Joined", compiled: "Compiled", fallback: "Fallback" };
+const FRONTENDS = { source: "cuTile source", bytecode: "cuTile bytecode", nvrtc: "CUDA C++", triton: "Triton" };
+
 export const number = (value) => value.toLocaleString("en");
-export const percent = (share) => (share === null ? "–" : `${(share * 100).toFixed(1)}%`);
-export const moment = (seconds) => new Date(seconds * 1000).toLocaleString();
-export const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);
+export const percent = (share) => (share === null ? NOTHING : `${(share * 100).toFixed(1)}%`);
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+
+const dated = (options) => (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { month: "short", day: "numeric", ...options });
+export const moment = dated({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const [minute, utcDay] = [dated({ hour: "2-digit", minute: "2-digit" }), dated({ timeZone: "UTC" })];
+// Statistics are summed by the UTC day, so a day cannot follow the reader's time zone.
+export const stepName = (at, seconds) => (seconds === DAY ? `${utcDay(at)} UTC` : minute(at));
 
 export function duration(seconds) {
+  if (seconds === undefined) return NOTHING;
   if (seconds === 0) return "0 s";
   if (seconds < 1) return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
   if (seconds < 120) return `${seconds.toFixed(1)} s`;
@@ -11,6 +22,12 @@ export function duration(seconds) {
 }
 
 export function size(bytes) {
-  const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));
-  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function facetValue(facet, value, toolchains = {}) {
+  if (!value) return facet === "job" ? "(none)" : "(unknown)";
+  if (facet === "toolchain") return `${toolchains[value] ?? ""} ${value.slice(0, 8)}`.trim();
+  return facet === "route" && Object.hasOwn(FRONTENDS, value) ? FRONTENDS[value] : value;
 }

@@ -1,59 +1,104 @@
-import { token } from "./api.js";
+// Chooses the page, and keeps it and the farm's health fresh.
+import { here } from "./address.js";
+import { get, token } from "./api.js";
+import { link, quiet, wide } from "./elements.js";
 import { entries, entry } from "./entries.js";
+import { drawHeader } from "./header.js";
+import { byFacet, failures, misses } from "./lists.js";
 import { overview } from "./overview.js";
+import { patch } from "./patch.js";
+import { run, runs } from "./runs.js";
+import { toolbar } from "./toolbar.js";
 
 const REFRESH_MS = 3000;
-const [main, problem, signIn, signOut] = ["main", "#problem", "#sign-in", "#sign-out"].map((name) => document.querySelector(name));
-let timer;
-let newest = 0;
+// Each fetches its data and gives its sections. Those with `*` take the rest of the path.
+const PAGES = new Map(Object.entries({ "": overview, runs, misses, failures, entries, "by/*": byFacet, "runs/*": run, "entries/*": entry }));
+const [main, tools, signIn, signOut] = ["main", "#toolbar", "#sign-in", "#sign-out"].map((name) => document.querySelector(name));
+let health = null;
+let troubles = {}; // why the latest request of each loop failed
+let drawn = {}; // the address and path of what is on the page, and when it was drawn
 
-// Each view fetches its data, and gives a function that draws it.
-function load() {
-  const [path, query] = location.hash.slice(1).split("?");
-  const key = path.match(/^\/entries\/([0-9a-f]{64})$/)?.[1];
-  return key ? entry(key) : (path === "/entries" ? entries : overview)(new URLSearchParams(query));
+// Gives a function that starts the loop anew. A slow reply to an earlier start is dropped.
+function loop(name, load) {
+  let timer;
+  let newest = 0;
+  return async function refresh() {
+    clearTimeout(timer);
+    const turn = ++newest;
+    const [show, error] = await load().then((show) => [show], (error) => [null, error]);
+    if (turn !== newest) return;
+    if (error?.status === 401) return lock(error.message);
+    if (!signIn.hidden) return;
+    troubles[name] = error?.message;
+    show?.();
+    showState();
+    timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+  };
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  const turn = ++newest;
-  const [draw, error] = await load().then((draw) => [draw], (error) => [null, error]);
-  if (turn !== newest) return; // a slow reply must not draw over a later view
-  const isLocked = error?.status === 401;
-  signIn.hidden = !isLocked;
-  problem.hidden = !error || (isLocked && !token.get());
-  if (isLocked) {
-    problem.textContent = "The token is unknown or revoked.";
-    token.forget();
-    clear();
-  } else {
-    if (error) problem.textContent = error.status ? error.message : "The server cannot be reached. Trying again.";
-    timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
-  }
+const refreshHealth = loop("health", async () => {
+  const found = await get("health");
+  return () => {
+    const isFirst = !health;
+    health = found;
+    if (isFirst) refreshPage();
+  };
+});
+
+const refreshPage = loop("page", async () => {
+  if (!health) return null;
+  const [address, { path }] = [location.hash, here()];
+  const [section, ...rest] = path.split("/");
+  const page = PAGES.get(rest.length ? `${section}/*` : section) ?? (async () => refusal("There is no such page."));
+  let afterwards;
+  const sections = await page(health, encodeURIComponent(rest.join("/")), (work) => (afterwards = work))
+    .catch((error) => ([400, 403, 404, 422].includes(error.status) ? refusal(error.message) : Promise.reject(error)));
+  return () => {
+    if (path !== drawn.path) clear();
+    patch(tools, health.may.browse && ![run, entry].includes(page) ? toolbar(health) : []);
+    patch(main, sections, address === drawn.address);
+    drawn = { address, path, at: Date.now() / 1000 };
+    afterwards?.();
+  };
+});
+
+const refusal = (message) => [wide("refusal", "This cannot be shown", quiet(message), health.may.browse && link("#/", "Go to the overview"))];
+
+function showState() {
+  const trouble = troubles.health ?? troubles.page;
+  if (troubles.page && location.hash !== drawn.address) clear(); // they are another view's figures
+  main.classList.toggle("stale", Boolean(trouble));
+  drawHeader(troubles.health ? health && { ...health, problems: [] } : health, trouble, drawn.at);
   signOut.hidden = !token.get();
-  draw?.(main);
 }
 
 function clear() {
-  main.querySelectorAll("#chart").forEach((chart) => Plotly.purge(chart));
+  main.querySelectorAll(".chart").forEach((chart) => window.Plotly?.purge(chart));
   main.replaceChildren();
+  drawn = {};
 }
 
-function start() {
+function lock(refused) {
+  const trouble = token.get() && refused;
+  token.forget();
+  [health, troubles] = [null, {}];
   clear();
-  refresh();
+  patch(tools, []);
+  if (signIn.hidden) drawHeader(null, trouble);
+  [signIn.hidden, signOut.hidden] = [false, true];
 }
 
 signIn.onsubmit = (event) => {
   event.preventDefault();
   token.set(signIn.elements.token.value.trim());
   signIn.reset();
-  start();
+  signIn.hidden = true;
+  refreshHealth();
 };
 signOut.onclick = () => {
   token.forget();
-  start();
+  location.reload(); // so that no reply in flight can draw
 };
-addEventListener("hashchange", start);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
-start();
+addEventListener("hashchange", () => health && refreshPage());
+document.addEventListener("visibilitychange", () => document.hidden || !signIn.hidden || (refreshHealth(), refreshPage()));
+refreshHealth();

@@ -1,106 +1,105 @@
-import { get, getIfAble } from "./api.js";
-import { drawSeries } from "./chart.js";
-import { card, entryLink, link, make, pre, quiet, searchLink, table, update, wide } from "./elements.js";
-import { duration, moment, number, percent, size, sum } from "./formats.js";
+import { changed, FACETS, here, to } from "./address.js";
+import { get } from "./api.js";
+import { chartArea, drawCharts, stepAddress, WAITS } from "./charts.js";
+import { card, choice, code, excerpt, folded, half, link, make, prose, quiet, table, tiles, wide } from "./elements.js";
+import { DAY, duration, facetValue, number, OUTCOMES, percent, size, stepName } from "./formats.js";
+import { churn, facetColumns, failureTable, listOf, missTable, NO_REQUESTS } from "./lists.js";
+import { runTable } from "./runs.js";
 
-const NO_REQUESTS = "No requests yet.";
-const FOR_OPERATORS = "This needs an admin's token.";
+export async function overview(health, _, whenDrawn) {
+  const data = await get("overview", here().query);
+  whenDrawn(() => data.totals.requests && drawCharts(data));
+  const { misses, runs, failures } = data;
+  return [
+    headline(data, health), requestsOverTime(data), waitsOverTime(data),
+    counts("outcomes", "Requests by outcome", "Outcome", Object.entries(OUTCOMES).map(([outcome, name]) =>
+      [name, data.totals[outcome], listOf(outcome, health)])),
+    counts("miss-kinds", "Misses by reason", "What changed", mostFirst(data.miss_kinds).map(([kind, count]) =>
+      [kind, count, health.may.explain && to("misses", { kind })]), "No misses in this period."),
+    counts("reasons", "Fallbacks and slow paths", "Reason", mostFirst(data.reasons).map(([reason, count]) =>
+      [reason, count, to("runs", { reason })]), "None left the fast path."),
+    ...Object.keys(FACETS).map((facet) => breakdown(facet, data.breakdowns[facet], health)),
+    wide("runs", "Latest runs", excerpt(runs, runTable(runs), to("runs"))),
+    misses && wide("misses", "Latest misses", ...churn(misses), excerpt(misses, missTable(misses), to("misses"))),
+    failures.rows && wide("failures", "Latest failures", excerpt(failures, failureTable(failures), to("failures"))),
+    latency(data.waits, health), storage(health), queue(health), workers(health),
+  ];
+}
 
-export async function overview(query) {
-  const period = query.get("period") ?? "hour";
-  const [data, failed, missed] = await Promise.all([
-    get(`dashboard/overview?${new URLSearchParams({ period })}`),
-    getIfAble("dashboard/failures"),
-    getIfAble("misses?limit=10"),
-  ]);
-  return (main) => {
-    update(main, [
-      headline(data), overTime(data.series, period),
-      counts("outcomes", "Requests by outcome", sum(data.stats.outcomes) ? data.stats.outcomes : {}, NO_REQUESTS),
-      latency(data.latency), costliest(data.costliest),
-      ...Object.keys(FACETS).map((facet) => breakdown(facet, data)),
-      counts("queue", "Jobs queued or running", data.jobs ?? {}, "The queue cannot be reached."),
-      counts("misses", "Misses by reason", data.misses, "No misses."),
-      counts("reasons", "Fallbacks and slow paths by reason", data.stats.reasons, "None left the fast path."),
-      memory(data.memory), recentMisses(missed), workers(data.stats.workers), failures(failed),
-    ]);
-    const chart = main.querySelector("#chart");
-    if (chart) drawSeries(chart, data.series);
+function headline({ totals, runs, failures }, health) {
+  const count = (page) => (page.is_cut ? `${number(page.total - 1)}+` : number(page.total));
+  return make("section", { id: "totals", className: "wide", ariaLabel: "Totals" }, tiles([
+    ["Hit rate", percent(totals.hit_rate), listOf("compiled", health)],
+    ["Requests", number(totals.requests), listOf("requests", health)],
+    ["Compile time saved", duration(totals.saved), listOf("saved", health)],
+    ["Compile time spent", duration(totals.built), listOf("built", health)],
+    ["Runs", count(runs), to("runs")],
+    ["Failures", count(failures), health.may.operate && to("failures")],
+  ]));
+}
+
+function requestsOverTime(data) {
+  const splits = make("nav", { className: "choices corner", ariaLabel: "Split" },
+    choice(changed({ split: null }), "By outcome", !data.jobs), choice(changed({ split: "job" }), "By job", data.jobs));
+  const ofJob = ({ job, steps }) => [`Job ${facetValue("job", job)}`, ({ at }) => steps[at] && `${percent(steps[at].hit_rate)} of ${number(steps[at].requests)}`];
+  const ofOutcome = ([outcome, name]) => [name, (step) => number(step[outcome])];
+  const columns = {
+    Requests: (step) => number(step.requests), "Hit rate": (step) => percent(step.hit_rate),
+    ...Object.fromEntries(data.jobs?.map(ofJob) ?? Object.entries(OUTCOMES).map(ofOutcome)),
   };
+  return half("over-time", `Requests and hit rate${zoneOf(data)}`, splits, ...chart("requests-chart", data, columns));
 }
 
-function headline({ stats, saved_seconds }) {
-  const figures = [
-    ["Hit rate", percent(stats.hit_rate)],
-    ["Requests", number(sum(stats.outcomes))],
-    ["Compile time saved", duration(saved_seconds)],
-    ["Cubins", number(stats.cubins)],
-    ["Failed runs", number(stats.failed_runs)],
-    ["Workers", number(stats.workers.length)],
-  ].map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value)));
-  return wide("totals", "Totals", make("dl", { className: "figures" }, ...figures));
+function waitsOverTime(data) {
+  const columns = Object.entries(WAITS).map(([sort, name]) => [name, (step) => duration(step.waits[sort]?.p90)]);
+  return half("waits", `Latency and queue wait, p90${zoneOf(data)}`, ...chart("waits-chart", data, Object.fromEntries(columns)));
 }
 
-function overTime(series, period) {
-  const choices = ["hour", "day", "month"].map((name) =>
-    name === period ? make("b", {}, name) : link(`#/?period=${name}`, name));
-  const body = series.some((step) => step.hit_rate !== null)
-    ? make("div", { id: "chart" })
-    : quiet("No requests in this period. Start a program with `cukiln run`.");
-  return wide("over-time", "Hit rate over time", make("nav", {}, "The last", ...choices), body);
+const zoneOf = (data) => (data.step_seconds === DAY ? ", by UTC day" : "");
+
+// With its values as a table, for the keyboard and for screen readers.
+function chart(id, data, columns) {
+  if (!data.totals.requests && data.is_forgotten) return [quiet("Steps this short are no longer kept for that time. Choose a longer period.")];
+  if (!data.totals.requests) return [quiet(`${NO_REQUESTS} Start a program with `, code("cukiln run"), ".")];
+  const When = (step) => link(stepAddress(step.at, data), stepName(step.at, data.step_seconds));
+  const busy = data.series.filter((step) => step.requests);
+  return [chartArea(id), folded("Values", table(busy, { When, ...columns }, "", (step) => step.at))];
 }
 
-function counts(id, title, byName, whenEmpty) {
-  const sorted = Object.entries(byName).sort((a, b) => b[1] - a[1]);
-  const rows = sorted.map(([name, count]) => [name.replaceAll("_", " "), number(count)]);
-  return card(id, title, table(["", "Count"], rows, whenEmpty));
+const mostFirst = (byName) => Object.entries(byName).sort((a, b) => b[1] - a[1]);
+
+const counts = (id, title, heading, rows, whenEmpty) => card(id, title, table(rows, {
+  [heading]: ([name, , href]) => prose(link(href, name)), Count: ([, count, href]) => link(href, number(count)),
+}, whenEmpty, ([name]) => name));
+
+function breakdown(facet, page, health) {
+  const rows = table(page.rows, facetColumns(facet, health), NO_REQUESTS, (row) => row.value);
+  return card(`by-${facet}`, link(to(`by/${facet}`), `By ${FACETS[facet].toLowerCase()}`), excerpt(page, rows, to(`by/${facet}`)));
 }
 
-function latency(found) {
-  const rows = found.map((row) => [row.outcome, number(row.requests), ...[row.p50, row.p90, row.p99].map(duration)]);
-  return card("latency", "Latency at the server", table(["", "Count", "p50", "p90", "p99"], rows, NO_REQUESTS));
+function latency(waits, health) {
+  const ranks = ["p50", "p90", "p99"].map((rank) => [rank, (sort) => duration(waits[sort][rank])]);
+  const Wait = (sort) => link(listOf(sort === "hit" ? sort : "compiled", health), WAITS[sort]);
+  const sorts = Object.keys(WAITS).filter((sort) => waits[sort]);
+  return card("latency", "Latency at the server", table(sorts, { Wait, ...Object.fromEntries(ranks) }, NO_REQUESTS));
 }
 
-function costliest(kernels) {
-  const rows = kernels.map((row) => [searchLink(row.kernel), number(row.entries), duration(row.seconds)]);
-  return card("costliest", "Costliest kernels", table(["", "Entries", "Time"], rows, "Nothing is compiled yet."));
+function storage({ memory, store, may }) {
+  const tiers = [["Redis", memory], ["Store", store]].filter(([, tier]) => tier);
+  return card("storage", "Storage now", table(tiers, {
+    Tier: ([name]) => link(may.operate && to("entries", { period: "all", until: null }), name),
+    Used: ([, tier]) => size(tier.used_bytes), Limit: ([, tier]) => (tier.max_bytes ? size(tier.max_bytes) : "none"),
+    Evictions: ([, tier]) => (tier === memory ? number(tier.evictions) : null),
+  }, "The cache's Redis does not answer."));
 }
 
-// What an empty value means in each.
-const FACETS = { mode: "(unknown)", target: "(unknown)", route: "(unknown)", toolchain: "(unknown)", job: "(none)" };
+const NO_QUEUE = "Unknown, since the queue's Redis does not answer.";
 
-function breakdown(facet, { breakdowns, releases }) {
-  const name = (value) => (facet === "toolchain" ? `${releases[value] ?? ""} ${value.slice(0, 8)}`.trim() : value);
-  const rows = breakdowns[facet].map((row) => [name(row.value) || FACETS[facet], number(row.requests), percent(row.hit_rate)]);
-  return card(`by-${facet}`, `By ${facet}`, table(["", "Requests", "Hit rate"], rows, NO_REQUESTS));
-}
+const queue = ({ jobs }) => card("queue", "Jobs queued or running now",
+  table(Object.entries(jobs ?? {}), { Stage: ([stage]) => stage, Count: ([, count]) => number(count) }, NO_QUEUE));
 
-function memory(found) {
-  const rows = found && [[size(found.used_bytes), found.max_bytes ? size(found.max_bytes) : "none", number(found.evictions)]];
-  return card("memory", "Cache memory", table(["Used", "Limit", "Evictions"], rows ?? [], "The cache cannot be reached."));
-}
-
-function recentMisses(missed) {
-  const churn = (missed?.churn ?? []).map(({ kernel, constant, compiles }) =>
-    make("p", {}, searchLink(kernel), ` was compiled ${compiles} times for changing values of `, make("code", {}, constant)));
-  const rows = (missed?.misses ?? []).map((miss) => [entryLink(miss.key, miss.kernel), miss.reason, miss.job, moment(miss.created_at)]);
-  const list = table(["Kernel", "Why", "Job", "When"], rows, missed ? "No misses." : "This needs a token that may compile.");
-  return wide("recent-misses", "Recent misses", ...churn, list);
-}
-
-function workers(alive) {
-  const rows = alive.map(({ name, slots, toolchain, gpus, missing_confinement: missing }) => [
-    name, slots, toolchain.frontend || null, toolchain.assembler.slice(0, 8), gpus.join(", ") || "none",
-    missing.length ? `lacks ${missing.join(", ")}` : "full",
-  ]);
-  const headings = ["Name", "Slots", "cuda-tile", "Assembler", "GPUs", "Confinement"];
-  return wide("workers", "Workers", table(headings, rows, "No worker is alive. Start one with `cukiln worker`."));
-}
-
-function failures(failed) {
-  const logs = (failed?.failures ?? []).map((run) => {
-    const title = `${moment(run.ended_at)}: ${run.stage} on ${run.worker}, key ${run.key.slice(0, 12)}`;
-    return make("details", {}, make("summary", {}, title), pre(run.failure));
-  });
-  return wide("failures", "Recent failures", ...(logs.length ? logs : [quiet(failed ? "No failures." : FOR_OPERATORS)]));
-}
+const workers = (health) => wide("workers", "Workers now", table(health.jobs ? health.workers : [], {
+  Name: (worker) => prose(worker.name), Slots: (worker) => worker.slots,
+  Compilers: (worker) => prose(worker.compilers.join(", ")), GPUs: (worker) => worker.gpus.join(", ") || "none",
+  Confinement: ({ missing_confinement: missing }) => prose(missing.length ? `lacks ${missing.join(", ")}` : "full"),
+}, health.jobs ? "No worker is alive." : NO_QUEUE, (worker) => worker.name));

@@ -1,0 +1,118 @@
+"""Finds and describes recorded requests and their entries. Every function blocks."""
+
+import contextlib
+import re
+from typing import Any, get_args
+
+import sqlalchemy as sa
+
+from cukiln_compilers.checks.report import Findings, Placement
+from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
+from cukiln_core.cubin import register_counts
+from cukiln_core.entries import CachedResult
+from cukiln_core.mode import MODES
+from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN
+from cukiln_server.dashboard.view import View
+from cukiln_server.db import tables
+from cukiln_server.db.requests import find_request, find_requests, is_second_stage
+from cukiln_server.db.tables import Row, rows_of
+
+_HISTORY = 50
+_MAX_FACT = 2000
+_MODES = {name.casefold(): name for name in MODES}
+
+_requests, _runs, _misses, _uses = (
+    t.c for t in (tables.requests, tables.runs, tables.misses, tables.uses)
+)
+_FACTS = [column for column in _requests if column.name not in ("body", "names")]
+
+
+def search(connection: sa.Connection, view: View) -> Row:
+    """A search covers all time. A kernel compiled from source is listed once, by its source."""
+    query = sa.select(*_FACTS).where(*view.matching(_requests, but=("job",)))
+    if "job" in view.filters:
+        used = sa.select(_uses.key).where(_uses.job == view.filters["job"])
+        query = query.where(_requests.key.in_(used))
+    text = view.more.get("text", "").strip().casefold()
+    is_listed = (_requests.route != "bytecode") | ~is_second_stage()
+    if text:
+        query = query.where((_by_name(text) & is_listed) | _by_key(text))
+    else:
+        query = query.where(view.during(_requests.created_at), is_listed)
+    page = view.page(connection, query, _requests.created_at.desc(), _requests.key)
+    for row in page["rows"]:
+        row["facts"] = _facts(connection, row["key"])
+    return page
+
+
+def keys_beginning(connection: sa.Connection, start: str) -> list[str]:
+    """Two at most."""
+    return list(connection.scalars(sa.select(_requests.key).where(_by_key(start)).limit(2)))
+
+
+def entry(connection: sa.Connection, key: str) -> Row:
+    [found] = rows_of(connection, sa.select(*_FACTS).where(_requests.key == key))
+    runs = sa.select(tables.runs).where(_runs.key.in_([key, found["bytecode_key"]]))
+    firsts = sa.select(_requests.key, _requests.kernel).where(_requests.key != key)
+    lists = {
+        "runs": runs.order_by(_runs.ended_at.desc()),
+        "uses": tables.uses.select().where(_uses.key == key).order_by(_uses.last_used_at.desc()),
+        "misses": tables.misses.select()
+        .where(_misses.key == key)
+        .order_by(_misses.created_at.desc()),
+        "made_from": firsts.where(_requests.bytecode_key == key).order_by(
+            _requests.created_at.desc()
+        ),
+    }
+    found |= {name: rows_of(connection, query.limit(_HISTORY)) for name, query in lists.items()}
+    found["source_key"] = found["made_from"][0]["key"] if found["made_from"] else key
+    has_source = found["route"] != "bytecode" or bool(found["made_from"])
+    found |= {"facts": _facts(connection, found["source_key"]), "has_source": has_source}
+    return found | {"most_listed": _HISTORY}
+
+
+def sources(connection: sa.Connection, key: str) -> dict[str, str]:
+    request = find_request(connection, key)
+    return compiler_of(request).sources(request) if request else {}
+
+
+def contents_of(cached: CachedResult, from_source: CachedResult | None) -> Row:
+    source, cubin = (from_source or cached).source, cached.cubin
+    reports = [Findings.from_json(found, {}).report for found in (source and source.findings) or ()]
+    checks = [{name: getattr(each, name) for name in get_args(Placement)} for each in reports]
+    return {
+        "flags": cubin.flags,
+        "log": cubin.log,
+        "registers": max(register_counts(cubin.cubin), default=None),
+        "load_check": cubin.load_check,
+        "checks": checks if source else None,  # only a source entry knows
+        "bytecode_bytes": len(source.bytecode) if source else None,
+        "stored_bytes": len(cached.to_bytes()),
+    }
+
+
+def _facts(connection: sa.Connection, key: Any) -> dict[str, str]:
+    for request in find_requests(connection, [key]):
+        # A request's values may have any shape.
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            facts = compiler_of(request).facts(request)
+            return {heading: text[:_MAX_FACT] for heading, text in facts.items()}
+    return {}
+
+
+def _by_name(text: str) -> sa.ColumnElement[bool]:
+    """Part of a name, or a whole mode, target or route."""
+    # The limit keeps the comparison outside, where it is made once for each name.
+    names = sa.select(_requests.names).distinct().limit(2**31 - 1).subquery().c.names
+    found = _requests.names.in_(sa.select(names).where(names.contains(text, autoescape=True)))
+    if text in _MODES:
+        return found | (_requests.mode == _MODES[text])
+    if re.match(REAL_OR_VIRTUAL_TARGET_PATTERN, text):
+        return found | (_requests.target == text)
+    return found | (_requests.route == text) if text in REQUEST_CLASSES else found
+
+
+def _by_key(start: str) -> sa.ColumnElement[bool]:
+    if not re.fullmatch("[0-9a-f]{4,64}", start):
+        return sa.false()
+    return _requests.key.between(start.ljust(64, "0"), start.ljust(64, "f"))

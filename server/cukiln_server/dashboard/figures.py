@@ -1,0 +1,119 @@
+"""The sums behind the overview. Every function blocks."""
+
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from cukiln_core.replies import HITS, OUTCOMES
+from cukiln_server.dashboard.view import View
+from cukiln_server.db import latency, tables
+from cukiln_server.db.rollups import DAY, MICROSECONDS
+from cukiln_server.db.tables import FACETS, Row, rows_of
+from cukiln_server.db.usage import FIGURES, KEPT_MINUTES
+
+_SPLIT_JOBS = 5
+_MAX_STEPS = 730
+
+_usage, _counts = tables.usage.c, tables.usage_counts.c
+_SUMS = [sa.cast(sa.func.sum(_usage[name]), sa.BigInteger).label(name) for name in FIGURES]
+
+
+def overview(connection: sa.Connection, view: View) -> Row:
+    by_step = sa.select(_usage.minute, *_SUMS).where(*_chosen(view, _usage))
+    steps = {row["minute"]: row for row in rows_of(connection, by_step.group_by(_usage.minute))}
+    first = view.first or max(min(steps, default=view.end - DAY), view.end - _MAX_STEPS * DAY)
+    waits, reasons = _counted(connection, view)
+    series = [
+        {"at": 60 * minute, "waits": _percentiles(waits[minute])} | _figures(steps.get(minute, {}))
+        for minute in range(first, view.end, view.span)
+    ]
+    breakdowns = {facet: breakdown(connection, view, facet) for facet in FACETS}
+    busiest = [row["value"] for row in breakdowns["job"]["rows"][:_SPLIT_JOBS]]
+    return {
+        "totals": _figures({name: sum(step[name] for step in steps.values()) for name in FIGURES}),
+        "series": series,
+        "step_seconds": 60 * view.span,
+        "is_forgotten": first < time.time() / 60 - KEPT_MINUTES.get(view.span, float("inf")),
+        "waits": _percentiles(waits[None]),
+        "reasons": dict(reasons.most_common()),
+        "breakdowns": breakdowns,
+        "jobs": _by_job(connection, view, busiest) if view.more.get("split") == "job" else None,
+    }
+
+
+def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
+    """The busiest values first, or with `sort` those with the most of that figure."""
+    requests = sa.func.sum(sum((_usage[outcome] for outcome in OUTCOMES), sa.literal(0)))
+    sort = sa.func.sum(_usage[by]) if (by := view.more.get("sort", "")) in FIGURES else requests
+    query = sa.select(_usage[facet].label("value"), *_SUMS).where(*_chosen(view, _usage, facet))
+    query = query.group_by(_usage[facet])
+    counted = query.add_columns(sa.func.count().over().label("total"))
+    ordered = counted.order_by(sort.desc(), _usage[facet])
+    rows = rows_of(connection, ordered.offset(view.offset).limit(view.size))
+    total = (
+        rows[0]["total"]
+        if rows
+        else connection.scalar(sa.select(sa.func.count()).select_from(query.subquery()))
+    )
+    return view.paged([{"value": row["value"]} | _figures(row) for row in rows], total or 0)
+
+
+def _chosen(view: View, columns: Any, *grouped_by: str) -> list[sa.ColumnElement[bool]]:
+    """At the coarsest grain that can tell apart what is asked."""
+    apart = {*view.filters, *grouped_by} & {"job", "kernel"}
+    needs_both = len(apart) == 2 or (columns is _counts and "kernel" in apart)
+    grain = "both" if needs_both else min(apart, default="neither")
+    in_period = columns.minute.between(view.first, view.end - 1)
+    return [columns.grain == grain, columns.span == view.span, in_period, *view.matching(columns)]
+
+
+def _figures(sums: Row) -> Row:
+    outcomes = {outcome: sums.get(outcome, 0) for outcome in OUTCOMES}
+    requests, hits = sum(outcomes.values()), sum(outcomes[outcome] for outcome in HITS)
+    seconds = {name: sums.get(name, 0) / MICROSECONDS for name in ("saved", "built")}
+    return (
+        outcomes
+        | seconds
+        | {"requests": requests, "hit_rate": hits / requests if requests else None}
+    )
+
+
+def _counted(connection: sa.Connection, view: View) -> tuple[dict[Any, Any], Counter[str]]:
+    """Each sort of wait's buckets by minute, and under None for the whole period; and reasons."""
+    named = _counts["minute", "kind", "name"]
+    query: Any = sa.select(*named, sa.func.sum(_counts["count"])).where(*_chosen(view, _counts))
+    waits: dict[int | None, dict[str, Counter[float]]] = defaultdict(lambda: defaultdict(Counter))
+    reasons: Counter[str] = Counter()
+    for minute, kind, name, count in connection.execute(query.group_by(*named)):
+        if kind == "reason":
+            reasons[name] += int(count)
+            continue
+        outcome, _, bound = name.partition(":")
+        sort = "queue" if kind == "queue" else "hit" if outcome == "hit" else "compile"
+        for when in (minute, None):
+            waits[when][sort][float(bound)] += int(count)
+    return waits, reasons
+
+
+def _percentiles(waits: dict[str, Counter[float]]) -> Row:
+    return {
+        sort: {"count": buckets.total()}
+        | {f"p{rank}": latency.percentile(buckets, rank / 100) for rank in (50, 90, 99)}
+        for sort, buckets in waits.items()
+    }
+
+
+def _by_job(connection: sa.Connection, view: View, jobs: list[str]) -> list[Row]:
+    query = sa.select(_usage.job, _usage.minute, *_SUMS).where(*_chosen(view, _usage, "job"))
+    rows = rows_of(
+        connection, query.where(_usage.job.in_(jobs)).group_by(_usage.job, _usage.minute)
+    )
+    return [
+        {
+            "job": job,
+            "steps": {60 * row["minute"]: _figures(row) for row in rows if row["job"] == job},
+        }
+        for job in jobs
+    ]

@@ -1,0 +1,91 @@
+import { changed, to } from "./address.js";
+import { make } from "./elements.js";
+import { DAY, duration, facetValue, OUTCOMES } from "./formats.js";
+import { stepAt } from "./toolbar.js";
+
+export const WAITS = { hit: "Hit", compile: "Compile", queue: "Queue wait" };
+const TICK_SECONDS = [0.0001, 0.001, 0.01, 0.1, 1, 10, 100];
+let loading;
+
+export const chartArea = (id) => make("div", { id, className: "chart", data: { keep: "" } });
+
+// Plotly is large, so the figures do not wait for it.
+function plotly() {
+  loading ??= new Promise((onload, onerror) => document.head.append(make("script", { src: "static/plotly.min.js", onload, onerror })))
+    .then(() => window.Plotly, () => null);
+  return loading;
+}
+
+export async function drawCharts(data) {
+  const Plotly = await plotly();
+  for (const [id, plot] of [["requests-chart", data.jobs ? byJob : byOutcome], ["waits-chart", waits]]) {
+    const area = document.getElementById(id);
+    if (area && Plotly) draw(Plotly, area, data, plot);
+    else if (area) area.textContent = "The chart's script did not load. Open the values below, or reload the page.";
+  }
+}
+
+async function draw(Plotly, area, data, plot) {
+  const style = getComputedStyle(area);
+  const color = (name) => style.getPropertyValue(`--${name}`);
+  const { series, step_seconds: step } = data;
+  const x = series.map(({ at }) => (step === DAY ? new Date(at * 1000).toISOString().slice(0, 10) : new Date(at * 1000)));
+  const { traces, axes } = plot(data, color);
+  const layout = {
+    height: 250, margin: { t: 5, r: 5, b: 5, l: 5 }, hovermode: "x unified", barmode: "stack", bargap: 0.2,
+    paper_bgcolor: color("card"), plot_bgcolor: color("card"), font: { color: color("quiet"), family: style.fontFamily },
+    showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal" }, uirevision: "kept",
+    xaxis: { fixedrange: true, automargin: true, showgrid: false, type: "date" },
+  };
+  for (const [name, axis] of Object.entries(axes)) {
+    layout[name] = { fixedrange: true, automargin: true, gridcolor: color("rule"), zerolinecolor: color("rule"), ...axis };
+  }
+  await Plotly.react(area, traces.map((trace) => ({ x, ...trace })), layout, { displayModeBar: false, responsive: true });
+  area.removeAllListeners("plotly_click");
+  area.on("plotly_click", ({ points: [point] }) => {
+    location.hash = stepAddress(series[point.pointIndex].at, data);
+  });
+}
+
+// A step opens as a period of its own, and a period of one step as a list.
+export const stepAddress = (at, { series, step_seconds }) =>
+  series.length > 1 ? changed(stepAt(at, step_seconds)) : to("by/kernel");
+
+const line = (name, y, color) => ({ name, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: 5 }, cliponaxis: false });
+const bars = (name, y, color) => ({ name, y, type: "bar", marker: { color } });
+const RATE_AXES = {
+  yaxis: { showgrid: false, side: "right", rangemode: "tozero" },
+  yaxis2: { overlaying: "y", side: "left", range: [0, 1.03], tickmode: "linear", dtick: 0.25, tickformat: ".0%" },
+};
+
+function byOutcome({ series }, color) {
+  const stacked = Object.entries(OUTCOMES).map(([outcome, name]) => bars(name, series.map((step) => step[outcome]), color(outcome)));
+  const rate = { ...line("Hit rate", series.map((step) => step.hit_rate), color("ink")), yaxis: "y2" };
+  return { traces: [...stacked, rate], axes: RATE_AXES };
+}
+
+function byJob({ series, jobs }, color) {
+  const traces = jobs.flatMap(({ job, steps }, index) => {
+    const [name, own] = [asText(facetValue("job", job)), color(`job-${index}`)];
+    const rate = line(`${name} hit rate`, series.map(({ at }) => steps[at]?.hit_rate ?? null), own);
+    return [
+      { ...bars(name, series.map(({ at }) => steps[at]?.requests ?? 0), own), legendgroup: name, opacity: 0.55 },
+      { ...rate, yaxis: "y2", legendgroup: name, showlegend: false },
+    ];
+  });
+  const rest = series.map(({ at, requests }) => jobs.reduce((left, { steps }) => left - (steps[at]?.requests ?? 0), requests));
+  return { traces: rest.some(Boolean) ? [...traces, bars("Other jobs", rest, color("rule"))] : traces, axes: RATE_AXES };
+}
+
+function waits({ series }, color) {
+  const colors = { hit: "hit", compile: "compiled", queue: "joined" };
+  const traces = Object.entries(WAITS).map(([sort, name]) => {
+    const seconds = series.map((step) => step.waits[sort]?.p90);
+    return { ...line(name, seconds, color(colors[sort])), text: seconds.map(duration), hovertemplate: "%{text}" };
+  });
+  const ticktext = TICK_SECONDS.map((seconds) => duration(seconds).replace(".0", ""));
+  return { traces, axes: { yaxis: { type: "log", tickvals: TICK_SECONDS, ticktext } } };
+}
+
+// Plotly reads markup in labels.
+const asText = (label) => make("span", {}, label.slice(0, 40)).innerHTML;

@@ -1,0 +1,77 @@
+"""What the reader has chosen to see: one period, some filters, and a page of a list."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_server.db.rollups import DAY, HOUR
+from cukiln_server.db.tables import FACETS, Row, rows_of
+
+# The minutes in each step, and how many steps there are.
+PERIODS = {
+    "minute": (1, 1),
+    "hour": (1, 60),
+    "day": (HOUR, 24),
+    "month": (DAY, 30),
+    "all": (DAY, 0),
+}
+MAX_COUNTED = 10_000
+_MAX_TEXT = 500
+
+
+class View(NamedTuple):
+    span: int
+    first: int  # minute
+    end: int  # the minute after the last
+    filters: dict[str, str]  # by facet. An empty value selects what has none
+    more: Mapping[str, str]  # all of the query, for what only one list takes
+    offset: int
+    size: int
+
+    @classmethod
+    def of(cls, query: Mapping[str, str], size: int = 50) -> "View":
+        """Raises ConfigurationError."""
+        if (period := query.get("period", "day")) not in PERIODS:
+            raise ConfigurationError(f"The period must be one of {', '.join(PERIODS)}.")
+        if any("\0" in text or len(text) > _MAX_TEXT for text in query.values()):
+            raise ConfigurationError(f"A filter may have up to {_MAX_TEXT} characters, and no NUL.")
+        span, steps = PERIODS[period]
+        last = (_number(query, "until", int(time.time()) + 1) - 1) // 60
+        end = (last // span + 1) * span
+        filters = {facet: query[facet] for facet in FACETS if facet in query}
+        offset = (max(1, _number(query, "page", 1)) - 1) * size
+        return cls(span, end - steps * span if steps else 0, end, filters, query, offset, size)
+
+    def during(self, seconds: sa.ColumnElement[float]) -> sa.ColumnElement[bool]:
+        return (seconds >= 60.0 * self.first) & (seconds < 60.0 * self.end)
+
+    def matching(self, columns: Any, but: tuple[str, ...] = ()) -> list[sa.ColumnElement[bool]]:
+        """The filters, on a table that has a column for each."""
+        wanted = ((facet, value) for facet, value in self.filters.items() if facet not in but)
+        return [_column(columns, facet) == value for facet, value in wanted]
+
+    def page(self, connection: sa.Connection, query: Any, *order: Any) -> Row:
+        """Counting stops just over MAX_COUNTED, or at the end of a later page."""
+        most = max(MAX_COUNTED, self.offset + self.size) + 1
+        ones = query.with_only_columns(sa.literal_column("1"), maintain_column_froms=True)
+        total = connection.scalar(
+            sa.select(sa.func.count()).select_from(ones.limit(most).subquery())
+        )
+        rows = rows_of(connection, query.order_by(*order).offset(self.offset).limit(self.size))
+        return self.paged(rows, total or 0) | {"is_cut": total == most}
+
+    def paged(self, rows: list[Row], total: int) -> Row:
+        return {"rows": rows, "total": total, "offset": self.offset, "size": self.size}
+
+
+def _column(columns: Any, facet: str) -> Any:
+    return columns.assembler if facet == "toolchain" and "assembler" in columns else columns[facet]
+
+
+def _number(query: Mapping[str, str], name: str, default: int) -> int:
+    if not (text := query.get(name, str(default))).isdecimal() or len(text) > 10:
+        raise ConfigurationError(f"`{name}` in the address must be a number.")
+    return int(text)

@@ -1,0 +1,62 @@
+"""The runs of programs under `cukiln run`."""
+
+import json
+import secrets
+import time
+import zlib
+
+import sqlalchemy as sa
+
+from cukiln_core.replies import OUTCOMES
+from cukiln_core.values import canonical_json
+from cukiln_server.db import tables
+from cukiln_server.db.tables import Row, in_chunks, program_run_facets, program_runs, storable
+from cukiln_server.schemas import RunBody
+
+_runs = program_runs.c
+FACTS = [column for column in _runs if column.name != "body"]
+_FACETS = ("kernel", "route", "target", "mode", "reason")
+
+
+def add_run(connection: sa.Connection, run: RunBody, job_label: str, is_trusted: bool) -> str:
+    members, run_id = run.model_dump(), secrets.token_hex(8)
+    row = {name: members[name] for name in ("status", "seconds", "waited", "saved")}
+    row |= {outcome: run.outcomes.get(outcome, 0) for outcome in OUTCOMES}
+    row |= {"id": run_id, "job": job_label, "program": run.program, "is_trusted": is_trusted}
+    body = zlib.compress(canonical_json({name: members[name] for name in ("compiles", "tuning")}))
+    connection.execute(
+        program_runs.insert(), row | {"started_at": time.time() - run.seconds, "body": body}
+    )
+    seen = {(f, storable(each[f] or "")) for each in members["compiles"] for f in _FACETS}
+    seen |= {("toolchain", each) for each in _toolchains(connection, run)}
+    if facets := [{"facet": facet, "value": value, "run": run_id} for facet, value in seen]:
+        connection.execute(program_run_facets.insert(), facets)
+    return run_id
+
+
+def find_run(connection: sa.Connection, run_id: str) -> Row | None:
+    return _whole(connection, _runs.id == run_id)
+
+
+def previous_run(connection: sa.Connection, run: Row) -> Row | None:
+    """Of the same job, and if possible of the same program."""
+    is_earlier = (_runs.job == run["job"]) & (_runs.started_at < run["started_at"])
+    is_earlier &= _runs.is_trusted == run["is_trusted"]
+    same_program = _whole(connection, is_earlier & (_runs.program == run["program"]))
+    return same_program or (_whole(connection, is_earlier) if run["job"] else None)
+
+
+def _whole(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Row | None:
+    query = program_runs.select().where(which).order_by(_runs.started_at.desc()).limit(1)
+    if not (found := connection.execute(query).first()):
+        return None
+    row = found._asdict()
+    body: Row = json.loads(zlib.decompress(row.pop("body")))
+    return row | body
+
+
+def _toolchains(connection: sa.Connection, run: RunBody) -> set[str]:
+    requests, keys = tables.requests.c, [each.key for each in run.compiles if each.key]
+    query = sa.select(requests.assembler).distinct()
+    queries = (query.where(requests.key.in_(chunk)) for chunk in in_chunks(keys))
+    return {identity for each in queries for identity in connection.scalars(each)}
