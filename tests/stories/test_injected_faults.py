@@ -22,6 +22,7 @@ from collections import Counter
 import pytest
 
 import cukiln
+from cukiln_compilers.cutile.adapter import entry_points
 from cukiln_compilers.cutile.adapter.definitions import parse_definition
 from cukiln_compilers.cutile.adapter.uses import uses_in
 from tests.support.kernels import bytecode, export, filling, launch_compile, load, new_number
@@ -65,10 +66,12 @@ class Injector:
     def arm(self, nth, action):
         self._nth, self._action, self._count = nth, action, itertools.count()
         self._lines, self.place = Counter(), None
+        self._earlier_threads = {*threading.enumerate()} - {threading.main_thread()}
 
     def _wrapped(self, real):
         def call(*arguments, **named):
-            if self._action and (line := self._clients_line(sys._getframe(1))):
+            is_armed = self._action and threading.current_thread() not in self._earlier_threads
+            if is_armed and (line := self._clients_line(sys._getframe(1))):
                 self._lines[line, real] += 1
                 if (
                     self._lines[line, real] <= MAX_CALLS_FROM_ONE_LINE
@@ -179,3 +182,18 @@ def test_what_a_signal_handler_raises_reaches_the_program(program, monkeypatch, 
     signal.signal(signal.SIGUSR1, signal.SIG_DFL)
     assert nth > 10
     assert not [warning for warning in warnings_of() if "program's own" in warning]
+
+
+def test_an_interrupted_install_leaves_no_hook_behind(monkeypatch):
+    from cuda.tile import _compile
+
+    def interrupt(*modules):
+        if modules:
+            raise KeyboardInterrupt
+
+    stock = _compile.compile_tile
+    monkeypatch.setattr(entry_points, "start_watching", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        cukiln.install()
+    cukiln.uninstall()
+    assert _compile.compile_tile is stock

@@ -83,7 +83,8 @@ def test_running_a_cell_again_is_a_hit(online, value, tmp_path):
 def test_a_program_under_gdb_gets_real_paths(online, tmp_path):
     source = checkout(tmp_path)
     code = f"{projects.EXPORT}\nfrom shop.ops.fill import kernel\n"
-    code += f"print('has real paths:', {bytes(source)!r} in export(kernel))"
+    # In one piece, since gdb's own messages share the output.
+    code += f"print('has real paths: ' + str({bytes(source)!r} in export(kernel)))"
     (tmp_path / "program.py").write_text(code)
     gdb = ["gdb", "-nx", "-batch", "-ex", "run", "--args", sys.executable, tmp_path / "program.py"]
     environment = programs.environment()

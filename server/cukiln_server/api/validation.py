@@ -74,6 +74,6 @@ def _answer(model: str, route: str = "") -> bytes:
 
 
 if __name__ == "__main__":
-    os.nice(19)  # hits come first
+    os.nice(5)  # hits come first, but on a busy machine the client must not give up
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     sys.stdout.buffer.write(_answer(*sys.argv[1:]))

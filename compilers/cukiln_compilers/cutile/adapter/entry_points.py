@@ -95,10 +95,14 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
 
     def undo() -> None:
         vars(module)["compile_tile"] = original
-        delattr(module, HOOK_MARK)
+        vars(module).pop(HOOK_MARK, None)
 
-    vars(module).update({"compile_tile": compile_tile, HOOK_MARK: (compile_tile, original)})
-    start_watching(module)
+    try:
+        vars(module).update({"compile_tile": compile_tile, HOOK_MARK: (compile_tile, original)})
+        start_watching(module)
+    except BaseException:  # a hook that nobody can undo would later be taken for stock's own
+        undo()
+        raise
     return undo
 
 
