@@ -53,6 +53,9 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_SUITES))
     parser.add_argument("--rounds", type=int, default=3, help="of slow work (default: 3)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw start-up into this PNG")
+    parser.add_argument(
+        "--postgres", default="", metavar="URL", help="an empty database for dashboard"
+    )
     arguments = parser.parse_args()
     possible = _SUITES if has_gpu() else _ANYWHERE
     if unknown := set(arguments.names) - set(possible):
@@ -63,7 +66,8 @@ def main() -> int:
     missed = 0
     for name in arguments.names or possible:
         with tempfile.TemporaryDirectory(prefix="cukiln-bench-") as root:
-            for figure in possible[name](Bench(Path(root), arguments.rounds, arguments.plot)):
+            bench = Bench(Path(root), arguments.rounds, arguments.plot, arguments.postgres)
+            for figure in possible[name](bench):
                 print(figure.row(), flush=True)
                 missed += not figure.is_met
     return int(missed > 0)

@@ -50,10 +50,12 @@ class Service(NamedTuple):
 
 
 class Bench:
-    def __init__(self, root: Path, rounds: int, plot: Path | None = None) -> None:
+    def __init__(
+        self, root: Path, rounds: int, plot: Path | None = None, postgres_url: str = ""
+    ) -> None:
         self._root = root
         self.rounds = rounds  # of slow work; quick work gets five times as many
-        self.plot = plot
+        self.plot, self.postgres_url = plot, postgres_url
         self.environment = {
             **{name: text for name, text in os.environ.items() if not name.startswith(_DROPPED)},
             "PYTHONPYCACHEPREFIX": str(root / "bytecode"),

@@ -1,4 +1,4 @@
-"""The dashboard's data on SQLite, with 100,000 entries and a month of statistics."""
+"""The dashboard's data, with 100,000 entries, 10,000 runs and a month of statistics."""
 
 import time
 from collections.abc import Iterator
@@ -6,32 +6,43 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, Service
 from benchmarks.figures import Figure, Target
-from benchmarks.made_up import fill_record, key_number
+from benchmarks.made_up import fill_record, fill_runs, key_number
+from cukiln_server.db.engine import sqlite_file
 
-_PATHS = {
-    **{
-        f"overview, {span}": f"dashboard/overview?period={span}"
-        for span in ("hour", "day", "month")
-    },
-    "failures": "dashboard/failures",
-    "misses": "misses?limit=10",
-    "entries": "dashboard/entries",
-    "search": "dashboard/entries?text=kernel_1234",
-    "search in vain": "dashboard/entries?text=absent",
-    "an entry": f"dashboard/entries/{key_number(0)}",
-    "statistics": "stats",
+_ENTRIES, _RUNS = 100_000, 10_000
+_PAGES = {
+    **{f"overview, {span}": f"overview?period={span}" for span in ("hour", "day", "month")},
+    "overview, month, split by job": "overview?period=month&split=job",
+    "overview, month, one job": "overview?period=month&job=job-7",
+    "overview, month, one kernel": "overview?period=month&kernel=kernel_77",
+    "overview, month, one target": "overview?period=month&target=sm_90",
+    "kernels": "by/kernel?period=month",
+    "runs": "runs?period=month",
+    "runs of one kernel": "runs?period=month&kernel=kernel_77",
+    "misses": "misses?period=month",
+    "failures": "failures?period=month",
+    "entries": "entries?period=month",
+    "search": "entries?text=kernel_1234",
+    "search in vain": "entries?text=absent",
+    "an entry": f"entries/{key_number(0)}",
+    "health": "health",
 }
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    fill_record(Path(data := bench.folder()), 100_000)
+    data = bench.folder()
+    database = bench.postgres_url or sqlite_file(Path(data))
+    if bench.postgres_url:
+        bench.environment["CUKILN_DATABASE_URL"] = bench.postgres_url
+    fill_record(database, _ENTRIES)
+    run_id = fill_runs(database, _RUNS, _ENTRIES)
     with bench.service(workers=0, data=data) as service:
-        for name, path in _PATHS.items():
+        for name, path in (_PAGES | {"a run": f"runs/{run_id}"}).items():
             times = [_seconds_for(service, path) for _ in range(3 * bench.rounds)]
             yield Figure(f"Dashboard: {name}", "ms", Target("alone", most=300), times)
 
 
 def _seconds_for(service: Service, path: str) -> float:
     started = time.perf_counter()
-    service.ask(f"/v1/{path}")
+    service.ask(f"/v1/dashboard/{path}")
     return time.perf_counter() - started

@@ -13,6 +13,7 @@ from benchmarks.load import Wrk
 from benchmarks.made_up import entry_for, fill_record, fill_redis, key_number
 from cukiln._cache.disk import Disk
 from cukiln_core.limits import MIB
+from cukiln_server.db.engine import sqlite_file
 
 _MANY, _FEW = 100_000, 1000
 _BYTES = 2000  # small, so that a fixed cost for each entry shows
@@ -57,7 +58,7 @@ def _local_hits(bench: Bench, count: int) -> functools.partial[float]:
 
 @contextlib.contextmanager
 def _holding(bench: Bench, count: int, memory_mb: int) -> Iterator[Service]:
-    fill_record(Path(data := bench.folder()), count)
+    fill_record(sqlite_file(Path(data := bench.folder())), count)
     with bench.service(0, f"--memory-mb={memory_mb}", data=data) as service:
         fill_redis(service.redis_url, count, _BYTES)
         yield service

@@ -4,7 +4,9 @@ import hashlib
 import itertools
 import random
 import time
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import redis
 
@@ -15,13 +17,15 @@ from cukiln_core.keys import BytecodeKey, Key
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES
 from cukiln_core.requests import Assembly
-from cukiln_server.db import latency, stored_entries, tables
+from cukiln_server.db import latency, stored_entries, tables, usage
 from cukiln_server.db.database import Batch, Database
 from cukiln_server.db.engine import open_engine, sqlite_file
+from cukiln_server.db.program_runs import add_run
 from cukiln_server.db.requests import body_of
 from cukiln_server.db.rollups import DAY
+from cukiln_server.schemas import RunBody
 
-_KERNELS, _DAYS, _JOBS_A_DAY = 2000, 30, 50
+_KERNELS, _DAYS, _JOBS, _KERNELS_A_RUN = 2000, 30, 200, 30
 _ASSEMBLY = Assembly("a" * 64, "sm_90", MODES["O3"], False)
 
 
@@ -63,8 +67,8 @@ def fill_store(folder: Path, count: int, size: int) -> None:
     engine.dispose()
 
 
-def fill_record(folder: Path, count: int) -> None:
-    """SQLite, with a month of statistics too."""
+def fill_record(database: Path | str, count: int) -> None:
+    """A month of requests, each of which missed, and one in a hundred of which failed."""
     batch, misses, now = Batch(), [], time.time()
     body = body_of(BytecodeRequest(_ASSEMBLY, b"", ""))
     same = _ASSEMBLY.to_json() | {
@@ -76,23 +80,70 @@ def fill_record(folder: Path, count: int) -> None:
         at, seconds = now - _DAYS * 86_400 * number / count, 0.1 + number % 97 / 10
         facts = {"key": key, "kernel": f"kernel_{number % _KERNELS}", "created_at": at}
         batch.requests.append(
-            same | facts | {"bytecode_key": key, "cubin_sha256": key, "seconds": seconds}
+            same
+            | facts
+            | {
+                "bytecode_key": key,
+                "cubin_sha256": key,
+                "seconds": seconds,
+                "names": facts["kernel"],
+            }
         )
         run = {"id": key[:32], "key": key, "stage": "assembler", "worker": "w", "ended_at": at}
         batch.runs.append(run | {"seconds": seconds, "failure": None if number % 100 else "failed"})
-        batch.uses["", key] = 1
+        batch.uses[job := f"job-{number % _JOBS}", key] = 1
+        if not number % 100:
+            about = {"route": "bytecode", "target": "sm_90", "mode": "O3", "toolchain": "a" * 64}
+            failure = {"id": key[:32], "job": job, "stage": "assembler", "worker": "w", "log": "no"}
+            batch.failures.append(facts | about | failure)
         kind = "first" if number % 3 else "constant"
-        misses.append(facts | {"job": "", "kind": kind, "reason": "constant `TILE` changed"})
+        misses.append(facts | {"job": job, "kind": kind, "reason": "constant `TILE` changed"})
     for minute in range(int(now) // 60 - _DAYS * DAY, int(now) // 60):
         for outcome in OUTCOMES:
             batch.counts[minute, "outcome", outcome] = 10
             if minute % DAY == 0:
                 for bound in latency.BOUNDS:
                     batch.counts[minute, "latency", f"{outcome}:{bound}"] = 10
-                for job in range(_JOBS_A_DAY):
-                    batch.counts[minute, "job", f"{outcome}:run-{minute}-{job}"] = 10
-    engine = open_engine(sqlite_file(folder))
+    engine = open_engine(database)
     Database(engine).write(batch)
     with engine.begin() as connection:
         connection.execute(tables.misses.insert(), misses)
     engine.dispose()
+
+
+def fill_runs(database: Path | str, count: int, entries: int) -> str:
+    """A month of runs and their statistics, after `fill_record`. Gives the newest one's id."""
+    engine, seeded, hours = open_engine(database), random.Random(0), _DAYS * 24
+    for hour in range(hours):
+        at = time.time() - 3600 * (hours - 1 - hour)
+        served, counted = Counter[Any](), Counter[Any]()
+        with engine.begin() as connection:
+            for number in range(count * hour // hours, count * (hour + 1) // hours):
+                run, job = _run(number, entries, seeded), f"job-{number % _JOBS}"
+                run_id = add_run(connection, run, job, True, at)
+                for each in run.compiles:
+                    bucket = f"{each.outcome}:{latency.bound_of(each.waited)}"
+                    served[each.outcome, job, each.key] += 1
+                    counted["latency", bucket, job, each.key] += 1
+            usage.add_usage(connection, served, counted, at)
+    with engine.begin() as connection:
+        usage.forget_details(connection)
+    engine.dispose()
+    return run_id
+
+
+def _run(number: int, entries: int, seeded: random.Random) -> RunBody:
+    """A job keeps to its own kernels, and one in ten misses."""
+    compiles = []
+    for at in range(_KERNELS_A_RUN):
+        kernel = (number % _JOBS * _KERNELS // _JOBS + at) % _KERNELS
+        key = key_number(kernel + _KERNELS * seeded.randrange(entries // _KERNELS))
+        outcome, waited = ("hit", 0.003) if seeded.random() < 0.9 else ("compiled", 1)
+        about = {"kernel": f"kernel_{kernel}", "route": "bytecode", "target": "sm_90", "mode": "O3"}
+        times = {"at": at, "waited": waited * seeded.uniform(0.3, 3), "saved": 1}
+        compiles.append(about | times | {"outcome": outcome, "reason": None, "key": key})
+    totals = {"seconds": 60, "waited": 3, "saved": 27, "tuning": {}, "compiles": compiles}
+    outcomes = dict(Counter(each["outcome"] for each in compiles))
+    return RunBody.model_validate(
+        totals | {"program": "train.py", "status": 0, "outcomes": outcomes}
+    )

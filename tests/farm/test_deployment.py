@@ -1,9 +1,6 @@
 """The manual's settings for each proxy, and Compose's services with their restrictions."""
 
-import getpass
-import grp
 import json
-import os
 import re
 import shutil
 import signal
@@ -20,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import cukiln
 from cukiln_core.limits import SILENCE_SECONDS
-from tests.support.farm import ROOT, SERVERS, WORKERS, Farm, Part, free_ports
+from tests.support.farm import ROOT, SERVERS, WORKERS, Farm, Part, free_ports, nginx
 from tests.support.farm_load import compiled
 from tests.support.nvrtc import direct, storing
 from tests.support.service import wait_until
@@ -34,17 +31,6 @@ SM_90 = cukiln.NvrtcOptions("sm_90")
 def shared_farm():
     with Farm() as farm:
         yield farm
-
-
-def nginx(folder, port, http):
-    kinds = ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")
-    folders = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
-    (config := folder / "nginx.conf").write_text(
-        f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};"
-        f"daemon off; master_process off; pid {folder}/pid; events {{}}"
-        f"http {{ access_log off; {folders} {http} }}"
-    )
-    return Part("nginx", ["nginx", "-e", "stderr", "-c", config], {}, ["true"], folder, port)
 
 
 @pytest.fixture(params=["nginx", "traefik"])

@@ -35,6 +35,7 @@ def test_the_metrics_and_their_labels_are_as_pinned(service):
         *(f"cukiln_{name} gauge" for name in ("cubins", "workers", "slots", "gpus", "jobs")),
         *("cukiln_cache_bytes gauge", "cukiln_cache_limit_bytes gauge"),
         "cukiln_request_seconds histogram",
+        "cukiln_up gauge",
     }
     for sample in ('requests_total{outcome="hit"}', 'runs_total{stage="nvrtc"}', "jobs{stage="):
         assert f"\ncukiln_{sample}" in text

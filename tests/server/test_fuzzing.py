@@ -19,7 +19,7 @@ from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
 from cukiln_core.values import canonical_json
-from cukiln_server.api.bodies import describe_problems
+from cukiln_server.api.validation import describe_problems
 from tests.support.kernels import filling, load
 from tests.support.requests import source_request, toolchain_of
 from tests.support.service import Service

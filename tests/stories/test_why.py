@@ -114,4 +114,6 @@ def test_the_summary_of_run_gives_the_reason(online, write, name, source):
         f"from tests.support.kernels import *; export(load({write(source).__file__!r}).kernel)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
-    assert ran.stderr == f"cuKiln: 1 kernel: 1 compiled\n  {name} missed: first seen\n"
+    *lines, link = ran.stderr.splitlines()
+    assert lines == ["cuKiln: 1 kernel: 1 compiled", f"  {name} missed: first seen"]
+    assert link.startswith(f"  {online.url}/#/runs/")

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import fcntl
 import functools
+import getpass
+import grp
 import json
 import os
 import random
@@ -154,6 +156,17 @@ class Part:
     def _listen(self, pipe):
         with pipe:
             self._said.extend(iter(pipe.read1, b""))
+
+
+def nginx(folder, port, http):
+    kinds = ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")
+    folders = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
+    (config := folder / "nginx.conf").write_text(
+        f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};"
+        f"daemon off; master_process off; pid {folder}/pid; events {{}}"
+        f"http {{ access_log off; {folders} {http} }}"
+    )
+    return Part("nginx", ["nginx", "-e", "stderr", "-c", config], {}, ["true"], folder, port)
 
 
 def is_named(worker, name):

@@ -17,13 +17,13 @@ def add_server_url(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help="the server (default: $CUKILN_URL, or this machine's)")
 
 
-def api_at(url: str | None) -> "Api":
+def api_at(url: str | None, job_label: str = "") -> "Api":
     from cukiln._transport.api import Api
     from cukiln._transport.http import Http
 
     if not (settings := read_settings(url)).url:
         raise ConfigurationError("this command needs a server, and CUKILN_URL is off")
-    return Api(Http(settings.url, settings.token, is_launch=False))
+    return Api(Http(settings.url, settings.token, job_label, is_launch=False))
 
 
 @contextlib.contextmanager

@@ -49,8 +49,8 @@ class Summary:
 
     def publish(self, program: str, started_at: float, status: int) -> None:
         """Gives the run a page on the server, unless that would cost a second wait."""
-        url = read_settings().url
-        if not (url and self._kernels) or self._reasons.keys() & _UNANSWERED:
+        settings = read_settings()
+        if not (settings.url and self._kernels) or self._reasons.keys() & _UNANSWERED:
             return
         # The page has room for only so many, and hits are the least worth reading.
         kept = sorted(self._compiles, key=lambda each: each["outcome"] in HITS)[:MAX_RUN_COMPILES]
@@ -60,8 +60,8 @@ class Summary:
         run |= {"saved": sum(each["saved"] for each in self._compiles)}
         run["compiles"] = [each | {"at": max(0, each["at"] - started_at)} for each in kept]
         with contextlib.suppress(Error, LookupError, TypeError):
-            run_id = api_at(None).call("/v1/runs", run, _PUBLISH_SECONDS)["id"]
-            self._link = printable(f"{url}/#/runs/{run_id}")
+            run_id = api_at(None, settings.job_label).call("/v1/runs", run, _PUBLISH_SECONDS)["id"]
+            self._link = printable(f"{settings.url}/#/runs/{run_id}")
 
     def ask_why(self) -> None:
         """A server that is away or slow costs the reasons, and little time."""

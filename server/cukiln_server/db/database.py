@@ -72,7 +72,7 @@ class Database:
                 if values:
                     connection.execute(statement, values)
             counts = dict(batch.counts)
-            if saved := usage.add_usage(connection, batch.served, batch.counted):
+            if saved := usage.add_usage(connection, batch.served, batch.counted, now):
                 counts[int(now) // 60, "saved", ""] = saved
             if sums := rollup_rows(counts):
                 connection.execute(tables.adding(connection, tables.rollups), sums)

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import time
 import zlib
 
 import sqlalchemy as sa
@@ -18,14 +17,16 @@ FACTS = [column for column in _runs if column.name != "body"]
 _FACETS = ("kernel", "route", "target", "mode", "reason")
 
 
-def add_run(connection: sa.Connection, run: RunBody, job_label: str, is_trusted: bool) -> str:
+def add_run(
+    connection: sa.Connection, run: RunBody, job_label: str, is_trusted: bool, ended_at: float
+) -> str:
     members, run_id = run.model_dump(), secrets.token_hex(8)
     row = {name: members[name] for name in ("status", "seconds", "waited", "saved")}
     row |= {outcome: run.outcomes.get(outcome, 0) for outcome in OUTCOMES}
     row |= {"id": run_id, "job": job_label, "program": run.program, "is_trusted": is_trusted}
     body = zlib.compress(canonical_json({name: members[name] for name in ("compiles", "tuning")}))
     connection.execute(
-        program_runs.insert(), row | {"started_at": time.time() - run.seconds, "body": body}
+        program_runs.insert(), row | {"started_at": ended_at - run.seconds, "body": body}
     )
     seen = {(f, storable(each[f] or "")) for each in members["compiles"] for f in _FACETS}
     seen |= {("toolchain", each) for each in _toolchains(connection, run)}

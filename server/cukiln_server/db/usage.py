@@ -27,7 +27,7 @@ Counted = Mapping[tuple[Kind, str, str, str], int]  # by kind, name, job and key
 _Place = tuple[Any, ...]  # a grain and the facets
 
 
-def add_usage(connection: sa.Connection, served: Served, counted: Counted) -> int:
+def add_usage(connection: sa.Connection, served: Served, counted: Counted, now: float) -> int:
     """A hit brings only its key, so the rest is looked up here. Gives the microseconds saved."""
     recorded = _recorded(connection, [*{each[-1] for each in (*served, *counted)}])
     figures: dict[_Place, Counter[str]] = defaultdict(Counter)
@@ -43,8 +43,9 @@ def add_usage(connection: sa.Connection, served: Served, counted: Counted) -> in
         for grain in ("neither", "job", "both"):
             counts[*_place(grain, job, *recorded.get(key, _UNKNOWN)[0]), kind, name] += times
     wide = [(*at, *(sums[name] for name in FIGURES)) for at, sums in sorted(figures.items())]
-    _add(connection, tables.usage, wide)
-    _add(connection, tables.usage_counts, [(*at, count) for at, count in sorted(counts.items())])
+    _add(connection, tables.usage, wide, now)
+    narrow = [(*at, count) for at, count in sorted(counts.items())]
+    _add(connection, tables.usage_counts, narrow, now)
     return saved
 
 
@@ -64,10 +65,12 @@ def _place(grain: str, job: str, kernel: str, *others: str) -> _Place:
     return grain, job if has_job else "", kernel[:MAX_KERNEL] if has_kernel else "", *others
 
 
-def _add(connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]]) -> None:
-    now, names = int(time.time()) // 60, table.c.keys()
+def _add(
+    connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]], now: float
+) -> None:
+    minute, names = int(now) // 60, table.c.keys()
     spread = [
-        dict(zip(names, (grain, span, now // span * span, *rest), strict=True))
+        dict(zip(names, (grain, span, minute // span * span, *rest), strict=True))
         for span in (1, HOUR, DAY)
         for grain, *rest in rows
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
@@ -65,7 +66,9 @@ async def add_program_run(http: fastapi.Request) -> schemas.RunView:
     """Keeps what became of the compiles of one `cukiln run`, for its page on the dashboard."""
     run, components = await read_body(http, schemas.RunBody), components_of(http)
     job, is_trusted = job_label_of(http.scope), adds_uses(components, http.scope)
-    run_id = await asyncio.to_thread(components.database.run, add_run, run, job, is_trusted)
+    run_id = await asyncio.to_thread(
+        components.database.run, add_run, run, job, is_trusted, time.time()
+    )
     return schemas.RunView(id=run_id)
 
 

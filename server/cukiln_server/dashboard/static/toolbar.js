@@ -35,7 +35,7 @@ function filterForm(toolchains) {
       ...found.rows.map(({ value }) => make("option", { value }, facetValue(facet, value, toolchains))));
   };
   const input = make("input", { name: "value", ariaLabel: "Filter's value", required: true, maxLength: 500, autocomplete: "off", onfocus: suggest });
-  input.setAttribute("list", "values");
+  input.setAttribute("list", "suggestions");
   const onsubmit = (event) => {
     event.preventDefault();
     const { facet, value } = event.target.elements;
@@ -43,5 +43,5 @@ function filterForm(toolchains) {
     value.value = "";
   };
   return make("form", { onsubmit }, make("select", { name: "facet", ariaLabel: "Filter by" }, ...options), input,
-    make("datalist", { id: "values", data: { keep: "" } }), make("button", {}, "Filter"));
+    make("datalist", { id: "suggestions", data: { keep: "" } }), make("button", {}, "Filter"));
 }
