@@ -76,6 +76,7 @@ def fill_record(database: Path | str, count: int) -> None:
         "body": body.ljust(1000),
         "cubin_bytes": 9000,
     }
+    about = {"route": "bytecode", "target": "sm_90", "mode": "O3", "toolchain": "a" * 64}
     for number, key in enumerate(map(key_number, range(count))):
         at, seconds = now - _DAYS * 86_400 * number / count, 0.1 + number % 97 / 10
         facts = {"key": key, "kernel": f"kernel_{number % _KERNELS}", "created_at": at}
@@ -93,11 +94,12 @@ def fill_record(database: Path | str, count: int) -> None:
         batch.runs.append(run | {"seconds": seconds, "failure": None if number % 100 else "failed"})
         batch.uses[job := f"job-{number % _JOBS}", key] = 1
         if not number % 100:
-            about = {"route": "bytecode", "target": "sm_90", "mode": "O3", "toolchain": "a" * 64}
             failure = {"id": key[:32], "job": job, "stage": "assembler", "worker": "w", "log": "no"}
             batch.failures.append(facts | about | failure)
-        kind = "first" if number % 3 else "constant"
-        misses.append(facts | {"job": job, "kind": kind, "reason": "constant `TILE` changed"})
+        kind = "first seen" if number % 3 else "constant"
+        misses.append(
+            facts | about | {"job": job, "kind": kind, "reason": "constant `TILE` changed"}
+        )
     for minute in range(int(now) // 60 - _DAYS * DAY, int(now) // 60):
         for outcome in OUTCOMES:
             batch.counts[minute, "outcome", outcome] = 10

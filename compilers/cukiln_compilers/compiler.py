@@ -19,7 +19,7 @@ from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
-    from cukiln_compilers.differences import Difference
+    from cukiln_compilers.differences import Difference, LongFields
 
 _Request = TypeVar("_Request", bound=Request)
 
@@ -64,7 +64,7 @@ class Compiler(ABC, Generic[_Request]):
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
     next_stage: "Compiler[Any] | None" = None
     # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
-    long_fields: Sequence[tuple[str, str, str]] = ()
+    long_fields: "LongFields" = ()
     packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
     wheel_root = WHEEL_ROOT  # where those put it, below site-packages
     chosen_by: Sequence[str] = ()  # the variables that `find` obeys

@@ -1,7 +1,7 @@
 """Says in plain words how two requests for one kernel differ."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from cukiln_core.keys import HARMLESS_FIELDS
 from cukiln_core.mode import mode_name
@@ -12,8 +12,29 @@ _MAX_SHOWN = 60
 _MAX_DIFF_LINES, _MAX_LINE, _MAX_PAIRS_OF_LINES = 40, 200, 1_000_000
 
 
+Kind = Literal[
+    "checks",
+    "constant",
+    "evicted",
+    "first seen",
+    "hints",
+    "lines",
+    "mode",
+    "options",
+    "several",
+    "signature",
+    "source",
+    "target",
+    "toolchain",
+]
+
+
+# Fields whose values are not shown: the name, kind and description of each.
+LongFields = Sequence[tuple[str, Kind, str]]
+
+
 class Difference(NamedTuple):
-    kind: str
+    kind: Kind
     text: str
 
 
@@ -36,7 +57,7 @@ def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> It
 
 
 def of_fields(
-    old: Any, new: Any, long_fields: Iterable[tuple[str, str, str]], skipped: Iterable[str] = ()
+    old: Any, new: Any, long_fields: LongFields, skipped: Iterable[str] = ()
 ) -> Iterator[Difference]:
     not_shown = {name: Difference(kind, f"{words} changed") for name, kind, words in long_fields}
     for name in sorted(set(new._fields) - {"assembly", *HARMLESS_FIELDS, *skipped}):

@@ -16,7 +16,7 @@ from tests.support import programs
 from tests.support.farm import SERVERS, Farm, free_ports, nginx
 from tests.support.kernels import filling, load
 from tests.support.requests import last_line, source_request, toolchain_of
-from tests.support.service import CUKILN, Service
+from tests.support.service import CUKILN, Service, wait_until
 
 HOSTILE = '<img src=x onerror="document.title=1"></td>'
 ROLES = ("read", "compile", "admin")
@@ -42,6 +42,8 @@ def two_servers_behind_nginx(folder):
             behind_nginx(folder, *(farm[name].port for name in SERVERS)) as url,
             httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as http,
         ):
+            # Each server reads new tokens in its own time.
+            wait_until(lambda: all(http.get("/v1/stats").is_success for _ in SERVERS))
             yield SimpleNamespace(url=url, http=http, secrets=secrets, redis=farm.redis)
 
 

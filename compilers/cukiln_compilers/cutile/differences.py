@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from cukiln_compilers.cutile.request import SourceRequest
-from cukiln_compilers.differences import Difference, of_fields, same, shown
+from cukiln_compilers.differences import Difference, LongFields, of_fields, same, shown
 from cukiln_core.values import Json
 
-_LONG_FIELDS = (
+_LONG_FIELDS: LongFields = (
     ("annotations", "signature", "the annotations"),
     ("checks", "checks", "the policy of checks"),
     ("enums", "source", "an enum"),

@@ -50,6 +50,7 @@ def upgrade() -> None:
         sa.Column("run", sa.String(32), primary_key=True, index=True),
     )
     op.add_column("misses", sa.Column("compared_with", sa.String(64)))
+    _give_misses_their_facets()
     op.add_column("requests", sa.Column("purged_at", sa.Double))
     op.add_column("requests", sa.Column("names", sa.String, nullable=False, server_default=""))
     _fold_names()
@@ -77,6 +78,16 @@ def _table_by_facet(name: str, *columns: sa.Column[Any]) -> sa.Table:
     for facet in ("job", "kernel"):
         op.create_index(f"ix_{name}_{facet}", name, ["grain", "span", facet, "minute"])
     return table
+
+
+def _give_misses_their_facets() -> None:
+    sources = {"route": "route", "target": "target", "mode": "mode", "toolchain": "assembler"}
+    for facet in sources:
+        op.add_column("misses", sa.Column(facet, sa.String, nullable=False, server_default=""))
+    copies = ", ".join(f"{facet} = requests.{source}" for facet, source in sources.items())
+    op.execute(f"UPDATE misses SET {copies} FROM requests WHERE requests.key = misses.key")
+    op.drop_index("ix_misses_kind", "misses")
+    op.create_index("ix_misses_kind", "misses", ["kind", "created_at", *sources])
 
 
 def _fold_names() -> None:

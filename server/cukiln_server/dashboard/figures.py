@@ -47,17 +47,18 @@ def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
     """The busiest values first, or with `sort` those with the most of that figure."""
     requests = sa.func.sum(sum((_usage[outcome] for outcome in OUTCOMES), sa.literal(0)))
     sort = sa.func.sum(_usage[by]) if (by := view.more.get("sort", "")) in FIGURES else requests
-    query = sa.select(_usage[facet].label("value"), *_SUMS).where(*_chosen(view, _usage, facet))
-    query = query.group_by(_usage[facet])
-    counted = query.add_columns(sa.func.count().over().label("total"))
-    ordered = counted.order_by(sort.desc(), _usage[facet])
-    rows = rows_of(connection, ordered.offset(view.offset).limit(view.size))
-    total = (
-        rows[0]["total"]
-        if rows
-        else connection.scalar(sa.select(sa.func.count()).select_from(query.subquery()))
+    value = _usage[facet]
+    values = sa.select(value).where(*_chosen(view, _usage, facet)).group_by(value)
+    # The other sums are taken only for the values on this page.
+    ranked = values.add_columns(sa.func.count().over()).order_by(sort.desc(), value)
+    totals: dict[str, int] = dict(
+        connection.execute(ranked.offset(view.offset).limit(view.size)).all()
     )
-    return view.paged([{"value": row["value"]} | _figures(row) for row in rows], total or 0)
+    summed = rows_of(connection, values.add_columns(*_SUMS).where(value.in_(totals)))
+    figures = {row[facet]: _figures(row) for row in summed}
+    counting = sa.select(sa.func.count()).select_from(values.subquery())
+    total = max(totals.values()) if totals else connection.execute(counting).scalar_one()
+    return view.paged([{"value": name} | figures[name] for name in totals], total)
 
 
 def _chosen(view: View, columns: Any, *grouped_by: str) -> list[sa.ColumnElement[bool]]:

@@ -1,17 +1,18 @@
 """The lists of misses, failures and runs. Every function blocks."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, get_args
 
 import sqlalchemy as sa
 
+from cukiln_compilers.differences import Kind
 from cukiln_core.replies import OUTCOMES
 from cukiln_server.dashboard.view import View
 from cukiln_server.db import program_runs, tables
 from cukiln_server.db.misses import churn_among, with_diffs
 from cukiln_server.db.tables import Row, in_chunks
 
-_misses, _requests, _runs = tables.misses.c, tables.requests.c, tables.program_runs.c
+_misses, _runs = tables.misses.c, tables.program_runs.c
 _SLACK_SECONDS = 60  # between a run's own clock and the server's
 
 
@@ -25,7 +26,8 @@ def misses(connection: sa.Connection, view: View, may_read_source: bool) -> Row:
 
 
 def miss_kinds(connection: sa.Connection, view: View) -> dict[str, int]:
-    query = _chosen_misses(view).with_only_columns(_misses.kind, sa.func.count())
+    query = _chosen_misses(view).where(_misses.kind.in_(get_args(Kind)))  # for the index
+    query = query.with_only_columns(_misses.kind, sa.func.count())
     return dict(connection.execute(query.group_by(_misses.kind)).all())
 
 
@@ -47,8 +49,8 @@ def runs(connection: sa.Connection, view: View) -> Row:
         query = query.where(_runs[str(outcome)] > 0)
     wanted |= {"reason": view.more["reason"]} if "reason" in view.more else {}
     for facet, value in wanted.items():
-        having = sa.select(facets.run).where(facets.facet == facet, facets.value == value)
-        query = query.where(_runs.id.in_(having))
+        has_it = facets.facet == facet, facets.value == value, facets.run == _runs.id
+        query = query.where(sa.exists().where(*has_it))
     return view.page(connection, query, _runs.started_at.desc(), _runs.id)
 
 
@@ -78,12 +80,7 @@ def run(
 
 
 def _chosen_misses(view: View) -> Any:
-    own = {facet: view.filters[facet] for facet in view.filters.keys() & {"job", "kernel"}}
-    query = tables.misses.select().where(view.during(_misses.created_at))
-    query = query.where(*(_misses[facet] == value for facet, value in own.items()))
-    if others := view.matching(_requests, but=("job", "kernel")):
-        query = query.where(sa.exists().where(_requests.key == _misses.key, *others))
-    return query
+    return tables.misses.select().where(view.during(_misses.created_at), *view.matching(_misses))
 
 
 def _changes(before: list[Row], after: list[Row]) -> list[Row]:

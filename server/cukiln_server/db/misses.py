@@ -51,6 +51,10 @@ def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dic
                 "kind": kind,
                 "reason": storable(reason),
                 "compared_with": nearest,
+                "route": own.route,
+                "target": own.target,
+                "mode": own.mode,
+                "toolchain": own.assembler,
             }
 
 

@@ -11,6 +11,7 @@ from cukiln_core.replies import OUTCOMES
 
 Row = dict[str, Any]
 
+FACETS = ("job", "kernel", "route", "target", "mode", "toolchain")  # what the dashboard filters by
 _KEY_BYTES = 32
 _KEYS_AT_ONCE = 200
 
@@ -116,7 +117,9 @@ misses = sa.Table(
     sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("compared_with", sa.String(64)),  # the key of that nearest request
-    sa.Index("ix_misses_kind", "kind", "created_at"),
+    # Copied from the request, and in the index, so that a filter needs no join.
+    *(sa.Column(facet, sa.String, nullable=False, server_default="") for facet in FACETS[2:]),
+    sa.Index("ix_misses_kind", "kind", "created_at", *FACETS[2:]),
 )
 
 # The log of purges. Numbered without gaps, so that a reader cannot miss one.
@@ -183,8 +186,6 @@ stored_entries = sa.Table(
     sa.Column("used_at", sa.Double, nullable=False, index=True),
 )
 
-FACETS = ("job", "kernel", "route", "target", "mode", "toolchain")
-
 
 def _by_facet(name: str, *columns: sa.Column[Any]) -> sa.Table:
     """usage.py says what a grain and a span are."""
@@ -196,7 +197,7 @@ def _by_facet(name: str, *columns: sa.Column[Any]) -> sa.Table:
         sa.Column("minute", sa.BigInteger, primary_key=True),
         *(sa.Column(facet, sa.String, primary_key=True) for facet in FACETS),
         *columns,
-        *(sa.Index(f"ix_{name}_{f}", "grain", "span", f, "minute") for f in ("job", "kernel")),
+        *(sa.Index(f"ix_{name}_{f}", "grain", "span", f, "minute") for f in FACETS[:2]),
     )
 
 
