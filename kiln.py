@@ -2,7 +2,7 @@
 
 python3 kiln.py serve         or any other `cukiln` command
 python3 kiln.py test [ARGS]   the quick tests; ARGS go to pytest
-python3 kiln.py test --all    every test; this needs chromium, gdb and a C compiler
+python3 kiln.py test --all    every test; this needs chromium, gdb, promtool and a C compiler
 python3 kiln.py lint          ruff, mypy and the import rules
 """
 
@@ -42,7 +42,9 @@ def main(arguments: list[str]) -> None:
         sys.exit(max(subprocess.call(linter, cwd=ROOT) != 0 for linter in LINTERS))
     if arguments[0] == "test":
         os.chdir(ROOT)
-        os.execvp("pytest", ["pytest", *arguments[1:]])
+        # Most of the slow tests wait for other processes, so a few run side by side.
+        parallel = ["--numprocesses=2", "--dist=loadfile"] if "--all" in arguments else []
+        os.execvp("pytest", ["pytest", *parallel, *arguments[1:]])
     os.execvp("cukiln", ["cukiln", *arguments])
 
 

@@ -12,6 +12,7 @@ from cukiln_core.values import Json, canonical_json
 
 RUN_LOG_VARIABLE = "_CUKILN_RUN_LOG"
 SWEEP_LOG_VARIABLE = "_CUKILN_SWEEP_LOG"
+NO_REPLY = "no reply"  # a line of the run log
 RECORDING_VARIABLE = "_CUKILN_RECORDING"  # a folder, under `cukiln run --export`
 
 # Whether a sweep took a shared result, made one, could not, or was not asked to.
@@ -38,6 +39,12 @@ def append_to_run_log(served: Served, work: Work) -> None:
     line |= {"mode": mode_name(cubin.assembly.mode) if cubin.assembly.target else ""}
     times = {"at": work.began_at, "waited": max(0, time.time() - work.began_at), "saved": saved}
     _append(RUN_LOG_VARIABLE, line | times)
+
+
+def note_no_reply() -> None:
+    """So that `cukiln run` does not wait for the same server again."""
+    with _log.swallowing("noting a report that had no reply"):
+        _append(RUN_LOG_VARIABLE, NO_REPLY)
 
 
 def count_sweep(outcome: SweepOutcome, timing_seconds: float) -> None:

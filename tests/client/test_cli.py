@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
         second = cukiln("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
     assert first.returncode == 0
     assert first.stderr.startswith("cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
-    assert second.stderr == "cuKiln: 1 kernel: 1 hit\n"
+    assert re.fullmatch(r"cuKiln: 1 kernel: 1 hit\n  http\S+/#/runs/\w+\n", second.stderr)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_kernels_are_found_by_any_of_their_names_in_any_case(online, client, nam
     bounded = 'extern "C" __global__ void __launch_bounds__(128) bounded(int* p) { *p = 1; }'
     client.compile_nvrtc(storing(before=bounded), SM_90)
     for name in ("debug_print", "Écart"):
-        client.compile(named(name, filling()), signature(), "sm_90")
+        client.compile(named(name, filling()), signature(symbol="ascii"), "sm_90")
     searches = {"bounded": "bounded", "store": "bounded", "debug": "debug_print", "écart": "Écart"}
     for text, name in searches.items():
         page.goto(f"{online.url}/#/entries?text={text}")

@@ -70,6 +70,7 @@ def test_stats_count_each_thing_once(tmp_path, new_client, cold, write):
         "frontend_runs": 2,
         "assembler_runs": 2,
         "nvrtc_runs": 0,
+        "triton_runs": 0,
         "failed_runs": 1,
         "cubins": 2,
     }

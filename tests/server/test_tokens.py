@@ -1,4 +1,5 @@
 import hashlib
+import re
 import ssl
 import subprocess
 
@@ -38,7 +39,7 @@ def test_every_route_but_the_probes_needs_a_token(guarded, given):
     headers = {"Authorization": given.format(**guarded.secrets)}
     answers = {
         path: guarded.http.request(
-            method, path.format(key="0" * 64, stamp="0" * 64, nvrtc="0" * 64), headers=headers
+            method, re.sub("{.*?}", "0" * 64, path), headers=headers
         ).status_code
         for path, methods in guarded.http.get("/openapi.json").json()["paths"].items()
         for method in methods
@@ -69,10 +70,10 @@ def test_a_wrong_token_costs_one_warning_and_is_not_repeated(
     client = new_client(guarded.url, CUKILN_TOKEN="cukiln_mistyped")
     assert {client.compile(cold(), signature(), "sm_90").outcome for _ in "12"} == {"fallback"}
     [warning] = warnings_of()
-    assert "unknown or revoked" in warning
+    assert "unknown, expired or revoked" in warning
     assert "mistyped" not in warning + guarded.output
     strict = new_client(guarded.url, CUKILN_STRICT=1)
-    with pytest.raises(cukiln.CacheError, match="unknown or revoked"):
+    with pytest.raises(cukiln.CacheError, match="unknown, expired or revoked"):
         strict.compile(cold(), signature(), "sm_90")
 
 
@@ -90,9 +91,9 @@ def test_only_an_admin_sees_stored_source(guarded, cold):
     assert guarded.http.get("/v1/requests").status_code == 403
 
 
-def test_a_server_without_tokens_shows_stored_source_to_nobody(online, client, cold):
+def test_a_server_without_tokens_shows_stored_source_as_it_exports_it(online, client, cold):
     key = client.compile(cold(), signature(), "sm_90").key
-    assert online.http.get(f"/v1/requests/{key}").status_code == 403
+    assert "def kernel" in online.http.get(f"/v1/requests/{key}").text
 
 
 def test_a_running_server_follows_creation_and_revocation(guarded):
@@ -107,7 +108,8 @@ def test_sql_holds_only_hashes(guarded):
     secret = guarded.secrets["admin"].encode()
     held = guarded.sql("SELECT sha256 FROM tokens WHERE name = 'admin'")
     assert held == [(hashlib.sha256(secret).hexdigest(),)]
-    assert not any(secret in file.read_bytes() for file in guarded.data_dir.iterdir())
+    files = [path for path in guarded.data_dir.rglob("*") if path.is_file()]
+    assert not any(secret in file.read_bytes() for file in files)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def test_run_writes_its_summary_and_holds_a_hit_rate(online, write, tmp_path):
     assert (cold.returncode, warm.returncode) == (3, 0)
     assert "the hit rate, 0.0%, is below 90%" in cold.stderr
     assert json.loads((tmp_path / "run.json").read_text()) == {
+        "url": warm.stderr.split()[-1],
         "outcomes": {"local_hit": 1, "hit": 0, "joined": 0, "compiled": 0, "fallback": 0},
         "hit_rate": 1,
         "reasons": {},

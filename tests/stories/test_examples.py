@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -33,4 +34,4 @@ def test_a_newcomer_sees_a_miss_become_a_hit(online):
     first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
     assert b"No GPU here, so the kernels are compiled" in first.stdout
     assert first.stderr.startswith(b"cuKiln: 2 kernels: 2 compiled\n")
-    assert second.stderr == b"cuKiln: 2 kernels: 2 local hit\n"
+    assert re.fullmatch(rb"cuKiln: 2 kernels: 2 local hit\n  http\S+/#/runs/\w+\n", second.stderr)

@@ -213,7 +213,7 @@ def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold
             client.compile(cold(), signature(), "sm_90")
         # Only a compile can wait for a worker.
         assert [path.split("/")[2].partition("?")[0] for path in relay.paths()] == [
-            "identities",
+            "toolchains",
             "toolchains",
         ]
 

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -53,7 +54,8 @@ def programs():
     with open(home / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists() or complete.read_text() != wanted:
-            asyncio.run(_install(home / "prefix"))
+            with ThreadPoolExecutor() as pool:  # Playwright may have a loop running in this thread
+                pool.submit(asyncio.run, _install(home / "prefix")).result()
             complete.write_text(wanted)
     return home / "prefix" / "bin"
 

@@ -52,6 +52,7 @@ async def run_worker(settings: ServiceSettings) -> None:
             following = asyncio.gather(
                 follow_failovers(str(settings.redis_cache_url), cache.connection_pool.disconnect),
                 follow_failovers(str(settings.redis_queue_url), worker.reconnect),
+                return_exceptions=True,  # or asyncio would log their cancellation
             )
             try:
                 await worker.run()

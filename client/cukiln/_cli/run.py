@@ -19,7 +19,7 @@ import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
 from cukiln._jit_variables import check_switches, options_from_environment
-from cukiln._run_log import RECORDING_VARIABLE, RUN_LOG_VARIABLE, SWEEP_LOG_VARIABLE
+from cukiln._run_log import NO_REPLY, RECORDING_VARIABLE, RUN_LOG_VARIABLE, SWEEP_LOG_VARIABLE
 from cukiln._settings import STARTED_AT_VARIABLE, read_settings
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.values import Json
@@ -85,9 +85,11 @@ def execute(arguments: argparse.Namespace) -> int:
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        compiles = _lines_of(log)
+        lines = _lines_of(log)
+        compiles = [line for line in lines if line != NO_REPLY]
         (summary := Summary(compiles, _lines_of(log.with_suffix(_SWEEPS)))).ask_why()
-        summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
+        if NO_REPLY not in lines:
+            summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
         print(summary.as_text(), file=sys.stderr)
         _write(arguments.json, "w", summary.as_json())
         _write(arguments.markdown, "a", summary.as_markdown())

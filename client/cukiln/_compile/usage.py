@@ -10,6 +10,7 @@ from cukiln._compile.working_set import WorkingSet
 from cukiln._faults import Faults
 from cukiln._lookups import Fault
 from cukiln._retries import retry
+from cukiln._run_log import note_no_reply
 from cukiln._tasks import start_thread
 from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
@@ -87,6 +88,7 @@ class UsageReporter:
             )
         except CacheError as error:
             fault = Fault.of(error)
+            note_no_reply()
         if self._dropped and not fault:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
         has_lost_counts = any(

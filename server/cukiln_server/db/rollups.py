@@ -84,10 +84,11 @@ def retire_before(connection: sa.Connection, moment: float) -> None:
         if span == DAY and kind in get_args(CountKind):
             gone[kind, name] += count
     old = tables.runs.delete().where(runs.ended_at < moment)
-    for stage, has_failed in connection.execute(
-        old.returning(runs.stage, runs.failure.is_not(None))
+    # SQLite 3.40 gets IS NULL wrong in a RETURNING clause.
+    for stage, length in connection.execute(
+        old.returning(runs.stage, sa.func.length(runs.failure))
     ):
-        gone.update({("run", stage): 1, ("failed", ""): int(has_failed)})
+        gone.update({("run", stage): 1, ("failed", ""): int(length is not None)})
     old = tables.misses.delete().where(misses.created_at < moment)
     gone.update(("miss", kind) for kind in connection.scalars(old.returning(misses.kind)))
     if rows := [{"kind": k, "name": n, "count": count} for (k, n), count in sorted(gone.items())]:
