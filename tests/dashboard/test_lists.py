@@ -137,7 +137,7 @@ def test_a_changing_constant_is_flagged(online, new_client, named, page):
     for step in range(6):
         client.compile(named("churner", f"STEP = {step}\n{source}"), signature(), "sm_90")
     page.goto(online.url)
-    expect(page.locator("#misses")).to_contain_text("constant `STEP` 4 → 5")
+    expect(page.locator("#misses")).to_contain_text("constant STEP 4 → 5")
     expect(page.locator("#misses .notice").filter(has_text="churner")).to_contain_text("STEP")
 
 

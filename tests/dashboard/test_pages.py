@@ -265,12 +265,12 @@ def test_each_job_is_told_of_its_own_edit_on_its_runs_page(site, page, tmp_path)
     for job, mode in {"fast": "O3+line", "debug": "debug"}.items():
         page.goto(links[job][1])
         expect(page.locator("#run")).to_contain_text(f"Job {job}")
-        expect(column(page, "run-misses", "Why")).to_contain_text("helper `one` changed")
+        expect(column(page, "run-misses", "Why")).to_contain_text("helper one changed")
         page.get_by_text("Changed lines").click()
         expect(page.locator(".diff .removed")).to_have_text("-    return 1")
         expect(page.locator(".diff .added")).to_have_text("+    return 2")
         assert rows(page, "timeline")[0][:4] == ["edited", "Compiled", "sm_90", mode]
-        assert rows(page, "previous") == [["edited", "1 of its compiles are new, and 1 are gone"]]
+        assert rows(page, "previous") == [["edited", "specializations: 1 new, 1 no longer used"]]
         assert page.locator("#previous a").get_attribute("href") in links[job][0]
     page.goto(f"{site.url}/#/runs?mode=debug")
     expect(column(page, "runs", "Job")).to_have_text(["debug", "debug"])

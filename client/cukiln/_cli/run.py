@@ -120,7 +120,7 @@ def _run_log() -> Iterator[Path]:
 
 def _name_of(command: list[str]) -> str:
     """With a script or a module, and no other argument, since one may be a secret."""
-    modules = (word for flag, word in pairwise(command) if flag == "-m")
+    modules = (f"-m {word}" for flag, word in pairwise(command) if flag == "-m")
     script = next(modules, None) or next((w for w in command[1:] if w.endswith(".py")), "")
     return f"{os.path.basename(command[0])} {os.path.basename(script)}".strip()
 

@@ -9,7 +9,9 @@ from cukiln_compilers.triton.request import TritonRequest
 
 
 def of_triton_requests(old: TritonRequest, new: TritonRequest) -> Iterator[Difference]:
-    if _signature(old.ir) != _signature(new.ir):
+    signatures = {_signature(old.ir), _signature(new.ir)}
+    # With other parameters, it is an edit or another kernel of the same name.
+    if len(signatures) > len({each.count("%") for each in signatures}):
         yield Difference("signature", "the type or alignment of an argument changed")
     elif without_locations(old.ir) != without_locations(new.ir):
         yield Difference("source", "the IR changed, by an edit or a constexpr")

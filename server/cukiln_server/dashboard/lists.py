@@ -101,7 +101,7 @@ def _changes(before: list[Row], after: list[Row]) -> list[Row]:
         ]
         added, dropped = len(now["key"] - was["key"]), len(was["key"] - now["key"])
         if (added or dropped) and not words:
-            words.append(f"{added} of its compiles are new, and {dropped} are gone")
+            words.append(f"specializations: {added} new, {dropped} no longer used")
         changes += [{"kernel": kernel, "change": "; ".join(words)}] if words else []
     return changes
 

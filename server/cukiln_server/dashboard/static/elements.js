@@ -12,6 +12,8 @@ export function make(tag, { data, ...properties }, ...children) {
 export const quiet = (...parts) => make("p", { className: "quiet" }, ...parts);
 export const pre = (text) => make("pre", { tabIndex: 0 }, text);
 export const code = (text) => make("code", {}, text);
+// The server's reasons put names in backticks.
+export const quoted = (text) => text.split("`").map((part, at) => (at % 2 ? code(part) : part));
 export const prose = (...parts) => make("div", { className: "prose" }, ...parts);
 export const badge = (kind, text) => make("span", { className: `badge ${kind}` }, text);
 export const folded = (title, ...body) => make("details", {}, make("summary", {}, title), ...body);
@@ -68,7 +70,7 @@ export function paged(page, body, member = "page") {
   if (total && !rows.length) {
     return quiet(`This page is past the end. The list has ${totalOf(page)}. `, turn("Go to its last page", Math.ceil(total / size)));
   }
-  const turns = total > 0 && make("nav", { className: "quiet" },
+  const turns = total > size && make("nav", { className: "quiet" },
     `${number(offset + 1)}–${number(offset + rows.length)} of ${totalOf(page)}`,
     offset > 0 && turn("Previous", offset / size), offset + size < total && turn("Next", offset / size + 2));
   return list(page, body, turns);

@@ -1,7 +1,7 @@
 // The list of entries, and the page of one.
 import { changed, here, to } from "./address.js";
 import { call, get } from "./api.js";
-import { action, badge, card, filterLink, link, make, paged, pre, prose, quiet, table, wide } from "./elements.js";
+import { action, badge, card, filterLink, link, make, paged, pre, prose, quiet, quoted, table, wide } from "./elements.js";
 import { duration, facetValue, moment, number, size } from "./formats.js";
 
 export async function entries() {
@@ -77,7 +77,7 @@ function download({ key, contents, cubin_bytes }) {
 function history(found) {
   const ran = (run) => `${run.stage} ${run.failure === null ? "ran" : "failed"} in ${duration(run.seconds)} on ${run.worker}`;
   const events = [...found.runs.map((run) => [run.ended_at, ran(run)]), ...found.misses.map((miss) => [miss.created_at, `missed: ${miss.reason}`])];
-  const rows = table(events.sort((a, b) => b[0] - a[0]), { When: ([at]) => moment(at), What: ([, what]) => prose(what) }, "Nothing is on record.");
+  const rows = table(events.sort((a, b) => b[0] - a[0]), { When: ([at]) => moment(at), What: ([, what]) => prose(...quoted(what)) }, "Nothing is on record.");
   return wide("history", "History", rows, leftOut(found, "runs", "misses"));
 }
 

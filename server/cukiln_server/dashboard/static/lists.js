@@ -1,7 +1,7 @@
 // The pages of misses, failures, and the values of one facet.
 import { changed, FACETS, here, to } from "./address.js";
 import { get } from "./api.js";
-import { badge, choice, code, diff, filterLink, folded, link, make, paged, pre, prose, table, wide } from "./elements.js";
+import { badge, choice, code, diff, filterLink, folded, link, make, paged, pre, prose, quoted, table, wide } from "./elements.js";
 import { counted, duration, facetValue, moment, number, OUTCOMES, percent } from "./formats.js";
 import { chip } from "./toolbar.js";
 
@@ -20,7 +20,7 @@ export const churn = (page) => page.churn.map(({ kernel, constant, compiles }) =
 
 export const missTable = (page) => table(page.rows, {
   Kernel: (miss) => filterLink("kernel", miss.kernel),
-  Why: (miss) => prose(miss.reason, miss.diff?.length > 0 && diff(miss.diff)),
+  Why: (miss) => prose(...quoted(miss.reason), miss.diff?.length > 0 && diff(miss.diff)),
   Job: (miss) => filterLink("job", miss.job),
   When: (miss) => moment(miss.created_at),
   ...(page.rows[0]?.key && { Entry: (miss) => link(to(`entries/${miss.key}`), miss.key.slice(0, 8)) }),

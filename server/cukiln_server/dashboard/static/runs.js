@@ -1,7 +1,7 @@
 // The list of runs, and the page of one.
 import { here, to } from "./address.js";
 import { get } from "./api.js";
-import { badge, diff, filterLink, half, link, make, paged, pageOf, prose, quiet, table, tiles, wide } from "./elements.js";
+import { badge, diff, filterLink, half, link, make, paged, pageOf, prose, quiet, quoted, table, tiles, wide } from "./elements.js";
 import { counted, duration, facetValue, moment, number, OUTCOMES, percent } from "./formats.js";
 import { chip } from "./toolbar.js";
 
@@ -62,7 +62,7 @@ export async function run({ may }, id) {
 
 function why({ outcome, reason, why, diff: lines }, may) {
   const usual = { joined: "another request was already compiling it", compiled: may.explain ? "no reason is on record" : "reasons need a token that may compile" };
-  return prose([why ?? usual[outcome], reason].filter(Boolean).join("; "), lines?.length > 0 && diff(lines));
+  return prose(...quoted([why ?? usual[outcome], reason].filter(Boolean).join("; ")), lines?.length > 0 && diff(lines));
 }
 
 function span({ at, waited, outcome }, seconds) {
