@@ -8,6 +8,9 @@ import sys
 from itertools import pairwise
 from types import FrameType, TracebackType
 
+# Their errors can come from C, or with the frames that raised them cut from the traceback.
+_CALLED_PACKAGES = ("cukiln", "cuda", "torch", "triton")
+
 
 def pass_on_interrupt(error: BaseException) -> None:
     """Raises the program's own exception, if `error` is one or was caused by one.
@@ -49,7 +52,7 @@ def _was_sent_by_another_thread(error: BaseException, last: TracebackType) -> bo
     import opcode
 
     package = type(error).__module__.partition(".")[0]
-    if package in sys.stdlib_module_names or package.startswith(("cukiln", "cuda")):
+    if package in sys.stdlib_module_names or package.startswith(_CALLED_PACKAGES):
         return False
     operation = opcode.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
     return "RAISE" not in operation

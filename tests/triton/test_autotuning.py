@@ -7,6 +7,9 @@ from tests.support.tuning import build_mock_gpu
 
 OTHER_TIMINGS = {"GPU_PREFERS_WIDE": 1}
 PROGRAM = """
+import warnings
+
+warnings.simplefilter("always", ResourceWarning)
 use_mock_gpu(events := [])
 configs = [triton.Config({"SIZE": 16 * warps}, warps) for warps in (4, 1, 2, 16, 8)]
 if "HOOKED" in os.environ:
@@ -20,12 +23,15 @@ pruning = {"early_config_prune": prune}
 
 @triton.autotune(configs, ["n"], pruning, reset_to_zero=["x"], restore_value=["x"])
 @triton.jit
-def kernel(x, n, SIZE: tl.constexpr):
+def kernel(x, n, LEAST: tl.constexpr, SIZE: tl.constexpr):
     tl.static_assert(SIZE != 32)
+    tl.static_assert(SIZE >= LEAST)
     tl.store(x + tl.arange(0, SIZE), n + VALUE)
 
+filters = [*warnings.filters]
 for _ in range(2):
-    kernel[(1,)](Tensor(events), int(os.environ.get("N", 5)))
+    kernel[(1,)](Tensor(events), int(os.environ.get("N", 5)), int(os.environ.get("LEAST", 0)))
+assert warnings.filters[0] == filters[0]
 assert any(kernel.best_config is config for config in configs)
 say(kernel.best_config.num_warps, events)
 """
@@ -83,3 +89,46 @@ def test_ranks_that_measure_differently_pick_the_same_config(start):
     runs = [finish() for finish in ranks]
     assert len({run.said[0][0] for run in runs}) == 1
     assert sum("recorded" in run.summary["tuning"] for run in runs) > 1
+
+
+def test_a_winner_that_does_not_compile_here_is_a_miss(start):
+    assert share(start)[:2] == ("recorded", 1)
+    assert share(start, LEAST=64)[:2] == ("recorded", 4)
+
+
+def test_refreshing_measures_again_whatever_tritons_own_cache_holds(start, tmp_path):
+    cached = {"TRITON_CACHE_AUTOTUNING": 1, "TRITON_CACHE_DIR": tmp_path / "triton"}
+    assert share(start, **cached)[:2] == ("recorded", 1)
+    assert share(start, CUKILN_TUNING="refresh", **cached, **OTHER_TIMINGS)[:2] == ("recorded", 16)
+
+
+def test_what_only_triton_can_compile_is_compiled_in_turn(triton, gpu):
+    patch = """
+import threading
+from triton.backends.nvidia.compiler import CUDABackend
+
+make_ptx, threads = CUDABackend.make_ptx, set()
+CUDABackend.make_ptx = lambda *given: threads.add(threading.current_thread()) or make_ptx(*given)
+"""
+    code = f"{patch}{PROGRAM}assert threads == {{threading.main_thread()}}"
+    ran = triton.start(code.replace("VALUE", str(new_number())), **gpu)()
+    assert (ran.status, ran.outcomes) == (0, {"fallback": 3}), ran.errors
+
+
+def test_the_interpreter_needs_no_gpu(triton):
+    ran = triton.run(
+        """
+        configs = [triton.Config({"SIZE": size}) for size in (16, 32)]
+
+        @triton.autotune(configs, [], do_bench=lambda call, quantiles: [1, 1, 1])
+        @triton.jit
+        def kernel(SIZE: tl.constexpr):
+            pass
+
+        kernel[(1,)]()
+        say(kernel.best_config.kwargs)
+        """,
+        TRITON_INTERPRET=1,
+        CUKILN_STRICT=1,
+    )
+    assert ran.said == [{"SIZE": 16}]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from cukiln_compilers.triton.differences import of_triton_requests
+from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core.jobs import entry_name
 from tests.support import programs, releases
 from tests.support.network import unused_url
@@ -368,3 +370,13 @@ def test_doctor_says_whether_a_worker_has_this_triton(farm, service):
     advice = f"cukiln toolchain add triton=={releases.TRITON}"
     runs = doctor(farm.url), doctor(service.url), doctor(service.url, CUKILN_FRONTENDS="triton")
     assert [(status, advice in text) for status, text in runs] == [(0, False), (0, True), (1, True)]
+
+
+def test_another_kernel_of_the_same_name_is_not_blamed_on_a_type():
+    def kinds(*signatures):
+        texts = (f"tt.func public @kernel({each}) {{}}" for each in signatures)
+        old, new = (TritonRequest(None, "TRITON", [], text, {}, {}, {}) for text in texts)
+        return [kind for kind, _ in of_triton_requests(old, new)]
+
+    assert kinds("%x: f32", "%x: f16") == ["signature"]
+    assert kinds("%x: f32", "%x: f32, %y: f32") == ["source"]

@@ -152,10 +152,11 @@ class Pipeline:
             return lambda: local
         if isinstance(fault := selection.server, Fault):
             return lambda: fault
-        if prefetched := next(filter(None, map(self._prefetch.take, keys)), None):
+        prefetched = next(filter(None, map(self._prefetch.take, keys)), None)
+        self._prefetch.start()
+        if prefetched:
             self._keep(prefetched, request)
             return lambda: prefetched
-        self._prefetch.start()
 
         def query() -> Json:
             set_by = ",".join(filter(os.environ.get, selection.selector.mode_variables))

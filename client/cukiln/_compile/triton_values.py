@@ -1,11 +1,15 @@
 """What Triton's hook and its compile exchange. A hook imports this whether or not it compiles."""
 
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from cukiln._compile.served import Served
 from cukiln._lookups import Fault
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.reasons import Reason
+
+# Set in the threads that compile the configs of a sweep before they are timed.
+is_sending_ahead = ContextVar("is_sending_ahead", default=False)
 
 
 class Imported(NamedTuple):

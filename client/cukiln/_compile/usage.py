@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections import Counter, deque
 from typing import Literal, get_args
@@ -25,7 +26,7 @@ from cukiln_core.values import Json
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
 _SEEN_BY_SERVER = ("hit", "joined", "compiled")
-_BATCH_SECONDS = 5.0
+_BATCH_SECONDS, _BATCH_SECONDS_OF_A_CHILD = 5.0, 0.2
 # For each of the last report's two tries, which hold up the exit. An export by label needs it.
 _CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
 _OPTIONAL_SECONDS = 0.05
@@ -125,7 +126,9 @@ class UsageReporter:
             self._begin()
 
     def _keep_sending(self) -> None:
-        while not self._closed.wait(_BATCH_SECONDS):
+        # A child of multiprocessing, such as Inductor's, ends without closing anything.
+        is_child = (module := sys.modules.get("multiprocessing")) and module.parent_process()
+        while not self._closed.wait(_BATCH_SECONDS_OF_A_CHILD if is_child else _BATCH_SECONDS):
             with contextlib.suppress(CacheError):
                 self._send(SILENCE_SECONDS, self._remote.outage)
             if not self._unsent:

@@ -8,10 +8,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cukiln import _log
-from cukiln._compile.triton_values import Imported, Lowered
+from cukiln._compile.triton_values import Imported, Lowered, is_sending_ahead
 from cukiln._hooks.after_import import after_import
 from cukiln._hooks.shared_boundary import boundary_for, close_boundary
-from cukiln._run_log import Work
+from cukiln._run_log import RECORDING_VARIABLE, Work
 from cukiln._settings import Settings
 from cukiln_compilers.triton.install import triton_at
 from cukiln_core.reasons import Reason
@@ -47,9 +47,11 @@ class _Hook:
                 obstacle = None if name == "nvidia" else Reason.OTHER_BACK_END
                 self._wrap_stages(backend.compiler, obstacle if toolkit else Reason.UNKNOWN_TRITON)
             if toolkit:
-                from cukiln_compilers.triton.tuning import serve_sweeps
+                from cukiln_compilers.triton.tuning import bypass_stored_timings, serve_sweeps
 
                 serve_sweeps(self._begin_sweep, _undo)
+                if self.settings.tuning == "refresh" or os.environ.get(RECORDING_VARIABLE):
+                    bypass_stored_timings(_undo)
                 self._hash_at_first_use(triton.backends.backends["nvidia"].compiler)
 
     def _hash_at_first_use(self, backend_class: Any) -> None:
@@ -106,6 +108,8 @@ class _Compile:
             self._lowered = self._lower(name, source)
             metadata.update(self._lowered.metadata)
         served, outputs, _, fault = self._lowered
+        if not outputs and is_sending_ahead.get():
+            raise RuntimeError("Triton compiles this config itself, when its turn comes")
         made = outputs.get(name) or self._stock[name](source, metadata)
         if name == [*self._stock][-1]:
             if fault:

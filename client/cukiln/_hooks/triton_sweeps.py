@@ -1,6 +1,7 @@
 """Sends the configs of a `@triton.autotune` ahead, and answers its timings from a record."""
 
 import contextlib
+import contextvars
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from cukiln._compile.arguments import Undescribable, describe_argument
 from cukiln._compile.boundary import Boundary
 from cukiln._compile.gpu_model import current_gpu
 from cukiln._compile.triton import is_offered, selector_for
-from cukiln._compile.triton_values import Imported
+from cukiln._compile.triton_values import Imported, is_sending_ahead
 from cukiln._compile.tuning import Sought
 from cukiln._compile.working_set import unlisted
 from cukiln._run_log import count_sweep
@@ -33,7 +34,7 @@ class TritonSweep:
         self._recorded = self._usable_times()
         if not self._recorded and boundary.run(self._is_offered, lambda: False):
             with self._listing(), _log.swallowing("sending a sweep ahead"):
-                search.compile_all()
+                contextvars.copy_context().run(self._send_ahead)
 
     def time_next(self) -> Any:
         if self._recorded:
@@ -48,6 +49,10 @@ class TritonSweep:
             outcome: Any = "recorded" if is_recorded else "not_recorded" if self._shares else "off"
             count_sweep(outcome, self._seconds)
         return measured
+
+    def _send_ahead(self) -> None:
+        is_sending_ahead.set(True)
+        self._search.compile_all()
 
     def _listing(self) -> contextlib.AbstractContextManager[None]:
         return unlisted() if self._sought else contextlib.nullcontext()

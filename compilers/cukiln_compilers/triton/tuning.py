@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -40,17 +41,22 @@ class Search(NamedTuple):
     def target(self) -> str:
         return f"sm_{driver.active.get_current_target().arch}"
 
+    @property
+    def _function(self) -> Any:
+        function = self.tuner.fn
+        while not isinstance(function, triton.JITFunction):
+            function = function.fn
+        return function
+
     def time(self, position: int) -> Any:
         return self.bench(self.tuner, *self.args, config=self.configs[position], **self.meta)
 
     def identity(self) -> list[Any]:
         """All that Triton's own cache of timings is keyed by, except for the compiler."""
-        function, tuner = self.tuner.fn, self.tuner
-        while not isinstance(function, triton.JITFunction):
-            function = function.fn
+        tuner = self.tuner
         named = dict(zip(tuner.arg_names, self.args, strict=False)) | self.meta
         return [
-            function.cache_key,
+            self._function.cache_key,
             sorted(get_cache_invalidating_env_vars().items()),
             [named.get(name) for name in tuner.keys],
             [str(getattr(named.get(name), "dtype", "")) for name in tuner.arg_names],
@@ -74,13 +80,20 @@ class Search(NamedTuple):
         device = driver.active.get_current_device()  # each thread has its own
         threads = _Threads(_MAX_THREADS, "cukiln", driver.active.set_current_device, (device,))
         try:
-            with _async_compile.AsyncCompileMode(threads, ignore_errors=True):
+            mode = _async_compile.AsyncCompileMode(threads, ignore_errors=True)
+            # Triton's frontend swaps the warning filters, which threads would leave swapped.
+            with warnings.catch_warnings(), mode:
                 for config in self.configs:
                     if not (self._has_hook(config) or self.meta.keys() & config.kwargs.keys()):
                         with contextlib.suppress(ValueError, KeyError):  # from its options
                             self._compile(config)
         finally:
-            threads.shutdown(wait=False)
+            threads.shutdown(wait=False, cancel_futures=True)
+            # Triton 3.7 and 3.8 keep a failed compile, and would never try it again.
+            kernels = self._function.device_caches[device][0]
+            for key, kernel in [*kernels.items()]:
+                if isinstance(kernel, _async_compile.FutureKernel):
+                    del kernels[key]
 
     def _has_hook(self, config: Any) -> bool:
         return bool(config.pre_hook or self.tuner.user_defined_pre_hook)
@@ -107,7 +120,8 @@ def serve_sweeps(begin: Callable[[Search], TimeNext], undo: contextlib.ExitStack
     @functools.wraps(bench)
     def _bench(tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
         waiting, time_next = vars(tuner).pop(_STATE, ([], None))
-        if not (waiting and waiting[0] is config):  # a subclass goes its own way
+        # A subclass goes its own way, and the interpreter compiles nothing.
+        if not (waiting and waiting[0] is config) or triton.knobs.runtime.interpret:
             return bench(tuner, *args, config=config, **meta)
         time_next = time_next or begin(Search(tuner, waiting, args, meta, bench))
         times = time_next()
@@ -118,6 +132,17 @@ def serve_sweeps(begin: Callable[[Search], TimeNext], undo: contextlib.ExitStack
     for name, ours, theirs in (("prune_configs", prune_configs, prune), ("_bench", _bench, bench)):
         setattr(Autotuner, name, ours)
         undo.callback(setattr, Autotuner, name, theirs)
+
+
+def bypass_stored_timings(undo: contextlib.ExitStack) -> None:
+    """With `cache_results`, Triton would take them from its own disk cache."""
+
+    def check_disk_cache(_tuner: Any, _key: Any, _configs: Any, time_all: TimeNext) -> bool:
+        time_all()
+        return False
+
+    undo.callback(setattr, Autotuner, "check_disk_cache", Autotuner.check_disk_cache)
+    Autotuner.check_disk_cache = check_disk_cache
 
 
 def as_times(measured: Any) -> Times:
