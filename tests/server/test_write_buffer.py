@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine
 from cukiln_server.db.requests import find_request
 from cukiln_server.db.rollups import totals
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.write_buffer import WriteBuffer
 from tests.support.entries import bytecode_request, cubin_entry
 
@@ -59,13 +61,13 @@ def test_nothing_is_written_before_a_flush_and_a_read_flushes(record):
     assert record.database.run(totals).saved_seconds == 2.0
 
 
-def test_counts_belong_to_the_minute_in_which_they_happened(record):
-    for seconds in (0, 59, 1, 3600):
+def test_counts_belong_to_the_day_on_which_they_happened(record):
+    for seconds in (0, DAY - 1, 1, 3 * DAY):
         record.now += seconds
         record.buffer.count("outcome", "hit")
     record.flush()
-    counted = record.sql(f"SELECT minute - {100 * DAY // 60}, count FROM counts ORDER BY minute")
-    assert counted == [(0, 2), (1, 1), (61, 1)]
+    counted = record.sql("SELECT minute / 1440 - 100, count FROM rollups ORDER BY minute")
+    assert counted == [(0, 2), (1, 1), (4, 1)]
 
 
 def test_a_batch_that_fails_is_written_later_exactly_once_and_logged_once(record, caplog):
@@ -105,3 +107,17 @@ def test_retention_counts_from_the_clock(record):
 
     asyncio.run(forget_once())
     assert record.sql("SELECT id FROM runs") == [("new",)]
+
+
+def test_a_frozen_database_takes_no_thread_that_a_hit_needs():
+    async def hit_while_frozen():
+        thawed = threading.Event()
+        frozen = [asyncio.create_task(in_sql_thread(thawed.wait)) for _ in range(64)]
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(str, "checked"), 60)
+        finally:
+            thawed.set()
+            await asyncio.gather(*frozen)
+
+    assert asyncio.run(hit_while_frozen()) == "checked"

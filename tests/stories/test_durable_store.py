@@ -1,6 +1,7 @@
 """`cukiln serve` with the store that it has by default: a folder in its data directory."""
 
 import random
+import shutil
 import subprocess
 import time
 
@@ -193,3 +194,36 @@ def test_a_bad_setting_is_refused_at_once(tmp_path, flag):
     )
     assert (ran.returncode, flag.partition("=")[0] in ran.stderr) == (2, True)
     assert "secret" not in ran.stderr
+
+
+def test_a_purge_outlives_a_redis_snapshot_from_before_it(tmp_path):
+    with Service(tmp_path, "--workers=0") as service:
+        for key in KEYS[:3]:
+            add(service, key)
+        for key in KEYS[:2]:  # the first snapshot has no purge in it, and the second has one
+            with service.redis() as cache:
+                cache.save()
+            snapshot = (tmp_path / "entries.rdb").read_bytes()
+            service.http.post("/v1/purges", json={"key": key}).raise_for_status()
+            service.stop()
+            (tmp_path / "entries.rdb").write_bytes(snapshot)
+            service.start()
+            assert not is_hit(service, key) and key not in stored(service)
+        assert is_hit(service, KEYS[2])
+
+
+def test_an_emptied_store_is_filled_again_and_a_dry_run_is_no_use(tmp_path):
+    with Service(tmp_path, "--workers=0") as service:
+        add(service, KEYS[0])
+        wait_until(lambda: service.sql("SELECT 1 FROM stored_entries"))
+        service.stop()
+        shutil.rmtree(tmp_path / "store")
+        service.start()
+        wait_until(lambda: stored(service))
+        before = wait_until(lambda: service.sql("SELECT used_at FROM stored_entries"))
+        service.stop()
+        (tmp_path / "entries.rdb").unlink()
+        service.start()
+        wanted = {"toolchain": ASSEMBLY.assembler, "dry_run": True}
+        assert service.http.post("/v1/purges", json=wanted).json()["stored"] == 1
+        assert service.sql("SELECT used_at FROM stored_entries") == before

@@ -22,8 +22,7 @@ from cukiln_core.entries import CachedResult, decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
 from cukiln_server.db.purges import Purge
 from cukiln_server.maintenance.purges import Purges
-from cukiln_store.memory_store import MemoryStore
-from cukiln_store.tiers import Tiers
+from cukiln_server.storage.entry_cache import EntryCache
 from tests.stories.test_ci import command
 from tests.support import network
 from tests.support.kernels import filling, load, signature
@@ -180,7 +179,8 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
 
 def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_metadata(tmp_path):
     log = [Purge(1, "large", ["a" * 64] * 10_001), Purge(2, "small", ["b" * 64])]
-    purges = Purges(SimpleNamespace(run=lambda *_: log), None, Tiers(MemoryStore(0), None))
+    database = SimpleNamespace(run=lambda *_: log)
+    purges = Purges(database, None, EntryCache(0, None, None, database), None)
     asyncio.run(purges.refresh(settle_seconds=0))
     told = [purges.since(epoch).keys for epoch in ("", "large", "small")]
     assert told == [None, ["b" * 64], []]

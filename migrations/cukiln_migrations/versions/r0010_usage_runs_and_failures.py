@@ -53,6 +53,7 @@ def upgrade() -> None:
     _give_misses_their_facets()
     op.add_column("requests", sa.Column("purged_at", sa.Double))
     op.add_column("requests", sa.Column("names", sa.String, nullable=False, server_default=""))
+    op.drop_index("ix_requests_cost", "requests")
     _fold_names()
     op.create_index("ix_requests_names", "requests", ["names"])
     _copy_statistics(usage, counts)

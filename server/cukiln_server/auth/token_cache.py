@@ -9,6 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.protocol import ROLES, Role
 from cukiln_server.background import Outage
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tokens import Token, Tokens, digest_of
 
 _REFRESH_SECONDS = 1.0
@@ -38,7 +39,7 @@ class TokenCache:
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
             with outage:
-                await asyncio.to_thread(self._load)
+                await in_sql_thread(self._load)
 
     def _load(self) -> None:
         self._by_digest = {token.sha256: token for token in self._tokens.all()}

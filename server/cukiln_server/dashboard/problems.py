@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
 
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.stats.health import Health
@@ -37,14 +38,21 @@ def problems(health: Health, settings: ServiceSettings) -> Iterator[Problem]:
 
 def _probe_of(part: str, settings: ServiceSettings) -> str:
     if part == "sql" and settings.database_url:
-        return """psql "$CUKILN_DATABASE_URL" -c 'SELECT 1'"""
+        return f"psql {_without_options('CUKILN_DATABASE_URL')} -c 'SELECT 1'"
     if part in ("sql", "store"):
         folder = str(settings.data_dir if part == "sql" else settings.durable_store)
         return "" if "://" in folder else f"df -h {shlex.quote(folder)}"
     role = part.removesuffix("_redis")
-    if _is_embedded(getattr(settings, f"redis_{role}_url")):
+    if _is_embedded(url := getattr(settings, f"redis_{role}_url")):
         return f"tail {shlex.quote(str(settings.data_dir / f'{role}.log'))}"
-    return f'redis-cli -u "$CUKILN_REDIS_{role.upper()}_URL" ping'
+    authorities = parse_qs(urlsplit(url).query).get("ssl_ca_certs", [])
+    trust = "".join(f" --cacert {shlex.quote(path)}" for path in authorities)
+    return f"redis-cli -u {_without_options(f'CUKILN_REDIS_{role.upper()}_URL')}{trust} ping"
+
+
+def _without_options(variable: str) -> str:
+    """Those after the `?` are for our own libraries, and the tools would refuse them."""
+    return f'"${{{variable}%%[?]*}}"'
 
 
 def _worker_command(settings: ServiceSettings) -> str:

@@ -17,7 +17,6 @@ from cukiln_server.db.tables import Row
 from cukiln_server.db.working_sets import Reported, add_working_sets
 
 Found = TypeVar("Found")
-_BY_MINUTE = ("outcome", "reason")
 
 # A hit adds to five counters, and a Counter is slower at that.
 new_counter: Callable[..., dict[Any, int]] = functools.partial(defaultdict, int)
@@ -46,11 +45,14 @@ class Database:
 
     def write(self, batch: Batch) -> None:
         insert = tables.insert_for(self.engine)
-        by_minute = sorted(item for item in batch.counts.items() if item[0][1] in _BY_MINUTE)
         uses, now = insert(tables.uses), time.time()
         using = uses.values(last_used_at=now).on_conflict_do_update(
             index_elements=tables.uses.primary_key,
-            set_={"count": tables.uses.c["count"] + uses.excluded["count"], "last_used_at": now},
+            set_={
+                "count": tables.uses.c["count"] + uses.excluded["count"],
+                "last_used_at": now,
+                "is_untrusted": tables.uses.c.is_untrusted | uses.excluded.is_untrusted,
+            },
         )
         recording = insert(tables.requests).on_conflict_do_update(
             index_elements=tables.requests.primary_key,
@@ -61,7 +63,6 @@ class Database:
         # Every server hears of every run, and any of them may answer a request. Each writes in
         # one order, so that they cannot deadlock.
         rows = (
-            (tables.adding(self.engine, tables.counts), _rows(by_minute, "minute", "kind", "name")),
             (using, [row | {"is_untrusted": row["job"] in batch.untrusted_labels} for row in used]),
             (insert(tables.runs).on_conflict_do_nothing(), _sorted(batch.runs, "id")),
             (recording, _sorted(batch.requests, "key")),
@@ -94,10 +95,11 @@ class Database:
         runs, by_facet = tables.program_runs.c, (tables.usage, tables.usage_counts)
         old_runs = sa.select(runs.id).where(runs.started_at < moment)
         self.run(retire_before, moment)
-        used = sa.select(tables.uses.c.key)
+        used, firsts = sa.select(tables.uses.c.key), tables.requests.alias().c
+        needed = sa.union(used, sa.select(firsts.bytecode_key).where(firsts.key.in_(used)))
         for table, is_old in (
             (tables.uses, tables.uses.c.last_used_at < moment),
-            (tables.requests, (requests.created_at < moment) & requests.key.not_in(used)),
+            (tables.requests, (requests.created_at < moment) & requests.key.not_in(needed)),
             (tables.tuning_records, (records.created_at < moment) & records.key.not_in(used)),
             (tables.working_sets, tables.working_sets.c.used_at < moment),
             (tables.failures, tables.failures.c.created_at < moment),

@@ -33,6 +33,14 @@ def purges_after(connection: sa.Connection, number: int) -> list[Purge]:
     return [Purge(row.number, row.epoch, unpacked(row.purged)) for row in rows]
 
 
+def purges_after_epoch(connection: sa.Connection, epoch: str) -> list[Purge]:
+    """Those of the last day, if the log does not have this epoch."""
+    number = connection.scalar(sa.select(purges.c.number).where(purges.c.epoch == epoch))
+    is_old = purges.c.created_at < time.time() - _KEPT_SECONDS
+    last_old = sa.select(sa.func.max(purges.c.number)).where(is_old)
+    return purges_after(connection, number or connection.scalar(last_old) or 0)
+
+
 def forget_purges(connection: sa.Connection, before_number: int) -> None:
     """Only old ones, which every running server has read."""
     is_old = purges.c.created_at < time.time() - _KEPT_SECONDS

@@ -36,7 +36,6 @@ requests = sa.Table(
     sa.Column("seconds", sa.Double, nullable=False, server_default="0"),  # of its own stage
     sa.Column("purged_at", sa.Double),  # unless it has been built since
     sa.Column("names", sa.String, nullable=False, server_default="", index=True),  # case-folded
-    sa.Index("ix_requests_cost", "kernel", "seconds"),
 )
 
 # Each run of a compiler on a worker.
@@ -54,7 +53,7 @@ runs = sa.Table(
 _has_failed = runs.c.failure.is_not(None)
 sa.Index("ix_runs_failed", runs.c.ended_at, sqlite_where=_has_failed, postgresql_where=_has_failed)
 
-# How often each outcome and each reason occurred.
+# Outcomes and reasons by the minute, as release 1 counted them. `usage` has taken its place.
 counts = sa.Table(
     "counts",
     metadata,
@@ -64,7 +63,7 @@ counts = sa.Table(
     sa.Column("count", sa.BigInteger, nullable=False),
 )
 
-# All that is counted, by day; and outcomes by hour too. rollups.py has the kinds.
+# The whole farm's totals, by day. rollups.py has the kinds.
 rollups = sa.Table(
     "rollups",
     metadata,

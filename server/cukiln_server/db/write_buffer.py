@@ -25,6 +25,7 @@ from cukiln_server.db.requests import request_row
 from cukiln_server.db.rollups import MICROSECONDS, CountKind
 from cukiln_server.db.runs import failure_row, run_row
 from cukiln_server.db.tables import Row
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.usage import Kind, forget_details
 from cukiln_server.db.working_sets import Reported
 
@@ -110,15 +111,15 @@ class WriteBuffer:
     async def read(self, query: Callable[..., Found], *arguments: object) -> Found:
         """Runs the query on a thread, after all that is buffered has been written."""
         await self.flush()
-        return await asyncio.to_thread(self._database.run, query, *arguments)
+        return await in_sql_thread(self._database.run, query, *arguments)
 
     async def keep_forgetting(self, retention_days: int) -> None:
         while True:
             with self._forgetting:
                 if retention_days:
                     moment = self._clock() - retention_days * _DAY_SECONDS
-                    await asyncio.to_thread(self._database.forget_before, moment)
-                await asyncio.to_thread(self._database.run, forget_details)
+                    await in_sql_thread(self._database.forget_before, moment)
+                await in_sql_thread(self._database.run, forget_details)
             await asyncio.sleep(_FORGET_SECONDS)
 
     async def keep_flushing(self) -> None:
@@ -132,7 +133,7 @@ class WriteBuffer:
             if batch == Batch():
                 return
             try:
-                await asyncio.to_thread(self._database.write, batch)
+                await in_sql_thread(self._database.write, batch)
                 self.is_failing = False
             except SQLAlchemyError as error:
                 if not self.is_failing:

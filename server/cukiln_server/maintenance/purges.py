@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections import Counter, deque
 
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from cukiln_core.entries import SourceEntry
@@ -12,27 +14,40 @@ from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
 from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
-from cukiln_server.db.purges import Purge, add_purge, forget_purges, purges_after
+from cukiln_server.db.purges import (
+    Purge,
+    add_purge,
+    forget_purges,
+    purges_after,
+    purges_after_epoch,
+)
 from cukiln_server.db.requests import mark_purged, matching
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
 from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_store.shared_cache import read_entry
+from cukiln_store.store import StoreError
 
 _REFRESH_SECONDS = 1.0
 # Clients are told only once every server has forgotten, or one could fetch the entry back.
 _SETTLE_SECONDS = 3 * _REFRESH_SECONDS
 _MAX_KERNELS_NAMED = 100
 _MAX_COLLISIONS = 10
+_EPOCH_NAME = "cukiln:purge-epoch"
 
 
 class Purges:
-    def __init__(self, database: Database, write_buffer: WriteBuffer, cache: EntryCache) -> None:
+    def __init__(
+        self, database: Database, write_buffer: WriteBuffer, cache: EntryCache, redis: Redis
+    ) -> None:
         self._database = database
         self._write_buffer = write_buffer
         self._cache = cache
-        self._last_seen = 0
+        self._redis = redis
+        self._last_seen, self._last_epoch = 0, ""
+        self._unannounced: set[Key] = set()  # of purges that failed part of the way
         self._outage = Outage("purges cannot be followed", SQLAlchemyError)
         self._forgettable = self._forgotten = 0  # the numbers before which the log is not needed
         self._reading = asyncio.Lock()
@@ -64,21 +79,43 @@ class Purges:
                 keys.add(stored.entry.bytecode_key)
         if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
             keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
-        held = sum(await self._cache.touch(list(keys)))
-        records = await asyncio.to_thread(self._database.run, matching_records, wanted)
+        held = sum(await self._cache.holds(list(keys)))
+        records = await in_sql_thread(self._database.run, matching_records, wanted)
         if (keys or records) and not wanted.dry_run:
-            # The cache first: another server that forgot before then would read the entry again.
-            await self._cache.delete(list(keys))
-            await asyncio.to_thread(self._database.run, delete_records, records)
-            await asyncio.to_thread(self._database.run, mark_purged, [*keys])
-            await self.announce(keys.union(records))
+            await self._delete(keys, records)
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
 
+    async def _delete(self, keys: set[Key], records: list[Key]) -> None:
+        try:
+            # The cache first: another server that forgot before then would read the entry again.
+            await self._cache.delete(list(keys))
+            await in_sql_thread(self._database.run, delete_records, records)
+            await in_sql_thread(self._database.run, mark_purged, [*keys])
+            await self.announce(keys.union(records))
+        except BaseException:
+            self._unannounced.update(keys, records)  # a repeat may no longer find them
+            raise
+
     async def announce(self, keys: set[Key]) -> None:
         """Has every server and client drop its copies. May raise SQLAlchemyError."""
-        await asyncio.to_thread(self._log, keys)
+        await in_sql_thread(self._log, keys)
         await self.refresh()
+        await self.repeat_lost()
+
+    async def repeat_lost(self) -> None:
+        """Redis holds the epoch of its last purge, which a snapshot or a replica sets back."""
+        if not self._last_epoch:
+            return
+        with contextlib.suppress(RedisError, SQLAlchemyError, StoreError):
+            held = await self._redis.get(_EPOCH_NAME)
+            if (epoch := held.decode() if isinstance(held, bytes) else "") == self._last_epoch:
+                return
+            if lost := await in_sql_thread(self._database.run, purges_after_epoch, epoch):
+                await self._cache.redis.delete(keys := [k for each in lost for k in each.keys])
+                await self._cache.evict(keys)
+            if lost or not epoch:
+                await self._redis.set(_EPOCH_NAME, lost[-1].epoch if lost else self._last_epoch)
 
     def _log(self, keys: set[Key]) -> None:
         for _ in range(_MAX_COLLISIONS):
@@ -89,14 +126,15 @@ class Purges:
     async def refresh(self, settle_seconds: float = _SETTLE_SECONDS) -> None:
         async with self._reading:
             with self._outage:
-                if new := await asyncio.to_thread(
-                    self._database.run, purges_after, self._last_seen
-                ):
+                if new := await in_sql_thread(self._database.run, purges_after, self._last_seen):
                     await self._cache.evict([key for each in new for key in each.keys])
-                    self._last_seen = new[-1].number
+                    self._last_seen, self._last_epoch, _ = new[-1]
                     self._settling += ((time.monotonic() + settle_seconds, each) for each in new)
         while self._settling and self._settling[0][0] <= time.monotonic():
-            self._told.append(self._settling.popleft()[1])
+            _, settled = self._settling.popleft()
+            # Again, since another server may have had a copy on its way to Redis.
+            await self._cache.evict_from_memory(settled.keys)
+            self._told.append(settled)
         named = sum(len(purge.keys) for purge in self._told)
         while named > MAX_LISTED:
             oldest = self._told.popleft()
@@ -107,7 +145,12 @@ class Purges:
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
             await self.refresh()
+            await self.repeat_lost()
+            if keys := {*self._unannounced}:
+                with contextlib.suppress(SQLAlchemyError):
+                    await self.announce(keys)
+                    self._unannounced -= keys
             if (number := self._forgettable) > self._forgotten:
                 with contextlib.suppress(SQLAlchemyError):
-                    await asyncio.to_thread(self._database.run, forget_purges, number)
+                    await in_sql_thread(self._database.run, forget_purges, number)
                     self._forgotten = number

@@ -51,7 +51,7 @@ async def open_components(
         jobs = Jobs(job_queue, redis_tier, registry, write_buffer, settings.lease)
         flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
         speculation = Speculation(flights, registry, write_buffer)
-        purges = Purges(database, write_buffer, cache)
+        purges = Purges(database, write_buffer, cache, watched_cache)
         health = HealthCheck(
             watched_cache, watched_queue, registry, database, write_buffer, durable
         )
@@ -59,6 +59,7 @@ async def open_components(
         await catalog.sync()
         exits.push_async_callback(catalog.sync)
         await purges.refresh(settle_seconds=0)
+        await purges.repeat_lost()
         exits.push_async_callback(write_buffer.flush)
         async with asyncio.TaskGroup() as tasks:
             background: tuple[Callable[[], Awaitable[None]], ...] = (

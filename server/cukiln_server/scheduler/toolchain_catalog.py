@@ -15,6 +15,7 @@ from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_core.values import canonical_json
 from cukiln_server.db import toolchains as table
 from cukiln_server.db.database import Database
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 
 _SYNC_SECONDS = 1.0
@@ -54,13 +55,13 @@ class ToolchainCatalog:
         with contextlib.suppress(RedisError):
             if content := await self._registry.published(topic):
                 return content
-        return await asyncio.to_thread(self._database.run, table.read_published, topic)
+        return await in_sql_thread(self._database.run, table.read_published, topic)
 
     async def sync(self) -> None:
         """Writes what this server has seen, and learns what others have."""
         self._look()
         with contextlib.suppress(SQLAlchemyError, RedisError):
-            stored = await asyncio.to_thread(self._database.run, table.read_toolchains)
+            stored = await in_sql_thread(self._database.run, table.read_toolchains)
             newer = {
                 body: at
                 for body, at in self._default_at.items()
@@ -68,13 +69,11 @@ class ToolchainCatalog:
             }
             self._learn(stored)
             if newer:
-                await asyncio.to_thread(self._database.run, table.write_toolchains, newer)
+                await in_sql_thread(self._database.run, table.write_toolchains, newer)
             topics = {topic for worker in self._registry.workers for topic in worker.published}
             for topic in topics - self._saved_topics:
                 if content := await self._registry.published(topic):
-                    await asyncio.to_thread(
-                        self._database.run, table.write_published, topic, content
-                    )
+                    await in_sql_thread(self._database.run, table.write_published, topic, content)
                     self._saved_topics.add(topic)
 
     async def keep_syncing(self) -> None:

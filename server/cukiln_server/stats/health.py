@@ -16,6 +16,7 @@ from cukiln_core.keys import Key
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_server.db import tables
 from cukiln_server.db.database import Database
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.job_queue import count_jobs
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
@@ -93,7 +94,7 @@ class HealthCheck:
     async def _is_sql_up(self) -> bool:
         # One question at a time, or a frozen database would take every thread.
         if not self._asking_sql or self._asking_sql.done():
-            self._asking_sql = asyncio.ensure_future(asyncio.to_thread(self._ask_sql))
+            self._asking_sql = asyncio.ensure_future(in_sql_thread(self._ask_sql))
         done, _ = await asyncio.wait([asking := self._asking_sql], timeout=HEARTBEAT_SECONDS)
         return bool(done and asking.result()) and not self._write_buffer.is_failing
 

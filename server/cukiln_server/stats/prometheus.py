@@ -36,10 +36,10 @@ class _Collector(Collector):
 def _of_health(health: Health) -> Iterator[Metric]:
     is_up, workers, queue, memory, store = health
     yield _gauges("up", "Whether this server can use the part", "part", is_up)
-    yield _gauge("workers", "Live workers", len(workers))
-    yield _gauge("slots", "Their slots", sum(worker.slots for worker in workers))
-    yield _gauge("gpus", "Their GPUs", sum(len(worker.gpus) for worker in workers))
     if queue:
+        yield _gauge("workers", "Live workers", len(workers))
+        yield _gauge("slots", "Their slots", sum(worker.slots for worker in workers))
+        yield _gauge("gpus", "Their GPUs", sum(len(worker.gpus) for worker in workers))
         yield _gauges("jobs", "Jobs queued or running", "stage", queue.jobs)
     if memory:
         yield _gauge("cache_bytes", "The memory that the cache uses", memory.used_bytes)

@@ -15,6 +15,7 @@ from cukiln_server.background import Outage
 from cukiln_server.db import stored_entries as index
 from cukiln_server.db.database import Database
 from cukiln_server.db.requests import last_stages
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.storage.indexed_store import IndexedStore, in_batches
 from cukiln_store.backed_cache import BackedCache
 from cukiln_store.memory_store import MemoryStore
@@ -69,7 +70,16 @@ class EntryCache(Wrapper):
         """This server's copies of what some server has purged."""
         if self._backed:
             await self._backed.undo_copies(keys)
+        await self.evict_from_memory(keys)
+
+    async def evict_from_memory(self, keys: Sequence[Key]) -> None:
         await self._tiers.evict(keys)
+
+    async def holds(self, keys: Sequence[Key]) -> list[bool]:
+        """Unlike `touch`, this is no use of what the durable store has."""
+        others = await self.durable.query(index.unlisted, keys) if self.durable else keys
+        in_redis = dict(zip(others, await self.redis.touch(others), strict=True))
+        return [in_redis.get(key, True) for key in keys]
 
     async def unrecorded(self, toolchain: str, older_than: float | None) -> set[Key]:
         """The toolchain's entries whose request is not in SQL. Redis does not know their age."""
@@ -96,7 +106,7 @@ class EntryCache(Wrapper):
             await self._backed.writes.drain(_DRAIN_SECONDS)
 
     async def _without_a_request(self, keys: list[Key]) -> list[Key]:
-        recorded = await asyncio.to_thread(self._database.run, last_stages, keys)
+        recorded = await in_sql_thread(self._database.run, last_stages, keys)
         return [key for key in keys if key not in recorded]
 
     async def _keep_passing_on_uses(self) -> None:
@@ -105,7 +115,7 @@ class EntryCache(Wrapper):
             used, reported, self._used, self._reported = self._used, self._reported, set(), set()
             with contextlib.suppress(SQLAlchemyError):
                 if reported:
-                    lasts = await asyncio.to_thread(self._database.run, last_stages, [*reported])
+                    lasts = await in_sql_thread(self._database.run, last_stages, [*reported])
                     used.update(reported, lasts.values())
             if keys := [*used]:
                 with contextlib.suppress(StoreError):

@@ -1,6 +1,5 @@
 """The durable store with its index in SQL, which keeps it within its size."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -11,13 +10,14 @@ from sqlalchemy.exc import SQLAlchemyError
 from cukiln_core.keys import Key
 from cukiln_server.db import stored_entries as index
 from cukiln_server.db.database import Database, Found
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
 from cukiln_store.metrics import Metrics
 from cukiln_store.object_store import ObjectStore
 from cukiln_store.store import StoreError, Wrapper
 
-_BATCH = 256
+_BATCH, _SAMPLED = 256, 8
 _RECOUNT_SECONDS = 60  # for what other servers have written
 _RECONCILE_SECONDS = 86_400
 _TRIMMED_TO = 0.95
@@ -59,7 +59,7 @@ class IndexedStore(Wrapper):
 
     async def query(self, query: Callable[..., Found], *arguments: Any) -> Found:
         try:
-            return await asyncio.to_thread(self._database.run, query, *arguments)
+            return await in_sql_thread(self._database.run, query, *arguments)
         except SQLAlchemyError as error:
             raise StoreError("the store's index cannot be used, since SQL is failing") from error
 
@@ -87,7 +87,8 @@ class IndexedStore(Wrapper):
     async def reconcile(self) -> bool:
         """Makes the index match the store, unless some server has done so today."""
         started = time.time()
-        if started - await self.query(index.reconciled_at, self._url) < _RECONCILE_SECONDS:
+        is_due = started - await self.query(index.reconciled_at, self._url) > _RECONCILE_SECONDS
+        if not (is_due or await self._has_lost_entries()):
             return False
         seen: set[int] = set()
         async for keys in in_batches(self.scan()):
@@ -103,6 +104,11 @@ class IndexedStore(Wrapper):
         await self.query(index.set_reconciled, self._url, started)
         self._counted_at = -float(_RECOUNT_SECONDS)
         return True
+
+    async def _has_lost_entries(self) -> bool:
+        """As when it was emptied. The least recently used are the ones that nothing rewrites."""
+        oldest = [key for key, _ in await self.query(index.least_recently_used)][:_SAMPLED]
+        return not all(await self._reads.touch(oldest))
 
 
 async def in_batches(keys: AsyncIterator[Key]) -> AsyncIterator[list[Key]]:

@@ -38,8 +38,8 @@ async def get_sample(
     require_operator(http)
     components = components_of(http)
     drawn = await components.write_buffer.read(shuffled, MAX_LISTED)
-    firsts = await components.cache.touch([each.key for each in drawn])
-    lasts = await components.cache.touch([each.bytecode_key for each in drawn])
+    firsts = await components.cache.holds([each.key for each in drawn])
+    lasts = await components.cache.holds([each.bytecode_key for each in drawn])
     stored = [each for each, *held in zip(drawn, firsts, lasts, strict=True) if all(held)]
     return [Sampled(key=each.key, kernel=each.kernel) for each in stored[:limit]]
 

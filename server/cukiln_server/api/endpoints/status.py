@@ -18,6 +18,7 @@ from cukiln_server.api.hits import adds_uses, owner_of
 from cukiln_server.db.program_runs import add_run
 from cukiln_server.db.rollups import lifetime_totals, totals
 from cukiln_server.db.tables import packed
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.working_sets import Reported
 from cukiln_server.headers import job_label_of
 from cukiln_server.stats.prometheus import as_prometheus_text
@@ -66,7 +67,7 @@ async def add_program_run(http: fastapi.Request) -> schemas.RunView:
     """Keeps what became of the compiles of one `cukiln run`, for its page on the dashboard."""
     run, components = await read_body(http, schemas.RunBody), components_of(http)
     job, is_trusted = job_label_of(http.scope), adds_uses(components, http.scope)
-    run_id = await asyncio.to_thread(
+    run_id = await in_sql_thread(
         components.database.run, add_run, run, job, is_trusted, time.time()
     )
     return schemas.RunView(id=run_id)

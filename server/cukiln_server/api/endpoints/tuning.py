@@ -15,6 +15,7 @@ from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import KeyInPath, TextInQuery, components_of
 from cukiln_server.auth.token_cache import require_operator, require_trusted
+from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import add_record, find_records, used_records
 
 router = APIRouter()
@@ -31,7 +32,7 @@ async def list_tuning(http: fastapi.Request, job: TextInQuery = None) -> dict[Ke
 async def get_tuning(http: fastapi.Request, key: KeyInPath) -> schemas.Tuning:
     """The record with this key, if there is one."""
     async with _in_time():
-        found = await asyncio.to_thread(components_of(http).database.run, find_records, [key])
+        found = await in_sql_thread(components_of(http).database.run, find_records, [key])
     return schemas.Tuning(record=found.get(key))
 
 
@@ -43,7 +44,7 @@ async def add_tuning(http: fastapi.Request, key: KeyInPath) -> schemas.Tuning:
     age = body.replaces_older_than
     record, before = body.record.record(), 0 if age is None else time.time() - age
     async with _in_time():
-        standing, has_replaced = await asyncio.to_thread(
+        standing, has_replaced = await in_sql_thread(
             components.database.run, add_record, key, record, before
         )
         if has_replaced:
