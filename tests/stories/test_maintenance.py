@@ -152,7 +152,7 @@ def test_verify_finds_a_wrong_cubin_and_leaves_it(own, new_client, cold):
         cache.set(entry_name(second), wrong := encode_entry(sound._replace(cubin=b"wrong")))
         ran = command("verify", "--url", own.url)
         assert (ran.returncode, f"{key}: cubin" in ran.stderr) == (1, True)
-        assert (cache.get(entry_name(second)), cache.dbsize()) == (wrong, 2)
+        assert (cache.get(entry_name(second)), len(cache.keys(entry_name("*")))) == (wrong, 2)
 
 
 def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path, monkeypatch):
