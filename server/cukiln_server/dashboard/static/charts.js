@@ -51,7 +51,7 @@ async function draw(Plotly, area, data, plot) {
 export const stepAddress = (at, { series, step_seconds }) =>
   series.length > 1 ? changed(stepAt(at, step_seconds)) : to("by/kernel");
 
-const line = (name, y, color) => ({ name, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: 5 }, cliponaxis: false });
+const line = (name, y, color) => ({ name, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: 5 }, cliponaxis: false, connectgaps: true });
 const bars = (name, y, color) => ({ name, y, type: "bar", marker: { color } });
 const RATE_AXES = {
   yaxis: { showgrid: false, side: "right", rangemode: "tozero" },
