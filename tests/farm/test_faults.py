@@ -317,10 +317,11 @@ def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold
     wait_until(lambda: figures("server-2") == figures("server-1") != [])
     for period in ("hour", "day", "month"):
         overview = farm.get("server-2", f"/v1/dashboard/overview?period={period}").json()
-        assert {"value": "figures", "requests": 1, "hit_rate": 0} in overview["breakdowns"]["job"]
-        assert overview["saved_seconds"] > 0
+        jobs = {row["value"]: row for row in overview["breakdowns"]["job"]["rows"]}
+        assert (jobs["figures"]["requests"], jobs["figures"]["hit_rate"]) == (1, 0)
+        assert overview["totals"]["saved"] > 0
     for text in ("KERN", key[:9], "sm_90"):
-        found = farm.get("server-2", f"/v1/dashboard/entries?text={text}").json()["entries"]
+        found = farm.get("server-2", f"/v1/dashboard/entries?text={text}").json()["rows"]
         assert key in [entry["key"] for entry in found]
     assert len(farm.get("server-2", f"/v1/dashboard/entries/{key}").json()["runs"]) == 2
     assert farm.get("server-2", "/v1/dashboard/failures").status_code == 200

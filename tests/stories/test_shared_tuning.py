@@ -211,6 +211,7 @@ def test_records_are_prefetched_with_the_winners_alone(tuner, online, tmp_path):
     assert {path.split("/")[2].partition("?")[0] for path in relay.paths()} == {
         "toolchains",
         "prefetch",
+        "runs",
         "reports",
     }
 

@@ -200,7 +200,7 @@ def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, col
     client = connect()
     with frozen(farm.redis_process("cache")):
         assert outcomes_of(client, [cold() for _ in range(3)]) == ["compiled"] * 3
-        assert "nor stored: the cache's Redis does not answer" in farm.output
+        assert "nor stored in Redis: the cache's Redis does not answer" in farm.output
     [warning] = warnings_of()
     assert "shared cache unusable" in warning
     wait_until(lambda: client.compile(cold(), signature(), "sm_90").reason is None)

@@ -226,9 +226,13 @@ class Farm:
         with old:
             old.config_set("masterauth", password, "repl-diskless-sync-delay", 0)
             wait_until(lambda: old.info().get("slave0", {}).get("state") == "online")
-            old.execute_command("FAILOVER")
-            wait_until(lambda: old.info()["master_failover_state"] == "no-failover")
-            assert old.info()["role"] == "slave"
+
+            def has_stepped_down():
+                old.execute_command("FAILOVER")  # given up if the replica is still loading
+                wait_until(lambda: old.info()["master_failover_state"] == "no-failover")
+                return old.info()["role"] == "slave"
+
+            wait_until(has_stepped_down)
         self._relays[which].upstream = "127.0.0.1", port
         self.parts[which] = new
 

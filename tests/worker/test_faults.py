@@ -169,7 +169,7 @@ def test_tls_and_a_password_work_and_stay_out_of_the_log(tmp_path):
 @pytest.mark.parametrize("url", ["redis://:hunter/2@localhost", "redis://:hunter@localhost?what=1"])
 def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(ConfigurationError, match="malformed") as caught:
-        connect(url, "queue")
+        connect(url, "queue", 1)
     assert "hunter" not in str(caught.value) and caught.value.__suppress_context__
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cukiln_compilers.registry import queue_for
-from cukiln_core.jobs import Lease, attempts_name, entry_name
+from cukiln_core.jobs import WORKERS_HASH, Lease, attempts_name, entry_name
 from cukiln_core.keys import key_of
 from tests.support.leases import deliveries, let_leases_lapse
 from tests.support.service import is_gone, wait_until
@@ -104,18 +104,22 @@ def test_a_compile_of_three_leases_runs_once_though_its_first_client_leaves(
             assert reply.result(30)[0]["outcome"] == "joined"
 
 
-def test_a_job_that_kills_its_workers_is_given_up(farm, fresh, background):
+def test_a_job_that_kills_its_workers_is_given_up(farm, fresh, background, request):
     with farm.switch("hold"):
         for death in range(3):
             with farm.worker() as worker:
                 if not death:
                     farm.await_worker(worker)
-                    reply = background(farm.post, request := fresh("held"))
+                    # So that the server goes on waiting, however slowly the next worker starts.
+                    heartbeat = farm.queue.hvals(WORKERS_HASH)[0].partition(b" ")[2]
+                    farm.queue.hset(WORKERS_HASH, "lasting", b"%d %s" % (2**40, heartbeat))
+                    request.addfinalizer(lambda: farm.queue.hdel(WORKERS_HASH, "lasting"))
+                    reply = background(farm.post, held := fresh("held"))
                 wait_until(worker.assemblers, 60)
                 worker.process.kill()
-            let_leases_lapse(farm.queue, queue_for(request))
+            let_leases_lapse(farm.queue, queue_for(held))
         with farm.worker() as worker:
             assert "given up after 3 attempts" in reply.result(60)[0]["failure"]["log"]
-            assert "given up after 3 attempts" in farm.post(request)[0]["failure"]["log"]
-            assert farm.queue.ttl(attempts_name(key_of(request))) > 0
+            assert "given up after 3 attempts" in farm.post(held)[0]["failure"]["log"]
+            assert farm.queue.ttl(attempts_name(key_of(held))) > 0
             assert farm.post(fresh())[0]["outcome"] == "compiled"

@@ -49,15 +49,16 @@ async def run_worker(settings: ServiceSettings) -> None:
             worker = _Worker(settings, sandbox, gpus, store, queue)
             await check_password(cache, "cache")
             await check_password(queue, "queue")
-            following = asyncio.gather(
-                follow_failovers(str(settings.redis_cache_url), cache.connection_pool.disconnect),
-                follow_failovers(str(settings.redis_queue_url), worker.reconnect),
-                return_exceptions=True,  # or asyncio would log their cancellation
+            reconnects = (
+                (settings.redis_cache_url, cache.connection_pool.disconnect),
+                (settings.redis_queue_url, worker.reconnect),
             )
+            following = [asyncio.create_task(follow_failovers(str(u), r)) for u, r in reconnects]
             try:
                 await worker.run()
             finally:
-                following.cancel()
+                for task in following:
+                    task.cancel()
 
 
 class _Worker:

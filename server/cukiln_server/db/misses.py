@@ -129,7 +129,7 @@ def _reason(
     was_used = sa.exists().where(uses.key == requests.key)
     wider = was_used.where(_under(uses.job, miss.job_prefix)) if miss.job_prefix else sa.true()
     # Another job's request may be nearer, and say nothing of what changed for this one.
-    for whose in (was_used.where(uses.job == miss.job), wider):
+    for whose in (was_used.where(uses.job == miss.job), wider) if miss.job else (wider,):
         rows = connection.execute(namesakes.where(whose))
         earlier = ((row.key, small_request_of(row)) for row in rows)
         found = {key: _differences(old, request, releases) for key, old in earlier if old}

@@ -44,9 +44,9 @@ class IndexedStore(Wrapper):
 
     async def put(self, key: Key, entry: bytes) -> None:
         await self._writes.put(key, entry)
-        self.used_bytes += len(entry)
         with contextlib.suppress(StoreError):  # its next use finds it unlisted, and puts it again
             await self.query(index.add_entries, {key: entry})
+            self.used_bytes += len(entry)
 
     async def delete(self, keys: Sequence[Key]) -> None:
         if keys:
@@ -64,17 +64,12 @@ class IndexedStore(Wrapper):
             raise StoreError("the store's index cannot be used, since SQL is failing") from error
 
     async def trim(self) -> None:
-        if (
-            self.used_bytes > self.max_bytes
-            or time.monotonic() - self._counted_at > _RECOUNT_SECONDS
-        ):
-            self._counted_at, self.used_bytes = (
-                time.monotonic(),
-                await self.query(index.total_bytes),
-            )
-        if self.used_bytes <= self.max_bytes:
+        is_due = time.monotonic() - self._counted_at > _RECOUNT_SECONDS
+        if self.used_bytes <= self.max_bytes and not is_due:
             return
-        excess = self.used_bytes - self.max_bytes * _TRIMMED_TO
+        if (counted := await self._count()) <= self.max_bytes:
+            return
+        excess = counted - self.max_bytes * _TRIMMED_TO
         while excess > 0 and (oldest := await self.query(index.least_recently_used)):
             keys = []
             for key, size in oldest:
@@ -82,7 +77,13 @@ class IndexedStore(Wrapper):
                     keys.append(key)
                     excess -= size
             await self.delete(keys)
-        self.used_bytes = await self.query(index.total_bytes)
+        await self._count()
+
+    async def _count(self) -> int:
+        self._counted_at, before = time.monotonic(), self.used_bytes
+        counted = await self.query(index.total_bytes)
+        self.used_bytes += counted - before  # which keeps what was written meanwhile
+        return counted
 
     async def reconcile(self) -> bool:
         """Makes the index match the store, unless some server has done so today."""
