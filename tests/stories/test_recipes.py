@@ -71,5 +71,5 @@ def test_from_a_first_run_to_a_purge(project):
     assert project.http.get(f"/v1/entries/{used['key']}").status_code == 404
     assert len(project.stored_cubins()) == 3
 
-    assert "NAME  read" in follow("security.md", 0)
+    assert "NAME   read" in follow("security.md", 0)
     assert "NAME" not in command("token", "list").stdout
