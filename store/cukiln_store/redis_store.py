@@ -1,5 +1,6 @@
 """Entries in Redis, which evicts the least recently used."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator, Sequence
 
@@ -8,6 +9,7 @@ from redis.asyncio import Redis
 
 from cukiln_core.jobs import entry_name
 from cukiln_core.keys import Key
+from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_store.store import StoreError, StoreTimeout
 
 _BATCH_SIZE = 1000
@@ -16,26 +18,28 @@ _BATCH_SIZE = 1000
 class RedisStore:
     def __init__(self, connection: Redis) -> None:
         self._redis = connection
+        # redis-py's pool lets newcomers overtake those who wait, so in a crowd some would time out.
+        self._free_connections = asyncio.Semaphore(connection.connection_pool.max_connections)
 
     async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
         found = []
-        with _as_store_error():
+        async with self._turn():
             for names in _batches(keys):
                 found += await self._redis.mget(names)
         return [entry if isinstance(entry, bytes) else None for entry in found]
 
     async def put(self, key: Key, entry: bytes) -> None:
-        with _as_store_error():
+        async with self._turn():
             await self._redis.set(entry_name(key), entry)
 
     async def delete(self, keys: Sequence[Key]) -> None:
-        with _as_store_error():
+        async with self._turn():
             for names in _batches(keys):
                 await self._redis.unlink(*names)
 
     async def touch(self, keys: Sequence[Key]) -> list[bool]:
         found: list[bool] = []
-        with _as_store_error():
+        async with self._turn():
             for names in _batches(keys):
                 async with self._redis.pipeline(transaction=False) as pipeline:
                     for name in names:
@@ -47,6 +51,19 @@ class RedisStore:
         with _as_store_error():
             async for name in self._redis.scan_iter(entry_name(Key("*")), _BATCH_SIZE):
                 yield Key(name.decode().rpartition(":")[2])
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                await self._free_connections.acquire()
+        except TimeoutError:
+            raise StoreError("every connection to the cache's Redis is busy") from None
+        try:
+            with _as_store_error():
+                yield
+        finally:
+            self._free_connections.release()
 
 
 def _batches(keys: Sequence[Key]) -> Iterator[list[str]]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 import pytest
-from redis.asyncio import Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_store.backed_cache import BackedCache
 from cukiln_store.checksums import Checksums
@@ -89,6 +89,24 @@ def test_a_redis_that_is_away_raises_the_one_error_and_reads_as_a_miss(tmp_path)
             assert await read_entry(store, A) is await read_result(store, A) is None
 
     asyncio.run(main())
+
+
+def test_callers_who_outnumber_the_connections_take_turns(redis_url):
+    served = []
+
+    async def caller(store, number):
+        for _ in range(5):
+            await store.get_many([A])
+            served.append(number)
+
+    async def main():
+        pool = BlockingConnectionPool.from_url(redis_url, max_connections=1)
+        async with Redis.from_pool(pool) as redis:
+            store = RedisStore(redis)
+            await asyncio.gather(*(caller(store, number) for number in range(10)))
+
+    asyncio.run(main())
+    assert served == [*range(10)] * 5
 
 
 def test_memory_drops_the_least_recently_used_and_refuses_what_cannot_fit():
