@@ -109,6 +109,18 @@ def test_a_changing_constant_argument_is_flagged(online, new_client, write, name
     assert (miss["kind"], miss["job"]) == ("constant", name)
 
 
+def test_the_summary_calls_a_nameless_kernel_by_its_key(online, write, source):
+    program = (
+        "import cukiln; from tests.support.kernels import *\n"
+        f"kernel, out = load({write(source).__file__!r}).kernel, io.BytesIO()\n"
+        "how = {'gpu_code': 'sm_90', 'output_format': 'tileir_bytecode'}\n"
+        "compilation.export_kernel(kernel, [signature()], out, **how)\n"
+        "print(cukiln.Client().compile_tileir(out.getvalue(), 'sm_90').key)"
+    )
+    ran = command("run", "--", sys.executable, "-c", program)
+    assert f"\n  {ran.stdout[:12]} missed: first seen\n" in ran.stderr
+
+
 def test_the_summary_of_run_gives_the_reason(online, write, name, source):
     program = (
         f"from tests.support.kernels import *; export(load({write(source).__file__!r}).kernel)"

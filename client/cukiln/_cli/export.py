@@ -13,6 +13,7 @@ from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, add_selection, add_targets, selected, work_through
 from cukiln._cli.bundling import bundle_of, write_bundle
 from cukiln._cli.output_files import is_standard_output
+from cukiln._cli.tables import kernel_name
 from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
 from cukiln_core.errors import CacheError, ConfigurationError, Error
 from cukiln_core.keys import Key, key_of
@@ -66,7 +67,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
                 results.write(cached)
         return "fetched", ""
 
-    counts = work_through(work, fetch, lambda wanted: repr(wanted[0]["kernel"]))
+    counts = work_through(work, fetch, lambda wanted: repr(kernel_name(wanted[0])))
     if (missing := counts["failed"] + counts["skipped"]) and not (arguments.partial and fetched):
         hint = "; see --partial" if fetched else ""
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")

@@ -12,7 +12,7 @@ from cukiln._cli.batches import (
     verdict_of,
     work_through,
 )
-from cukiln._cli.tables import section
+from cukiln._cli.tables import kernel_name, section
 from cukiln_core.mode import MODES
 from cukiln_core.values import Json
 
@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return verdict_of(api.replay(recorded["key"], changes))
 
     counts = work_through(
-        [*itertools.product(*choices)], replay, lambda item: repr(item[0]["kernel"])
+        [*itertools.product(*choices)], replay, lambda item: repr(kernel_name(item[0]))
     )
     print(section("Prewarmed", counts.items()))
     return 1 if counts["failed"] or counts["skipped"] == counts.total() else 0

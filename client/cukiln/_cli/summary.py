@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from cukiln._cli.arguments import api_at
-from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
+from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, kernel_name, printable
 from cukiln._settings import read_settings
 from cukiln_core.errors import Error
 from cukiln_core.limits import MAX_RUN_COMPILES
@@ -71,7 +71,7 @@ class Summary:
         with contextlib.suppress(Error, LookupError, TypeError):
             said = api_at(None).call(f"/v1/misses?{query}", None, _ASK_SECONDS)
             latest = {miss["key"]: miss for miss in reversed(said["misses"])}.values()
-            lines = Counter(f"{miss['kernel']} missed: {miss['reason']}" for miss in latest)
+            lines = Counter(f"{kernel_name(miss)} missed: {miss['reason']}" for miss in latest)
             counted = [f"{line} ({n} times)" if n > 1 else line for line, n in lines.items()]
             self._why = [printable(line) for line in counted + churn_lines(said["churn"])]
 

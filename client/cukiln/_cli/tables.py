@@ -20,6 +20,11 @@ def section(title: str, rows: Iterable[tuple[str, object]]) -> str:
     return "\n".join([title, *(f"  {label:<{width}}  {value}" for label, value in rows)])
 
 
+def kernel_name(request: Json) -> str:
+    """Ready-made bytecode has no name, so the start of its key stands in."""
+    return str(request["kernel"] or request["key"][:12])
+
+
 def churn_lines(churn: Json) -> list[str]:
     said = "{kernel} was compiled {compiles} more times for the changing constant `{constant}`"
     return [said.format(**each) for each in churn]
