@@ -1,7 +1,8 @@
 """What each release stored must open, whole. A release's folder is never edited or made again.
 
 Each holds what a server and a client left after compiling `kernel.py` by the source and bytecode
-routes and a CUDA C++ kernel, and `facts.json`: what they said of it at the time.
+routes and a CUDA C++ kernel, and `facts.json`: what they said of it at the time. From release 2
+on, the same run also autotuned a Triton kernel.
 """
 
 import hashlib
@@ -21,6 +22,7 @@ from cukiln._faults import Faults
 from cukiln_compilers.registry import COMPILERS, REQUEST_CLASSES
 from cukiln_core.entries import CachedResult
 from cukiln_core.keys import key_of
+from cukiln_core.tuning import LocalRecord
 from tests.support import network
 from tests.support.kernels import load, signature
 from tests.support.requests import last_line, toolchain_of
@@ -29,15 +31,12 @@ from tests.support.service import CUKILN, Service
 pytestmark = pytest.mark.quick
 
 ROUTES = ("source", "bytecode", "nvrtc")
+RELEASES = sorted(path.name for path in Path(__file__).parent.glob("release-*"))
 
 
-@pytest.fixture(
-    scope="module",
-    params=sorted(Path(__file__).parent.glob("release-*")),
-    ids=lambda path: path.name,
-)
+@pytest.fixture(scope="module", params=RELEASES)
 def stored(request):
-    return request.param
+    return Path(__file__).with_name(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +57,10 @@ def recorded(stored, route):
     return json.loads((stored / "requests" / f"{route}.json").read_text())
 
 
+def as_json(record):
+    return json.loads(json.dumps(record.to_json()))
+
+
 def digest(cubin):
     return hashlib.sha256(cubin).hexdigest()
 
@@ -65,14 +68,41 @@ def digest(cubin):
 def test_the_database_keeps_its_tokens_counts_requests_misses_and_purges(reopened, stored, facts):
     stats = reopened.stats()
     assert {name: stats[name] for name in facts["stats"]} == facts["stats"]
-    for route in ROUTES:
-        kept = reopened.http.get(f"/v1/requests/{facts['keys'][route]}").json()
+    for route, key in facts["keys"].items():
+        assert key_of(REQUEST_CLASSES[route].from_json(recorded(stored, route))) == key
+        kept = reopened.http.get(f"/v1/requests/{key}").json()
         assert kept.items() >= recorded(stored, route).items()
     listed = reopened.http.get("/v1/requests?job=release").json()
     assert {each["key"] for each in listed} == set(facts["keys"].values())
     misses = reopened.http.get("/v1/misses").json()["misses"]
     assert sorted(miss["reason"] for miss in misses) == facts["misses"]
     assert reopened.http.get("/v1/purges").json()["keys"] == facts["purged"]
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_the_durable_store_and_the_tables_of_release_2_are_whole(release, tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name(release), tmp_path / "data")
+    facts = json.loads((stored / "facts.json").read_text())
+    flags = "--workers=0", "--require-tokens", f"--store-url={stored / 'store'}"
+    with Service(stored, *flags) as service:
+        http = service.http
+        http.headers["Authorization"] = f"Bearer {facts['token']}"
+        http.headers["CuKiln-Job"] = "release"
+        chosen = http.get("/v1/toolchains").json()["chosen"]
+        assert chosen["assembler"] == recorded(stored, "source")["assembler"]
+        prefetched = http.post("/v1/prefetch", json=facts["working_sets"][-1]).content
+        for route in ROUTES:
+            assert (stored / "redis" / facts["keys"][route]).read_bytes() in prefetched
+        for route, key in facts["keys"].items():
+            cached = CachedResult.from_bytes(http.get(f"/v1/entries/{key}").content, key)
+            assert digest(cached.cubin.cubin) == facts["cubins"][route]
+        for key, record in facts["tuning"].items():
+            assert http.get(f"/v1/tuning/{key}").json()["record"] == record
+        page = http.get(f"/v1/dashboard/runs/{facts['run']}").raise_for_status().text
+        assert all(key in page for key in facts["keys"].values())
+        http.headers["Authorization"] = f"Bearer {facts['untrusted_token']}"
+        for job, status in (("release", 403), ("fork/1", 200)):
+            assert http.get("/v1/misses", headers={"CuKiln-Job": job}).status_code == status
 
 
 def test_redis_entries_are_served(stored, facts, tmp_path):
@@ -98,6 +128,8 @@ def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
         assert digest(cache.look_up(key).cached.cubin.cubin) == facts["cubins"][route]
     _, toolchain = cache.metadata(*facts["farm_note"])
     assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
+    for key, record in facts.get("tuning", {}).items():
+        assert as_json(LocalRecord.from_bytes(cache.tuning(key), key).record) == record
 
 
 def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(
@@ -109,7 +141,10 @@ def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(
     for compiler in COMPILERS.values():
         monkeypatch.setattr(type(compiler), "find", lambda _: None)
     with (stored / "kernels.bundle").open("rb") as file:
-        items = {item.key: item for item in decode_bundle(file).items}
+        bundle = decode_bundle(file)
+    items = {item.key: item for item in bundle.items}
+    assert items.keys() == set(facts["keys"].values())
+    assert {key: as_json(each) for key, each in bundle.tuning.items()} == facts.get("tuning", {})
     with cukiln.Client(network.unused_url()) as client:
         results = {
             "source": client.compile(load(stored / "kernel.py").kernel, signature(), "sm_90"),
