@@ -24,6 +24,8 @@ from tests.support.service import wait_until
 
 MANUAL = (ROOT / "docs/proxies.md").read_text()
 LARGE = "/*" + "x" * (5 << 20) + "*/"
+# Traefik sometimes cuts a reply as it begins. The client then asks again, and joins its own job.
+BUILT = ("compiled", "joined")
 SM_90 = cukiln.NvrtcOptions("sm_90")
 
 
@@ -103,9 +105,9 @@ def test_a_slow_compile_a_large_request_and_the_dashboard(farm, proxy, through, 
         finally:
             for worker in workers:
                 worker.resume()
-        assert slow.result().outcome == "compiled"
+        assert slow.result().outcome in BUILT
     result = client.compile_nvrtc(source := storing(before=LARGE), SM_90)
-    assert (result.outcome, result.cubin) == ("compiled", direct(source, "-arch=sm_90")[1])
+    assert result.outcome in BUILT and result.cubin == direct(source, "-arch=sm_90")[1]
     expect_the_dashboard(proxy, farm.token)
 
 

@@ -182,7 +182,7 @@ def test_a_long_queue_is_left_for_the_local_assembler(with_fault, new_client, co
         strict = new_client(service.url, CUKILN_STRICT=1)  # which no budget stops
         ahead = pool.submit(strict.compile, cold(), signature(), "sm_90")
         wait_until(lambda: service.running("sleep"))
-        monkeypatch.setattr("cukiln_core.limits.WAIT_BUDGET_SECONDS", 1)
+        monkeypatch.setattr("cukiln_core.limits.WAIT_BUDGET_SECONDS", 3)  # past a heartbeat
         result = client.compile(cold(), signature(), "sm_90")
         assert (result.outcome, result.reason) == ("fallback", "queue too long")
         assert ahead.result().outcome == "compiled"

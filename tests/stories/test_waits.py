@@ -35,7 +35,7 @@ def farm(tmp_path_factory):
     assembler = wrapper(
         folder / "tileiras",
         f"""
-        for seconds in 1 3 600; do
+        for seconds in 3 600; do
             [ -e '{folder}/all-'$seconds ] && sleep $seconds
             [ -z "$CUKILN_URL" ] && for tenth in $(seq ${{seconds}}0); do
                 [ -e '{folder}/workers-'$seconds ] && sleep 0.1 || break
@@ -67,11 +67,13 @@ def frozen(process):
 
 
 @pytest.fixture
-def connect(farm, new_client, cold):
+def connect(farm, new_client, cold, monkeypatch):
     def make(url=None, **variables):
         wait_until(lambda: farm.http.get("/readyz").is_success)
         client = new_client(url or farm.url, CUTILE_TILEIRAS_PATH=farm.assembler, **variables)
-        assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
+        with monkeypatch.context() as patches:  # or a busy machine could use up a small budget
+            patches.setattr(WaitBudget, "charge", lambda *_: None)
+            assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
         return client
 
     return make
@@ -173,9 +175,17 @@ def test_a_request_that_nobody_waits_for_is_ended(farm, connect, cold, monkeypat
         wait_until(lambda: threads() <= before)
 
 
-def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, waits, warnings_of):
+def test_a_job_that_has_begun_is_not_called_queued(farm, connect, cold, monkeypatch):
     client = connect()
-    with sleeping(farm, "workers", 1):
+    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 0.5)  # over before the first heartbeat
+    with sleeping(farm, "workers", 600):
+        assert client.compile(cold(), signature(), "sm_90").reason == "server too slow"
+
+
+def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, monkeypatch, warnings_of):
+    client = connect()
+    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 7)
+    with sleeping(farm, "workers", 3):
         outcomes = outcomes_of(client, [cold() for _ in range(4)])
     assert (outcomes[0], outcomes[-2:], len(warnings_of())) == ("compiled", ["fallback"] * 2, 1)
 

@@ -225,10 +225,12 @@ class Farm:
         self._await_start(new := self._valkey(which, port, following).start())
         with old:
             old.config_set("masterauth", password, "repl-diskless-sync-delay", 0)
-            wait_until(lambda: old.info().get("slave0", {}).get("state") == "online")
 
             def has_stepped_down():
-                old.execute_command("FAILOVER")  # given up if the replica is still loading
+                # A try is given up if the replica is still loading, and it must then connect again.
+                wait_until(lambda: old.info().get("slave0", {}).get("state") == "online")
+                with contextlib.suppress(redis.ResponseError):
+                    old.execute_command("FAILOVER")
                 wait_until(lambda: old.info()["master_failover_state"] == "no-failover")
                 return old.info()["role"] == "slave"
 

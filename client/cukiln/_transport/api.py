@@ -27,7 +27,7 @@ _MAX_QUICK_CUTS = 3
 _TOO_LARGE = (413, 414, 431)
 
 # What the server last said of a request. "refused" is for one that it had no room for.
-Progress = State | Literal["refused"]
+Progress = State | Literal["accepted", "refused"]
 OnProgress = Callable[[Progress], object]
 
 _Said = TypeVar("_Said")
@@ -187,7 +187,7 @@ class Api:
             with self._exchange(path, body) as reply:
                 _raise_if_no_room(reply)
                 _accepted(reply)
-                report("queued")
+                report("accepted")
                 while "state" in (line := json.loads(reply.read_line(_MAX_JSON_BYTES))):
                     report(line["state"])
                 return line, reply.read_rest(limits.MAX_RESULT_BYTES)
