@@ -39,7 +39,7 @@ def _busy_and_idle(bench: Bench, is_apart: bool) -> tuple[_P99s, _P99s]:
     ):
 
         def is_every_slot_busy() -> bool:
-            jobs = service.ask("/v1/dashboard/overview")["jobs"]
+            jobs = service.ask("/v1/dashboard/health")["jobs"]
             return bool(jobs["assembler"] > workers and not jobs["frontend"])
 
         if is_apart:
