@@ -11,7 +11,7 @@ from cukiln_core.limits import MIB
 from cukiln_store.store import Store, StoreError
 
 _WRITERS = 8
-_MAX_BYTES = 256 * MIB
+_MAX_BYTES, _BACKLOG_BYTES = 256 * MIB, 16 * MIB
 _RETRY_SECONDS = 1.0
 # Longer than any server takes to learn of a purge.
 _RECENT_SECONDS, _MAX_RECENT = 30, 100_000
@@ -27,8 +27,8 @@ class WriteQueue:
         self.has_overflowed = self.is_failing = False
 
     @property
-    def is_half_full(self) -> bool:
-        return self._bytes > _MAX_BYTES / 2
+    def has_backlog(self) -> bool:
+        return self._bytes > _BACKLOG_BYTES
 
     def add(self, key: Key, entry: bytes) -> None:
         if self._bytes + len(entry) > _MAX_BYTES:

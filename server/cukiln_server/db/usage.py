@@ -7,6 +7,7 @@ many, so it is also summed at several grains, each named for which of the two it
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from cukiln_server.db.rollups import DAY, HOUR, MICROSECONDS
 MAX_KERNEL = 200  # Postgres indexes at most 2,704 bytes
 KEPT_MINUTES = {1: 2 * DAY, HOUR: 40 * DAY}  # by span. Days follow `--retention-days`
 FIGURES = (*OUTCOMES, "saved", "built")
+_ROWS_AT_ONCE = 1000  # each is copied several times on its way to the database
 
 Served = Mapping[tuple[Outcome, str, str], int]  # by outcome, job and key; the key may be empty
 # The names of "latency" are "outcome:upper bound", and those of "queue" ":upper bound".
@@ -69,13 +71,14 @@ def _add(
     connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]], now: float
 ) -> None:
     minute, names = int(now) // 60, table.c.keys()
-    spread = [
+    spread = (
         dict(zip(names, (grain, span, minute // span * span, *rest), strict=True))
         for span in (1, HOUR, DAY)
         for grain, *rest in rows
-    ]
-    if spread:
-        connection.execute(tables.adding(connection, table), spread)
+    )
+    adding = tables.adding(connection, table)
+    while chunk := [*islice(spread, _ROWS_AT_ONCE)]:
+        connection.execute(adding, chunk)
 
 
 def _recorded(connection: sa.Connection, keys: list[str]) -> dict[str, tuple[tuple[str, ...], int]]:

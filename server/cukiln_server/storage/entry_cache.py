@@ -154,7 +154,7 @@ class EntryCache(Wrapper):
     async def _take_in(self, keys: list[Key]) -> None:
         for start in range(0, len(keys), _READ_AT_ONCE):
             assert self._backed
-            if self._backed.writes.is_half_full:  # the rest is for new entries
+            if self._backed.writes.has_backlog:  # these can wait in Redis, and not in our memory
                 self._backed.writes.has_overflowed = True
                 return
             await self._backed.keep_from_hot(keys[start : start + _READ_AT_ONCE])
