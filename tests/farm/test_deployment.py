@@ -25,7 +25,7 @@ from tests.support.service import wait_until
 MANUAL = (ROOT / "docs/proxies.md").read_text()
 LARGE = "/*" + "x" * (5 << 20) + "*/"
 # Traefik sometimes cuts a reply as it begins. The client then asks again, and joins its own job.
-BUILT = ("compiled", "joined")
+COLD_OUTCOMES = {"nginx": {"compiled"}, "traefik": {"compiled", "joined"}}
 SM_90 = cukiln.NvrtcOptions("sm_90")
 
 
@@ -92,7 +92,8 @@ def expect_the_dashboard(url, token):
         expect(page.get_by_text("Hit rate").first).to_be_visible(timeout=20_000)
 
 
-def test_a_slow_compile_a_large_request_and_the_dashboard(farm, proxy, through, kernels):
+def test_a_slow_compile_a_large_request_and_the_dashboard(farm, proxy, through, kernels, request):
+    cold_outcomes = COLD_OUTCOMES[request.node.callspec.params["proxy"]]
     client, workers = through(proxy), [psutil.Process(farm[name].process.pid) for name in WORKERS]
     compiled(client, *kernels.cold())
     with ThreadPoolExecutor() as pool:
@@ -105,9 +106,9 @@ def test_a_slow_compile_a_large_request_and_the_dashboard(farm, proxy, through, 
         finally:
             for worker in workers:
                 worker.resume()
-        assert slow.result().outcome in BUILT
+        assert slow.result().outcome in cold_outcomes
     result = client.compile_nvrtc(source := storing(before=LARGE), SM_90)
-    assert result.outcome in BUILT and result.cubin == direct(source, "-arch=sm_90")[1]
+    assert result.outcome in cold_outcomes and result.cubin == direct(source, "-arch=sm_90")[1]
     expect_the_dashboard(proxy, farm.token)
 
 

@@ -112,10 +112,8 @@ def test_a_changing_constant_argument_is_flagged(online, new_client, write, name
 def test_the_summary_calls_a_nameless_kernel_by_its_key(online, write, source):
     program = (
         "import cukiln; from tests.support.kernels import *\n"
-        f"kernel, out = load({write(source).__file__!r}).kernel, io.BytesIO()\n"
-        "how = {'gpu_code': 'sm_90', 'output_format': 'tileir_bytecode'}\n"
-        "compilation.export_kernel(kernel, [signature()], out, **how)\n"
-        "print(cukiln.Client().compile_tileir(out.getvalue(), 'sm_90').key)"
+        f"made = bytecode(load({write(source).__file__!r}).kernel)\n"
+        "print(cukiln.Client().compile_tileir(made, 'sm_90').key)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
     assert f"\n  {ran.stdout[:12]} missed: first seen\n" in ran.stderr

@@ -26,7 +26,8 @@ _MAX_JSON_BYTES = 8 * limits.MIB
 _MAX_QUICK_CUTS = 3
 _TOO_LARGE = (413, 414, 431)
 
-# What the server last said of a request. "refused" is for one that it had no room for.
+# What the server last said of a request. It is "accepted" until its first state arrives, and
+# "refused" if the server had no room for it.
 Progress = State | Literal["accepted", "refused"]
 OnProgress = Callable[[Progress], object]
 
