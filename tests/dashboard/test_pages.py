@@ -114,14 +114,28 @@ def test_a_bar_opens_its_step_and_the_keyboard_reaches_its_values(page, visit):
     page.keyboard.press("Enter")
     expect(page.locator(".chip")).to_contain_text("UTC")
     expect(page.locator("#over-time h2")).to_have_text("Requests and hit rate")
-    page.wait_for_function(
-        "() => document.getElementById('requests-chart').data[0].x.length === 24"
-    )
-    boxes = "paths => paths.map(path => path.getBoundingClientRect().toJSON())"
-    bars = page.locator("#requests-chart .bars path").evaluate_all(boxes)
-    bar = max(bars, key=lambda box: box["height"])
-    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2, delay=100)
+    click_the_tallest_of_24_bars(page)
     expect(page).to_have_url(re.compile(r"period=hour&until=\d+00$"))
+
+
+def test_a_bar_opens_its_own_step_if_the_period_changed_while_the_script_loaded(page, visit):
+    held = []
+    page.route("**/plotly.min.js", lambda route: held.append(route))
+    with page.expect_request("**/plotly.min.js"):
+        visit("?period=month")
+    page.get_by_role("link", name="Day", exact=True).click()
+    expect(page.locator("#over-time h2")).to_have_text("Requests and hit rate")
+    held.pop().continue_()
+    click_the_tallest_of_24_bars(page)
+    expect(page).to_have_url(re.compile(r"period=hour&until=\d+00$"))
+
+
+def click_the_tallest_of_24_bars(page):
+    bars = page.locator("#requests-chart .bars").first.locator("path")
+    expect(bars).to_have_count(24)
+    boxes = "paths => paths.map(path => path.getBoundingClientRect().toJSON())"
+    bar = max(bars.evaluate_all(boxes), key=lambda box: box["height"])
+    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2, delay=100)
 
 
 @pytest.mark.parametrize("role", dashboard.ROLES)

@@ -25,7 +25,7 @@ export async function drawCharts(data) {
   }
 }
 
-async function draw(Plotly, area, data, plot) {
+function draw(Plotly, area, data, plot) {
   const style = getComputedStyle(area);
   const color = (name) => style.getPropertyValue(`--${name}`);
   const { series, step_seconds: step } = data;
@@ -40,11 +40,11 @@ async function draw(Plotly, area, data, plot) {
   for (const [name, axis] of Object.entries(axes)) {
     layout[name] = { fixedrange: true, automargin: true, gridcolor: color("rule"), zerolinecolor: color("rule"), ...axis };
   }
-  await Plotly.react(area, traces.map((trace) => ({ x, ...trace })), layout, { displayModeBar: false, responsive: true });
+  // Drawings can finish out of order, so each point carries its own address.
+  const customdata = series.map(({ at }) => stepAddress(at, data));
+  Plotly.react(area, traces.map((trace) => ({ x, customdata, ...trace })), layout, { displayModeBar: false, responsive: true });
   area.removeAllListeners("plotly_click");
-  area.on("plotly_click", ({ points: [point] }) => {
-    location.hash = stepAddress(series[point.pointIndex].at, data);
-  });
+  area.on("plotly_click", ({ points: [point] }) => (location.hash = point.customdata));
 }
 
 // A step opens as a period of its own, and a period of one step as a list.
