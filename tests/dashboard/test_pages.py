@@ -103,6 +103,23 @@ def test_a_filter_reaches_every_figure_and_stays_in_the_address(page, visit):
     expect(column(page, "entries", "Kernel")).to_have_text(["kernel"])
 
 
+def test_late_suggestions_for_another_filter_are_dropped(page, visit):
+    held, values = [], "options => options.map(option => option.value)"
+    page.route("**/by/job?*", lambda route: held.append(route))
+    visit()
+    with page.expect_request("**/by/job?*"):
+        page.get_by_label("Filter's value").focus()
+    page.get_by_label("Filter by").focus()
+    page.get_by_label("Filter by").select_option("target")
+    page.get_by_label("Filter's value").focus()
+    expect(page.locator("#suggestions option")).to_have_count(3)
+    with page.expect_request_finished(lambda request: "/by/job" in request.url):
+        held.pop().continue_()
+    with page.expect_request_finished(lambda request: "/overview" in request.url):
+        pass  # By the next refresh, the page has read the late reply.
+    assert "sm_90" in page.locator("#suggestions option").evaluate_all(values)
+
+
 def test_a_bar_opens_its_step_and_the_keyboard_reaches_its_values(page, visit):
     visit("?period=month")
     expect(page.locator("#over-time h2")).to_contain_text("by UTC day")

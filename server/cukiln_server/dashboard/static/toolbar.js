@@ -31,6 +31,7 @@ function filterForm(toolchains) {
   const suggest = async ({ target: { form } }) => {
     const facet = form.elements.facet.value;
     const found = await get(`by/${facet}`, new URLSearchParams({ period: here().query.get("period") ?? "day" })).catch(() => ({ rows: [] }));
+    if (facet !== form.elements.facet.value) return; // the reader chose another filter meanwhile
     form.querySelector("datalist").replaceChildren(
       ...found.rows.map(({ value }) => make("option", { value }, facetValue(facet, value, toolchains))));
   };
