@@ -1,6 +1,7 @@
 """Every page, on SQLite, and on Postgres with two servers behind nginx."""
 
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -147,12 +148,34 @@ def test_a_bar_opens_its_own_step_if_the_period_changed_while_the_script_loaded(
     expect(page).to_have_url(re.compile(r"period=hour&until=\d+00$"))
 
 
+def test_a_quick_click_on_a_bar_opens_its_step(page, visit):
+    until = (int(time.time()) // 3600 + 10) * 3600  # so that the bar is not at an end
+    visit(f"?period=day&until={until}")
+    x, y = middle_of_the_tallest_of_24_bars(page)
+    with_hits = page.locator("#over-time tbody tr:not(:has(td:nth-child(4):text-is('0'))) a")
+    address = with_hits.first.get_attribute("href")
+    page.mouse.move(x, y)
+    page.mouse.down()
+    # A hover that Plotly has put off lands during the press, just before the release.
+    release = """async ([clientX, clientY]) => {
+        await new Promise((done) => setTimeout(done, 100));
+        Plotly.Fx.hover("requests-chart", { xpx: 0, ypx: 0 }, "xy");
+        document.dispatchEvent(new MouseEvent("mouseup", { clientX, clientY }));
+    }"""
+    page.evaluate(release, [x, y])
+    expect(page).to_have_url(re.compile(re.escape(address) + "$"))
+
+
 def click_the_tallest_of_24_bars(page):
+    page.mouse.click(*middle_of_the_tallest_of_24_bars(page), delay=100)
+
+
+def middle_of_the_tallest_of_24_bars(page):
     bars = page.locator("#requests-chart .bars").first.locator("path")
     expect(bars).to_have_count(24)
     boxes = "paths => paths.map(path => path.getBoundingClientRect().toJSON())"
     bar = max(bars.evaluate_all(boxes), key=lambda box: box["height"])
-    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2, delay=100)
+    return bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2
 
 
 @pytest.mark.parametrize("role", dashboard.ROLES)

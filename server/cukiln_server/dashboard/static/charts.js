@@ -5,6 +5,7 @@ import { stepAt } from "./toolbar.js";
 
 export const WAITS = { hit: "Hit", compile: "Compile", queue: "Queue wait" };
 const TICK_SECONDS = [0.0001, 0.001, 0.01, 0.1, 1, 10, 100];
+const BAR_SHARE = 0.8; // of its step's width
 let loading;
 
 export const chartArea = (id) => make("div", { id, className: "chart", data: { keep: "" } });
@@ -29,23 +30,34 @@ function draw(Plotly, area, data, plot) {
   const style = getComputedStyle(area);
   const color = (name) => style.getPropertyValue(`--${name}`);
   const { series, step_seconds: step } = data;
-  const x = series.map(({ at }) => (step === DAY ? new Date(at * 1000).toISOString().slice(0, 10) : new Date(at * 1000)));
+  const times = series.map(({ at }) => (step === DAY ? at : onLocalClock(at)));
+  const [start, end] = [times[0] - step / 2, times.at(-1) + step / 2];
   const { traces, axes } = plot(data, color);
   const layout = {
-    height: 250, margin: { t: 5, r: 5, b: 5, l: 5 }, hovermode: "x unified", barmode: "stack", bargap: 0.2,
+    height: 250, margin: { t: 5, r: 5, b: 5, l: 5 }, hovermode: "x unified", barmode: "stack", clickanywhere: true,
     paper_bgcolor: color("card"), plot_bgcolor: color("card"), font: { color: color("quiet"), family: style.fontFamily },
     showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal" }, uirevision: "kept",
-    xaxis: { fixedrange: true, automargin: true, showgrid: false, type: "date" },
+    xaxis: { fixedrange: true, automargin: true, showgrid: false, type: "date", range: [start, end].map(axisDate) },
   };
   for (const [name, axis] of Object.entries(axes)) {
     layout[name] = { fixedrange: true, automargin: true, gridcolor: color("rule"), zerolinecolor: color("rule"), ...axis };
   }
-  // Drawings can finish out of order, so each point carries its own address.
-  const customdata = series.map(({ at }) => stepAddress(at, data));
-  Plotly.react(area, traces.map((trace) => ({ x, customdata, ...trace })), layout, { displayModeBar: false, responsive: true });
+  const shared = { x: times.map(axisDate), width: BAR_SHARE * step * 1000 };
+  Plotly.react(area, traces.map((trace) => ({ ...shared, ...trace })), layout, { displayModeBar: false, responsive: true });
+  // Set at once, since drawings can finish out of order.
   area.removeAllListeners("plotly_click");
-  area.on("plotly_click", ({ points: [point] }) => (location.hash = point.customdata));
+  // By position, since Plotly forgets the point under the mouse in a quick click or a redraw.
+  area.on("plotly_click", ({ event }) => {
+    const { left, width } = event.target.getBoundingClientRect();
+    const clicked = start + ((event.clientX - left) / width) * (end - start);
+    const distances = times.map((time) => Math.abs(time - clicked));
+    location.hash = stepAddress(series[distances.indexOf(Math.min(...distances))].at, data);
+  });
 }
+
+// Plotly's dates have no time zone.
+const onLocalClock = (at) => at - 60 * new Date(at * 1000).getTimezoneOffset();
+const axisDate = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 19);
 
 // A step opens as a period of its own, and a period of one step as a list.
 export const stepAddress = (at, { series, step_seconds }) =>
