@@ -152,8 +152,8 @@ def test_a_quick_click_on_a_bar_opens_its_step(page, visit):
     until = (int(time.time()) // 3600 + 10) * 3600  # so that the bar is not at an end
     visit(f"?period=day&until={until}")
     x, y = middle_of_the_tallest_of_24_bars(page)
-    with_hits = page.locator("#over-time tbody tr:not(:has(td:nth-child(4):text-is('0'))) a")
-    address = with_hits.first.get_attribute("href")
+    hits = column(page, "over-time", "Hit").filter(has_not_text=re.compile("^0$")).first
+    address = hits.locator("..").locator("a").get_attribute("href")
     page.mouse.move(x, y)
     page.mouse.down()
     # A hover that Plotly has put off lands during the press, just before the release.
