@@ -47,9 +47,20 @@ def note_no_reply() -> None:
         _append(RUN_LOG_VARIABLE, NO_REPLY)
 
 
-def count_sweep(outcome: SweepOutcome, timing_seconds: float) -> None:
-    with _log.swallowing("counting a sweep"):
-        _append(SWEEP_LOG_VARIABLE, [outcome, timing_seconds])
+class SweepCount:
+    """One sweep. Its latest report stands, so a sweep that is cut short has still been counted."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0  # that it has spent on timing
+        self._id = os.urandom(8).hex()
+
+    def report(
+        self, outcome: SweepOutcome, reason: str | None = None, saved_seconds: float | None = None
+    ) -> None:
+        seconds = self.seconds if saved_seconds is None else saved_seconds
+        with _log.swallowing("counting a sweep"):
+            line = {"id": self._id, "outcome": outcome, "seconds": seconds, "reason": reason}
+            _append(SWEEP_LOG_VARIABLE, line)
 
 
 def _append(variable: str, line: Json) -> None:

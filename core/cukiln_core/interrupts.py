@@ -59,5 +59,6 @@ def _was_sent_by_another_thread(error: BaseException, last: TracebackType) -> bo
 
 
 def _is_ours(frame: FrameType) -> bool:
-    """cuda-tile's frontend counts, since it wraps whatever is raised inside it."""
-    return str(frame.f_globals.get("__name__")).startswith(("cukiln", "cuda.tile."))
+    """The frontends count, since they wrap whatever is raised inside them."""
+    name = str(frame.f_globals.get("__name__"))
+    return name.startswith(("cukiln", "cuda.tile.", "triton.compiler.code_generator"))

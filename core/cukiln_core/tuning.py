@@ -11,6 +11,7 @@ import contextlib
 import hashlib
 import json
 import math
+from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from cukiln_core.entries import TUNING_MAGIC
@@ -20,6 +21,31 @@ from cukiln_core.values import Json, canonical_json, from_members
 
 MAX_MESSAGE = 1000
 _FIRST_LINE = TUNING_MAGIC + b"1"
+
+
+class SweepReason(StrEnum):
+    """Why a sweep neither took a record nor made one."""
+
+    UNKNOWN_TUNER = "the tuner is not the stock one"
+    OWN_TIMER = "the program has its own timer"
+    HOOK = "a hook runs around each launch"
+    NOT_LAUNCHED = "it launches nothing"
+    PROFILED = "a debugger or a profiler changes the timings"
+    UNKNOWN_CODE = "the code cannot be identified"
+    UNKNOWN_ARGUMENT = "an argument cannot be described"
+    UNKNOWN_GPU = "the GPU cannot be identified"
+    TOO_MANY_CONFIGS = "it has too many configs"
+    PASSING_FAILURE = "a config failed in a way that may not recur"
+    NO_TIMINGS = "no config gave a usable timing"
+    STORED_BY_TRITON = "Triton's own cache had the timings"
+    UNFINISHED = "an error ended it"
+    CACHE_FAULT = "a fault of the cache"
+
+
+class NotShared(Exception):
+    def __init__(self, reason: SweepReason, detail: str = "") -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = reason
 
 
 class Timing(NamedTuple):

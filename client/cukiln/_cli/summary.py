@@ -22,19 +22,21 @@ _UNANSWERED = {Reason.SERVER_AWAY, Reason.SERVER_SLOW, Reason.BAD_REPLY}
 _SWEEP_LINES = {
     "shared": "{} took a shared result, which saved {} of timing",
     "recorded": "{} measured and recorded, in {} of timing",
-    "not_recorded": "{} could not be recorded, after {} of timing; CUKILN_LOG_LEVEL=debug says why",
+    "not_recorded": "{} could not be shared, and spent {} on timing",
     "off": "{} spent {} on timing, which --share-tuning would save on later runs",
 }
 
 
 class Summary:
     def __init__(self, compiles: Sequence[Json], sweeps: Sequence[Json] = ()) -> None:
-        """Each is a line of its log. A sweep is its outcome and the seconds that timing it took."""
+        """Each is a line of its log."""
         self._compiles = compiles
+        sweeps = [*{each["id"]: each for each in sweeps}.values()]
+        self._sweep_reasons = Counter(each["reason"] for each in sweeps if each["reason"])
         self._tuning = {
             outcome: {"sweeps": len(seconds), "seconds": round(sum(seconds), 3)}
             for outcome in _SWEEP_LINES
-            if (seconds := [taken for its_outcome, taken in sweeps if its_outcome == outcome])
+            if (seconds := [each["seconds"] for each in sweeps if each["outcome"] == outcome])
         }
         seen, reasons = (Counter(each[name] for each in compiles) for name in ("outcome", "reason"))
         self._kernels = len(compiles)
@@ -77,7 +79,7 @@ class Summary:
 
     def as_text(self) -> str:
         if not self._kernels:
-            return "cuKiln: no kernel was served"
+            return "\n  ".join(["cuKiln: no kernel was served", *self._tuning_lines()])
         counts = [f"{n} {OUTCOME_LABELS[name]}" for name, n in self._outcomes.items() if n]
         kernels = f"{self._kernels} kernels" if self._kernels > 1 else "1 kernel"
         lines = [f"cuKiln: {kernels}: {', '.join(counts)}"]
@@ -87,7 +89,8 @@ class Summary:
 
     def as_json(self) -> str:
         figures = {"outcomes": self._outcomes, "hit_rate": self.hit_rate, "reasons": self._reasons}
-        tuning = {"tuning": self._tuning} if self._tuning else {}
+        tuning: Json = {"tuning": self._tuning} if self._tuning else {}
+        tuning |= {"tuning_reasons": self._sweep_reasons} if self._sweep_reasons else {}
         link = {"url": self._link} if self._link else {}
         return json.dumps(figures | {"misses": self._why} | tuning | link, indent=2) + "\n"
 
@@ -104,13 +107,14 @@ class Summary:
         return (f"{table}\n{why}" if why else table) + link
 
     def _tuning_lines(self) -> list[str]:
-        return [
+        totals = [
             _SWEEP_LINES[outcome].format(
                 f"{total['sweeps']} sweeps" if total["sweeps"] > 1 else "1 sweep",
                 f"{total['seconds']:.2f} s",
             )
             for outcome, total in self._tuning.items()
         ]
+        return totals + [f"{n} not shared: {why}" for why, n in self._sweep_reasons.most_common()]
 
 
 def _waiting_time(compiles: Sequence[Json]) -> float:

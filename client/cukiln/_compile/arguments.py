@@ -5,17 +5,15 @@ import enum
 import numbers
 from typing import Any
 
+from cukiln_core.tuning import NotShared, SweepReason
 from cukiln_core.values import Json, float_to_bits
 
 _ALIGNMENT = 16  # compilers specialize on it
 _DTYPE_CLASSES = ("DType", "dtype")
 
 
-class Undescribable(Exception):
-    """Its text names the argument's type."""
-
-
 def describe_argument(value: Any) -> Json:
+    """Raises NotShared for a value of a type that it does not know."""
     kind = type(value)
     if value is None or kind in (bool, int, str):
         return value
@@ -34,7 +32,7 @@ def describe_argument(value: Any) -> Json:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (getattr(value, field.name) for field in dataclasses.fields(value))
         return {kind.__qualname__: [describe_argument(each) for each in fields]}
-    raise Undescribable(f"an argument is an instance of {kind.__qualname__}")
+    raise NotShared(SweepReason.UNKNOWN_ARGUMENT, kind.__qualname__)
 
 
 def _describe_array(value: Any) -> Json:

@@ -16,6 +16,8 @@ from cukiln_core.values import Json
 
 # With less of a head start than this, a race shows which way is the quicker.
 _FAIR_START_SECONDS = 0.5
+# A hit from a nearby server takes less, and a compile takes more.
+_AT_ONCE_SECONDS = 0.05
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
@@ -51,9 +53,11 @@ class Fetch:
 
         self.task = remote.task(look_up_or_compile, bypass_breaker)
 
-    def wait(self) -> "Hit | Fault | Fetch":
+    def wait(self, meanwhile: Callable[[], None] | None = None) -> "Hit | Fault | Fetch":
         """Gives itself if the budget has run out: the race is then on."""
         try:
+            if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
+                meanwhile()
             is_done = self._remote.wait(self.task, self._bypass_breaker)
         except BaseException:
             self.abandon()

@@ -1,7 +1,8 @@
-"""Which GPU a sweep would be timed on."""
+"""Which GPU a sweep would be timed on. By ctypes, since a client has no cuda-bindings."""
 
 import ctypes
 
+from cukiln_core.tuning import NotShared, SweepReason
 from cukiln_core.values import Json
 
 _MAX_NAME = 256
@@ -9,21 +10,55 @@ _MAX_NAME = 256
 _MULTIPROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 
 
-def current_gpu() -> tuple[str, Json]:
-    """Its target and its model. Raises OSError. By ctypes, since a client has no cuda-bindings."""
-    driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+def describe_gpu(stream: int = 0) -> tuple[str, Json]:
+    """Gives the target and the model of the GPU that runs a CUstream's work. Raises NotShared."""
+    try:
+        driver = _Driver()
+        models = [driver.model_of(device) for device in driver.devices_of(stream)]
+    except (OSError, AttributeError) as error:
+        raise NotShared(SweepReason.UNKNOWN_GPU, str(error)) from error
+    if not models or any(model != models[0] for model in models):
+        raise NotShared(SweepReason.UNKNOWN_GPU, "the thread has no context, and the GPUs differ")
+    return models[0]
 
-    def call(function: str, *arguments: object) -> None:
-        if status := getattr(driver, function)(*arguments):
+
+class _Driver:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self._call("cuInit", 0)
+
+    def devices_of(self, stream: int) -> list[int]:
+        """The default stream of a thread that has no context may be that of any device."""
+        if stream:
+            context, current = ctypes.c_void_p(), ctypes.c_void_p()
+            self._call("cuStreamGetCtx", ctypes.c_void_p(stream), ctypes.byref(context))
+            self._call("cuCtxGetCurrent", ctypes.byref(current))
+            if context.value != current.value:
+                return [self._device_of(context)]
+        if not self._library.cuCtxGetDevice(ctypes.byref(device := ctypes.c_int())):
+            return [device.value]
+        return [self._number("cuDeviceGet", n) for n in range(self._number("cuDeviceGetCount"))]
+
+    def model_of(self, device: int) -> tuple[str, Json]:
+        name = ctypes.create_string_buffer(_MAX_NAME)
+        self._call("cuDeviceGetName", name, _MAX_NAME, device)
+        count, major, minor = (
+            self._number("cuDeviceGetAttribute", which, device)
+            for which in (_MULTIPROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR)
+        )
+        return f"sm_{major}{minor}", [name.value.decode(errors="replace"), count]
+
+    def _device_of(self, context: ctypes.c_void_p) -> int:
+        self._call("cuCtxPushCurrent_v2", context)
+        try:
+            return self._number("cuCtxGetDevice")
+        finally:
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+    def _number(self, function: str, *arguments: object) -> int:
+        self._call(function, ctypes.byref(number := ctypes.c_int()), *arguments)
+        return number.value
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._library, function)(*arguments):
             raise OSError(f"{function} returned {status}")
-
-    def attribute(which: int) -> int:
-        call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), which, device)
-        return value.value
-
-    call("cuInit", 0)
-    if driver.cuCtxGetDevice(ctypes.byref(device)):  # this thread has no context yet
-        call("cuDeviceGet", ctypes.byref(device), 0)
-    call("cuDeviceGetName", name := ctypes.create_string_buffer(_MAX_NAME), _MAX_NAME, device)
-    target = f"sm_{attribute(_CAPABILITY_MAJOR)}{attribute(_CAPABILITY_MINOR)}"
-    return target, [name.value.decode(errors="replace"), attribute(_MULTIPROCESSOR_COUNT)]

@@ -141,10 +141,12 @@ class Pipeline:
         timeout: float | None = None,
         pool: TaskPool | None = None,
         older: Request | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Callable[[], Lookup]:
         """Gives a function that waits for the lookup. A `pool` asks the server at once.
 
         `older` is the request as release 1 made it. Its entry will do, except in a new bundle.
+        `meanwhile` runs on the waiting thread if the server does not answer at once.
         """
         key = key_of(request)
         keys = [key, key_of(older)] if older and not self.recorder else [key]
@@ -169,7 +171,7 @@ class Pipeline:
             pool.submit(fetch.task)
 
         def wait() -> Lookup:
-            found = fetch.wait()
+            found = fetch.wait(meanwhile)
             if isinstance(found, Hit):
                 _log.debug("%s: the server says %s", key, found.outcome)
                 self._keep(found, request)

@@ -1,25 +1,26 @@
 """One Triton compile, from its IR to a cubin."""
 
 import json
-import os
 import sys
-import threading
+from collections.abc import Callable
+from typing import Any
 
 from cukiln import _log
+from cukiln._compile.pipeline import Lookup
 from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
-from cukiln._compile.triton_values import Imported, Lowered
+from cukiln._compile.triton_values import Imported, Lowered, sweep_ahead
 from cukiln._lookups import Fault
 from cukiln_compilers.compiler import with_assembly
 from cukiln_compilers.processes import Assembled, Cancelled, IsCancelled
-from cukiln_compilers.triton.capture import Call, Unshareable, capture, keyed_variables
+from cukiln_compilers.triton.capture import Call, Unshareable, capture
 from cukiln_compilers.triton.compiler import TRITON
 from cukiln_compilers.triton.lowering import lower
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_compilers.triton.variables import MODE_VARIABLES
-from cukiln_core.errors import CacheError
 from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.keys import key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
 
@@ -38,7 +39,7 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         unaddressed = capture(call, session.file_names())
         _, target, mode, *_ = unaddressed.assembly
         session.working_set.recognize(unaddressed.kernel, target, mode)
-        served = _serve(session, triton, unaddressed)
+        served = _serve(session, triton, call, unaddressed)
     except Unshareable as obstacle:
         _log.debug("leaving a kernel to Triton: %s", obstacle)
         return Lowered.by_triton(obstacle.reason)
@@ -57,18 +58,9 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
     return Lowered(served.because(reason), outputs, dict(extras["metadata"]))
 
 
-def is_offered(session: Session, triton: Imported) -> bool:
-    """Whether the server could compile for this process, as far as is known without a kernel."""
-    try:
-        keyed_variables()
-        if session.pipeline.select_in_bundles(selector_for(triton)):
-            return False  # what a bundle holds waits for no server
-        return not isinstance(session.pipeline.select(selector_for(triton)).server, Fault)
-    except (CacheError, Unshareable):
-        return False
-
-
-def _serve(session: Session, triton: Imported, unaddressed: TritonRequest) -> Served | Lowered:
+def _serve(
+    session: Session, triton: Imported, call: Call, unaddressed: TritonRequest
+) -> Served | Lowered:
     pipeline, selector = session.pipeline, selector_for(triton)
 
     def request_for(selection: Selection) -> TritonRequest:
@@ -79,7 +71,7 @@ def _serve(session: Session, triton: Imported, unaddressed: TritonRequest) -> Se
     if hit := pipeline.from_bundles(selector, lambda selection: [request_for(selection)]):
         return Served(hit.cached, hit.outcome)
     request = request_for(selection := pipeline.select(selector))
-    if isinstance(lookup := pipeline.look_up(request, selection)(), Fault):
+    if isinstance(lookup := _look_up(session, call, request, selection)(), Fault):
         if lookup.failure:
             return Lowered.by_triton(lookup.reason, lookup)
         has_none = lookup.reason is Reason.NO_WORKER
@@ -92,23 +84,31 @@ def _serve(session: Session, triton: Imported, unaddressed: TritonRequest) -> Se
     return pipeline.complete(request, selection, lookup, lambda _, done: _lower(request, done))
 
 
+def _look_up(
+    session: Session, call: Call, request: TritonRequest, selection: Selection
+) -> Callable[[], Lookup]:
+    """In a sweep, the lookup may have begun already, or its wait may begin the later configs'."""
+    pipeline = session.pipeline
+    if not (ahead := sweep_ahead.get()):
+        return pipeline.look_up(request, selection)
+
+    def send(options: Any, module: Any) -> None:
+        captured = capture(call._replace(options=options, module=module), session.file_names())
+        later = with_assembly(captured, assembler=selection.identity)
+        if (key := key_of(later)) not in ahead.lookups:
+            ahead.lookups[key] = pipeline.look_up(later, selection, pool=ahead.pool)
+
+    begun = ahead.lookups.pop(key_of(request), None)
+    return begun or pipeline.look_up(
+        request, selection, meanwhile=lambda: ahead.send_later_configs(send)
+    )
+
+
 def _lower(request: TritonRequest, is_cancelled: IsCancelled | None) -> Assembled:
     try:
-        with _cores:
-            return lower(request, is_cancelled)
+        return lower(request, is_cancelled)
     except Cancelled:
         raise
     except Exception as error:
         pass_on_interrupt(error)
         raise Failure(TRITON.stage, repr(error)) from error
-
-
-def _count_cores() -> None:
-    """In an outage, all the configs that were sent ahead fall back at once."""
-    global _cores
-    _cores = threading.Semaphore(len(os.sched_getaffinity(0)))
-
-
-_cores: threading.Semaphore
-_count_cores()
-os.register_at_fork(after_in_child=_count_cores)

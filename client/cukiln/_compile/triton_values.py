@@ -1,15 +1,36 @@
 """What Triton's hook and its compile exchange. A hook imports this whether or not it compiles."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cukiln._compile.served import Served
 from cukiln._lookups import Fault
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.reasons import Reason
 
-# Set in the threads that compile the configs of a sweep before they are timed.
-is_sending_ahead = ContextVar("is_sending_ahead", default=False)
+if TYPE_CHECKING:
+    from cukiln._compile.pipeline import Lookup
+    from cukiln._tasks import TaskPool
+    from cukiln_core.keys import Key
+
+
+# It takes the options and the IR of a config.
+Send = Callable[[Any, Any], None]
+
+
+class Ahead:
+    """Lets the compile of one config of a sweep begin those of the later ones."""
+
+    def __init__(self, pool: "TaskPool", send_later_configs: Callable[[Send], None]) -> None:
+        self.pool = pool
+        self.send_later_configs = send_later_configs
+        self.lookups: dict[Key, Callable[[], Lookup]] = {}  # those that have begun
+        self.compile_seconds = 0.0
+
+
+# Set while this thread times a config.
+sweep_ahead: ContextVar[Ahead | None] = ContextVar("sweep_ahead", default=None)
 
 
 class Imported(NamedTuple):

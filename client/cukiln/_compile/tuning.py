@@ -1,25 +1,37 @@
 """Finds and keeps tuning records: in bundles, in the local cache and on the server."""
 
 import hashlib
+import os
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import TYPE_CHECKING, NamedTuple
 
 from cukiln import _log
 from cukiln._compile.selection import Selection, Selector
+from cukiln._compile.toolchains import TOOLCHAIN_TTL_SECONDS
 from cukiln._lookups import Fault
+from cukiln_core.errors import CacheError
 from cukiln_core.keys import Key
+from cukiln_core.limits import MAX_LISTED
 from cukiln_core.reasons import Reason
-from cukiln_core.tuning import LocalRecord, TuningRecord
+from cukiln_core.tuning import LocalRecord, NotShared, SweepReason, TuningRecord
 from cukiln_core.values import Json, canonical_json
 
 if TYPE_CHECKING:
     from cukiln._compile.session import Session
 
-_KEY_VERSION = 1
+# Records of version 1 may hold the timings of a stub or a debugging build, so none is looked up.
+_KEY_VERSION = 2
+# NVIDIA's sanitizer and profilers set these in the program that they run.
+_TOOL_VARIABLES = r"CUDA_INJECTION64_PATH|NV_\w+_INJECTION_\w+|NV_COMPUTE_PROFILER_\w+"
+
+# None means that the server has no such record.
+_Answer = TuningRecord | Fault | None
+_NO_ANSWER = Fault(Reason.REFUSED, "the server has refused such a request before")
 
 
-class Sought(NamedTuple):
+class TuningLookup(NamedTuple):
     key: Key
     compiler: str
     record: TuningRecord | None
@@ -33,8 +45,8 @@ class TuningRecords:
         self._started_at = started_at
         self._may_ask = self._may_offer = True
 
-    def look_up(self, selector: Selector, sweep: Json) -> Sought:
-        """`sweep` holds all but the toolchain. Raises CacheError if there is no compiler."""
+    def look_up(self, selector: Selector, sweep: Json) -> TuningLookup | None:
+        """`sweep` holds all but the toolchain. Gives None if there is no compiler to name."""
         pipeline, described = self._session.pipeline, canonical_json(sweep)
 
         def key_with(selection: Selection) -> Key:
@@ -43,19 +55,24 @@ class TuningRecords:
 
         for selection in () if self._refreshes else pipeline.select_in_bundles(selector):
             if record := _first_valid(self._cache.tuning_in_bundles(key := key_with(selection))):
-                return Sought(key, selection.identity, record)
-        key = key_with(selection := pipeline.select(selector))
-        return Sought(key, selection.identity, None if self._refreshes else self._find(key))
+                return TuningLookup(key, selection.identity, record)
+        try:
+            key = key_with(selection := pipeline.select(selector))
+        except CacheError as error:  # a bundle may have the sweep's kernels all the same
+            _log.swallow(error, "looking for a tuning record")
+            return None
+        return TuningLookup(key, selection.identity, None if self._refreshes else self._find(key))
 
     def add(self, key: Key, record: TuningRecord, replaces: bool) -> TuningRecord:
         """Gives the one that stands. With `replaces`, one from before this run gives way."""
         replaces |= self._refreshes
         age = max(0, time.time() - self._started_at) if replaces else None
-        if standing := self._offer(key, record, age):
+        if isinstance(standing := self._offer(key, record, age), TuningRecord):
             return self._keep(key, standing, is_shared=True)
         with self._cache.lock(key):
             local = self._local(key)
-            if local and not (replaces and local.written_at < self._started_at):
+            is_replaced = local and replaces and local.written_at < self._started_at
+            if local and not (is_replaced or _is_unconfirmed(local)):
                 return local.record
             return self._keep(key, record, is_shared=False)
 
@@ -66,13 +83,20 @@ class TuningRecords:
             recorder.add_tuning(key, record.to_json())
 
     def _find(self, key: Key) -> TuningRecord | None:
-        if (local := self._local(key)) and local.is_shared:
+        local = self._local(key)
+        if local and local.is_shared and not _is_unconfirmed(local):
             return local.record
-        # One that was measured while the server was away gives way to the server's.
-        shared = _first_valid([self._session.prefetch.take_tuning(key)])
-        if shared := shared or (local and self._offer(key, local.record, None)) or self._ask(key):
-            return self._keep(key, shared, is_shared=True)
-        return local and local.record
+        said: _Answer = _first_valid([self._session.prefetch.take_tuning(key)])
+        if not said and local and not local.is_shared:
+            # It was measured while the server was away, and gives way if the server has one.
+            said = self._offer(key, local.record, None)
+        if not isinstance(said, TuningRecord):
+            said = self._ask(key)
+        if isinstance(said, TuningRecord):
+            return self._keep(key, said, is_shared=True)
+        # The next machine will measure what the server has dropped, so this one must do so too.
+        is_dropped = said is None and local and local.is_shared
+        return local.record if local and not is_dropped else None
 
     def _local(self, key: Key) -> LocalRecord | None:
         return LocalRecord.from_bytes(self._cache.tuning(key), key)
@@ -81,25 +105,45 @@ class TuningRecords:
         self._cache.store_tuning(key, LocalRecord(record, time.time(), is_shared).to_bytes(key))
         return record
 
-    def _offer(self, key: Key, record: TuningRecord, age: float | None) -> TuningRecord | None:
+    def _offer(self, key: Key, record: TuningRecord, age: float | None) -> _Answer:
         offered = {"record": record.to_json(), "replaces_older_than": age}
-        return self._ask(key, offered) if self._may_offer else None
+        return self._ask(key, offered) if self._may_offer else _NO_ANSWER
 
-    def _ask(self, key: Key, offered: Json = None) -> TuningRecord | None:
+    def _ask(self, key: Key, offered: Json = None) -> _Answer:
         if not self._may_ask:
-            return None
+            return _NO_ANSWER
         self._session.prefetch.start()
         said = self._session.remote.ask(lambda api: api.tuning_record(key, offered))
         if not isinstance(said, Fault):
             return _first_valid([said])
         _log.debug("the tuning record %s: %s", key, said)
-        if said.reason is Reason.REFUSED:  # to a token that only reads, or by release 1
+        if said.reason is Reason.REFUSED:  # to a token that only reads
             self._may_ask, self._may_offer = bool(offered), False
         elif said.reason is Reason.NO_WORKER:  # as any 503 is taken
             self._may_ask = False
             fault = Fault(Reason.SHARED_CACHE, said.detail)
             self._session.faults.warn(fault, "going on without the server's tuning results")
-        return None
+        return said
+
+
+def require_shareable(configs: Sized) -> None:
+    """Raises NotShared if no sweep of these configs in this process can be shared."""
+    if len(configs) > MAX_LISTED:
+        raise NotShared(SweepReason.TOO_MANY_CONFIGS)
+    tools = [name for name in os.environ if re.fullmatch(_TOOL_VARIABLES, name)]
+    if tools or os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
+        raise NotShared(SweepReason.PROFILED, ", ".join(tools))
+
+
+def reason_for(error: Exception) -> SweepReason:
+    """Logs an error that keeps a sweep from being shared."""
+    _log.swallow(error, "sharing a sweep")
+    return error.reason if isinstance(error, NotShared) else SweepReason.UNKNOWN_CODE
+
+
+def _is_unconfirmed(local: LocalRecord) -> bool:
+    """Whether the server may have dropped or replaced this copy of its record by now."""
+    return local.is_shared and abs(time.time() - local.written_at) > TOOLCHAIN_TTL_SECONDS
 
 
 def _first_valid(records: Iterable[Json]) -> TuningRecord | None:

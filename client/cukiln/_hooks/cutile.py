@@ -18,7 +18,7 @@ from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._jit_variables import wants_every_kernel_checked
 from cukiln._lookups import Fault
 from cukiln._options import CompileOptions
-from cukiln._run_log import count_sweep
+from cukiln._run_log import SweepCount
 from cukiln._settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -112,16 +112,28 @@ class _Hook:
 
     def search(self, stock_search: Callable[..., Any], given: dict[str, Any]) -> Any:
         from cukiln._hooks.sweeps import Sweep
+        from cukiln._tasks import TaskPool
+        from cukiln_compilers.cutile.adapter.entry_points import is_launch_wrapped
 
         if not (installed := self.installed) or not len(given["search_space"]):
             return stock_search(**given)
+        count = SweepCount()
+        if is_launch_wrapped():  # a compile that was sent ahead would go round the program's code
+            if installed.shares_tuning:
+                from cukiln_core.tuning import SweepReason
+
+                count.report("not_recorded", SweepReason.UNKNOWN_TUNER)
+            return stock_search(**given)
         sweep = Sweep(stock_search, given, installed.start)
         if installed.shares_tuning:
-            from cukiln._hooks.shared_sweeps import search_shared
+            from cukiln._hooks.shared_sweeps import SharedSweep
 
-            return search_shared(sweep, installed.boundary, installed.options)
-        result = sweep.run()
-        count_sweep("off", sweep.timing_seconds)
+            return SharedSweep(sweep, installed.boundary, installed.options).run(count)
+        with TaskPool() as pool:
+            sweep.prepare(pool)
+            result = sweep.run()
+        count.seconds = sweep.timing_seconds
+        count.report("off")
         return result
 
     def attach(self) -> None:

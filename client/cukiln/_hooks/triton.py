@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
+import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cukiln import _log
-from cukiln._compile.triton_values import Imported, Lowered, is_sending_ahead
+from cukiln._compile.triton_values import Imported, Lowered, sweep_ahead
 from cukiln._hooks.after_import import after_import
 from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._run_log import RECORDING_VARIABLE, Work
@@ -47,11 +48,7 @@ class _Hook:
                 obstacle = None if name == "nvidia" else Reason.OTHER_BACK_END
                 self._wrap_stages(backend.compiler, obstacle if toolkit else Reason.UNKNOWN_TRITON)
             if toolkit:
-                from cukiln_compilers.triton.tuning import bypass_stored_timings, serve_sweeps
-
-                serve_sweeps(self._begin_sweep, _undo)
-                if self.settings.tuning == "refresh" or os.environ.get(RECORDING_VARIABLE):
-                    bypass_stored_timings(_undo)
+                self._follow_sweeps(triton.backends.backends["nvidia"].compiler.add_stages)
                 self._hash_at_first_use(triton.backends.backends["nvidia"].compiler)
 
     def _hash_at_first_use(self, backend_class: Any) -> None:
@@ -78,11 +75,24 @@ class _Hook:
         backend_class.add_stages = add_stages
         _undo.callback(setattr, backend_class, "add_stages", stock)
 
-    def _begin_sweep(self, search: Any) -> Callable[[], Any]:
-        from cukiln._hooks.triton_sweeps import TritonSweep
+    def _follow_sweeps(self, add_stages: object) -> None:
+        from cukiln_compilers.triton.autotuner import Sweep, follow_sweeps, guard_stored_timings
+        from cukiln_compilers.triton.preview import guard_previews
 
         shares = self.settings.tuning != "off"
-        return TritonSweep(search, boundary_for(self.settings), self.triton, shares).time_next
+
+        def begin(tuner: Any, configs: list[Any] | None) -> Sweep:
+            from cukiln._hooks.shared_triton_sweeps import SharedSweep
+            from cukiln._hooks.triton_sweeps import TritonSweep
+
+            shared = SharedSweep(boundary_for(self.settings), self.triton, add_stages)
+            return TritonSweep(tuner, configs, shared if shares else None)
+
+        follow_sweeps(begin, shares, _undo)
+        guard_previews(_undo)
+        is_bypassed = self.settings.tuning == "refresh" or RECORDING_VARIABLE in os.environ
+        if shares or is_bypassed:
+            guard_stored_timings(is_bypassed, _undo)
 
 
 class _Compile:
@@ -108,12 +118,12 @@ class _Compile:
             self._lowered = self._lower(name, source)
             metadata.update(self._lowered.metadata)
         served, outputs, _, fault = self._lowered
-        if not outputs and is_sending_ahead.get():
-            raise RuntimeError("Triton compiles this config itself, when its turn comes")
         made = outputs.get(name) or self._stock[name](source, metadata)
         if name == [*self._stock][-1]:
             if fault:
                 self._boundary.run(lambda session: session.faults.report(fault), lambda: None)
+            if ahead := sweep_ahead.get():
+                ahead.compile_seconds += time.time() - self._work.began_at
             self._boundary.count(served, self._work._replace(kernel=str(metadata.get("name", ""))))
         return made
 

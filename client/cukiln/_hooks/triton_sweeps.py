@@ -1,105 +1,107 @@
-"""Sends the configs of a `@triton.autotune` ahead, and answers its timings from a record."""
+"""One sweep of a `@triton.autotune`. While it waits for a worker, it sends later configs ahead."""
 
 import contextlib
-import contextvars
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from cukiln import _log
-from cukiln._compile.arguments import Undescribable, describe_argument
-from cukiln._compile.boundary import Boundary
-from cukiln._compile.gpu_model import current_gpu
-from cukiln._compile.triton import is_offered, selector_for
-from cukiln._compile.triton_values import Imported, is_sending_ahead
-from cukiln._compile.tuning import Sought
+from cukiln._compile.triton_values import Ahead, Send, sweep_ahead
 from cukiln._compile.working_set import unlisted
-from cukiln._run_log import count_sweep
-from cukiln_compilers.triton.capture import current_mode
-from cukiln_compilers.triton.tuning import Search, Times, as_times, record_of, times_of
-from cukiln_core.errors import CacheError
-from cukiln_core.limits import MAX_LISTED
-
-if TYPE_CHECKING:
-    from cukiln._compile.session import Session
+from cukiln._hooks.shared_triton_sweeps import SharedSweep
+from cukiln._run_log import SweepCount
+from cukiln._tasks import TaskPool
+from cukiln_compilers.triton.launch import Launch
+from cukiln_compilers.triton.preview import ir_of, previewing
+from cukiln_compilers.triton.tuning import Measurement
+from cukiln_core.tuning import SweepReason
 
 
 class TritonSweep:
-    """Triton asks for each config's times in turn, and then picks the least."""
+    """Triton times each config in turn, on the program's thread, and then picks the quickest."""
 
-    def __init__(self, search: Search, boundary: Boundary, triton: Imported, shares: bool) -> None:
-        self._search, self._boundary, self._triton, self._shares = search, boundary, triton, shares
-        self._times: list[Times] = []
+    def __init__(self, tuner: Any, configs: list[Any] | None, shared: SharedSweep | None) -> None:
+        """`configs` is None for a tuner that we do not know. `shared` is None if sharing is off."""
+        self.tuner = tuner
+        self._configs, self._shared = configs or [], shared
+        self._position = 0
+        self._launch: Launch | None = None  # only during `bench`, since it holds tensors
+        self._count = SweepCount()
         self._seconds = 0.0
-        self._sought = boundary.run(self._look_up, lambda: None) if shares else None
-        self._recorded = self._usable_times()
-        if not self._recorded and boundary.run(self._is_offered, lambda: False):
-            with self._listing(), _log.swallowing("sending a sweep ahead"):
-                contextvars.copy_context().run(self._send_ahead)
+        self._ahead = Ahead(TaskPool(), self._send_later_configs)
+        self._may_send = True
 
-    def time_next(self) -> Any:
-        if self._recorded:
-            return self._recorded.pop(0)
-        started = time.monotonic()
-        with self._listing():
-            measured = self._search.time(len(self._times))
-        self._seconds += time.monotonic() - started
-        self._times.append(measured := as_times(measured) if self._sought else measured)
-        if len(self._times) == len(self._search.configs):
-            is_recorded = self._sought and self._boundary.run(self._record, lambda: False)
-            outcome: Any = "recorded" if is_recorded else "not_recorded" if self._shares else "off"
-            count_sweep(outcome, self._seconds)
-        return measured
+    @property
+    def has_record(self) -> bool:
+        return bool(self._shared and self._shared.outcome in ("shared", "recorded"))
 
-    def _send_ahead(self) -> None:
-        is_sending_ahead.set(True)
-        self._search.compile_all()
-
-    def _listing(self) -> contextlib.AbstractContextManager[None]:
-        return unlisted() if self._sought else contextlib.nullcontext()
-
-    def _is_offered(self, session: "Session") -> bool:
-        self._recognize(session)
-        return is_offered(session, self._triton)
-
-    def _recognize(self, session: "Session") -> None:
-        session.working_set.recognize(self._search.name, self._search.target, current_mode())
-
-    def _look_up(self, session: "Session") -> Sought | None:
-        self._recognize(session)
+    def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any:
+        is_next = self._position < len(self._configs) and self._configs[self._position] is config
+        if not (is_next and launch.is_known()):
+            self._configs = []
         try:
-            if len(self._search.configs) > MAX_LISTED:
-                raise Undescribable(f"it has over {MAX_LISTED:,} configs")
-            described = [*current_gpu(), describe_argument(self._search.identity())]
-            return session.tuning.look_up(selector_for(self._triton), described)
-        except (CacheError, OSError, Undescribable) as error:
-            _log.swallow(error, "looking for a tuning record")
-            return None
+            times = self._timed(launch, stock)
+        except BaseException:
+            self._end()
+            raise
+        self._position += 1
+        is_last = self._position >= len(self._configs)
+        if self._shared and self._configs:
+            self._shared.end_config(self._position - 1)
+            if is_last:
+                self._shared.end(self._count.seconds)
+        if is_last:
+            self._end()
+        else:
+            self._report()
+        return times
 
-    def _usable_times(self) -> list[Times]:
-        key, _, record = self._sought or (None, None, None)
-        if not (key and record and record.configs == len(self._search.configs)):
-            return []
-        can_run = False
-        with _log.swallowing("compiling a recorded winner"):
-            can_run = self._search.can_run(record.best)
-        if not can_run:
-            return []
-        self._boundary.run(lambda session: session.tuning.count_use(key, record), lambda: None)
-        count_sweep("shared", record.seconds)
-        return times_of(record)
+    def measure(self, measurement: Measurement) -> Any:
+        if not (self._shared and self._configs and self._launch):
+            return measurement.run()
+        # While a recorded winner compiles, nothing else is worth sending.
+        may_send, self._may_send = self._may_send, False
+        self._shared.look_up(self._launch, self._configs, measurement)
+        self._may_send = may_send and not self.has_record
+        with unlisted() if self._shared.is_recording else contextlib.nullcontext():
+            return self._shared.measure(self._position, measurement)
 
-    def _record(self, session: "Session") -> bool:
-        assert self._sought
-        key, compiler, unusable = self._sought
+    def skip(self) -> None:
+        if self._shared:
+            self._count.report("not_recorded", SweepReason.STORED_BY_TRITON)
+
+    def _timed(self, launch: Launch, stock: Callable[[], Any]) -> Any:
+        self._launch, started, token = launch, time.monotonic(), sweep_ahead.set(self._ahead)
         try:
-            ours = record_of(self._times, self._search.name, compiler, self._seconds)
-        except ValueError as error:
-            _log.swallow(error, "recording a sweep")
-            return False
-        standing = session.tuning.add(key, ours, replaces=bool(unusable))
-        is_adopted = standing != ours and ours.can_adopt(standing)
-        session.tuning.count_use(key, standing if is_adopted else ours)
-        if is_adopted:  # in place, since Triton holds these lists and has yet to compare them
-            for measured, recorded in zip(self._times, times_of(standing), strict=True):
-                measured[:] = recorded
-        return True
+            return stock()
+        finally:
+            sweep_ahead.reset(token)
+            self._launch = None
+            self._seconds += time.monotonic() - started
+            self._count.seconds = max(0, self._seconds - self._ahead.compile_seconds)
+
+    def _send_later_configs(self, send: Send) -> None:
+        """An error here is no loss: Triton runs the same steps when the config's turn comes."""
+        if not (self._may_send and (launch := self._launch)):
+            return
+        self._may_send = False
+        with _log.swallowing("sending a sweep ahead"), previewing(may_call=False):
+            for config in self._configs[self._position + 1 :]:
+                if launch.has_hook(config):
+                    continue
+                specialization = launch.specialize(config)
+                if not specialization.is_compiled and (module := ir_of(specialization)):
+                    send(specialization.options, module)
+
+    def _end(self) -> None:
+        self._ahead.pool.close()
+        self._ahead.lookups.clear()
+        self._report()
+
+    def _report(self) -> None:
+        if not (shared := self._shared):
+            self._count.report("off")
+        elif not self._configs:
+            self._count.report("not_recorded", SweepReason.UNKNOWN_TUNER)
+        else:
+            self._count.report(shared.outcome, shared.reason, shared.saved_seconds)

@@ -1,179 +1,167 @@
-"""What sending a sweep ahead and sharing its result need of Triton's autotuner."""
+"""What sharing a sweep needs of Triton: the identity of its code, and its timings as a record."""
 
-import contextlib
-import contextvars
 import functools
+import hashlib
+import inspect
 import math
-import warnings
+import os
+import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import triton
-from triton._C.libtriton import get_cache_invalidating_env_vars
-from triton.runtime import _async_compile, driver
-from triton.runtime.autotuner import Autotuner
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
 
-from cukiln_core.tuning import FailedConfig, Timing, TuningRecord
+from cukiln_compilers.triton.capture import Unshareable, keyed_variables
+from cukiln_compilers.triton.launch import Launch, Specialization
+from cukiln_compilers.triton.locations import without_locations
+from cukiln_compilers.triton.lowering import WARP_SIZE
+from cukiln_compilers.triton.patches import find_patches
+from cukiln_compilers.triton.preview import ir_of, previewing
+from cukiln_core.tuning import (
+    MAX_MESSAGE,
+    FailedConfig,
+    NotShared,
+    SweepReason,
+    Timing,
+    TuningRecord,
+)
 
-_MAX_THREADS = 32
-_STATE = "_cukiln_sweep"  # on an autotuner: the configs that are still to be timed, and by what
+# Triton passes over a config that raises one of these.
+CONFIG_ERRORS = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
-# In milliseconds: the median, and then any quantiles. Triton picks the least such list.
+_QUANTILES = (0.5, 0.2, 0.8)
+# Any other failure of ptxas may be that machine's, such as a lack of memory.
+_PTXAS_REFUSALS = "Register allocation failed|Insufficient registers|uses too much"
+
+# In milliseconds: the median, and then two quantiles. Triton picks the least such list.
 Times = list[float]
-TimeNext = Callable[[], Any]
 
 
-class Search(NamedTuple):
-    """The timing of one autotuner's pruned configs, for one launch."""
+class Measurement(NamedTuple):
+    """A call of a timer, whose first argument launches one config."""
 
-    tuner: Any
-    configs: Sequence[Any]
-    args: tuple[Any, ...]
-    meta: dict[str, Any]
-    bench: Callable[..., Any]
+    timer: Callable[..., Any]
+    given: tuple[Any, ...]
+    named: dict[str, Any]
 
-    @property
-    def name(self) -> str:
-        return str(self.tuner.base_fn.__name__)
-
-    @property
-    def target(self) -> str:
-        return f"sm_{driver.active.get_current_target().arch}"
-
-    @property
-    def _function(self) -> Any:
-        function = self.tuner.fn
-        while not isinstance(function, triton.JITFunction):
-            function = function.fn
-        return function
-
-    def time(self, position: int) -> Any:
-        return self.bench(self.tuner, *self.args, config=self.configs[position], **self.meta)
+    def run(self) -> Any:
+        return self.timer(*self.given, **self.named)
 
     def identity(self) -> list[Any]:
-        """All that Triton's own cache of timings is keyed by, except for the compiler."""
-        tuner = self.tuner
-        named = dict(zip(tuner.arg_names, self.args, strict=False)) | self.meta
-        return [
-            self._function.cache_key,
-            sorted(get_cache_invalidating_env_vars().items()),
-            [named.get(name) for name in tuner.keys],
-            [str(getattr(named.get(name), "dtype", "")) for name in tuner.arg_names],
-            [sorted(config.all_kwargs().items()) for config in self.configs],
-        ]
-
-    def can_run(self, position: int) -> bool:
-        """May raise, if it cannot."""
-        config = self.configs[position]
-        if self._has_hook(config):  # which may change what is compiled
-            return math.isfinite(as_times(self.time(position))[0])
-        self._compile(config)._init_handles()
-        return True
-
-    def compile_all(self) -> None:
-        """At once, into the kernel's own cache. An error is left for the timing to meet."""
-        if not _async_compile.active_mode.get():  # modes cannot nest
-            contextvars.copy_context().run(self._compile_all)
-
-    def _compile_all(self) -> None:
-        device = driver.active.get_current_device()  # each thread has its own
-        threads = _Threads(_MAX_THREADS, "cukiln", driver.active.set_current_device, (device,))
-        try:
-            mode = _async_compile.AsyncCompileMode(threads, ignore_errors=True)
-            # Triton's frontend swaps the warning filters, which threads would leave swapped.
-            with warnings.catch_warnings(), mode:
-                for config in self.configs:
-                    if not (self._has_hook(config) or self.meta.keys() & config.kwargs.keys()):
-                        with contextlib.suppress(ValueError, KeyError):  # from its options
-                            self._compile(config)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            # Triton 3.7 and 3.8 keep a failed compile, and would never try it again.
-            kernels = self._function.device_caches[device][0]
-            for key, kernel in [*kernels.items()]:
-                if isinstance(kernel, _async_compile.FutureKernel):
-                    del kernels[key]
-
-    def _has_hook(self, config: Any) -> bool:
-        return bool(config.pre_hook or self.tuner.user_defined_pre_hook)
-
-    def _compile(self, config: Any) -> Any:
-        return self.tuner.fn.run(*self.args, **self.meta | config.all_kwargs() | {"warmup": True})
+        """Names the timer and its settings. Raises NotShared unless it gives Triton's `Times`."""
+        if tuple(self.named.get("quantiles") or ()) != _QUANTILES:
+            raise NotShared(SweepReason.OWN_TIMER)
+        return [inspect.getsource(self.timer), self.given[1:], sorted(self.named.items())]
 
 
-class _Threads(ThreadPoolExecutor):
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(contextvars.copy_context().run, fn, *args, **kwargs)
+def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> list[Any]:
+    """All that decides the winner but the GPU and the timer. Raises NotShared.
+
+    `hook` is our own `add_stages`.
+    """
+    runtime = triton.knobs.runtime
+    launch_hooks = (runtime.launch_enter_hook, runtime.launch_exit_hook)
+    if any(map(launch.has_hook, configs)) or any(getattr(x, "calls", x) for x in launch_hooks):
+        raise NotShared(SweepReason.HOOK)
+    with previewing(may_call=True):
+        specializations = [launch.specialize(config) for config in configs]
+        if launch.meta.get("warmup") or not all(launch.grid_of(specializations[0])):
+            raise NotShared(SweepReason.NOT_LAUNCHED)
+        compiler = _compiler_of(specializations, hook)
+        # Triton's hash of a kernel misses some of what it reads, such as a module's attributes.
+        first_ir = next((str(made) for made in map(ir_of, specializations) if made), "")
+    named = dict(zip(launch.tuner.arg_names, launch.args, strict=False)) | launch.meta
+    return [
+        compiler,
+        hashlib.sha256(without_locations(first_ir).encode()).hexdigest(),
+        [[each.source.hash(), each.options.hash()] for each in specializations],
+        [named.get(name) for name in launch.tuner.keys],
+    ]
 
 
-def serve_sweeps(begin: Callable[[Search], TimeNext], undo: contextlib.ExitStack) -> None:
-    """Only a launch that has to tune reaches these two methods, so warm ones pay nothing."""
-    prune, bench = Autotuner.prune_configs, Autotuner._bench
-
-    @functools.wraps(prune)
-    def prune_configs(tuner: Any, /, *positional: Any, **named: Any) -> Any:
-        configs = prune(tuner, *positional, **named)
-        vars(tuner)[_STATE] = [*configs] if isinstance(configs, list | tuple) else [], None
-        return configs
-
-    @functools.wraps(bench)
-    def _bench(tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
-        waiting, time_next = vars(tuner).pop(_STATE, ([], None))
-        # A subclass goes its own way, and the interpreter compiles nothing.
-        if not (waiting and waiting[0] is config) or triton.knobs.runtime.interpret:
-            return bench(tuner, *args, config=config, **meta)
-        time_next = time_next or begin(Search(tuner, waiting, args, meta, bench))
-        times = time_next()
-        if waiting[1:]:
-            vars(tuner)[_STATE] = waiting[1:], time_next
-        return times
-
-    for name, ours, theirs in (("prune_configs", prune_configs, prune), ("_bench", _bench, bench)):
-        setattr(Autotuner, name, ours)
-        undo.callback(setattr, Autotuner, name, theirs)
-
-
-def bypass_stored_timings(undo: contextlib.ExitStack) -> None:
-    """With `cache_results`, Triton would take them from its own disk cache."""
-
-    def check_disk_cache(_tuner: Any, _key: Any, _configs: Any, time_all: TimeNext) -> bool:
-        time_all()
+def can_run_winner(launch: Launch, configs: Sequence[Any], record: TuningRecord) -> bool:
+    """Compiles and loads the record's best config. Raises what would have ended stock's sweep."""
+    if record.configs != len(configs):
         return False
+    named = launch.meta | configs[record.best].all_kwargs() | {"warmup": True}
+    try:
+        kernel = launch.tuner.fn.run(*launch.args, **named)
+        kernel = kernel.result() if hasattr(kernel, "result") else kernel
+        kernel._init_handles()
+    except CONFIG_ERRORS:
+        return False
+    # Triton checks this only the first time that it loads a kernel.
+    return bool(kernel.metadata.num_warps * WARP_SIZE <= kernel.n_max_threads)
 
-    undo.callback(setattr, Autotuner, "check_disk_cache", Autotuner.check_disk_cache)
-    Autotuner.check_disk_cache = check_disk_cache
+
+def may_not_recur(error: Exception) -> bool:
+    """Whether a config's failure may be that of one machine or one moment."""
+    return isinstance(error, PTXASError) and not re.search(_PTXAS_REFUSALS, str(error))
 
 
-def as_times(measured: Any) -> Times:
-    """A program's own `do_bench` may give one number."""
-    return [*map(float, measured)] if isinstance(measured, list | tuple) else [float(measured)]
+def failure_of(position: int, error: Exception) -> FailedConfig:
+    name = next(kind.__name__ for kind in CONFIG_ERRORS if isinstance(error, kind))
+    return FailedConfig(position, name, str(error)[-MAX_MESSAGE:])
 
 
-def record_of(times: list[Times], kernel: str, compiler: str, seconds: float) -> TuningRecord:
-    """Raises ValueError if no config ran."""
+def record_of(
+    results: Sequence[Times | FailedConfig], kernel: str, compiler: str, seconds: float
+) -> TuningRecord:
+    """Raises ValueError unless a config ran, and every time is a finite number."""
+    times = {at: each for at, each in enumerate(results) if isinstance(each, list)}
     timings = [
-        Timing(at, 1000 * each[0], 1, 500 * (max(each) - min(each)))
-        for at, each in enumerate(times)
-        if math.isfinite(each[0])
+        Timing(at, 1000 * float(each[0]), 1, 500 * float(max(each) - min(each)))
+        for at, each in times.items()
     ]
-    failures = [
-        FailedConfig(at, "Exception", "")
-        for at, each in enumerate(times)
-        if not math.isfinite(each[0])
-    ]
-    best = min(range(len(times)), key=times.__getitem__)
-    record = TuningRecord(kernel, compiler, len(times), best, timings, failures, round(seconds, 3))
+    failures = [each for each in results if isinstance(each, FailedConfig)]
+    best = min(times, key=times.__getitem__)
+    record = TuningRecord(
+        kernel, compiler, len(results), best, timings, failures, round(seconds, 3)
+    )
     return TuningRecord.from_json(record.to_json())
 
 
-def times_of(record: TuningRecord) -> list[Times]:
-    """With the record's best as the only least."""
-    times = [[math.inf] * 3 for _ in range(record.configs)]
+def times_of(record: TuningRecord) -> dict[int, Times]:
+    """Gives the times of each config that ran, with the record's best as the only least."""
     least = next(each.mean_us for each in record.timings if each.config == record.best) / 1000
+    times = {}
     for at, mean_us, _, margin_us in record.timings:
-        median = (
-            least if at == record.best else max(mean_us / 1000, math.nextafter(least, math.inf))
-        )
+        slower = max(mean_us / 1000, math.nextafter(least, math.inf))
+        median = least if at == record.best else slower
         times[at] = [median, median - margin_us / 1000, median + margin_us / 1000]
     return times
+
+
+def error_of(failure: FailedConfig) -> Exception:
+    """An error of the class that the config raised, for a `do_bench` that catches it."""
+    error: Exception = OutOfResources(0, 0, failure.message)
+    if failure.error == CompileTimeAssertionFailure.__name__:
+        error = CompileTimeAssertionFailure(None, None, failure.message)
+    elif failure.error == PTXASError.__name__:
+        error = PTXASError(failure.message)
+    return error
+
+
+def _compiler_of(specializations: Sequence[Specialization], hook: object) -> list[Any]:
+    backend = specializations[0].backend
+    if patch := next(find_patches(backend, hook), None):
+        raise NotShared(SweepReason.UNKNOWN_CODE, patch)
+    if any(each.options.ir_override for each in specializations):
+        raise NotShared(SweepReason.UNKNOWN_CODE, "ir_override")
+    try:
+        variables = sorted(keyed_variables().items())
+    except Unshareable as obstacle:
+        raise NotShared(SweepReason.UNKNOWN_CODE, str(obstacle)) from obstacle
+    ptxas = os.path.realpath(get_ptxas(backend.target.arch).path)
+    package = os.path.realpath(os.path.dirname(triton.__file__)) + os.sep
+    # The files of the wheel are in the compiler's identity already.
+    return [variables, ptxas.removeprefix(package) if ptxas.startswith(package) else _digest(ptxas)]
+
+
+@functools.cache
+def _digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

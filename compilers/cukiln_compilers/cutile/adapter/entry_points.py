@@ -106,6 +106,12 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
     return undo
 
 
+def is_launch_wrapped() -> bool:
+    """Whether the program has put code of its own between a launch and our hook."""
+    is_ours = getattr(ct.kernel._compile, "__globals__", None) is globals()
+    return not is_ours or _is_hook_wrapped()
+
+
 def _is_hook_wrapped() -> bool:
     members = vars(sys.modules[COMPILE_MODULE]) if COMPILE_MODULE in sys.modules else {}
     return HOOK_MARK in members and members[HOOK_MARK][0] is not members["compile_tile"]

@@ -1,8 +1,12 @@
 """What sharing a sweep needs of cuda-tile: a kernel's identity, one trial launch, and results."""
 
 import builtins
+import dataclasses
 import hashlib
-from collections.abc import Sequence
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import cuda.tile as ct
@@ -16,12 +20,37 @@ from cukiln_core.mode import Optimized
 from cukiln_core.tuning import MAX_MESSAGE, FailedConfig, Timing, TuningRecord
 from cukiln_core.values import Json, canonical_json
 
-# Another run may not meet these.
-_PASSING = (ct.TileCompilerTimeoutError, _tune_utils.TileLaunchTimeoutError, MemoryError, OSError)
+# The driver's words for a launch that this model of GPU can never make.
+_LAUNCH_REFUSALS = "too many resources|too many blocks|invalid cluster size|invalid argument"
+_SHORTAGES = r"out of memory|bad_alloc|memory allocation|no space left|return code (-|1[3-9]\d)"
+# Before it looks at a config's timings, a search launches it this many times.
+LEAST_LAUNCHES: int = _tune._WARM_UP_REPEATS + _tune._BATCH_REPEATS
 
 
-def call_without_signature(kernel: Any, target: str) -> KernelCall:
-    return KernelCall(kernel._annotated_function, [], kernel._compiler_options, target)
+def is_timed_by_stock() -> bool:
+    """False if the program has replaced a part of the search, as a test suite might."""
+    timing = [_tune.benchmark_with_timeout, *vars(_tune._TimingCandidate).values()]
+    files = {each.__code__.co_filename for each in timing if isinstance(each, FunctionType)}
+    # A dataclass's methods come from no file, or from the standard library.
+    stock = {
+        _tune.__file__,
+        _tune_utils.__file__,
+        "<string>",
+        dataclasses.__file__,
+        reprlib.__file__,
+    }
+    return files <= stock and isinstance(_tune._benchmark, BuiltinFunctionType)
+
+
+def timer_settings() -> Json:
+    return {name: value for name, value in vars(_tune).items() if type(value) is int}
+
+
+def stream_handle(stream: Any) -> int:
+    """Gives the CUstream of any stream that a launch accepts."""
+    for name in ("cuda_stream", "ptr", "handle", "value"):  # of torch, CuPy, Numba and ctypes
+        stream = getattr(stream, name, stream)
+    return int(stream or 0)
 
 
 def describe_hints(call: KernelCall) -> Json:
@@ -53,13 +82,17 @@ def run_once(stream: Any, grid: Any, kernel: Any, args: Any, timeout: float | No
         _tune.benchmark_with_timeout(stream, grid, kernel, args, timeout, False)
 
 
-def passing_failure(result: Any) -> str | None:
-    """Describes the first failure that may not be the config's own fault."""
-    for _, error, message in result.failures:
-        is_known = _error_named(error.__name__) is error
-        if not is_known or issubclass(error, _PASSING) or "out of memory" in message.lower():
-            return f"{error.__name__}: {message}"
-    return None
+def may_not_recur(error: type[Exception], message: str) -> bool:
+    """Whether a config's failure may be that of one machine or one moment."""
+    if re.search(_SHORTAGES, message, re.IGNORECASE):
+        return True
+    if error is RuntimeError:  # the class of the driver's errors, and of the timing helper's too
+        return not re.search(_LAUNCH_REFUSALS, message)
+    if error is ValueError:
+        return not message.startswith("Grid")
+    is_internal = issubclass(error, ct.TileInternalError)
+    is_verdict = error is ct.TileCompilerExecutionError or not is_internal
+    return not (issubclass(error, ct.TileError) and is_verdict)
 
 
 def record_of(
@@ -80,7 +113,16 @@ def record_of(
     return TuningRecord(kernel, compiler, len(space), best, timings, failures, round(seconds, 3))
 
 
-def result_of(record: TuningRecord, space: Sequence[Any]) -> Any:
+def result_of(
+    record: TuningRecord, space: Sequence[Any], errors: Mapping[int, Exception | None]
+) -> Any:
+    """`errors` holds those that this process has met itself, by the `id` of the config."""
+    failures = [
+        (space[at], type(own), str(own))
+        if (own := errors.get(id(space[at])))
+        else (space[at], _error_named(name), text)
+        for at, name, text in record.failures
+    ]
     measurements = {
         position: ct.tune.Measurement(
             config=space[position], mean_us=mean, num_samples=samples, error_margin_us=margin
@@ -90,7 +132,7 @@ def result_of(record: TuningRecord, space: Sequence[Any]) -> Any:
     return ct.tune.TuningResult(
         best=measurements[record.best],
         successes=tuple(measurements.values()),
-        failures=tuple((space[at], _error_named(name), text) for at, name, text in record.failures),
+        failures=tuple(failures),
     )
 
 

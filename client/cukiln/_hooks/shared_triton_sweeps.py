@@ -1,0 +1,123 @@
+"""Answers the timer of a Triton sweep from a tuning record, or records what it measures."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from cukiln import _log
+from cukiln._compile.arguments import describe_argument
+from cukiln._compile.boundary import Boundary
+from cukiln._compile.gpu_model import describe_gpu
+from cukiln._compile.triton import selector_for
+from cukiln._compile.triton_values import Imported
+from cukiln._compile.tuning import TuningLookup, reason_for, require_shareable
+from cukiln._run_log import SweepOutcome
+from cukiln_compilers.triton import tuning
+from cukiln_compilers.triton.capture import current_mode
+from cukiln_compilers.triton.launch import Launch
+from cukiln_core.tuning import FailedConfig, SweepReason
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from cukiln._compile.session import Session
+
+
+class SharedSweep:
+    def __init__(self, boundary: Boundary, triton: Imported, hook: object) -> None:
+        """`hook` is our own `add_stages`."""
+        self._boundary, self._triton, self._hook = boundary, triton, hook
+        self.outcome: SweepOutcome = "not_recorded"
+        self.reason: SweepReason | None = SweepReason.UNFINISHED
+        self.saved_seconds: float | None = None
+        self._has_looked = False
+        self._lookup: TuningLookup | None = None  # for as long as the sweep may be recorded
+        self._kernel = ""
+        self._results: list[tuning.Times | FailedConfig] = []  # measured, or from the record
+
+    @property
+    def is_recording(self) -> bool:
+        return bool(self._lookup)
+
+    def look_up(
+        self, launch: Launch, configs: Sequence[Any], measurement: tuning.Measurement
+    ) -> None:
+        """Takes the record, if there is one and its winner loads on this GPU."""
+        if self._has_looked:
+            return
+        self._has_looked, self._kernel = True, launch.name
+        try:
+            require_shareable(configs)
+            timer, code = measurement.identity(), tuning.identity_of(launch, configs, self._hook)
+            described = [*describe_gpu(), describe_argument([timer, code])]
+        except Exception as error:  # if the kernel is at fault, Triton's own compile will say so
+            self._give_up(reason_for(error))
+            return
+        self._lookup = lookup = self._boundary.run(
+            lambda session: self._find(session, launch.target, described), lambda: None
+        )
+        if not lookup:
+            self._give_up(SweepReason.CACHE_FAULT)
+        elif (record := lookup.record) and tuning.can_run_winner(launch, configs, record):
+            self._boundary.run(lambda s: s.tuning.count_use(lookup.key, record), lambda: None)
+            recorded = tuning.times_of(record) | {each.config: each for each in record.failures}
+            self._results = [recorded[position] for position in range(record.configs)]
+            self._lookup, self.saved_seconds = None, record.seconds
+            self.outcome, self.reason = "shared", None
+
+    def measure(self, position: int, measurement: tuning.Measurement) -> Any:
+        if self.outcome == "shared":
+            if isinstance(result := self._results[position], FailedConfig):
+                raise tuning.error_of(result)
+            return [*result]
+        try:
+            times = measurement.run()
+        except tuning.CONFIG_ERRORS as error:
+            if tuning.may_not_recur(error):
+                _log.debug("the sweep lost a config to %s", error)
+                self._give_up(SweepReason.PASSING_FAILURE)
+            self._results.append(tuning.failure_of(position, error))
+            raise
+        if isinstance(times, list):
+            self._results.append(times)
+        return times
+
+    def end_config(self, position: int) -> None:
+        is_timed_once = len(self._results) == position + 1
+        if not self._has_looked or (self._lookup and not is_timed_once):
+            self._has_looked = True
+            self._give_up(SweepReason.OWN_TIMER)
+
+    def end(self, seconds: float) -> None:
+        """Call it before Triton compares the times. `seconds` is what timing them took."""
+        if self._lookup:
+            self._boundary.run(
+                lambda session: self._record(session, seconds),
+                lambda: self._give_up(SweepReason.CACHE_FAULT),
+            )
+
+    def _find(self, session: "Session", target: str, described: Json) -> TuningLookup | None:
+        session.working_set.recognize(self._kernel, target, current_mode())
+        return session.tuning.look_up(selector_for(self._triton), described)
+
+    def _record(self, session: "Session", seconds: float) -> None:
+        assert self._lookup
+        key, compiler, unusable = self._lookup
+        try:
+            ours = tuning.record_of(self._results, self._kernel, compiler, seconds)
+        except (ValueError, TypeError, IndexError) as error:
+            _log.swallow(error, "recording a sweep")
+            self._give_up(SweepReason.NO_TIMINGS)
+            return
+        standing = session.tuning.add(key, ours, replaces=bool(unusable))
+        is_adopted = standing != ours and ours.can_adopt(standing)
+        session.tuning.count_use(key, standing if is_adopted else ours)
+        if is_adopted:  # in place, since Triton holds these lists and has yet to compare them
+            recorded = tuning.times_of(standing)
+            for position, measured in enumerate(self._results):
+                if isinstance(measured, list):
+                    measured[:] = recorded.get(position, [math.inf] * len(measured))
+        self.outcome, self.reason = "recorded", None
+
+    def _give_up(self, reason: SweepReason) -> None:
+        if self.reason is SweepReason.UNFINISHED:
+            self._lookup, self.reason = None, reason

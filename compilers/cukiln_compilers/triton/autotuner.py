@@ -1,0 +1,173 @@
+"""Follows the sweeps of Triton's autotuner, which itself still runs every step of them.
+
+Only a launch that has to tune reaches the methods that are wrapped here, so warm ones pay nothing.
+"""
+
+import contextlib
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import triton
+from triton.runtime import driver
+from triton.runtime.autotuner import Autotuner
+
+from cukiln_compilers.triton.launch import Launch, is_tritons
+from cukiln_compilers.triton.tuning import Measurement
+from cukiln_core.limits import MAX_LISTED
+
+_TIMERS = ("do_bench", "do_bench_cudagraph")
+
+
+class Sweep(Protocol):
+    """Hears of one pass of one thread over a tuner's configs."""
+
+    tuner: Any
+    has_record: bool  # whether it took a tuning record, or made one
+
+    def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any: ...
+
+    def measure(self, measurement: Measurement) -> Any: ...
+
+    def skip(self) -> None:
+        """Triton's own cache had the timings."""
+
+
+# It is given a tuner, and the configs that it will time in order, or None if we cannot know them.
+Begin = Callable[[Any, list[Any] | None], Sweep]
+
+_latest: ContextVar[Sweep | None] = ContextVar("this thread's latest sweep", default=None)
+_benching: ContextVar[Sweep | None] = ContextVar("the sweep that is timing a config", default=None)
+
+
+class _HasRecord(Exception):
+    """Leaves `check_disk_cache` before it writes the timings."""
+
+
+def follow_sweeps(begin: Begin, shares: bool, undo: contextlib.ExitStack) -> None:
+    prune, bench = Autotuner.prune_configs, Autotuner._bench
+
+    @functools.wraps(prune)
+    def prune_configs(tuner: Any, /, *positional: Any, **named: Any) -> Any:
+        pruned, configs = prune(tuner, *positional, **named), None
+        if _times_every_config(tuner, sys._getframe(1).f_code):
+            if isinstance(pruned, Collection):
+                configs = [*pruned]
+            elif shares and isinstance(pruned, Iterator):
+                configs, pruned = _read_ahead(pruned)
+        _latest.set(begin(tuner, configs))
+        return pruned
+
+    @functools.wraps(bench)
+    def _bench(tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
+        stock = functools.partial(bench, tuner, *args, config=config, **meta)
+        if triton.knobs.runtime.interpret:
+            return stock()
+        sweep = _sweep_of(tuner) or begin(tuner, None)
+        if shares:
+            _intercept_drivers_timer(undo)
+        token = _benching.set(sweep)
+        try:
+            return sweep.bench(Launch(tuner, args, meta), config, stock)
+        finally:
+            _benching.reset(token)
+            _latest.set(sweep)  # a hook may have tuned another kernel meanwhile
+
+    _replace(Autotuner, "prune_configs", prune_configs, undo)
+    _replace(Autotuner, "_bench", _bench, undo)
+    for name in _TIMERS if shares else ():
+        if is_tritons(timer := getattr(triton.testing, name)):
+            _replace(triton.testing, name, _intercepted(timer), undo)
+
+
+def guard_stored_timings(is_bypassed: bool, undo: contextlib.ExitStack) -> None:
+    """Keeps the timings of a record out of Triton's disk cache, where no purge would reach them.
+
+    With `is_bypassed`, that cache is neither read nor written.
+    """
+    stock = Autotuner.check_disk_cache
+
+    @functools.wraps(stock)
+    def check_disk_cache(tuner: Any, key: Any, configs: Any, time_all: Callable[[], None]) -> bool:
+        sweep = _sweep_of(tuner)
+
+        def time_and_check() -> None:
+            time_all()
+            if sweep and sweep.has_record:
+                raise _HasRecord
+
+        if is_bypassed:
+            time_all()
+            return False
+        try:
+            was_stored = bool(stock(tuner, key, configs, time_and_check))
+        except _HasRecord:
+            return False
+        if sweep and was_stored:
+            sweep.skip()
+        return was_stored
+
+    _replace(Autotuner, "check_disk_cache", check_disk_cache, undo)
+
+
+def _sweep_of(tuner: Any) -> Sweep | None:
+    sweep = _latest.get()
+    return sweep if sweep and sweep.tuner is tuner else None
+
+
+def _times_every_config(tuner: Any, caller: Any) -> bool:
+    """Whether Triton's own `run` asked for the configs, and will give each to its own `_bench`."""
+    is_from_run = caller.co_qualname == "Autotuner.run" and is_tritons(caller)
+    return is_from_run and getattr(tuner._bench, "__func__", None) is Autotuner._bench
+
+
+def _read_ahead(pruned: Iterator[Any]) -> tuple[list[Any] | None, Iterator[Any]]:
+    """Gives all that a pruner yields, if it ends well, and an iterator that does as it would."""
+    configs: list[Any] = []
+    try:
+        configs.extend(itertools.islice(pruned, MAX_LISTED + 1))
+    except Exception as error:
+        return None, _then_raise(configs, error)
+    return configs if len(configs) <= MAX_LISTED else None, (
+        config for part in (configs, pruned) for config in part
+    )
+
+
+def _then_raise(configs: list[Any], error: Exception) -> Iterator[Any]:
+    yield from configs
+    raise error
+
+
+def _intercepted(timer: Callable[..., Any]) -> Callable[..., Any]:
+    """A record answers the timer alone, so a program's `do_bench` around it runs on every rank."""
+
+    @functools.wraps(timer)
+    def measure(*given: Any, **named: Any) -> Any:
+        if (sweep := _benching.get()) and given and is_tritons(given[0], "kernel_call"):
+            return sweep.measure(Measurement(timer, given, named))
+        return timer(*given, **named)
+
+    return measure
+
+
+def _intercept_drivers_timer(undo: contextlib.ExitStack) -> None:
+    """Triton's drivers use a timer of `triton.testing`, but one from elsewhere may have its own."""
+    active = driver.active
+    stock = active.get_benchmarker
+
+    def get_benchmarker() -> Callable[..., Any]:
+        return _intercepted(stock())
+
+    is_ours = getattr(stock, "__code__", None) is get_benchmarker.__code__
+    if not (is_ours or type(active).__module__.startswith("triton.")):
+        with contextlib.suppress(AttributeError):  # its sweeps are then not shared
+            _replace(active, "get_benchmarker", get_benchmarker, undo)
+
+
+def _replace(owner: Any, name: str, ours: Any, undo: contextlib.ExitStack) -> None:
+    theirs = getattr(owner, name)
+    setattr(owner, name, ours)
+    undo.callback(setattr, owner, name, theirs)

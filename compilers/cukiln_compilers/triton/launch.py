@@ -1,0 +1,101 @@
+"""Works out what a tuner's launch would compile for each config, without compiling or launching."""
+
+import copy
+import os
+from typing import Any, NamedTuple
+
+import triton
+from triton.runtime import driver
+from triton.runtime.autotuner import Heuristics
+
+_FOLDER = os.path.dirname(triton.__file__) + os.sep
+
+
+class Specialization(NamedTuple):
+    """What a launch hands to `triton.compile`."""
+
+    source: Any
+    backend: Any
+    options: Any
+    is_compiled: bool  # whether this process has the kernel already
+    named: dict[str, Any]  # the launch's keywords, with those of the config and the heuristics
+
+
+class Launch(NamedTuple):
+    """The launch that made a tuner sweep."""
+
+    tuner: Any
+    args: tuple[Any, ...]
+    meta: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return str(self.tuner.base_fn.__name__)
+
+    @property
+    def target(self) -> str:
+        return f"sm_{driver.active.get_current_target().arch}"
+
+    def is_known(self) -> bool:
+        """Whether only Triton's own code lies between the tuner and the kernel."""
+        layers = self._layers()
+        is_kernel = isinstance(layers[-1], triton.JITFunction)
+        return is_kernel and all(is_tritons(layer.run) for layer in layers)
+
+    def has_hook(self, config: Any) -> bool:
+        """Whether a hook of the program's runs first, and so may change what is compiled."""
+        tuner = self.tuner
+        # Libraries replace the hook that Triton makes for these two with one that does the same.
+        is_plain = tuner.reset_to_zero or tuner.restore_value or is_tritons(tuner.pre_hook)
+        return bool(
+            config.pre_hook
+            or tuner.user_defined_pre_hook
+            or tuner.user_defined_post_hook
+            or not is_plain
+            or self._layers()[-1].pre_run_hooks
+            or triton.knobs.runtime.jit_cache_hook
+        )
+
+    def specialize(self, config: Any) -> Specialization:
+        """Of the program's code, only heuristics run. Raises what the launch would."""
+        *heuristics, function = self._layers()
+        named = self.meta | config.all_kwargs()
+        for layer in heuristics:
+            for name, heuristic in layer.values.items():
+                named[name] = heuristic(dict(zip(layer.arg_names, self.args, strict=False)) | named)
+        device = driver.active.get_current_device()
+        kernels, _, target, backend, binder = function.device_caches[device]
+        found = []
+
+        def note(key: str, signature: Any, _: int, constants: Any, *rest: Any) -> None:
+            options, attributes, _warmup = rest
+            source = function.ASTSource(function, signature, constants, attributes)
+            found.append(Specialization(source, backend, options, key in kernels, named))
+
+        # Triton's own `run` binds the arguments. It stops where the compile gives it no kernel.
+        empty = copy.copy(function)
+        empty.device_caches = {device: ({}, {}, target, backend, binder)}
+        empty._do_compile = note
+        empty.run(*self.args, **named)
+        return found[0]
+
+    def grid_of(self, specialization: Specialization) -> tuple[Any, ...]:
+        function, grid = specialization.source.fn, specialization.named["grid"]
+        if callable(grid):
+            defaults = {each.name: each.default for each in function.params if each.has_default}
+            given = dict(zip(function.arg_names, self.args, strict=False)) | specialization.named
+            grid = grid(defaults | {k: v for k, v in given.items() if k in function.arg_names})
+        return tuple(grid)
+
+    def _layers(self) -> list[Any]:
+        layers = [self.tuner.fn]
+        while isinstance(layers[-1], Heuristics):
+            layers.append(layers[-1].fn)
+        return layers
+
+
+def is_tritons(function: Any, name: str | None = None) -> bool:
+    """Whether a function or its code is Triton's. Its file tells, since a wrapper copies names."""
+    code = getattr(function, "__code__", function)
+    is_in_triton = str(getattr(code, "co_filename", "")).startswith(_FOLDER)
+    return is_in_triton and name in (None, code.co_name)
