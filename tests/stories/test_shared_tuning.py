@@ -49,6 +49,8 @@ def test_a_new_machine_gets_the_same_result_and_runs_only_the_winner(tuner):
     assert (first.outcome, first.best, first.loads) == ("recorded", 16, 3)
     assert (second.outcome, second.best, second.loads, second.launches) == ("shared", 16, 1, 1)
     assert second.table == first.table
+    # A rank that takes the record must meet another rank's collectives in these functions.
+    assert second.calls == first.calls
     assert second.failures == first.failures == [[3, "TypeCheckingError"]]
     assert sum(second.summary["outcomes"].values()) == second.summary["outcomes"]["hit"] == 1
     assert "1 sweep took a shared result, which saved" in second.errors
@@ -161,6 +163,51 @@ def test_a_sweep_that_lost_a_config_to_a_fault_of_the_cache_is_not_recorded(tune
         faulty = tuner.run(SIZES=[16, 32], CUKILN_URL=relay.url)
     assert (faulty.outcome, faulty.failures) == ("not_recorded", [[32, "CacheError"]])
     assert tuner.run(SIZES=[16, 32]).outcome == "recorded"
+
+
+LOSES_A_CONFIG = """
+from cuda.tile.tune import _tune_utils as helper
+errors = [RuntimeError("Timed benchmark worker failed to connect within 5.0 sec")]
+def export(*_):
+    if errors:
+        raise errors.pop()
+helper._export_ipc_benchmark_payload = export
+"""
+STUBS_THE_TIMER = "ct.tune._tune._benchmark = lambda stream, grid, *_: 100.0 - grid[0]"
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [
+        ({"BEFORE": LOSES_A_CONFIG}, "a config failed in a way that may not recur"),
+        ({"BEFORE": STUBS_THE_TIMER, "RUN_TIMEOUT": "null"}, "the tuner is not the stock one"),
+        ({"CUDA_LAUNCH_BLOCKING": 1}, "a debugger or a profiler changes the timings"),
+    ],
+)
+def test_timings_that_are_not_the_fleets_make_no_record(tuner, given, reason):
+    odd = tuner.run(**{"SIZES": [16, 32], "RUN_TIMEOUT": 5} | OTHER_TIMINGS | given)
+    assert (odd.outcome, odd.reasons, odd.best) == ("not_recorded", [reason], 32)
+    assert f"1 not shared: {reason}" in odd.errors
+    usual = tuner.run(SIZES=[16, 32])
+    assert (usual.outcome, usual.best) == ("recorded", 16)
+
+
+def test_a_record_is_filed_under_the_gpu_of_the_stream(tuner):
+    assert tuner.run(STREAM=64, GPU_OF_STREAMS="Another", **OTHER_TIMINGS).best == 64
+    runs = [tuner.run(), tuner.run(GPU_NAME="Another")]
+    assert [(run.outcome, run.best) for run in runs] == [("recorded", 16), ("shared", 64)]
+
+
+def test_machines_agree_after_the_server_has_dropped_a_record(tuner, online, new_cache):
+    old_machine = {"CUKILN_CACHE_DIR": new_cache()}
+    assert tuner.run(**old_machine).best == 16
+    database = sqlite3.connect(online.data_dir / "cukiln.sqlite")
+    with contextlib.closing(database), database:  # as retention does
+        database.execute("DELETE FROM tuning_records WHERE key = ?", [newest_key(online)])
+    later = {"BEFORE": "import time; now = time.time; time.time = lambda: now() + 3600"}
+    offline = tuner.run(CUKILN_URL="off", CUKILN_STRICT=0, **old_machine, **later)
+    assert (offline.outcome, offline.best) == ("shared", 16)
+    assert tuner.run(**OTHER_TIMINGS).best == tuner.run(**old_machine, **later).best == 64
 
 
 def test_a_record_made_in_an_outage_is_offered_later_and_gives_way(tuner, new_cache):

@@ -12,6 +12,7 @@ from cuda.tile.tune import exhaustive_search
 import cukiln
 from tests.support.assemblers import wrapper
 from tests.support.kernels import HEADER, array, export, launch_compile, signature
+from tests.support.network import Relay
 from tests.support.service import Service, wait_until
 
 SIZED = (
@@ -124,6 +125,73 @@ def test_a_callback_that_raises_does_so_after_the_earlier_configs(online, write,
     assert list(timed) == [16]
     with pytest.raises(ValueError, match="Search space is empty"):
         exhaustive_search([], 0, None, None, None)
+
+
+@pytest.mark.parametrize("failing", ["grid", "factory", "hints", "args"])
+def test_an_error_that_comes_only_once_is_met_as_in_stock(online, write, timed, failing):
+    module = write(SIZED)
+
+    def search():
+        calls, errors = [], [StopIteration("once")]
+
+        def noted(name, function):
+            def call(size):
+                calls.append((name, size))
+                if (name, size) == (failing, 32) and errors:
+                    raise errors.pop()
+                return function(size)
+
+            return call
+
+        try:
+            found = exhaustive_search(
+                [16, 32, 64],
+                0,
+                noted("grid", lambda _: (1,)),
+                noted("factory", lambda _: module.make()),
+                noted("args", lambda size: (None, size)),
+                noted("hints", lambda _: {}),
+                quiet=True,
+            )
+        except StopIteration as error:
+            found = repr(error)
+        return found, [call for call in calls if call[0] != "args"], sorted(timed)
+
+    stock = search()
+    timed.clear()
+    cukiln.install()
+    assert search() == stock
+
+
+def test_a_wrapper_of_the_launchers_compile_sees_each_config(online, write, timed, monkeypatch):
+    cukiln.install()
+    hooked, seen = ct.kernel._compile, []
+    with monkeypatch.context() as patch:
+        patch.setattr(ct.kernel, "_compile", lambda *given: seen.append(1) or hooked(*given))
+        sweep(write(SIZED), [16, 32], Counter())
+    assert len(seen) == 2
+
+
+def test_a_compile_that_falls_back_late_has_the_values_of_its_own_turn(
+    service, new_client, write, timed
+):
+    module, sizes = write(SIZED), [8, 16, 32]
+
+    def items():
+        for size in sizes:
+            module.Settings.VALUE = size + 1000
+            yield module.make(), signature(array(), size), "sm_90"
+
+    expected = [export(kernel, chosen, gpu_code=arch) for kernel, chosen, arch in items()]
+    sweep(module, sizes, Counter())
+    stock_cubins = dict(timed)
+    with Relay(service.port) as relay:
+        relay.refused_path = b"/v1/compile"
+        results = new_client(relay.url).compile_many(items())
+        cukiln.install(relay.url)
+        sweep(module, sizes, Counter())
+    assert [(each.outcome, each.cubin) for each in results] == [("fallback", x) for x in expected]
+    assert timed == stock_cubins
 
 
 def test_the_search_keeps_its_signature_and_is_given_back():

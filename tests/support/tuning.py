@@ -32,18 +32,24 @@ def kernel(x, scale, size: ct.Constant[int]):
 
 x = Array(setting("LENGTH", 1024), setting("STRIDE", 4), setting("TYPE", "<f4"))
 space = [types.SimpleNamespace(size=size) for size in setting("SIZES", [64, 3, 16, 32])]
+calls = []
+def noted(name, function):
+    return lambda config: (calls.append(name), function(config))[1]
+
+exec(os.environ.get("BEFORE", ""))
 with ct.compiler_timeout(setting("TIMEOUT", 100)):
     result = exhaustive_search(
         space,
-        0,
-        lambda config: (config.size, setting("HEIGHT", 1)),
+        setting("STREAM", 0),
+        noted("grid", lambda config: (config.size, setting("HEIGHT", 1))),
         kernel,
-        lambda config: (x, setting("SCALE", 1.5), config.size),
-        lambda config: {"occupancy": setting("OCCUPANCY", 1)},
+        noted("args", lambda config: (x, setting("SCALE", 1.5), config.size)),
+        noted("hints", lambda config: {"occupancy": setting("OCCUPANCY", 1)}),
+        single_run_timeout_sec=setting("RUN_TIMEOUT", None),
     )
 assert all(any(each.config is config for config in space) for each in result.successes)
 failures = [(config.size, error.__name__) for config, error, _ in result.failures]
-print(json.dumps({"best": result.best.config.size, "failures": failures}))
+print(json.dumps({"best": result.best.config.size, "failures": failures, "calls": sorted(calls)}))
 """
 
 
@@ -87,7 +93,8 @@ class Run:
     def __init__(self, ran, summary, log):
         assert ran.returncode == 0, ran.stderr
         self.table, _, last_line = ran.stdout.rstrip().rpartition("\n")
-        self.best, self.failures = json.loads(last_line).values()
+        self.best, self.failures, self.calls = json.loads(last_line).values()
         self.errors, self.summary = ran.stderr, json.loads(summary.read_text())
         [self.outcome] = self.summary["tuning"]
+        self.reasons = [*self.summary.get("tuning_reasons", ())]
         self.loads, self.launches = (log.read_text().count(event) for event in "Lr")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import runpy
+import threading
 import types
 
 import triton
@@ -73,22 +74,29 @@ class Tensor:
         self._events.append("restore")
 
 
-def use_mock_gpu(events):
+def use_mock_gpu(events, describe_launch=lambda metadata, _: metadata.num_warps):
     """Stands in for the driver. A kernel takes as long as it has warps, or the reverse."""
     refused, sign = (
         int(os.environ.get("GPU_REFUSES", 0)),
         -1 if "GPU_PREFERS_WIDE" in os.environ else 1,
     )
-    launched = []
+    latest = threading.local()
+    max_threads = int(os.environ.get("GPU_MAX_THREADS", 1024))
 
     def launcher(_, metadata):
         if metadata.num_warps == refused:
             raise triton.OutOfResources(refused, 0, "warps")
-        return lambda *_: (launched.append(metadata.num_warps), events.append(metadata.num_warps))
+
+        def launch(*given):
+            latest.warps = metadata.num_warps
+            events.append(describe_launch(metadata, given))
+
+        return launch
 
     def bench(call, quantiles):
+        latest.warps = 0
         call()
-        return [100 + sign * launched[-1] for _ in quantiles]
+        return [100 + sign * latest.warps for _ in quantiles]
 
     driver = types.SimpleNamespace(
         get_current_device=lambda: 0,
@@ -99,7 +107,13 @@ def use_mock_gpu(events):
         launcher_cls=launcher,
         utils=types.SimpleNamespace(
             get_device_properties=lambda _: {"max_shared_mem": 1 << 17},
-            load_binary=lambda *_: (1, 1, 32, 0, 1024),
+            load_binary=lambda _name, cubin, *_: (
+                1,
+                hashlib.sha256(cubin).hexdigest(),
+                32,
+                0,
+                max_threads,
+            ),
             unload_module=lambda _: None,
         ),
     )

@@ -9,6 +9,7 @@ import pytest
 from tests.support import programs, releases
 from tests.support.kernels import new_number
 from tests.support.service import CUKILN, Service
+from tests.support.tuning import build_mock_gpu
 
 _PRELUDE = "from tests.support.with_triton import *\n"
 
@@ -21,6 +22,9 @@ class Ran:
         self.summary = json.loads(summary.read_text())
         self.outcomes = {name: count for name, count in self.summary["outcomes"].items() if count}
         self.reasons = self.summary["reasons"]
+        self.tuning = {name: n["sweeps"] for name, n in self.summary.get("tuning", {}).items()}
+        self.tuning_reasons = self.summary.get("tuning_reasons", {})
+        self.output = ran.stdout
         self.warnings = [line for line in ran.stderr.splitlines() if "; compiling locally" in line]
 
 
@@ -73,6 +77,11 @@ def farm(tmp_path_factory):
     path = releases.path_with(releases.triton())
     with Service(tmp_path_factory.mktemp("farm"), "--workers=2", PYTHONPATH=path) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def gpu(tmp_path_factory):
+    return build_mock_gpu(tmp_path_factory.mktemp("gpu"))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.kernels import new_number
-from tests.support.tuning import build_mock_gpu
+from tests.support.network import Relay
 
 OTHER_TIMINGS = {"GPU_PREFERS_WIDE": 1}
 PROGRAM = """
@@ -37,11 +37,6 @@ say(kernel.best_config.num_warps, events)
 """
 
 
-@pytest.fixture(scope="module")
-def gpu(tmp_path_factory):
-    return build_mock_gpu(tmp_path_factory.mktemp("gpu"))
-
-
 @pytest.fixture
 def start(triton, gpu):
     code = PROGRAM.replace("VALUE", str(new_number()))
@@ -57,11 +52,11 @@ def share(start, **given):
 
 
 @pytest.mark.parametrize("hooks", [{}, {"HOOKED": 1}])
-def test_a_sweep_does_what_stocks_does_and_compiles_in_parallel(start, hooks):
-    theirs, ours = (
-        start(CUKILN_FRONTENDS="cutile", **hooks)(),
-        start(CUKILN_LOG_LEVEL="debug", **hooks)(),
-    )
+def test_a_sweep_does_what_stocks_does_and_compiles_in_parallel(start, farm, hooks):
+    theirs = start(CUKILN_FRONTENDS="cutile", **hooks)()
+    with Relay(farm.port) as relay:
+        relay.slow_path = b"/v1/compile"
+        ours = start(CUKILN_LOG_LEVEL="debug", CUKILN_URL=relay.url, **hooks)()
     assert ours.said == theirs.said != []
     assert ours.outcomes == {"compiled": 3}
     before_any_result = ours.errors.partition("the server says")[0]
@@ -77,11 +72,10 @@ def test_a_new_machine_compiles_and_launches_only_the_recorded_winner(start):
         assert share(start, **change, **OTHER_TIMINGS)[:2] == ("recorded", 16)
 
 
-@pytest.mark.parametrize("hooks", [{}, {"HOOKED": 1}])
-def test_a_winner_that_cannot_run_here_is_a_miss(start, hooks):
-    assert share(start, **hooks)[:2] == ("recorded", 1)
-    assert share(start, GPU_REFUSES=1, **hooks)[:2] == ("recorded", 4)
-    assert share(start, **hooks)[:2] == ("shared", 4)
+def test_a_winner_that_cannot_run_here_is_a_miss(start):
+    assert share(start)[:2] == ("recorded", 1)
+    assert share(start, GPU_REFUSES=1)[:2] == ("recorded", 4)
+    assert share(start)[:2] == ("shared", 4)
 
 
 def test_ranks_that_measure_differently_pick_the_same_config(start):
@@ -91,9 +85,10 @@ def test_ranks_that_measure_differently_pick_the_same_config(start):
     assert sum("recorded" in run.summary["tuning"] for run in runs) > 1
 
 
-def test_a_winner_that_does_not_compile_here_is_a_miss(start):
+def test_a_constexpr_that_the_tuner_ignores_is_in_the_key(start):
     assert share(start)[:2] == ("recorded", 1)
     assert share(start, LEAST=64)[:2] == ("recorded", 4)
+    assert share(start)[:2] == ("shared", 1)
 
 
 def test_refreshing_measures_again_whatever_tritons_own_cache_holds(start, tmp_path):

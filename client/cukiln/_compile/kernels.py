@@ -33,6 +33,7 @@ from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import CachedResult, encode_entry
 from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.keys import key_of
 from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
@@ -99,15 +100,35 @@ class _Frontend:
         self.call, self.mode, self.wanted = call, mode, wanted
         self.names = session.file_names()
         self.snapshots = Snapshots()
+        self.sent_ahead: tuple[SourceRequest, Toolchain] | None = None
         self._outputs: dict[str, FrontendOutput] = {}
 
     def run(self, version: str) -> "FrontendOutput":
         from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
+        if version not in self._outputs and (request := self.outdated_request()):
+            from cukiln_compilers.cutile.adapter.rebuild import compile_source
+
+            self._outputs[version], _ = compile_source(request._replace(bytecode_version=version))
         if version not in self._outputs:
             given = self.call, self.mode, version, self.names, self.snapshots, self.wanted.ir
             self._outputs[version] = run_frontend(*given)
         return self._outputs[version]
+
+    def outdated_request(self) -> SourceRequest | None:
+        """Gives the request that was sent ahead, if the program has since changed what it reads.
+
+        A later config's factory may do so, or the generator that `compile_many` was given. Only
+        that request then holds the kernel that was asked for.
+        """
+        if not self.sent_ahead:
+            return None
+        request, toolchain = self.sent_ahead
+        with contextlib.suppress(Uncapturable):
+            now, _ = capture(self.call, request.assembly, toolchain, self.names, self.snapshots)
+            if key_of(now) == key_of(request):
+                return None
+        return request
 
 
 class _KernelCompile:
@@ -158,6 +179,8 @@ class _KernelCompile:
             _log.debug("%s runs the frontend here: %s: %s", self._call.name, *captured)
             return self._by_bytecode(self._run_frontend_alone(), captured.reason, pool)
         (request, reaches), selection = captured, self._selection
+        if pool and isinstance(selection.server, Toolchain):
+            self._frontend.sent_ahead = request, selection.server
         older = with_older_names(request, self._names)
         wait = self._pipeline.look_up(request, selection, self._call.timeout, pool, older)
 
@@ -195,6 +218,8 @@ class _KernelCompile:
         has_our_checks = not call.policy or server.checks_version == CHECKS_VERSION
         if server.frontend != versions.frontend_version() or not has_our_checks:
             return SlowPath(Reason.OTHER_FRONTEND, f"cuda-tile {versions.frontend_version()}")
+        if self._frontend.outdated_request():
+            return SlowPath(Reason.UNSENDABLE_VALUE, "it has changed since the first try")
         try:
             return capture(call, self._assembly, server, self._names, self._snapshots)
         except Uncapturable as unsendable:

@@ -32,6 +32,7 @@ class SharedSweep:
         self._has_looked = False
         self._lookup: TuningLookup | None = None  # for as long as the sweep may be recorded
         self._kernel = ""
+        self._identity: tuning.Identity  # once there is a lookup
         self._results: list[tuning.Times | FailedConfig] = []  # measured, or from the record
 
     @property
@@ -47,8 +48,9 @@ class SharedSweep:
         self._has_looked, self._kernel = True, launch.name
         try:
             require_shareable(configs)
-            timer, code = measurement.identity(), tuning.identity_of(launch, configs, self._hook)
-            described = [*describe_gpu(), describe_argument([timer, code])]
+            timer = measurement.identity()
+            self._identity = tuning.identity_of(launch, configs, self._hook)
+            described = [*describe_gpu(), describe_argument([timer, self._identity])]
         except Exception as error:  # if the kernel is at fault, Triton's own compile will say so
             self._give_up(reason_for(error))
             return
@@ -80,6 +82,14 @@ class SharedSweep:
         if isinstance(times, list):
             self._results.append(times)
         return times
+
+    def confirm_code(self, launch: Launch, configs: Sequence[Any]) -> None:
+        """Call it in the last config's turn, to see that the code in the key is what was timed."""
+        try:
+            if self._lookup:
+                tuning.require_unchanged(launch, configs, self._identity)
+        except Exception as error:
+            self._give_up(reason_for(error))
 
     def end_config(self, position: int) -> None:
         is_timed_once = len(self._results) == position + 1

@@ -42,7 +42,9 @@ class TritonSweep:
         try:
             times = self._timed(launch, stock)
         except BaseException:
-            self._end()
+            self._drop_lookups()
+            if self._shared:
+                self._report()
             raise
         self._position += 1
         is_last = self._position >= len(self._configs)
@@ -51,9 +53,8 @@ class TritonSweep:
             if is_last:
                 self._shared.end(self._count.seconds)
         if is_last:
-            self._end()
-        else:
-            self._report()
+            self._drop_lookups()
+        self._report()
         return times
 
     def measure(self, measurement: Measurement) -> Any:
@@ -64,7 +65,11 @@ class TritonSweep:
         self._shared.look_up(self._launch, self._configs, measurement)
         self._may_send = may_send and not self.has_record
         with unlisted() if self._shared.is_recording else contextlib.nullcontext():
-            return self._shared.measure(self._position, measurement)
+            try:
+                return self._shared.measure(self._position, measurement)
+            finally:
+                if self._position == len(self._configs) - 1:
+                    self._shared.confirm_code(self._launch, self._configs)
 
     def skip(self) -> None:
         if self._shared:
@@ -85,18 +90,17 @@ class TritonSweep:
         if not (self._may_send and (launch := self._launch)):
             return
         self._may_send = False
-        with _log.swallowing("sending a sweep ahead"), previewing(may_call=False):
+        with _log.swallowing("sending a sweep ahead"), previewing():
             for config in self._configs[self._position + 1 :]:
                 if launch.has_hook(config):
                     continue
                 specialization = launch.specialize(config)
-                if not specialization.is_compiled and (module := ir_of(specialization)):
+                if specialization.kernel is None and (module := ir_of(specialization)):
                     send(specialization.options, module)
 
-    def _end(self) -> None:
+    def _drop_lookups(self) -> None:
         self._ahead.pool.close()
         self._ahead.lookups.clear()
-        self._report()
 
     def _report(self) -> None:
         if not (shared := self._shared):

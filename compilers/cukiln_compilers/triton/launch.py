@@ -17,7 +17,7 @@ class Specialization(NamedTuple):
     source: Any
     backend: Any
     options: Any
-    is_compiled: bool  # whether this process has the kernel already
+    kernel: Any  # None unless this process has compiled it already
     named: dict[str, Any]  # the launch's keywords, with those of the config and the heuristics
 
 
@@ -70,7 +70,7 @@ class Launch(NamedTuple):
         def note(key: str, signature: Any, _: int, constants: Any, *rest: Any) -> None:
             options, attributes, _warmup = rest
             source = function.ASTSource(function, signature, constants, attributes)
-            found.append(Specialization(source, backend, options, key in kernels, named))
+            found.append(Specialization(source, backend, options, kernels.get(key), named))
 
         # Triton's own `run` binds the arguments. It stops where the compile gives it no kernel.
         empty = copy.copy(function)

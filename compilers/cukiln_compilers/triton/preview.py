@@ -10,32 +10,29 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-import triton
 from triton._C.libtriton import ir
 from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.jit import JITCallable
 
 from cukiln_compilers.triton.launch import Specialization
+from cukiln_compilers.triton.purity import is_pure
 
-_PURE_PACKAGES = ("triton", "builtins", "math")
-
-# During a preview, whether it may call the program's Python functions.
-_may_call: ContextVar[bool | None] = ContextVar("what a preview may call", default=None)
+_is_previewing = ContextVar("whether this thread runs a preview", default=False)
 
 
 def guard_previews(undo: contextlib.ExitStack) -> None:
-    """Makes a preview print nothing, and end before a call that it may not make."""
+    """Makes a preview print nothing, and end before a call that the program might notice."""
     call, static = CodeGenerator.call_Function, CodeGenerator.statically_implemented_functions
 
     @functools.wraps(call)
     def call_function(generator: Any, node: Any, function: Any, *given: Any) -> Any:
-        if _may_call.get() is False and _is_the_programs(function):
-            raise RuntimeError("a preview calls none of the program's Python functions")
+        if _is_previewing.get() and not is_pure(function):
+            raise RuntimeError(f"a preview may not call {function}")
         return call(generator, node, function, *given)
 
     def silenced(execute: Any) -> Any:
-        return lambda *given: execute(*given) if _may_call.get() is None else None
+        return lambda *given: None if _is_previewing.get() else execute(*given)
 
     CodeGenerator.call_Function = call_function
     undo.callback(setattr, CodeGenerator, "call_Function", call)
@@ -45,16 +42,16 @@ def guard_previews(undo: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def previewing(may_call: bool) -> Iterator[None]:
+def previewing() -> Iterator[None]:
     """If it ends in an error, Triton will meet the same one when the config's turn comes."""
-    token = _may_call.set(may_call)
+    token = _is_previewing.set(True)
     try:
         yield
     except BaseException as error:
         _forget_unfinished_hashes(error)
         raise
     finally:
-        _may_call.reset(token)
+        _is_previewing.reset(token)
 
 
 def ir_of(specialization: Specialization) -> Any | None:
@@ -70,12 +67,6 @@ def ir_of(specialization: Specialization) -> Any | None:
         )
     except CompileTimeAssertionFailure:
         return None
-
-
-def _is_the_programs(function: Any) -> bool:
-    function = getattr(function, "__func__", function)
-    package = (getattr(function, "__module__", None) or "builtins").partition(".")[0]
-    return not isinstance(function, triton.JITFunction) and package not in _PURE_PACKAGES
 
 
 def _forget_unfinished_hashes(error: BaseException | None) -> None:

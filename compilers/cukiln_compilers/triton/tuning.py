@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import triton
@@ -57,29 +57,37 @@ class Measurement(NamedTuple):
         return [inspect.getsource(self.timer), self.given[1:], sorted(self.named.items())]
 
 
-def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> list[Any]:
-    """All that decides the winner but the GPU and the timer. Raises NotShared.
+class Identity(NamedTuple):
+    """All that decides the winner but the GPU and the timer."""
 
-    `hook` is our own `add_stages`.
-    """
+    compiler: list[Any]
+    # Triton's hash of a kernel misses some of what it reads, such as a module's attributes.
+    first_ir: str
+    configs: list[list[str]]
+    keys: list[Any]
+
+
+def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identity:
+    """Raises NotShared, or what the frontend raises. `hook` is our own `add_stages`."""
     runtime = triton.knobs.runtime
     launch_hooks = (runtime.launch_enter_hook, runtime.launch_exit_hook)
     if any(map(launch.has_hook, configs)) or any(getattr(x, "calls", x) for x in launch_hooks):
         raise NotShared(SweepReason.HOOK)
-    with previewing(may_call=True):
+    with previewing():
         specializations = [launch.specialize(config) for config in configs]
         if launch.meta.get("warmup") or not all(launch.grid_of(specializations[0])):
             raise NotShared(SweepReason.NOT_LAUNCHED)
-        compiler = _compiler_of(specializations, hook)
-        # Triton's hash of a kernel misses some of what it reads, such as a module's attributes.
-        first_ir = next((str(made) for made in map(ir_of, specializations) if made), "")
+        hashes = [[each.source.hash(), each.options.hash()] for each in specializations]
+        compiler, first_ir = _compiler_of(specializations, hook), _first_ir(specializations)
     named = dict(zip(launch.tuner.arg_names, launch.args, strict=False)) | launch.meta
-    return [
-        compiler,
-        hashlib.sha256(without_locations(first_ir).encode()).hexdigest(),
-        [[each.source.hash(), each.options.hash()] for each in specializations],
-        [named.get(name) for name in launch.tuner.keys],
-    ]
+    return Identity(compiler, first_ir, hashes, [named.get(name) for name in launch.tuner.keys])
+
+
+def require_unchanged(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
+    """Raises NotShared if the program has changed what its kernel reads during the sweep."""
+    with previewing():
+        if _first_ir(map(launch.specialize, configs)) != identity.first_ir:
+            raise NotShared(SweepReason.UNKNOWN_CODE, "it changes from one config to the next")
 
 
 def can_run_winner(launch: Launch, configs: Sequence[Any], record: TuningRecord) -> bool:
@@ -143,6 +151,17 @@ def error_of(failure: FailedConfig) -> Exception:
     elif failure.error == PTXASError.__name__:
         error = PTXASError(failure.message)
     return error
+
+
+def _first_ir(specializations: Iterable[Specialization]) -> str:
+    """Gives a digest of the IR of the first config that has any."""
+    for each in specializations:
+        if module := ir_of(each):
+            text = without_locations(str(module))
+            if each.kernel and without_locations(each.kernel.asm["source"]) != text:
+                raise NotShared(SweepReason.UNKNOWN_CODE, "Triton's own cache has a stale kernel")
+            return hashlib.sha256(text.encode()).hexdigest()
+    return ""
 
 
 def _compiler_of(specializations: Sequence[Specialization], hook: object) -> list[Any]:
