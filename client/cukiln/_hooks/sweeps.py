@@ -35,6 +35,7 @@ class Candidate:
     def send_ahead(self, stream: Any, args: Any, pool: TaskPool) -> None:
         with _log.swallowing("binding a config's arguments"):  # its launch will fail in this way
             self.call = kernels.call_for_launch(stream, self.kernel, args)
+        del args  # or the traceback of an error that is kept would keep them too
         try:
             self._finish = self.call and self._start(self.call, Wanted(), pool)
         except Exception as error:
