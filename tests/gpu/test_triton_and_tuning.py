@@ -78,7 +78,8 @@ def run(online, tmp_path, tmp_path_factory, new_cache):
     value, summary = str(new_number()), tmp_path / "summary.json"
 
     def run(source, *flags, stock=False, **variables):
-        (program := tmp_path / "program.py").write_text(source.replace("VALUE", value))
+        if not (program := tmp_path / "program.py").exists():  # its time is in Triton's cubins
+            program.write_text(source.replace("VALUE", value))
         caches = {"CUKILN_CACHE_DIR": new_cache(), "TRITON_CACHE_DIR": tmp_path_factory.mktemp("t")}
         hook = [] if stock else [*CUKILN, "run", "--json", summary, *flags, "--"]
         environment = programs.environment(CUKILN_FRONTENDS="cutile,triton", **caches | variables)
