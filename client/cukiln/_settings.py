@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     frontends: tuple[str, ...] = ()  # to hook. Empty for all, with Triton only where it is offered
     started_at: float = 0  # this run, with all its processes if `cukiln run` began it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
+    is_cache_private: bool = False  # a folder that the user has named may be meant for sharing
 
     def hooks(self, frontend: str) -> bool:
         return frontend in (self.frontends or _FRONTENDS)
@@ -62,6 +63,7 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         cache_dir=cache_dir,
         cache_dir_problem=cache_dir_problem,
         cache_bytes=cache_bytes,
+        is_cache_private=not _text("CUKILN_CACHE_DIR"),
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
         bundles=bundles,
         stages_from_server=("assembler",) if takes_servers else (),

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     QUEUE_TOO_LONG = "queue too long"
     NO_WORKER = "no worker"
     REFUSED = "request refused"
+    OTHER_USERS_SERVER = "another user's server"
     WORKER_FAILED = "worker failed"
     OTHER_PROTOCOL = "another protocol version"
     LOCAL_CACHE = "local cache unusable"

@@ -60,7 +60,8 @@ class ServiceSettings(NamedTuple):
     queue_limit: Annotated[int, Setting("serve", number(1, 100_000),
         "How many different kernels one server works on at once")] = 256
     require_tokens: Annotated[bool, Setting("serve", SWITCH,
-        "Requires tokens on loopback too. Set it behind a proxy", "off")] = False
+        "Requires tokens on loopback too. Set it to serve other users, or behind a proxy",
+        "off")] = False
     tls_cert: Annotated[Path | None, Setting("serve", path("FILE"),
         "A PEM chain; the server then speaks only HTTPS", "none")] = None
     tls_key: Annotated[Path | None, Setting("serve", path("FILE"),

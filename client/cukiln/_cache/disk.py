@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from cukiln import _log
 from cukiln._retries import retry
 from cukiln_compilers.files import is_folder, status
+from cukiln_core.private_files import make_private
 
 # Evicting to well under the limit makes scans rare.
 _KEPT_SHARE = 0.8
@@ -30,7 +31,9 @@ Acquire = Callable[[float], bool]
 
 
 class Disk:
-    def __init__(self, folder: str, max_bytes: int) -> None:
+    def __init__(self, folder: str, max_bytes: int, is_private: bool = False) -> None:
+        """If it `is_private`, other users cannot read what `write` stores."""
+        self._is_private = is_private
         self.folder = folder
         self.imported = os.path.join(folder, "imported")
         self._max_bytes = max_bytes
@@ -50,6 +53,8 @@ class Disk:
             return
         path = self._path(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        if self._is_private:
+            make_private(os.path.join(self.folder, "files"))
         with self._lock_file("size") as size_file:
             # Its holder may be stopped in a debugger. Without the lock only the count can suffer.
             self.is_lock_stuck = not _acquire(

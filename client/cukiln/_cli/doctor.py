@@ -61,6 +61,9 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     except CacheError as fault:
         if fault.reason is Reason.OTHER_PROTOCOL:
             yield Finding("server", fault.detail, "until then, programs compile locally")
+        elif fault.reason is Reason.OTHER_USERS_SERVER:
+            fix = "run your own with `cukiln serve --port 0` and set CUKILN_URL, or ask for a token"
+            yield Finding("server", fault.detail, fix)
         elif fault.reason is Reason.REFUSED:
             yield Finding("token", fault.detail, "ask the server's operator for a token")
         else:

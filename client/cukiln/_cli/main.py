@@ -71,7 +71,8 @@ def main() -> None:
     except BrokenPipeError:  # as in `cukiln why | head`
         os._exit(128 + signal.SIGPIPE)
     except Error as error:
-        is_away = isinstance(error, CacheError) and error.reason is Reason.SERVER_AWAY
+        unreached = (Reason.SERVER_AWAY, Reason.OTHER_USERS_SERVER)
+        is_away = isinstance(error, CacheError) and error.reason in unreached
         advice = "; try `cukiln doctor`" if is_away else ""
         print(f"cukiln: {error}{advice}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigurationError) else 1)

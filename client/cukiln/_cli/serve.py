@@ -1,6 +1,7 @@
 """Run the API, with workers, Redis and SQLite on this machine unless told of others."""
 
 import argparse
+import glob
 import os
 import shlex
 import sys
@@ -11,7 +12,11 @@ from cukiln._cli.arguments import needing_extra
 from cukiln._cli.logs import log_to_stderr
 from cukiln._cli.settings import add_settings, service_settings, variable_of
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.private_files import OTHERS, make_private
 from cukiln_core.protocol import DEFAULT_PORT
+
+# What holds source or entries. The data folder itself may be one that others use too.
+_DATA_FILES = ("cukiln.sqlite*", "entries.rdb", "entries.unreadable", "store", "lock")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if settings.tls_key and not settings.tls_cert:
         raise ConfigurationError("--tls-key needs --tls-cert")
     log_to_stderr()
+    _keep_files_private(settings.data_dir)
     with Service(settings) as service:
         redis = {
             variable_of("redis_cache_url"): service.cache_url,
@@ -39,6 +45,14 @@ def execute(arguments: argparse.Namespace) -> int:
             service.supervise("worker", _worker_command(arguments, service.requires_tokens), redis)
         service.run(on_ready=lambda: _greet(service.url, arguments, redis))
     return 0
+
+
+def _keep_files_private(data_dir: Path) -> None:
+    """Covers those that an earlier run left, and all that this process and its children make."""
+    os.umask(OTHERS)
+    for pattern in _DATA_FILES:
+        for path in glob.glob(pattern, root_dir=data_dir):
+            make_private(data_dir / path)
 
 
 def _worker_command(arguments: argparse.Namespace, requires_tokens: bool) -> list[str]:

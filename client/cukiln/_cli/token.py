@@ -1,6 +1,7 @@
 """Create, list and revoke tokens. Run it where the server's database can be reached."""
 
 import argparse
+import os
 import re
 import time
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from cukiln._cli.settings import add_settings
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_JOB_LENGTH
+from cukiln_core.private_files import OTHERS
 from cukiln_core.protocol import ROLES
 
 _MAX_JOBS = 4
@@ -51,6 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from cukiln_server.db.engine import open_engine, sqlite_file
         from cukiln_server.db.tokens import Tokens
     limits = _limits(arguments) if arguments.action == "create" else {}
+    os.umask(OTHERS)  # this may be what creates the database
     engine = open_engine(arguments.database_url or sqlite_file(arguments.data_dir))
     tokens = Tokens(engine)
     try:

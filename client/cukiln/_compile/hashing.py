@@ -54,7 +54,7 @@ def hash_ahead(toolkit: Toolkit | None, settings: Settings) -> Hashing | None:
     """Begins, unless the local cache has the hash, or could not keep it for the next process."""
     if not (toolkit and settings.cache_dir and settings.cache_bytes):
         return None
-    disk = Disk(settings.cache_dir, settings.cache_bytes)
+    disk = Disk(settings.cache_dir, settings.cache_bytes, settings.is_cache_private)
     cache = LocalCache(disk, Faults(False, warns=False), WaitBudget())
     if cache.identity(fingerprint := toolkit.fingerprint(), settings.url):
         return None

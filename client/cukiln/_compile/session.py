@@ -37,7 +37,9 @@ class Session:
             )
         self.budget = budget = WaitBudget()
         self.remote = remote = Remote(settings, budget)
-        disk = Disk(settings.cache_dir, settings.cache_bytes) if settings.cache_dir else None
+        disk = None
+        if settings.cache_dir:
+            disk = Disk(settings.cache_dir, settings.cache_bytes, settings.is_cache_private)
         self._settings = settings
         self.faults = faults
         self.cache = LocalCache(disk, faults, budget, settings.bundles)

@@ -129,7 +129,8 @@ def _toolchain(session: Session) -> Toolchain:
         return said
 
     def may_pass(error: Exception) -> bool:
-        return isinstance(error, CacheError) and error.reason is not Reason.NO_SERVER
+        lasting = (Reason.NO_SERVER, Reason.OTHER_USERS_SERVER)
+        return isinstance(error, CacheError) and error.reason not in lasting
 
     return retry(ask, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from cukiln._transport.ownership import require_own_server
 from cukiln._transport.reply import CutShort, Reply
 from cukiln_core.limits import MIB
 
@@ -21,7 +22,7 @@ _MAX_INTERIM_REPLIES = 5
 
 
 class Connection:
-    def __init__(self, address: tuple[Any, ...], timeout: float) -> None:
+    def __init__(self, address: tuple[Any, ...], timeout: float, has_token: bool) -> None:
         """`address` is one of those that `socket.getaddrinfo` gives."""
         family, kind, protocol, _, endpoint = address
         with contextlib.ExitStack() as on_error:
@@ -29,6 +30,8 @@ class Connection:
             self._socket.settimeout(timeout)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._socket.connect(endpoint)
+            if not has_token:
+                require_own_server(self._socket)
             self._stream = self._socket.makefile("rb")
             on_error.pop_all()
 

@@ -11,6 +11,7 @@ from cukiln._retries import retry
 from cukiln._tasks import Task
 from cukiln._transport.connection import Connection
 from cukiln._transport.reply import Reply
+from cukiln_core.errors import CacheError
 from cukiln_core.limits import CONNECT_SECONDS
 
 if TYPE_CHECKING:
@@ -39,9 +40,10 @@ class DirectTransport:
         with contextlib.suppress(IndexError):
             kept = idle.pop()
         unused = iter([kept])
+        timeout, has_token = min(silence, CONNECT_SECONDS), "Authorization" in headers
 
         def send() -> tuple[Connection, Reply]:
-            connection = next(unused, None) or self._connect(min(silence, CONNECT_SECONDS))
+            connection = next(unused, None) or self._connect(timeout, has_token)
             with _closed_on_error(connection):
                 start = f"{method} {self._server.path}{path}"
                 return connection, connection.send(start, headers, body, silence)
@@ -66,12 +68,8 @@ class DirectTransport:
                 while True:
                     idle.pop().close()
 
-    def _connect(self, timeout: float) -> Connection:
-        left = self._addresses(timeout)
-        connection = retry(
-            lambda: Connection(left.pop(0), timeout),
-            lambda error: left and isinstance(error, OSError),
-        )
+    def _connect(self, timeout: float, has_token: bool) -> Connection:
+        connection = _first_to_connect(self._addresses(timeout), timeout, has_token)
         if self._tls:
             with _closed_on_error(connection):
                 connection.start_tls(self._tls, str(self._server.hostname))
@@ -89,6 +87,19 @@ class DirectTransport:
             self._lookups.pop(os.getpid(), None)
         lookup.run()
         return list(lookup.result())
+
+
+def _first_to_connect(addresses: list[Any], timeout: float, has_token: bool) -> Connection:
+    """Another user may hold the port at one address of `localhost`, and our server at the other."""
+    failure: Exception | None = None
+    for address in addresses:
+        try:
+            return Connection(address, timeout, has_token)
+        except (CacheError, OSError) as error:
+            if not isinstance(failure, CacheError):  # which says more than a refused connection
+                failure = error
+    assert failure
+    raise failure
 
 
 @contextlib.contextmanager

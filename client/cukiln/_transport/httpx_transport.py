@@ -6,10 +6,12 @@ import os
 import ssl
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from typing import Any
 
 import httpcore  # noqa: F401 - httpx would import it later, when a fork is no longer held off
 import httpx
 
+from cukiln._transport.ownership import require_own_listener, require_own_server
 from cukiln._transport.proxies import proxy_for
 from cukiln._transport.reply import CutShort, Reply
 from cukiln_core.errors import CacheError
@@ -80,6 +82,11 @@ class _ByProxy(httpx.BaseTransport):
         scheme, host = origin = request.url.scheme, request.url.netloc
         if self._needs_tls and scheme != "https":
             raise OSError("a redirect leads from https:// to http://")
+        if "Authorization" not in request.headers:  # a redirect leaves the token behind, too
+            request.extensions = {**request.extensions, "trace": _check_new_connection}
+            if proxy_for(scheme, host.decode()):
+                port = request.url.port or (443 if scheme == "https" else 80)
+                require_own_listener(request.url.host, port)
         if origin not in self._transports:
             tls = ssl.create_default_context() if scheme == "https" else False
             proxy, limits = proxy_for(scheme, host.decode()), httpx.Limits(max_connections=None)
@@ -95,6 +102,16 @@ class _ByProxy(httpx.BaseTransport):
     def close(self) -> None:
         for transport in list(self._transports.values()):
             transport.close()
+
+
+def _check_new_connection(event: str, about: dict[str, Any]) -> None:
+    """httpcore calls this at each step of a request. The connection may be to a proxy."""
+    if event == "connection.connect_tcp.complete":
+        stream = about["return_value"]
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(stream.close)
+            require_own_server(stream.get_extra_info("socket"))
+            on_error.pop_all()
 
 
 def _body(response: httpx.Response) -> Iterator[bytes]:

@@ -21,7 +21,13 @@ from cukiln_core import limits
 from cukiln_core.reasons import Reason
 
 # The faults that cost a wait, or would if they were tried again.
-_OUTAGES = (Reason.SERVER_AWAY, Reason.BAD_REPLY, Reason.OTHER_PROTOCOL, Reason.INTERNAL_ERROR)
+_OUTAGES = (
+    Reason.SERVER_AWAY,
+    Reason.BAD_REPLY,
+    Reason.OTHER_PROTOCOL,
+    Reason.OTHER_USERS_SERVER,
+    Reason.INTERNAL_ERROR,
+)
 _PROBE_SECONDS = 1.0
 
 _Said = TypeVar("_Said")

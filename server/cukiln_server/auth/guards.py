@@ -7,11 +7,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_server.auth.csrf import csrf_problem
+from cukiln_server.auth.owner import is_from_owner
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.headers import headers_of, job_label_of
 
 HEALTH_PATHS = ("/healthz", "/readyz")
 _PROTOCOL_HEADER = PROTOCOL_HEADER.lower()
+_NOT_THE_OWNER = (
+    "this server belongs to another user, who can share it by starting it with --require-tokens"
+)
 
 
 class Guards:
@@ -28,6 +32,9 @@ class Guards:
         headers, path = headers_of(scope), scope["path"]
         # Where tokens are required, a proxy on this machine may pass on any Host.
         is_private, is_page = not self._token_cache.is_required, path in self._page_paths
+        # Not even with a token, since the worker of such a server may run jobs unconfined.
+        if is_private and not (is_from_owner(scope) or path in HEALTH_PATHS):
+            return JSONResponse({"detail": _NOT_THE_OWNER}, 403)
         if problem := csrf_problem(headers, is_page, loopback_only=is_private):
             return JSONResponse({"detail": problem}, 403)
         if (theirs := headers.get(_PROTOCOL_HEADER, "1")) != PROTOCOL:

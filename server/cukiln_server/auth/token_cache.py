@@ -62,7 +62,7 @@ def require_trusted(http: Request, least: Role) -> None:
 
 
 def is_operator(http: Request) -> bool:
-    """An admin; or anyone, on a server that trusts its whole machine."""
+    """An admin; or the owner, who alone reaches a server that requires no tokens."""
     least: Role = "admin" if http.app.state.token_cache.is_required else "compile"
     return has_role(http.user, least) and not http.user.job_prefix
 

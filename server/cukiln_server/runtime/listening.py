@@ -1,5 +1,6 @@
 """The listening socket and uvicorn around it: TLS, and how each signal stops it."""
 
+import errno
 import signal
 import socket
 import ssl
@@ -13,6 +14,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER
 from cukiln_core.settings import ServiceSettings
+from cukiln_core.socket_owners import describe_user, listener_owner
+from cukiln_server.auth.owner import OwnerCheckingProtocol
 from cukiln_server.runtime.connection_limits import ConnectionLimits
 
 STOP_SECONDS = 2
@@ -20,8 +23,11 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
-        limits = ConnectionLimits(app, HttpToolsProtocol, _KEEP_ALIVE_SECONDS)
+    def __init__(
+        self, app: ASGIApp, settings: ServiceSettings, requires_tokens: bool = False
+    ) -> None:
+        protocol = HttpToolsProtocol if requires_tokens else OwnerCheckingProtocol
+        limits = ConnectionLimits(app, protocol, _KEEP_ALIVE_SECONDS)
         config = uvicorn.Config(
             limits,
             http=cast(Any, limits.protocol),
@@ -61,6 +67,13 @@ def listen(settings: ServiceSettings) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
+        holder = _holder_of(host, port, family) if error.errno == errno.EADDRINUSE else ""
         raise ConfigurationError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port"
+            f"cannot listen on {host}:{port}: {error.strerror}.{holder} "
+            "Try another --host or --port"
         ) from error
+
+
+def _holder_of(host: str, port: int, family: int) -> str:
+    uid = listener_owner(socket.getaddrinfo(host or None, port, family)[0][4])
+    return "" if uid is None else f" The port belongs to {describe_user(uid)}."

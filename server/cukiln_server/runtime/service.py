@@ -20,6 +20,7 @@ from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.api.components import Components
 from cukiln_server.auth.csrf import is_loopback
+from cukiln_server.auth.owner import require_known_owners
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine, sqlite_file
@@ -54,6 +55,8 @@ class Service:
             self._listener = self._exits.enter_context(listen(settings))
             self._is_loopback = is_loopback(self._listener.getsockname()[0])
             self.requires_tokens = settings.require_tokens or not self._is_loopback
+            if not self.requires_tokens:
+                require_known_owners(self._listener)
             self._open_record()
             if settings.redis_cache_url and settings.redis_queue_url:
                 self.cache_url, self.queue_url = settings.redis_cache_url, settings.redis_queue_url
@@ -136,7 +139,7 @@ class Service:
         async with open_components(
             settings, *redis_urls, self._database, token_cache
         ) as components:
-            server = HttpServer(create_app(components, token_cache), settings)
+            server = HttpServer(create_app(components, token_cache), settings, self.requires_tokens)
             for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(stop, server.handle_exit)
             serving = asyncio.create_task(server.serve([self._listener]))
