@@ -17,6 +17,7 @@ from tests.support.kernels import bytecode, export, filling, signature
 from tests.support.network import Relay
 from tests.support.releases import older_tileiras
 from tests.support.service import CUKILN
+from tests.support.users import NOBODY, relay_of
 
 DROP_IN = [sys.executable, "-P", "-m", "cukiln._drop_in"]
 REMARKS = "--remark-format=yaml --remarks=all --remarks-output-file=remarks.yaml"
@@ -217,3 +218,14 @@ def test_it_finds_its_callers_own_assembler(run, write, variable):
         real = run([older / "bin/tileiras"], arguments, module)
         assert run(DROP_IN, arguments, module, **given) == real != run([REAL], arguments, module)
     assert b"not a real tileiras" in run(DROP_IN, "--version", CUKILN_REAL_TILEIRAS="/no/such")[2]
+
+
+def test_another_users_server_is_sent_nothing(run, module, service, without_toolkit):
+    arguments = CACHED["Triton"]
+    with relay_of(NOBODY, service.port) as theirs:
+        assert run(DROP_IN, arguments, module, CUKILN_URL=theirs.url) == run(
+            [REAL], arguments, module
+        )
+        status, _, errors, _ = run(without_toolkit, "--version", CUKILN_URL=theirs.url, PATH="")
+        assert (status, b"another user's server" in errors) == (1, True)
+        assert theirs.requests == []

@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 
+import psutil
 import pytest
 
 import cukiln
@@ -183,6 +184,17 @@ def test_no_name_of_this_machine_leads_to_another_user(
         with pytest.raises(CacheError, match=REASON):
             get(url_of(theirs, host), is_launch)
         assert not any(received_by(theirs)) and proxy.heads == []
+
+
+@each_transport
+def test_nor_does_the_address_of_any_interface(is_launch):
+    interfaces = psutil.net_if_addrs().values()
+    hosts = [each.address for some in interfaces for each in some if each.family == socket.AF_INET]
+    with listener_of(NOBODY, "0.0.0.0") as theirs:
+        for host in hosts:
+            with pytest.raises(CacheError, match=REASON):
+                get(url_of(theirs, host), is_launch)
+        assert set(received_by(theirs)) == {b""}
 
 
 @each_transport
