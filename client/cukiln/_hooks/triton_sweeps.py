@@ -16,6 +16,9 @@ from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_compilers.triton.tuning import Measurement
 from cukiln_core.tuning import SweepReason
 
+# If only some ranks stored their timings, they would later skip a sweep in which the others wait.
+_SAME_ON_EVERY_RANK = (SweepReason.OWN_TIMER, SweepReason.HOOK, SweepReason.UNKNOWN_CODE)
+
 
 class TritonSweep:
     """Triton times each config in turn, on the program's thread, and then picks the quickest."""
@@ -32,8 +35,8 @@ class TritonSweep:
         self._may_send = True
 
     @property
-    def has_record(self) -> bool:
-        return bool(self._shared and self._shared.outcome in ("shared", "recorded"))
+    def may_store_timings(self) -> bool:
+        return not (self._shared and self._configs) or self._shared.reason in _SAME_ON_EVERY_RANK
 
     def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any:
         is_next = self._position < len(self._configs) and self._configs[self._position] is config
@@ -63,7 +66,7 @@ class TritonSweep:
         # While a recorded winner compiles, nothing else is worth sending.
         may_send, self._may_send = self._may_send, False
         self._shared.look_up(self._launch, self._configs, measurement)
-        self._may_send = may_send and not self.has_record
+        self._may_send = may_send and self._shared.outcome != "shared"
         with unlisted() if self._shared.is_recording else contextlib.nullcontext():
             try:
                 return self._shared.measure(self._position, measurement)

@@ -26,7 +26,10 @@ class Sweep(Protocol):
     """Hears of one pass of one thread over a tuner's configs."""
 
     tuner: Any
-    has_record: bool  # whether it took a tuning record, or made one
+
+    @property
+    def may_store_timings(self) -> bool:
+        """Whether Triton's own cache may keep them."""
 
     def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any: ...
 
@@ -43,7 +46,7 @@ _latest: ContextVar[Sweep | None] = ContextVar("this thread's latest sweep", def
 _benching: ContextVar[Sweep | None] = ContextVar("the sweep that is timing a config", default=None)
 
 
-class _HasRecord(Exception):
+class _SkipWrite(Exception):
     """Leaves `check_disk_cache` before it writes the timings."""
 
 
@@ -96,15 +99,15 @@ def guard_stored_timings(is_bypassed: bool, undo: contextlib.ExitStack) -> None:
 
         def time_and_check() -> None:
             time_all()
-            if sweep and sweep.has_record:
-                raise _HasRecord
+            if sweep and not sweep.may_store_timings:
+                raise _SkipWrite
 
         if is_bypassed:
             time_all()
             return False
         try:
             was_stored = bool(stock(tuner, key, configs, time_and_check))
-        except _HasRecord:
+        except _SkipWrite:
             return False
         if sweep and was_stored:
             sweep.skip()
