@@ -70,8 +70,7 @@ class SharedSweep:
             self._reason = reason_for(error)
 
     def _identity_of(self, candidate: Candidate, args: Any) -> Json:
-        error = candidate.argument_error or _verdict_in(candidate.compile_error)
-        if error or not candidate.call:
+        if (error := candidate.argument_error) or not candidate.call:
             # Only a sweep that loses this config in the same way will get the same key.
             self._ruled_out[id(candidate.config)] = error
             return type(error).__qualname__ if error else "the launcher refuses its arguments"
@@ -79,7 +78,10 @@ class SharedSweep:
         try:
             digest = tuning.digest_of_source(call)
         except Uncapturable:
-            digest = tuning.digest_of_bytecode(call)
+            # Such a kernel's frontend has run here already, whether or not there is a server.
+            error = candidate.compile_error
+            is_refused = error and not tuning.may_not_recur(type(error), str(error))
+            digest = type(error).__qualname__ if is_refused else tuning.digest_of_bytecode(call)
         return [
             digest,
             call.target,
@@ -154,7 +156,3 @@ class SharedSweep:
         if not self._given.get("quiet"):
             print(result)
         return result
-
-
-def _verdict_in(error: Exception | None) -> Exception | None:
-    return error if error and not tuning.may_not_recur(type(error), str(error)) else None
