@@ -172,6 +172,20 @@ def test_a_wrapper_of_the_launchers_compile_sees_each_config(online, write, time
     assert len(seen) == 2
 
 
+def test_a_kernel_of_a_subclass_compiles_in_its_own_way(online, write, timed):
+    class Refusing(ct.kernel):
+        def replace_hints(self):
+            return self
+
+        def _compile(self, *_):
+            raise LookupError("its own")
+
+    kernel = Refusing(write(SIZED).make()._pyfunc)
+    cukiln.install()
+    with pytest.raises(ValueError, match="LookupError: its own"):
+        exhaustive_search([16], 0, lambda _: (1,), kernel, lambda size: (None, size))
+
+
 def test_a_compile_that_falls_back_late_has_the_values_of_its_own_turn(
     service, new_client, write, timed
 ):

@@ -27,6 +27,8 @@ PARTS = {
     "heuristics": {
         "none": "",
         "inside": "inner = triton.heuristics({'EVEN': is_even})(inner)",
+        "count": "inner = triton.heuristics({'EVEN': lambda _: next(numbers) % 2})(inner)",
+        "launch a kernel": "inner = triton.heuristics({'EVEN': probes_once})(inner)",
         "raise": "inner = triton.heuristics({'EVEN': fails_for_the_largest})(inner)",
     },
     "pruner": {
@@ -42,6 +44,7 @@ PARTS = {
         "restores": "given |= {'reset_to_zero': ['x'], 'restore_value': ['x']}",
         "before": "given['pre_hook'] = lambda *_, **__: set_state(next(numbers))",
         "after": "given['post_hook'] = lambda _, exception: note('after', repr(exception)[:30])",
+        "names the kernel": "kernel._repr = lambda _: f'kernel{next(runs)}'",
         "raises once": "kernel.add_pre_run_hook(fails_the_second_time)",
         "after compiles": "patch(triton.knobs.runtime, 'jit_post_compile_hook', note_compile)",
         "cache manager": "patch(triton.knobs.cache, 'manager_class', NotingCache)",
@@ -50,6 +53,7 @@ PARTS = {
     "timer": {
         "stock": "",
         "around the stock one": "given['do_bench'] = around_the_stock_timer",
+        "checks the launch": "given['do_bench'] = rejects_the_quickest",
         "stub": "given['do_bench'] = lambda call, quantiles: [call(), 1.0, 1.0, 1.0][1:]",
     },
     "tuner": {
@@ -116,8 +120,17 @@ def kernel(x, n, SIZE: tl.constexpr, EVEN: tl.constexpr = False, HELPER: tl.cons
     tl.store(x + tl.arange(0, SIZE), value)
 
 def is_even(given):
-    assert threading.current_thread().name in ("MainThread", "a", "b")
     return given["n"] % given["SIZE"] == 0
+
+@triton.jit
+def probe(x):
+    tl.store(x, thread_state() + {salt})
+
+def probes_once(given, lock=threading.Lock(), found={{}}):
+    with lock:
+        if given["SIZE"] not in found:
+            found[given["SIZE"]] = bool(probe[(1,)](given["x"], num_warps=given["num_warps"]))
+    return found[given["SIZE"]]
 
 def fails_for_the_largest(given):
     return given["SIZE"] < 128 or {{}}["heuristic"]
@@ -144,6 +157,10 @@ def around_the_stock_timer(call, quantiles):
     times = triton.runtime.driver.active.get_benchmarker()(call, quantiles=quantiles)
     note("collective")
     return times
+
+def rejects_the_quickest(call, quantiles):
+    times = triton.runtime.driver.active.get_benchmarker()(call, quantiles=quantiles)
+    return [float("inf")] * 3 if times[0] == 101 else times
 
 def setting_state(bench):
     @functools.wraps(bench)

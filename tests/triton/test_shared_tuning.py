@@ -15,16 +15,18 @@ from triton.runtime.autotuner import Autotuner
 
 use_mock_gpu(launches := [])
 settings = types.ModuleType("settings")
-settings.SCALE, given, grid, sizes = 1, {}, (1,), [5]
-configs = [triton.Config({}, warps) for warps in (4, 1, 8)]
+settings.SCALE, settings.LAST, given, grid, sizes = 1, 0, {}, (1,), [5]
+configs = [triton.Config({"step": 3, "LAST": warps == 8}, warps) for warps in (4, 1, 8)]
 tuned = lambda: triton.autotune(configs, ["n"], **given)(kernel)
 launch = lambda tuner, n: tuner[grid](Tensor([]), n)
 stock_timer = lambda: triton.runtime.driver.active.get_benchmarker()
 
 @triton.jit
-def kernel(x, n):
+def kernel(x, n, step, LAST: tl.constexpr):
     tl.device_assert(n > 0)
     tl.store(x, n * settings.SCALE + VALUE)
+    if LAST:
+        tl.store(x, settings.LAST + step)
 
 exec(os.environ.get("BEFORE", ""))
 tuner = tuned()
@@ -58,6 +60,8 @@ def test_a_record_answers_only_the_code_and_the_timer_that_made_it(share, tmp_pa
         {"DISABLE_PTXAS_OPT": 1},
         {"TRITON_PTXAS_PATH": ptxas, "TRITON_PTXAS_BLACKWELL_PATH": ptxas},
         {"BEFORE": "settings.SCALE = 2"},
+        {"BEFORE": "settings.LAST = 2"},
+        {"BEFORE": "configs[1].kwargs['step'] = 5"},
     ):
         assert share(**change, **OTHER_TIMINGS) == ("recorded", 8), change
     assert share() == ("recorded", 1)
@@ -87,6 +91,11 @@ def test_a_sweep_that_is_not_shared_has_a_reason_and_leaves_no_record(share, tmp
             "tuned = lambda: Own(kernel, kernel.arg_names, configs, ['n'], None, None)",
             {},
         ),
+        (
+            "a hook runs around each launch",
+            "plain = tuned(); plain.post_hook = lambda *_, **__: 0; tuned = lambda: plain",
+            {},
+        ),
         ("a debugger or a profiler changes the timings", "", {"CUDA_LAUNCH_BLOCKING": 1}),
         ("a config failed in a way that may not recur", "", own_ptxas | {"ONCE": tmp_path / "1"}),
     ):
@@ -97,8 +106,8 @@ def test_a_sweep_that_is_not_shared_has_a_reason_and_leaves_no_record(share, tmp
 def test_the_timings_of_a_stale_kernel_make_no_record(share, tmp_path):
     machine = {"TRITON_CACHE_DIR": tmp_path / "triton"}
     share(**machine)
-    stale = share(BEFORE="settings.SCALE = 2", **machine)
-    assert stale[:2] == ("not_recorded", "the code cannot be identified")
+    stale = share(BEFORE="settings.LAST = 2", **machine)
+    assert stale[:2] == ("not_recorded", "Triton's own cache has a stale kernel")
 
 
 def test_a_rank_that_takes_a_record_still_meets_the_others_collectives(start, share, tmp_path):
@@ -117,13 +126,52 @@ def slowest(call, quantiles):
 
 given["do_bench"] = slowest
 """
-    assert share(GPU_REFUSES=4) == ("recorded", 1)
-    given = {"BEFORE": together, "ADDRESS": tmp_path.parent / f"{new_number()}", "GPU_REFUSES": 4}
-    ranks = [finish() for finish in [start(SIZES=json.dumps([n]), **given) for n in (5, 7)]]
-    assert [(rank.tuning, rank.said) for rank in ranks] == [
-        ({"shared": 1}, [1]),
-        ({"recorded": 1}, [1]),
-    ]
+    for sizes, outcome in (((5, 7), "recorded"), ((5, 9), "shared")):
+        given = {"BEFORE": together, "ADDRESS": tmp_path.parent / outcome, "GPU_REFUSES": 4}
+        ranks = [finish() for finish in [start(SIZES=json.dumps([n]), **given) for n in sizes]]
+        assert [(rank.tuning, rank.said) for rank in ranks] == [
+            ({outcome: 1}, [1]),
+            ({"recorded": 1}, [1]),
+        ]
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "given['do_bench'] = lambda *a, **k: checked(stock_timer(), *a, **k)",
+        "bench = Autotuner._bench; Autotuner._bench = lambda *a, **k: checked(bench, *a, **k)",
+    ],
+    ids=["do_bench", "_bench"],
+)
+def test_code_that_checks_what_was_timed_is_obeyed(share, around):
+    checks = f"""
+def checked(timer, *given, **named):
+    launches.clear()
+    times = timer(*given, **named)
+    assert launches
+    return [float("inf")] * 3 if launches[-1] == int(os.environ["WRONG"]) else times
+{around}
+"""
+    assert share() == ("recorded", 1)
+    assert share(BEFORE=checks, WRONG=1) == ("not_recorded", "the program has its own timer", 4)
+    assert share(BEFORE=checks, WRONG=0) == ("recorded", 1)
+    assert share(BEFORE=checks, WRONG=0, **OTHER_TIMINGS) == ("shared", 1)
+
+
+def test_a_sweep_that_fails_keeps_no_tensor(triton, gpu):
+    code = PROGRAM.replace("VALUE", str(new_number())).partition("exec(")[0]
+    failing = """
+import gc, weakref
+configs[1].num_warps = 3
+alive = weakref.ref(tensor := Tensor([]))
+with contextlib.suppress(AssertionError):
+    tuned()[grid](tensor, 5)
+    raise SystemExit("it did not fail")
+del tensor
+gc.collect()
+say(alive() is None)
+"""
+    assert triton.run(code + failing, **gpu).said == [True]
 
 
 def test_a_winner_with_too_many_threads_is_a_miss_every_time(start, share):
@@ -135,7 +183,7 @@ def test_a_pruner_that_yields_is_shared(share):
     yields = (
         "given['prune_configs_by'] = {'early_config_prune': lambda found, *_, **__: iter(found)}"
     )
-    if releases.TRITON >= "3.9":  # which takes the length of what a pruner gives
+    if releases.TRITON >= "3.8":  # which takes the length of what a pruner gives
         yields = yields.replace("iter(", "tuple(")
     assert share(BEFORE=yields) == ("recorded", 1)
     assert share(BEFORE=yields, **OTHER_TIMINGS) == ("shared", 1)

@@ -41,10 +41,9 @@ class SharedSweep:
         with TaskPool(is_paused=True) as pool:
             self._sweep.prepare(pool, self._describe)
             lookup = self._look_up()
-            if lookup and (record := lookup.record) and self._winner_runs(record):
+            if lookup and (record := lookup.record) and self._can_take(record):
                 self._boundary.run(lambda s: s.tuning.count_use(lookup.key, record), lambda: None)
                 count.report("shared", saved_seconds=record.seconds)
-                self._make_arguments_as_a_search_would(record)
                 return self._result_of(record)
             pool.resume()
             if lookup:
@@ -70,6 +69,8 @@ class SharedSweep:
             self._reason = reason_for(error)
 
     def _identity_of(self, candidate: Candidate, args: Any) -> Json:
+        if not candidate.is_plain:
+            raise NotShared(SweepReason.UNKNOWN_TUNER, "the kernel is of a subclass")
         if (error := candidate.argument_error) or not candidate.call:
             # Only a sweep that loses this config in the same way will get the same key.
             self._ruled_out[id(candidate.config)] = error
@@ -80,7 +81,7 @@ class SharedSweep:
         except Uncapturable:
             # Such a kernel's frontend has run here already, whether or not there is a server.
             error = candidate.compile_error
-            is_refused = error and not tuning.may_not_recur(type(error), str(error))
+            is_refused = error and not tuning.is_transient(type(error), str(error))
             digest = type(error).__qualname__ if is_refused else tuning.digest_of_bytecode(call)
         return [
             digest,
@@ -108,36 +109,39 @@ class SharedSweep:
         described = [*gpu, timer, self._described]
         return self._boundary.run(lambda s: s.tuning.look_up(selector, described), lambda: None)
 
-    def _winner_runs(self, record: TuningRecord) -> bool:
-        """A config that compiles may still be refused at launch."""
-        given, candidates = self._given, self._sweep.candidates
+    def _can_take(self, record: TuningRecord) -> bool:
+        """Launches the winner, which may be refused here, and makes every config's arguments.
+
+        `args_fn` may wait for another rank that has found no record, so it is called as often as
+        that rank's search calls it. If it raises, the search counts that against the config.
+        """
+        candidates = self._sweep.candidates
         if record.configs != len(candidates) or not (winner := candidates[record.best]).call:
             return False
-        try:
-            args = given["args_fn"](winner.config)
-        except Exception as error:  # the search will count it against the config
-            winner.argument_error = error
-            return False
+        calls = {each.config: tuning.LEAST_LAUNCHES for each in record.timings}
+        for position, candidate in enumerate(candidates):
+            for call in range(0 if candidate.argument_error else calls.get(position, 1)):
+                try:
+                    args = self._given["args_fn"](candidate.config)
+                except Exception as error:
+                    candidate.argument_error = error.with_traceback(None)
+                    return False
+                if candidate is winner and not call and not self._runs(winner, args):
+                    return False
+                del args
+        return True
+
+    def _runs(self, winner: Candidate, args: Any) -> bool:
         with _log.swallowing("running a recorded winner"):  # the search will meet the same error
-            timeout = given.get("single_run_timeout_sec")
-            tuning.run_once(given["stream"], winner.grid, winner.kernel, args, timeout)
+            timeout = self._given.get("single_run_timeout_sec")
+            tuning.run_once(self._given["stream"], winner.grid, winner.kernel, args, timeout)
             return True
         return False
-
-    def _make_arguments_as_a_search_would(self, record: TuningRecord) -> None:
-        """`args_fn` may wait for another rank, which has found no record and is searching."""
-        calls = {each.config: tuning.LEAST_LAUNCHES for each in record.timings}
-        calls[record.best] -= 1
-        for position, candidate in enumerate(self._sweep.candidates):
-            # The search, too, keeps these errors from the program.
-            with _log.swallowing("making a config's arguments"):
-                for _ in range(0 if candidate.argument_error else calls.get(position, 1)):
-                    self._given["args_fn"](candidate.config)
 
     def _record(self, session: "Session", lookup: TuningLookup, result: Any) -> Any:
         """Gives the result that stands, or None if this one may not be recorded."""
         for config, error, message in result.failures:
-            if id(config) not in self._ruled_out and tuning.may_not_recur(error, message):
+            if id(config) not in self._ruled_out and tuning.is_transient(error, message):
                 _log.debug("the sweep lost a config to %s: %s", error.__name__, message)
                 self._reason = SweepReason.PASSING_FAILURE
                 return None

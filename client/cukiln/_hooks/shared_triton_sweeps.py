@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cukiln._compile.session import Session
 
 
-class SharedSweep:
+class SharedTritonSweep:
     def __init__(self, boundary: Boundary, triton: Imported, hook: object) -> None:
         """`hook` is our own `add_stages`."""
         self._boundary, self._triton, self._hook = boundary, triton, hook
@@ -34,10 +34,16 @@ class SharedSweep:
         self._kernel = ""
         self._identity: tuning.Identity  # once there is a lookup
         self._results: list[tuning.Times | FailedConfig] = []  # measured, or from the record
+        self._given: list[tuning.Times] = []  # the very lists that the tuner has got
+        self._winner: Any = None  # the record's best config, unless it has failed to load
 
     @property
     def is_recording(self) -> bool:
         return bool(self._lookup)
+
+    @property
+    def is_taking(self) -> bool:
+        return self._winner is not None
 
     def look_up(
         self, launch: Launch, configs: Sequence[Any], measurement: tuning.Measurement
@@ -59,28 +65,34 @@ class SharedSweep:
         )
         if not lookup:
             self._give_up(SweepReason.CACHE_FAULT)
-        elif (record := lookup.record) and tuning.can_run_winner(launch, configs, record):
+        elif (record := lookup.record) and record.configs == len(configs):
+            self._winner = configs[record.best]
+            if not tuning.can_run(launch, self._winner):
+                self._winner = None
+                return
             self._boundary.run(lambda s: s.tuning.count_use(lookup.key, record), lambda: None)
             recorded = tuning.times_of(record) | {each.config: each for each in record.failures}
             self._results = [recorded[position] for position in range(record.configs)]
             self._lookup, self.saved_seconds = None, record.seconds
             self.outcome, self.reason = "shared", None
 
-    def measure(self, position: int, measurement: tuning.Measurement) -> Any:
+    def measure(self, launch: Launch, position: int, measurement: tuning.Measurement) -> Any:
         if self.outcome == "shared":
             if isinstance(result := self._results[position], FailedConfig):
                 raise tuning.error_of(result)
+            if launch.around_timer:  # which may look at what a launch has written
+                launch.run_once(self._winner)
             return [*result]
         try:
             times = measurement.run()
         except tuning.CONFIG_ERRORS as error:
-            if tuning.may_not_recur(error):
+            if tuning.is_transient(error):
                 _log.debug("the sweep lost a config to %s", error)
                 self._give_up(SweepReason.PASSING_FAILURE)
             self._results.append(tuning.failure_of(position, error))
             raise
         if isinstance(times, list):
-            self._results.append(times)
+            self._results.append([*times])
         return times
 
     def confirm_code(self, launch: Launch, configs: Sequence[Any]) -> None:
@@ -91,11 +103,17 @@ class SharedSweep:
         except Exception as error:
             self._give_up(reason_for(error))
 
-    def end_config(self, position: int) -> None:
-        is_timed_once = len(self._results) == position + 1
-        if not self._has_looked or (self._lookup and not is_timed_once):
+    def end_config(self, position: int, times: Any) -> None:
+        """Gives up unless the tuner has got `times` from one call of the timer, unchanged."""
+        if not self._has_looked or (self._lookup and len(self._results) != position + 1):
             self._has_looked = True
             self._give_up(SweepReason.OWN_TIMER)
+        elif self._lookup:
+            is_failed = isinstance(measured := self._results[position], FailedConfig)
+            if type(times) is list and times == ([math.inf] * 3 if is_failed else measured):
+                self._given.append(times)
+            else:
+                self._give_up(SweepReason.OWN_TIMER)
 
     def end(self, seconds: float) -> None:
         """Call it before Triton compares the times. `seconds` is what timing them took."""
@@ -123,9 +141,9 @@ class SharedSweep:
         session.tuning.count_use(key, standing if is_adopted else ours)
         if is_adopted:  # in place, since Triton holds these lists and has yet to compare them
             recorded = tuning.times_of(standing)
-            for position, measured in enumerate(self._results):
-                if isinstance(measured, list):
-                    measured[:] = recorded.get(position, [math.inf] * len(measured))
+            for position, times in enumerate(self._given):
+                if math.isfinite(times[0]):
+                    times[:] = recorded.get(position, [math.inf] * 3)
         self.outcome, self.reason = "recorded", None
 
     def _give_up(self, reason: SweepReason) -> None:

@@ -24,7 +24,9 @@ class Candidate:
 
     def __init__(self, config: Any, grid: Any, kernel: Any, start: Start) -> None:
         self.config, self.grid = config, grid
-        self.kernel = kernels.compiled_by(kernel, self._compile)
+        # A subclass may compile in its own way, so it is left to do so in its turn.
+        self.is_plain = kernels.is_plain_kernel(kernel)
+        self.kernel = kernels.compiled_by(kernel, self._compile) if self.is_plain else kernel
         self.call: KernelCall | None = None  # None if the arguments cannot be made or launched
         self.argument_error: Exception | None = None
         self.compile_error: Exception | None = None
@@ -41,6 +43,10 @@ class Candidate:
         except Exception as error:
             _log.swallow(error, "the frontend of a config")
             self.compile_error = error
+
+    def replace_hints(self) -> Any:
+        """The search asks this of what a factory gives. The kernel has its hints already."""
+        return self.kernel
 
     def _compile(self, call: KernelCall) -> Compiled:
         asked_at, finish = time.monotonic(), None
@@ -89,7 +95,7 @@ class Sweep:
             except Exception as error:
                 # Its frames would keep alive the arrays that it had made.
                 args, candidate.argument_error = None, error.with_traceback(None)
-            else:
+            if candidate.is_plain and not candidate.argument_error:
                 candidate.send_ahead(given["stream"], args, pool)
             inspect(candidate, args)
             del args
@@ -115,7 +121,7 @@ class Sweep:
             return self.given["args_fn"](config)
 
         ours = {"search_space": self.space, "grid_fn": next_grid, "args_fn": arguments}
-        ours |= {"kernel": lambda _: current.kernel, "hints_fn": None}
+        ours |= {"kernel": lambda _: current, "hints_fn": None}
         started = time.monotonic()
         try:
             return self._search(**self.given | ours)

@@ -76,17 +76,21 @@ class _Hook:
         _undo.callback(setattr, backend_class, "add_stages", stock)
 
     def _follow_sweeps(self, add_stages: object) -> None:
-        from cukiln_compilers.triton.autotuner import Sweep, follow_sweeps, guard_stored_timings
+        from cukiln_compilers.triton.autotuner import (
+            SweepListener,
+            follow_sweeps,
+            guard_stored_timings,
+        )
         from cukiln_compilers.triton.preview import guard_previews
 
         shares = self.settings.tuning != "off"
 
-        def begin(tuner: Any, configs: list[Any] | None) -> Sweep:
-            from cukiln._hooks.shared_triton_sweeps import SharedSweep
+        def begin(configs: list[Any] | None) -> SweepListener:
+            from cukiln._hooks.shared_triton_sweeps import SharedTritonSweep
             from cukiln._hooks.triton_sweeps import TritonSweep
 
-            shared = SharedSweep(boundary_for(self.settings), self.triton, add_stages)
-            return TritonSweep(tuner, configs, shared if shares else None)
+            shared = SharedTritonSweep(boundary_for(self.settings), self.triton, add_stages)
+            return TritonSweep(configs, shared if shares else None)
 
         follow_sweeps(begin, shares, _undo)
         guard_previews(_undo)

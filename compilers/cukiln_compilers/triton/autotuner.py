@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -20,30 +21,38 @@ from cukiln_compilers.triton.tuning import Measurement
 from cukiln_core.limits import MAX_LISTED
 
 _TIMERS = ("do_bench", "do_bench_cudagraph")
+# Later releases take the length of what a pruner gives.
+_ACCEPTS_ITERATORS = triton.__version__.startswith(("3.6.", "3.7."))
 
 
-class Sweep(Protocol):
+class SweepListener(Protocol):
     """Hears of one pass of one thread over a tuner's configs."""
-
-    tuner: Any
 
     @property
     def may_store_timings(self) -> bool:
         """Whether Triton's own cache may keep them."""
 
-    def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any: ...
+    def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any:
+        """Runs `stock`, which is Triton's `_bench` for the config."""
 
-    def measure(self, measurement: Measurement) -> Any: ...
+    def measure(self, measurement: Measurement) -> Any:
+        """Answers the timer that `bench` has reached."""
+
+    def end_config(self, config: Any, times: Any) -> None:
+        """`times` is what the tuner gets for the config, after all of the program's code."""
 
     def skip(self) -> None:
         """Triton's own cache had the timings."""
 
 
-# It is given a tuner, and the configs that it will time in order, or None if we cannot know them.
-Begin = Callable[[Any, list[Any] | None], Sweep]
+# It is given the configs that a tuner will time, in order, or None if we cannot know them.
+Begin = Callable[[list[Any] | None], SweepListener]
 
-_latest: ContextVar[Sweep | None] = ContextVar("this thread's latest sweep", default=None)
-_benching: ContextVar[Sweep | None] = ContextVar("the sweep that is timing a config", default=None)
+# This thread's latest sweep. After an error its tuner holds tensors, so the reference is weak.
+_latest: ContextVar[tuple[weakref.ref[Any], SweepListener] | None] = ContextVar(
+    "latest sweep", default=None
+)
+_benching: ContextVar[SweepListener | None] = ContextVar("sweep in _bench", default=None)
 
 
 class _SkipWrite(Exception):
@@ -56,12 +65,18 @@ def follow_sweeps(begin: Begin, shares: bool, undo: contextlib.ExitStack) -> Non
     @functools.wraps(prune)
     def prune_configs(tuner: Any, /, *positional: Any, **named: Any) -> Any:
         pruned, configs = prune(tuner, *positional, **named), None
-        if _times_every_config(tuner, sys._getframe(1).f_code):
+        caller = sys._getframe(1).f_code
+        if is_tritons(caller, "warmup") or triton.knobs.runtime.interpret:
+            return pruned
+        is_overridden = getattr(tuner._bench, "__func__", None) is not Autotuner._bench
+        if is_tritons(caller, "run") and not is_overridden:
             if isinstance(pruned, Collection):
                 configs = [*pruned]
-            elif shares and isinstance(pruned, Iterator):
+            elif shares and isinstance(pruned, Iterator) and _ACCEPTS_ITERATORS:
                 configs, pruned = _read_ahead(pruned)
-        _latest.set(begin(tuner, configs))
+            if shares and not _is_ours(Autotuner._bench):
+                Autotuner._bench = _reporting_times(Autotuner._bench)
+        _latest.set((weakref.ref(tuner), begin(configs)))
         return pruned
 
     @functools.wraps(bench)
@@ -69,18 +84,21 @@ def follow_sweeps(begin: Begin, shares: bool, undo: contextlib.ExitStack) -> Non
         stock = functools.partial(bench, tuner, *args, config=config, **meta)
         if triton.knobs.runtime.interpret:
             return stock()
-        sweep = _sweep_of(tuner) or begin(tuner, None)
+        sweep = _sweep_of(tuner) or begin(None)
+        wrapper = getattr(Autotuner._bench, "__wrapped__", None)
+        if wrapper is _bench:
+            wrapper = None if is_tritons(bench) else bench
         if shares:
             _intercept_drivers_timer(undo)
         token = _benching.set(sweep)
         try:
-            return sweep.bench(Launch(tuner, args, meta), config, stock)
+            return sweep.bench(Launch(tuner, args, meta, wrapper), config, stock)
         finally:
             _benching.reset(token)
-            _latest.set(sweep)  # a hook may have tuned another kernel meanwhile
+            _latest.set((weakref.ref(tuner), sweep))  # a hook may have tuned another kernel
 
     _replace(Autotuner, "prune_configs", prune_configs, undo)
-    _replace(Autotuner, "_bench", _bench, undo)
+    _replace(Autotuner, "_bench", _reporting_times(_bench), undo)
     for name in _TIMERS if shares else ():
         if is_tritons(timer := getattr(triton.testing, name)):
             _replace(triton.testing, name, _intercepted(timer), undo)
@@ -116,15 +134,26 @@ def guard_stored_timings(is_bypassed: bool, undo: contextlib.ExitStack) -> None:
     _replace(Autotuner, "check_disk_cache", check_disk_cache, undo)
 
 
-def _sweep_of(tuner: Any) -> Sweep | None:
-    sweep = _latest.get()
-    return sweep if sweep and sweep.tuner is tuner else None
+def _sweep_of(tuner: Any) -> SweepListener | None:
+    latest = _latest.get()
+    return latest[1] if latest and latest[0]() is tuner else None
 
 
-def _times_every_config(tuner: Any, caller: Any) -> bool:
-    """Whether Triton's own `run` asked for the configs, and will give each to its own `_bench`."""
-    is_from_run = caller.co_qualname == "Autotuner.run" and is_tritons(caller)
-    return is_from_run and getattr(tuner._bench, "__func__", None) is Autotuner._bench
+def _reporting_times(bench: Callable[..., Any]) -> Callable[..., Any]:
+    """Tells a sweep what its tuner gets. It goes around any wrapper, which may reject a config."""
+
+    @functools.wraps(bench)
+    def _bench(tuner: Any, /, *args: Any, **named: Any) -> Any:
+        times = bench(tuner, *args, **named)
+        if Autotuner._bench is _bench and (sweep := _sweep_of(tuner)):
+            sweep.end_config(named.get("config"), times)
+        return times
+
+    return _bench
+
+
+def _is_ours(function: Any) -> bool:
+    return getattr(function, "__globals__", None) is globals()
 
 
 def _read_ahead(pruned: Iterator[Any]) -> tuple[list[Any] | None, Iterator[Any]]:
@@ -153,21 +182,16 @@ def _intercepted(timer: Callable[..., Any]) -> Callable[..., Any]:
             return sweep.measure(Measurement(timer, given, named))
         return timer(*given, **named)
 
-    return measure
+    return timer if _is_ours(timer) else measure
 
 
 def _intercept_drivers_timer(undo: contextlib.ExitStack) -> None:
     """Triton's drivers use a timer of `triton.testing`, but one from elsewhere may have its own."""
-    active = driver.active
-    stock = active.get_benchmarker
-
-    def get_benchmarker() -> Callable[..., Any]:
-        return _intercepted(stock())
-
-    is_ours = getattr(stock, "__code__", None) is get_benchmarker.__code__
-    if not (is_ours or type(active).__module__.startswith("triton.")):
-        with contextlib.suppress(AttributeError):  # its sweeps are then not shared
-            _replace(active, "get_benchmarker", get_benchmarker, undo)
+    with contextlib.suppress(AttributeError, RuntimeError):  # there is no driver, or it is frozen
+        active = driver.active
+        stock = active.get_benchmarker
+        if not (_is_ours(stock) or type(active).__module__.startswith("triton.")):
+            _replace(active, "get_benchmarker", lambda: _intercepted(stock()), undo)
 
 
 def _replace(owner: Any, name: str, ours: Any, undo: contextlib.ExitStack) -> None:

@@ -8,7 +8,11 @@ import triton
 from triton.runtime import driver
 from triton.runtime.autotuner import Heuristics
 
+from cukiln_compilers.triton.purity import require_pure
+
 _FOLDER = os.path.dirname(triton.__file__) + os.sep
+# The tuner of flash-linear-attention replaces Triton's two hooks with ones that do the same.
+_SAME_HOOKS_MODULE = "fla.ops.utils.cache"
 
 
 class Specialization(NamedTuple):
@@ -27,6 +31,7 @@ class Launch(NamedTuple):
     tuner: Any
     args: tuple[Any, ...]
     meta: dict[str, Any]
+    wrapper: Any  # what the program has put around the tuner's `_bench`, if anything
 
     @property
     def name(self) -> str:
@@ -36,6 +41,11 @@ class Launch(NamedTuple):
     def target(self) -> str:
         return f"sm_{driver.active.get_current_target().arch}"
 
+    @property
+    def around_timer(self) -> list[Any]:
+        """The program's functions through which each timing passes. They may check its output."""
+        return [each for each in (self.tuner._do_bench, self.wrapper) if each]
+
     def is_known(self) -> bool:
         """Whether only Triton's own code lies between the tuner and the kernel."""
         layers = self._layers()
@@ -44,24 +54,32 @@ class Launch(NamedTuple):
 
     def has_hook(self, config: Any) -> bool:
         """Whether a hook of the program's runs first, and so may change what is compiled."""
-        tuner = self.tuner
-        # Libraries replace the hook that Triton makes for these two with one that does the same.
-        is_plain = tuner.reset_to_zero or tuner.restore_value or is_tritons(tuner.pre_hook)
-        return bool(
-            config.pre_hook
-            or tuner.user_defined_pre_hook
-            or tuner.user_defined_post_hook
-            or not is_plain
-            or self._layers()[-1].pre_run_hooks
-            or triton.knobs.runtime.jit_cache_hook
+        are_tritons = all(
+            is_tritons(hook) or getattr(hook, "__module__", None) == _SAME_HOOKS_MODULE
+            for hook in (self.tuner.pre_hook, self.tuner.post_hook)
         )
+        others = (
+            config.pre_hook,
+            self._layers()[-1].pre_run_hooks,
+            triton.knobs.runtime.jit_cache_hook,
+        )
+        return any(others) or not are_tritons
+
+    def run_once(self, config: Any) -> None:
+        """Launches a config as the tuner does when it times it."""
+        tuner, named = self.tuner, self.meta | config.all_kwargs()
+        every_argument = dict(zip(tuner.arg_names, self.args, strict=False)) | named
+        tuner.pre_hook(every_argument)
+        tuner.fn.run(*self.args, **named)
+        tuner.post_hook(every_argument, exception=None)
 
     def specialize(self, config: Any) -> Specialization:
-        """Of the program's code, only heuristics run. Raises what the launch would."""
+        """Of the program's code, only pure heuristics run. Raises what the launch would."""
         *heuristics, function = self._layers()
         named = self.meta | config.all_kwargs()
         for layer in heuristics:
             for name, heuristic in layer.values.items():
+                require_pure(heuristic)
                 named[name] = heuristic(dict(zip(layer.arg_names, self.args, strict=False)) | named)
         device = driver.active.get_current_device()
         kernels, _, target, backend, binder = function.device_caches[device]

@@ -13,10 +13,10 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.jit import JITCallable
+from triton.runtime.jit import JITCallable, JITFunction
 
 from cukiln_compilers.triton.launch import Specialization
-from cukiln_compilers.triton.purity import is_pure
+from cukiln_compilers.triton.purity import require_pure
 
 _is_previewing = ContextVar("whether this thread runs a preview", default=False)
 
@@ -27,8 +27,9 @@ def guard_previews(undo: contextlib.ExitStack) -> None:
 
     @functools.wraps(call)
     def call_function(generator: Any, node: Any, function: Any, *given: Any) -> Any:
-        if _is_previewing.get() and not is_pure(function):
-            raise RuntimeError(f"a preview may not call {function}")
+        if _is_previewing.get():
+            is_compiled = isinstance(getattr(function, "__func__", function), JITFunction)
+            require_pure(None if is_compiled else function)
         return call(generator, node, function, *given)
 
     def silenced(execute: Any) -> Any:
@@ -57,6 +58,7 @@ def previewing() -> Iterator[None]:
 def ir_of(specialization: Specialization) -> Any | None:
     """Gives None for a config that a `static_assert` rules out, which a sweep passes over."""
     source, backend, options, *_ = specialization
+    require_pure(source.fn._repr)
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)

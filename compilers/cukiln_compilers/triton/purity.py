@@ -1,56 +1,97 @@
-"""Tells which functions the frontend may call an extra time without the program's noticing."""
+"""Reads the bytecode of the program's functions, to tell what they can change and depend on."""
 
+import builtins
 import dis
-from types import CodeType, ModuleType
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import triton
-from triton.runtime.jit import ConstexprFunction
+from triton.runtime.jit import ConstexprFunction, JITCallable
 
-_PACKAGES = ("triton", "builtins", "math")
+_PACKAGES = ("triton", "math")
 _PURE_BUILTINS = frozenset(
     {
-        *("abs", "all", "any", "bool", "divmod", "enumerate", "float", "int", "isinstance", "len"),
-        *("list", "max", "min", "pow", "range", "reversed", "round", "sorted", "str", "sum"),
-        *("tuple", "zip", "AssertionError", "NotImplementedError", "TypeError", "ValueError"),
+        *("abs", "all", "any", "bool", "divmod", "enumerate", "float", "hasattr", "int", "len"),
+        *("isinstance", "list", "max", "min", "pow", "range", "reversed", "round", "sorted"),
+        *("str", "sum", "tuple", "zip", "AssertionError", "TypeError", "ValueError"),
     }
 )
-_EFFECTS = ("IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR")
+_EFFECTS = ("IMPORT_", "STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "DELETE_")
 
 
-def is_pure(function: Any, callers: tuple[Any, ...] = ()) -> bool:
-    """A `constexpr_function` of the program's is, if it reads only constants and pure functions."""
-    function = getattr(function, "__func__", function)
-    if isinstance(function, triton.JITFunction) or _is_in_packages(function, "__module__"):
+def require_pure(function: Any) -> None:
+    """Raises RuntimeError if the program might notice an extra call of it. None is no function."""
+    if function is not None and not _is_pure(function, ()):
+        raise RuntimeError(f"{function} may not be called before its turn")
+
+
+def _is_pure(function: Any, callers: tuple[Any, ...]) -> bool:
+    """Whether it changes nothing, and reaches only constants and pure functions."""
+    if isinstance(function, ConstexprFunction):
+        function = function.fn
+    if _is_library(function) or any(function is caller for caller in callers):
         return True
-    if not isinstance(function, ConstexprFunction) or function.fn.__closure__:
+    if not isinstance(function, FunctionType):
         return False
-    if any(function is caller for caller in callers):
+    code = function.__code__
+    for step in _instructions(code):
+        sets_outer_name = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        if sets_outer_name or step.opname.startswith(_EFFECTS):
+            return False
+    return all(
+        _is_constant(value) or _is_pure(value, (*callers, function)) for value in _reached(function)
+    )
+
+
+def is_hashed_whole(kernel: Any, callers: tuple[Any, ...] = ()) -> bool:
+    """False if it reads what Triton's hash of it leaves out, such as a module's attribute."""
+    if any(kernel is caller for caller in callers):
         return True
-    return _is_pure_code(function.fn.__code__, function.fn.__globals__, (*callers, function))
+    return all(
+        is_hashed_whole(value, (*callers, kernel))
+        if isinstance(value, JITCallable)
+        else isinstance(value, triton.language.constexpr) or _is_library(value)
+        for value in _reached(kernel.fn, with_defaults=False)
+    )
 
 
-def _is_pure_code(code: CodeType, scope: dict[str, Any], callers: tuple[Any, ...]) -> bool:
+def _reached(function: FunctionType, with_defaults: bool = True) -> Iterator[Any]:
+    """Yields the values that a function gets from anywhere but its arguments."""
+    scope = function.__globals__
+    for step in _instructions(function.__code__):
+        if step.opname == "LOAD_GLOBAL":
+            yield scope[step.argval] if step.argval in scope else getattr(builtins, step.argval, 0)
+    yield from (cell.cell_contents for cell in function.__closure__ or ())
+    if with_defaults:
+        yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for step in dis.get_instructions(code):
-        if step.opname in _EFFECTS:
-            return False
-        if isinstance(step.argval, CodeType) and not _is_pure_code(step.argval, scope, callers):
-            return False
-        if step.opname == "LOAD_GLOBAL" and not _is_harmless(step.argval, scope, callers):
-            return False
-    return True
+        yield step
+        if isinstance(step.argval, CodeType):
+            yield from _instructions(step.argval)
 
 
-def _is_harmless(name: str, scope: dict[str, Any], callers: tuple[Any, ...]) -> bool:
-    if name not in scope:
-        return name in _PURE_BUILTINS
-    if isinstance(value := scope[name], ModuleType):
-        return _is_in_packages(value, "__name__")
-    if callable(value):
-        return is_pure(value, callers)
-    return isinstance(value, int | float | str | triton.language.dtype)
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, triton.language.constexpr):
+        return _is_constant(value.value)
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_constant, value))
+    return value is None or isinstance(value, int | float | str)
 
 
-def _is_in_packages(value: Any, attribute: str) -> bool:
-    # The methods of Python's own types have no module.
-    return (getattr(value, attribute, None) or "builtins").partition(".")[0] in _PACKAGES
+def _is_library(value: Any) -> bool:
+    """Whether it is a module, class, function or type of Triton's, or a pure one of Python's."""
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] in _PACKAGES
+    if isinstance(value, triton.language.dtype):
+        return True
+    value = getattr(value, "__func__", value)
+    if isinstance(value, ConstexprFunction):
+        value = value.fn
+    if not isinstance(value, type | FunctionType | BuiltinFunctionType):
+        return False
+    package = (value.__module__ or "").partition(".")[0]
+    return package in _PACKAGES or (package == "builtins" and value.__name__ in _PURE_BUILTINS)

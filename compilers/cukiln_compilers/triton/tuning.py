@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-import inspect
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import triton
@@ -20,6 +20,7 @@ from cukiln_compilers.triton.locations import without_locations
 from cukiln_compilers.triton.lowering import WARP_SIZE
 from cukiln_compilers.triton.patches import find_patches
 from cukiln_compilers.triton.preview import ir_of, previewing
+from cukiln_compilers.triton.purity import is_hashed_whole
 from cukiln_core.tuning import (
     MAX_MESSAGE,
     FailedConfig,
@@ -54,17 +55,17 @@ class Measurement(NamedTuple):
         """Names the timer and its settings. Raises NotShared unless it gives Triton's `Times`."""
         if tuple(self.named.get("quantiles") or ()) != _QUANTILES:
             raise NotShared(SweepReason.OWN_TIMER)
-        return [inspect.getsource(self.timer), self.given[1:], sorted(self.named.items())]
+        return [_code_of(self.timer), self.given[1:], sorted(self.named.items())]
 
 
 class Identity(NamedTuple):
     """All that decides the winner but the GPU and the timer."""
 
     compiler: list[Any]
-    # Triton's hash of a kernel misses some of what it reads, such as a module's attributes.
-    first_ir: str
-    configs: list[list[str]]
+    ir: list[str]
+    configs: list[Any]
     keys: list[Any]
+    around_timer: list[Any]
 
 
 def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identity:
@@ -73,28 +74,29 @@ def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identit
     launch_hooks = (runtime.launch_enter_hook, runtime.launch_exit_hook)
     if any(map(launch.has_hook, configs)) or any(getattr(x, "calls", x) for x in launch_hooks):
         raise NotShared(SweepReason.HOOK)
+    if launch.meta.get("warmup"):
+        raise NotShared(SweepReason.NOT_LAUNCHED)
     with previewing():
         specializations = [launch.specialize(config) for config in configs]
-        if launch.meta.get("warmup") or not all(launch.grid_of(specializations[0])):
-            raise NotShared(SweepReason.NOT_LAUNCHED)
-        hashes = [[each.source.hash(), each.options.hash()] for each in specializations]
-        compiler, first_ir = _compiler_of(specializations, hook), _first_ir(specializations)
+        described = [*map(_describe_config, configs, specializations)]
+        compiler, ir = _compiler_of(specializations, hook), _digests_of_ir(specializations)
+    if not all(launch.grid_of(specializations[0])):
+        raise NotShared(SweepReason.NOT_LAUNCHED)
     named = dict(zip(launch.tuner.arg_names, launch.args, strict=False)) | launch.meta
-    return Identity(compiler, first_ir, hashes, [named.get(name) for name in launch.tuner.keys])
+    keys = [named.get(name) for name in launch.tuner.keys]
+    return Identity(compiler, ir, described, keys, [*map(_code_of, launch.around_timer)])
 
 
 def require_unchanged(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
     """Raises NotShared if the program has changed what its kernel reads during the sweep."""
     with previewing():
-        if _first_ir(map(launch.specialize, configs)) != identity.first_ir:
+        if _digests_of_ir(map(launch.specialize, configs)) != identity.ir:
             raise NotShared(SweepReason.UNKNOWN_CODE, "it changes from one config to the next")
 
 
-def can_run_winner(launch: Launch, configs: Sequence[Any], record: TuningRecord) -> bool:
-    """Compiles and loads the record's best config. Raises what would have ended stock's sweep."""
-    if record.configs != len(configs):
-        return False
-    named = launch.meta | configs[record.best].all_kwargs() | {"warmup": True}
+def can_run(launch: Launch, config: Any) -> bool:
+    """Compiles and loads a config. Raises what would have ended stock's sweep."""
+    named = launch.meta | config.all_kwargs() | {"warmup": True}
     try:
         kernel = launch.tuner.fn.run(*launch.args, **named)
         kernel = kernel.result() if hasattr(kernel, "result") else kernel
@@ -105,7 +107,7 @@ def can_run_winner(launch: Launch, configs: Sequence[Any], record: TuningRecord)
     return bool(kernel.metadata.num_warps * WARP_SIZE <= kernel.n_max_threads)
 
 
-def may_not_recur(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether a config's failure may be that of one machine or one moment."""
     return isinstance(error, PTXASError) and not re.search(_PTXAS_REFUSALS, str(error))
 
@@ -153,15 +155,37 @@ def error_of(failure: FailedConfig) -> Exception:
     return error
 
 
-def _first_ir(specializations: Iterable[Specialization]) -> str:
-    """Gives a digest of the IR of the first config that has any."""
+def _describe_config(config: Any, specialization: Specialization) -> list[Any]:
+    source, parameters = specialization.source, specialization.source.fn.params
+    at_run_time = [config.kwargs.get(each.name) for each in parameters if not each.is_constexpr]
+    return [source.hash(), specialization.options.hash(), at_run_time]
+
+
+def _digests_of_ir(specializations: Iterable[Specialization]) -> list[str]:
+    """A frontend is slow, so it stops at the first config if Triton's hash covers the others."""
+    digests = []
     for each in specializations:
         if module := ir_of(each):
             text = without_locations(str(module))
             if each.kernel and without_locations(each.kernel.asm["source"]) != text:
-                raise NotShared(SweepReason.UNKNOWN_CODE, "Triton's own cache has a stale kernel")
-            return hashlib.sha256(text.encode()).hexdigest()
-    return ""
+                raise NotShared(SweepReason.STALE_KERNEL)
+            digests.append(hashlib.sha256(text.encode()).hexdigest())
+            if len(digests) == 1 and is_hashed_whole(each.source.fn):
+                break
+    return digests
+
+
+def _code_of(function: Any) -> list[Any]:
+    """Describes a timer, or a function around one, in the same way on every machine."""
+    function = function.func if isinstance(function, functools.partial) else function
+    if not isinstance(code := getattr(function, "__code__", function), CodeType):
+        raise NotShared(SweepReason.OWN_TIMER)
+    constants = [
+        _code_of(each) if isinstance(each, CodeType) else repr(each)
+        for each in code.co_consts
+        if not isinstance(each, frozenset)  # whose order differs between processes
+    ]
+    return [code.co_code.hex(), code.co_names, constants]
 
 
 def _compiler_of(specializations: Sequence[Specialization], hook: object) -> list[Any]:

@@ -18,6 +18,10 @@ def is_kernel(candidate: Any) -> bool:
     return isinstance(candidate, ct.kernel)
 
 
+def is_plain_kernel(candidate: Any) -> bool:
+    return type(candidate) is ct.kernel
+
+
 def name_of(kernel: Any) -> str:
     return str(kernel._pyfunc.__name__)
 

@@ -82,7 +82,7 @@ def run_once(stream: Any, grid: Any, kernel: Any, args: Any, timeout: float | No
         _tune.benchmark_with_timeout(stream, grid, kernel, args, timeout, False)
 
 
-def may_not_recur(error: type[Exception], message: str) -> bool:
+def is_transient(error: type[Exception], message: str) -> bool:
     """Whether a config's failure may be that of one machine or one moment."""
     if re.search(_SHORTAGES, message, re.IGNORECASE):
         return True
