@@ -15,6 +15,7 @@ _PURE_BUILTINS = frozenset(
         *("abs", "all", "any", "bool", "divmod", "enumerate", "float", "hasattr", "int", "len"),
         *("isinstance", "list", "max", "min", "pow", "range", "reversed", "round", "sorted"),
         *("str", "sum", "tuple", "zip", "AssertionError", "TypeError", "ValueError"),
+        *("getattr", "map", "RuntimeError", "NotImplementedError"),
     }
 )
 _EFFECTS = ("IMPORT_", "STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "DELETE_")

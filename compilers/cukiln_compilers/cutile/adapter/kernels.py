@@ -84,9 +84,6 @@ class _Asked(Exception):
 class _DelegatingKernel(ct.kernel):  # type: ignore[misc]
     compiler: Callable[[KernelCall], Compiled]
 
-    def replace_hints(self, **hints: Any) -> Any:
-        return super().replace_hints(**hints) if hints else self
-
     def _compile(self, signature: Any, context: Any, compute_capability: Any = None) -> Any:
         return for_launcher(
             self.compiler(launch_call(self, signature, context, compute_capability))
