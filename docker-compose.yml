@@ -8,12 +8,15 @@ x-service: &service
 
 x-cukiln: &cukiln
   <<: *service
-  build: .
+  build:
+    context: .
+    # From .env, so that every build has them. One that is not set there keeps its default.
+    args: [CUDA_TILE_VERSION, CUDA_TOOLKIT_VERSION, MORE_TILEIRAS, TRITON_VERSIONS]
   user: "10001:10001"
   read_only: true
   tmpfs: [/tmp]
   init: true # reaps the children of killed jobs
-  stop_grace_period: 40s # longer than the 30 s drain
+  stop_grace_period: 45s # longer than the 30 s drain and the 10 s to close
 
 x-redis-urls: &redis-urls
   CUKILN_REDIS_CACHE_URL: redis://:${CACHE_PASSWORD:?see docs/deploying.md}@cache:6379
@@ -36,6 +39,9 @@ x-valkey: &valkey
 
 x-worker: &worker
   <<: *cukiln
+  # One image for both kinds, since `docker compose build` passes over a service with a profile.
+  image: ${COMPOSE_PROJECT_NAME:-cukiln}-worker
+  pull_policy: never
   command: [cukiln, worker]
   environment:
     <<: *redis-urls

@@ -51,6 +51,10 @@ def awaited_name(key: Key) -> str:
     return f"cukiln:awaited:{key}"
 
 
+def yielding_name(queue: str) -> str:
+    return f"cukiln:yielding:{queue}"
+
+
 def published_name(topic: str) -> str:
     return f"cukiln:{topic}"
 

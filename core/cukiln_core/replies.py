@@ -23,6 +23,9 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 HITS: tuple[Outcome, ...] = ("hit", "local_hit")
 State = Literal["queued", "running"]
 
+# In the reply to a verification, this starts each finding that is no difference.
+REPAIRED = "repaired: "
+
 
 class Failure(Exception):
     """A stage gave no result. Never believed: a broken install fails as a bad kernel does.

@@ -240,11 +240,12 @@ class PurgeBody(Strict):
     kernel: Name | None = None
     toolchain: Annotated[str, Field(pattern="^[0-9a-f]{8,64}$")] | None = None
     older_than: Annotated[int, Field(ge=0, le=10**15, description="In seconds")] | None = None
+    source: bool = Field(False, description="Also erase the requests, and all that quotes them")
     dry_run: bool = False
 
     @property
     def conditions(self) -> set[str]:
-        return self.model_dump(exclude_none=True).keys() - {"dry_run"}
+        return self.model_dump(exclude_none=True).keys() - {"source", "dry_run"}
 
     @model_validator(mode="after")
     def _is_not_everything(self) -> Self:

@@ -10,23 +10,35 @@ from redis.asyncio import Redis
 from cukiln_core.jobs import entry_name
 from cukiln_core.keys import Key
 from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_store.known_purges import EPOCH_NAME, KnownPurges
 from cukiln_store.store import StoreError, StoreTimeout
 
 _BATCH_SIZE = 1000
 
 
 class RedisStore:
-    def __init__(self, connection: Redis) -> None:
-        self._redis = connection
+    def __init__(self, connection: Redis, purges: KnownPurges | None = None) -> None:
+        self._redis, self._purges = connection, purges or KnownPurges()
         # redis-py's pool lets newcomers overtake those who wait, so in a crowd some would time out.
         self._free_connections = asyncio.Semaphore(connection.connection_pool.max_connections)
 
     async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
-        found = []
+        found: list[bytes | None] = []
         async with self._turn():
-            for names in _batches(keys):
-                found += await self._redis.mget(names)
-        return [entry if isinstance(entry, bytes) else None for entry in found]
+            for start in range(0, len(keys), _BATCH_SIZE):
+                found += await self._get_unless_purged(keys[start : start + _BATCH_SIZE])
+        return found
+
+    async def _get_unless_purged(self, keys: Sequence[Key]) -> list[bytes | None]:
+        # In one command, so that the epoch is that of the very data that the entries come from.
+        epoch, *entries = await self._redis.mget([EPOCH_NAME, *map(entry_name, keys)])
+        held = {
+            k: entry for k, entry in zip(keys, entries, strict=True) if isinstance(entry, bytes)
+        }
+        epoch = epoch.decode(errors="replace") if isinstance(epoch, bytes) else ""
+        if purged := self._purges.purged_after(epoch, [*held]):
+            await self._redis.unlink(*map(entry_name, purged))  # or a worker would find them
+        return [None if key in purged else held.get(key) for key in keys]
 
     async def put(self, key: Key, entry: bytes) -> None:
         async with self._turn():

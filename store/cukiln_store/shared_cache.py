@@ -13,6 +13,7 @@ from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
+from cukiln_store.known_purges import KnownPurges
 from cukiln_store.metrics import Metrics
 from cukiln_store.redis_store import RedisStore
 from cukiln_store.store import Store, StoreError
@@ -24,8 +25,8 @@ class Stored(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_shared_cache(redis: Redis) -> Iterator[Metrics]:
-    with contextlib.closing(CircuitBreaker(RedisStore(redis))) as breaker:
+def open_shared_cache(redis: Redis, purges: KnownPurges | None = None) -> Iterator[Metrics]:
+    with contextlib.closing(CircuitBreaker(RedisStore(redis, purges))) as breaker:
         yield Metrics(Checksums(breaker), "entries can be neither read nor stored in Redis")
 
 

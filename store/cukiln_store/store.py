@@ -1,7 +1,7 @@
 """The interface of every place that keeps entries, and the base of every wrapper around one."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Protocol
 
 from cukiln_core.errors import Error
@@ -14,6 +14,14 @@ class StoreError(Error):
 
 class StoreTimeout(StoreError):
     """The store did not answer, so asking again would cost another wait."""
+
+
+class NotAllDeleted(StoreError):
+    """Every other key has been deleted."""
+
+    def __init__(self, causes: Mapping[Key, str]) -> None:
+        super().__init__(next(iter(causes.values())))
+        self.causes = causes
 
 
 class Store(Protocol):

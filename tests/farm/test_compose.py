@@ -71,3 +71,12 @@ def test_the_image_is_given_every_package_and_nothing_else():
     assert "*" in rules
     kept = {rule[1:] for rule in rules if rule.startswith("!")}
     assert kept == packaged | {"pyproject.toml", "README.md"}
+
+
+def test_the_gpu_worker_runs_the_workers_image_and_every_build_has_the_arguments(services):
+    assert services["gpu-worker"]["image"] == services["worker"]["image"]
+    assert not services["worker"]["build"].get("args")  # so the Dockerfile's defaults hold
+    names = re.findall(r"^ARG (\w+)", (ROOT / "Dockerfile").read_text(), re.M)
+    given = services_of("--profile", "gpu", **(arguments := dict.fromkeys(names, "1 2")))
+    for name in ("server", "worker", "gpu-worker"):
+        assert given[name]["build"]["args"] == arguments

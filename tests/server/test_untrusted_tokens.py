@@ -126,6 +126,9 @@ def test_it_has_a_limit_and_gives_up_its_slot(farm, run, cold):
             wait_until(lambda: farm.running("sleep"))
             assert ask(farm, "fork", "/v1/compile/source", another).status_code == 429
             assert run("admin", "", cold()).outcome == "compiled"
+            wait_until(lambda: farm.running("sleep"))
+            [sampled] = farm.http.get("/v1/sample?limit=1").json()
+            assert farm.http.post(f"/v1/requests/{sampled['key']}/verify").text.endswith("[]")
         finally:
             farm.gate.touch()
         assert held.result().outcome == "compiled"

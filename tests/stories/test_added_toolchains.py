@@ -1,7 +1,9 @@
 """A worker gets a tileiras that it did not start with: on demand, or by hand."""
 
+import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -10,13 +12,31 @@ from cukiln_compilers.nvrtc.compiler import NVRTC
 from cukiln_compilers.packages import packages_of
 from cukiln_compilers.tileiras.install import PACKAGES, toolkit_in
 from cukiln_compilers.toolkit import WHEEL_ROOT
+from cukiln_compilers.triton.install import ASSEMBLERS, LIBDEVICE
+from cukiln_core.jobs import INSTALLS_HASH
 from tests.support import programs
 from tests.support.network import Relay
 from tests.support.projects import checkout, outcome, run
-from tests.support.releases import OLDER_TILEIRAS, older_tileiras, older_tileiras_wheels, path_with
+from tests.support.releases import (
+    OLDER_TILEIRAS,
+    older_tileiras,
+    older_tileiras_wheels,
+    path_with,
+    triton,
+    triton_wheels,
+)
 from tests.support.service import CUKILN, Service, wait_until
 
 OLDER = dict.fromkeys(PACKAGES, OLDER_TILEIRAS)
+ONE_TRITON_KERNEL = """
+import sys, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+@triton.jit
+def kernel(x, V: tl.constexpr):
+    tl.store(x, V)
+signature, constants = {"x": "*i32", "V": "constexpr"}, {"V": int(sys.argv[1])}
+triton.compile(triton.compiler.ASTSource(kernel, signature, constants), GPUTarget("cuda", 90, 32))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +48,7 @@ def _own_index(monkeypatch):
 
 @pytest.fixture(scope="module")
 def older():
-    older_tileiras_wheels()
+    older_tileiras_wheels(), triton_wheels(), triton()  # before pip's index is turned off
     return older_tileiras()
 
 
@@ -190,3 +210,77 @@ def test_a_client_may_take_the_servers_assembler_and_keeps_its_own_for_an_outage
         relay.fault = "refuse"
         ran = run(older, second, CUKILN_URL=relay.url, CUKILN_STRICT=0)
         assert (outcome(ran), ran.stdout) == ("1 fallback", run(older, second, flags=None).stdout)
+
+
+def test_a_damaged_toolchain_is_named_and_installed_again(start, older, tmp_path):
+    identity = toolkit_in(f"{older}/{WHEEL_ROOT}").identity()
+    with start() as service:
+        root = service.data_dir / "toolchains" / identity
+        damages = (
+            lambda: None,
+            lambda: os.truncate(root / "bin/tileiras", 1000),
+            lambda: (root / "bin/ptxas").chmod(0o644),
+            lambda: (root / "nvvm/libdevice/libdevice.10.bc").unlink(),
+        )
+        for installs, damage in enumerate(damages, 1):
+            damage()
+            wait_until(lambda: identity not in offered(service))
+            ran = run(older, checkout(tmp_path / str(installs)), flags=["--strict"])
+            assert outcome(ran) == "1 compiled"
+            assert service.output.count("installing nvidia") == installs
+            assert service.output.count("is damaged") == installs - 1
+            assert len(offered(service)) == 2
+
+
+def test_adding_again_repairs_and_a_lost_description_loses_nothing(older, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path))
+    command("toolchain", "add", older).check_returncode()
+    [root] = (tmp_path / "toolchains").glob("?" * 64)
+    (root / "added.json").write_bytes(b"")
+    assert root.name[:12] in command("toolchain", "list").stdout
+    os.truncate(root / "bin/ptxas", 1000)
+    assert "(damaged)" in command("toolchain", "list").stdout
+    command("toolchain", "add", older).check_returncode()
+    assert "damaged" not in command("toolchain", "list").stdout
+    assert toolkit_in(str(root)).identity() == root.name
+
+
+def test_a_triton_that_this_python_cannot_import_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path / "data"))
+    package = tmp_path / "venv/lib/python3.9/site-packages/triton"
+    for name in ("_C/libtriton.so", *ASSEMBLERS, LIBDEVICE):
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / name).touch()
+    refusal = "raise ImportError('compiled for Python 3.9')"
+    (package / "__init__.py").write_text(f"__version__ = '3.6.0'\n{refusal}\n")
+    ran = command("toolchain", "add", tmp_path / "venv")
+    assert (ran.returncode, "compiled for Python 3.9" in ran.stderr) == (2, True), ran.stderr
+    assert "Nothing is added" in command("toolchain", "list").stdout
+
+
+def test_an_evicted_triton_comes_back_for_machines_that_each_compile_one_kernel(
+    start, tmp_path, monkeypatch, new_cache
+):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(triton_wheels()))
+    (program := tmp_path / "program.py").write_text(ONE_TRITON_KERNEL)
+
+    def compile_on_a_new_machine(value, *flags):
+        return command(
+            *("run", *flags, "--", sys.executable, program, str(value)),
+            PYTHONPATH=path_with(triton()),
+            CUKILN_FRONTENDS="triton",
+            CUKILN_CACHE_DIR=new_cache(),
+            TRITON_CACHE_DIR=tmp_path / str(value),
+        )
+
+    with start() as service:
+        before = len(offered(service))
+        for value, flags in enumerate((["--strict"], ["--strict"], [])):
+            ran = compile_on_a_new_machine(value, *flags)
+            assert outcome(ran) == ("1 compiled" if flags else "1 fallback"), ran.stderr
+            wait_until(lambda: len(offered(service)) > before, 120)
+            with service.redis("queue") as queue:
+                wait_until(lambda: not queue.exists(INSTALLS_HASH))
+            [added] = (service.data_dir / "toolchains").glob("?" * 64)
+            command("toolchain", "remove", added.name).check_returncode()
+            wait_until(lambda: len(offered(service)) == before)

@@ -32,6 +32,10 @@ def triton(version=TRITON):
     return _installed(version, "triton")
 
 
+def triton_wheels():
+    return _installed(TRITON, "triton", how=("download", "--dest"))
+
+
 def first_release(folder):
     """cuKiln's own, from this repository's history, with the uvicorn that it extends."""
     archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=programs.ROOT)

@@ -34,7 +34,10 @@ class Builder:
         self.was_stale = self.was_used = False
 
     def is_stale(self) -> bool:
-        self.was_stale |= self.toolkit.fingerprint() != self.fingerprint
+        try:
+            self.was_stale |= self.toolkit.fingerprint() != self.fingerprint
+        except OSError:
+            self.was_stale = True
         return self.was_stale
 
     async def build(self, request: Request, progress: Progress) -> Entry:
@@ -42,14 +45,21 @@ class Builder:
         self.was_used = True
         await self._gpus.expect(request.assembly.target)
         started = time.monotonic()
-        output = await self._run(request, progress)
+        try:
+            output = await self._run(request, progress)
+        except Failure:
+            await self._require_unchanged()  # a damaged compiler's failure is not the kernel's
+            raise
         seconds = round(time.monotonic() - started, 3)
-        if await asyncio.to_thread(self.is_stale):  # NVRTC has thousands of headers
-            raise Failure("unavailable", "the worker's compiler was replaced")
+        await self._require_unchanged()
         entry = await asyncio.to_thread(self.compiler.entry, request, output, seconds)
         if isinstance(entry, CubinEntry):
             return entry._replace(load_check=await self._check_load(request, entry.cubin))
         return entry
+
+    async def _require_unchanged(self) -> None:
+        if await asyncio.to_thread(self.is_stale):  # NVRTC has thousands of headers
+            raise Failure("unavailable", "the worker's compiler was replaced")
 
     async def _run(self, request: Request, progress: Progress | None = None) -> Output:
         job = {"request": request.to_json(), "options": self.installation.options}

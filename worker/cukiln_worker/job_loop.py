@@ -5,11 +5,13 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import COMPILERS, queues_of
+from cukiln_core.deadline import CLOSING_SECONDS, end_within
 from cukiln_core.errors import Error
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat, published_name
 from cukiln_core.limits import MIB
@@ -53,12 +55,17 @@ async def run_worker(settings: ServiceSettings) -> None:
                 (settings.redis_cache_url, cache.connection_pool.disconnect),
                 (settings.redis_queue_url, worker.reconnect),
             )
-            following = [asyncio.create_task(follow_failovers(str(u), r)) for u, r in reconnects]
+            ended = asyncio.Event()
+            following = [
+                asyncio.create_task(run_until(ended, follow_failovers(str(url), reconnect)))
+                for url, reconnect in reconnects
+            ]
             try:
                 await worker.run()
             finally:
-                for task in following:
-                    task.cancel()
+                end_within(CLOSING_SECONDS, status=1 if sys.exception() else 0)
+                ended.set()
+                await asyncio.wait(following)
 
 
 class _Worker:

@@ -6,6 +6,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from cukiln_core.deadline import CLOSING_SECONDS, end_within
+
 _Result = TypeVar("_Result")
 # Long enough for a cancelled job to be handed back to a Redis that answers.
 _CANCEL_AGAIN_SECONDS = 0.3
@@ -23,8 +25,13 @@ class Stop:
             self.draining.set()
             loop.call_later(seconds, self.halting.set)
 
-        loop.add_signal_handler(signal.SIGTERM, stop_within, drain_seconds)
-        loop.add_signal_handler(signal.SIGINT, stop_within, 0)
+        def follow(stop: signal.Signals, seconds: float) -> None:
+            loop.add_signal_handler(stop, stop_within, seconds)
+            # The loop still hears of the signal. This handler runs even while the loop is stuck.
+            signal.signal(stop, lambda *_: end_within(seconds + CLOSING_SECONDS))
+
+        follow(signal.SIGTERM, drain_seconds)
+        follow(signal.SIGINT, 0)
 
 
 async def run_until(event: asyncio.Event, work: Awaitable[_Result]) -> _Result | None:

@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
     parser.add_argument("--older-than", type=duration, metavar="AGE", help="such as 12h or 30d")
+    parser.add_argument(
+        "--source", action="store_true", help="also erase their recorded source from SQL"
+    )
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and stop")
 
 
@@ -26,12 +29,13 @@ def execute(arguments: argparse.Namespace) -> int:
     }
     if all(value is None for value in given.values()):
         raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
-    body = given | {"dry_run": arguments.dry_run}
+    body = given | {"dry_run": arguments.dry_run} | ({"source": True} if arguments.source else {})
     said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
     rows = [("keys", said["keys"]), ("of them stored", said["stored"])]
     if said.get("tuning"):
         rows.append(("tuning records", said["tuning"]))
+    rows.append(("their source", "erased" if arguments.source else "kept; --source erases it"))
     print(section(title, rows))
     if said["kernels"]:
         print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))

@@ -1,18 +1,23 @@
 """List, add and remove the compilers that this machine's workers offer beside their own."""
 
 import argparse
+import os
 import re
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cukiln._cli.arguments import needing_extra
 from cukiln._cli.settings import add_settings, service_settings
 from cukiln._cli.tables import section
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.jobs import VERSION_PATTERN
 from cukiln_core.limits import MIB
+from cukiln_core.replies import Failure
 
 if TYPE_CHECKING:
     from cukiln_worker.toolchains.folder import ToolchainFolder
@@ -48,7 +53,8 @@ def execute(arguments: argparse.Namespace) -> int:
             (
                 added.identity[:_NAME_LENGTH],
                 f"{COMPILERS[added.stage].program:<8}  {added.size() // MIB:>4} MB  "
-                f"{'on demand' if added.is_on_demand else 'by hand':<9}  {added.origin}",
+                f"{'on demand' if added.is_on_demand else 'by hand':<9}  {added.origin}"
+                + ("  (damaged)" if arguments.action == "list" and not added.is_whole() else ""),
             )
             for added in folder.all()
         ]
@@ -76,7 +82,20 @@ def _add(folder: "ToolchainFolder", what: list[str]) -> None:
                 f"{origin} has no bin/tileiras, and no NVRTC or Triton that can be used"
             )
         for stage, root in roots.items():
-            folder.add(staging, stage, root, str(root) if is_folder else downloaded(staging))
+            source = str(root) if is_folder else downloaded(staging)
+            folder.add(staging, stage, root, source, check=_require_working)
+
+
+def _require_working(compiler: Compiler[Any], toolkit: Toolkit) -> None:
+    """Makes the test that a worker makes before it offers a compiler."""
+    try:
+        compiler.inspect(toolkit)
+    except (Failure, OSError) as error:
+        cause = error.log if isinstance(error, Failure) else error.strerror
+        python = "Python {}.{} on {}".format(*sys.version_info, os.uname().machine)
+        raise ConfigurationError(
+            f"this {compiler.program} is not added, as it does not work here ({python}): {cause}"
+        ) from None
 
 
 def _requirements(what: list[str]) -> list[str]:

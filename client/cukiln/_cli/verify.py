@@ -1,4 +1,4 @@
-"""Build a sample of the stored entries again on workers, and compare. Nothing is replaced."""
+"""Build a sample of the stored entries again on workers, compare, and repair damaged copies."""
 
 import argparse
 
@@ -6,6 +6,7 @@ from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, work_through
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.replies import REPAIRED
 from cukiln_core.values import Json
 
 
@@ -22,9 +23,13 @@ def execute(arguments: argparse.Namespace) -> int:
         raise ConfigurationError("no recorded request has a stored entry")
 
     def verify(recorded: Json) -> Verdict:
-        differences = api.verify(recorded["key"])
-        return "different" if differences else "identical", ", ".join(differences)
+        if not (findings := api.verify(recorded["key"])):
+            return "identical", ""
+        if all(each.startswith(REPAIRED) for each in findings):
+            return "repaired", ", ".join(each.removeprefix(REPAIRED) for each in findings)
+        return "different", ", ".join(findings)
 
     counts = work_through(sample, verify, "{kernel!r} {key}".format_map, ("identical", "different"))
     print(section("Verified", counts.items()))
-    return 1 if counts["different"] or counts["failed"] or not counts["identical"] else 0
+    has_findings = any(counts[verdict] for verdict in ("different", "repaired", "failed"))
+    return 1 if has_findings or not counts["identical"] else 0

@@ -47,6 +47,7 @@ class Toolchains:
         self._cache = cache
         self._faults = faults
         self._found: dict[tuple[str | None, ...], OwnCompiler] = {}
+        self._asked_for: set[str] = set()  # the identities that workers were asked to install
 
     def own(self, selector: Selector) -> OwnCompiler | None:
         """Looks at the files every time, so a swapped compiler is never taken for the old one."""
@@ -116,6 +117,10 @@ class Toolchains:
         """Makes the next compile ask again, though the old toolchain still serves in an outage."""
         if kept := self._cache.metadata(*self._topic(selector, own)):
             self._cache.set_metadata([_REFUSED, kept[1]], *self._topic(selector, own))
+        # There may be no next compile, and a compiler that was evicted must still come back.
+        if own and own.identity not in self._asked_for:
+            self._asked_for.add(own.identity)
+            self._ask(lambda api: choose_on_server(api, selector, own, True, waits=False))
 
     def of_this_machine(self, frontend: str, own: OwnCompiler) -> Toolchain:
         """Raises Failure if the assembler does not work."""

@@ -6,6 +6,7 @@ import sys
 import threading
 
 from cukiln import _log
+from cukiln._compile.pipeline import following_the_server
 from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.served import Served
 from cukiln._compile.session import Session
@@ -38,7 +39,7 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         unaddressed = capture(call, session.file_names())
         _, target, mode, *_ = unaddressed.assembly
         session.working_set.recognize(unaddressed.kernel, target, mode)
-        served = _serve(session, triton, unaddressed)
+        served = following_the_server(lambda _: _serve(session, triton, unaddressed))
     except Unshareable as obstacle:
         _log.debug("leaving a kernel to Triton: %s", obstacle)
         return Lowered.by_triton(obstacle.reason)

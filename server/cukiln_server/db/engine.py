@@ -43,6 +43,8 @@ def _sqlite(path: Path) -> sa.Engine:
     # sqlite3 would leave DDL outside transactions, and a killed migration half done.
     sa.event.listen(engine, "begin", _begin)
     sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA journal_mode=WAL"))
+    # Or the source that a purge has erased would stay readable in the file's free pages.
+    sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA secure_delete=ON"))
     return engine
 
 

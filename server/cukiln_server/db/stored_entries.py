@@ -39,9 +39,15 @@ def mark_used(connection: sa.Connection, keys: Sequence[Key]) -> set[Key]:
 
 
 def unlisted(connection: sa.Connection, keys: Sequence[Key]) -> list[Key]:
-    queries = (sa.select(_stored.key).where(_stored.key.in_(chunk)) for chunk in in_chunks(keys))
-    listed = {key for query in queries for key in connection.scalars(query)}
+    listed = sizes_of(connection, keys)
     return [key for key in keys if key not in listed]
+
+
+def sizes_of(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, int]:
+    """Of those that are listed."""
+    query = sa.select(_stored.key, _stored.size)
+    queries = (query.where(_stored.key.in_(chunk)) for chunk in in_chunks(keys))
+    return {key: size for each in queries for key, size in connection.execute(each)}
 
 
 def remove_entries(connection: sa.Connection, keys: Sequence[Key]) -> None:
@@ -53,10 +59,16 @@ def total_bytes(connection: sa.Connection) -> int:
     return int(connection.scalar(sa.select(sa.func.sum(_stored.size))) or 0)
 
 
-def least_recently_used(connection: sa.Connection) -> Iterable[tuple[Key, int]]:
-    """The first page, each with its size."""
-    query = sa.select(_stored.key, _stored.size).order_by(_stored.used_at).limit(_PAGE)
-    return [(key, size) for key, size in connection.execute(query)]
+def least_recently_used(connection: sa.Connection, skipped: int) -> Iterable[tuple[Key, int]]:
+    """One page, each with its size."""
+    query = sa.select(_stored.key, _stored.size).order_by(_stored.used_at, _stored.key)
+    return [(key, size) for key, size in connection.execute(query.offset(skipped).limit(_PAGE))]
+
+
+def oldest_and_newest(connection: sa.Connection, each: int) -> list[Key]:
+    orders = _stored.used_at.asc(), _stored.created_at.desc()
+    queries = (sa.select(_stored.key).order_by(order).limit(each) for order in orders)
+    return [*{key for query in queries for key in connection.scalars(query)}]
 
 
 def keys_after(connection: sa.Connection, key: str, created_before: float) -> list[Key]:

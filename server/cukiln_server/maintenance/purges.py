@@ -22,11 +22,13 @@ from cukiln_server.db.purges import (
     purges_after_epoch,
 )
 from cukiln_server.db.requests import mark_purged, matching
+from cukiln_server.db.sources import erase_sources
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
 from cukiln_server.storage.entry_cache import EntryCache
+from cukiln_store.known_purges import EPOCH_NAME, KnownPurges
 from cukiln_store.shared_cache import read_entry
 from cukiln_store.store import StoreError
 
@@ -35,13 +37,18 @@ _REFRESH_SECONDS = 1.0
 _SETTLE_SECONDS = 3 * _REFRESH_SECONDS
 _MAX_KERNELS_NAMED = 100
 _MAX_COLLISIONS = 10
-_EPOCH_NAME = "cukiln:purge-epoch"
 
 
 class Purges:
     def __init__(
-        self, database: Database, write_buffer: WriteBuffer, cache: EntryCache, redis: Redis
+        self,
+        database: Database,
+        write_buffer: WriteBuffer,
+        cache: EntryCache,
+        redis: Redis,
+        known: KnownPurges | None = None,
     ) -> None:
+        self._known = known or KnownPurges()
         self._database = database
         self._write_buffer = write_buffer
         self._cache = cache
@@ -83,6 +90,8 @@ class Purges:
         records = await in_sql_thread(self._database.run, matching_records, wanted)
         if (keys or records) and not wanted.dry_run:
             await self._delete(keys, records)
+        if wanted.source and not wanted.dry_run:  # last, since a repeat finds the keys by them
+            await in_sql_thread(erase_sources, self._database, wanted, [*keys])
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
 
@@ -108,14 +117,16 @@ class Purges:
         if not self._last_epoch:
             return
         with contextlib.suppress(RedisError, SQLAlchemyError, StoreError):
-            held = await self._redis.get(_EPOCH_NAME)
-            if (epoch := held.decode() if isinstance(held, bytes) else "") == self._last_epoch:
+            last_epoch, held = self._last_epoch, await self._redis.get(EPOCH_NAME)
+            if (epoch := held.decode() if isinstance(held, bytes) else "") == last_epoch:
                 return
             if lost := await in_sql_thread(self._database.run, purges_after_epoch, epoch):
                 await self._cache.redis.delete(keys := [k for each in lost for k in each.keys])
                 await self._cache.evict(keys)
             if lost or not epoch:
-                await self._redis.set(_EPOCH_NAME, lost[-1].epoch if lost else self._last_epoch)
+                await self._redis.set(EPOCH_NAME, lost[-1].epoch if lost else last_epoch)
+            elif last_epoch == self._last_epoch:  # Redis is ahead of us, or knew another database
+                self._known.up_to_date_epoch = epoch
 
     def _log(self, keys: set[Key]) -> None:
         for _ in range(_MAX_COLLISIONS):
@@ -127,6 +138,8 @@ class Purges:
         async with self._reading:
             with self._outage:
                 if new := await in_sql_thread(self._database.run, purges_after, self._last_seen):
+                    for purge in new:
+                        self._known.add(purge.epoch, purge.keys)
                     await self._cache.evict([key for each in new for key in each.keys])
                     self._last_seen, self._last_epoch, _ = new[-1]
                     self._settling += ((time.monotonic() + settle_seconds, each) for each in new)

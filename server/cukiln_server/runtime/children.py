@@ -47,6 +47,7 @@ class Child:
 
     def stop(self) -> None:
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # a stopped process would not act on it
         try:
             self._process.wait(self._stop_seconds)
         except subprocess.TimeoutExpired:

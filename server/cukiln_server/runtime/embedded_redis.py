@@ -28,6 +28,7 @@ _PLAIN = re.compile(r"[\w./-]+", re.ASCII)  # since it goes into a URL
 _CONDA_PACKAGE = "valkey-server >=8,<10"
 # Loading or saving a gigabyte of entries takes seconds.
 _LOAD_OR_SAVE_SECONDS = 120
+_EXIT_SECONDS = 5  # with nothing to save
 
 
 def find_program() -> str:
@@ -126,7 +127,8 @@ def _start(
         "shutdown-on-sigterm": "force",  # even when a full disk fails the last save
     }
     flags = [word for setting, value in settings.items() for word in (f"--{setting}", value)]
-    child = Child(name, [program, *flags], _LOAD_OR_SAVE_SECONDS, keeps_open=keeps_open)
+    stop_seconds = _LOAD_OR_SAVE_SECONDS if settings["save"] else _EXIT_SECONDS
+    child = Child(name, [program, *flags], stop_seconds, keeps_open=keeps_open)
     deadline = time.monotonic() + _LOAD_OR_SAVE_SECONDS
     with redis.Redis.from_url(f"unix://{socket}", socket_timeout=1) as connection:
         while child.exit_code is None and time.monotonic() < deadline:

@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from cukiln_core.deadline import CLOSING_SECONDS, end_within
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER
 from cukiln_core.settings import ServiceSettings
@@ -44,6 +45,7 @@ class HttpServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig == signal.SIGTERM:
             self.config.timeout_graceful_shutdown = self._drain_seconds
+        end_within((self.config.timeout_graceful_shutdown or 0) + CLOSING_SECONDS)
         super().handle_exit(sig, frame)
 
 

@@ -15,6 +15,7 @@ from typing import Self
 
 import uvloop
 
+from cukiln_core.deadline import CLOSING_SECONDS, end_within, lift_deadline
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
@@ -41,6 +42,11 @@ _LOCK_SECONDS = 10
 _LEAST_CACHE_MB = 4  # Redis itself takes about 2
 
 
+def _interrupt_the_start(*_: object) -> None:
+    end_within(CLOSING_SECONDS)
+    raise KeyboardInterrupt
+
+
 class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings = settings
@@ -48,8 +54,8 @@ class Service:
 
     def __enter__(self) -> Self:
         settings = self._settings
-        for stop in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(stop, signal.default_int_handler)
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, _interrupt_the_start)
         with contextlib.ExitStack() as self._exits:  # undone here only if a step fails
             self._listener = self._exits.enter_context(listen(settings))
             self._is_loopback = is_loopback(self._listener.getsockname()[0])
@@ -63,10 +69,15 @@ class Service:
             self._exits = self._exits.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.SIG_IGN)  # a second Ctrl-C must not cost the saved cache
-        self._exits.close()
+        lift_deadline()  # each child has a limit of its own, and the cache's save may take long
+        try:
+            self._exits.close()
+        finally:
+            # Python waits at exit for every thread, and one may be stuck in SQL.
+            end_within(CLOSING_SECONDS, status=1 if error else 0)
 
     @property
     def url(self) -> str:

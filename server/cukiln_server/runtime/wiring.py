@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from functools import partial
 
+from cukiln_core.deadline import CLOSING_SECONDS, end_within
 from cukiln_core.limits import GIB, MIB
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.api.components import Components
@@ -24,6 +26,7 @@ from cukiln_server.stats.health import HealthCheck
 from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_server.storage.indexed_store import IndexedStore
 from cukiln_store.failover import follow_failovers
+from cukiln_store.known_purges import KnownPurges
 from cukiln_store.shared_cache import open_shared_cache
 
 _CANCEL_AGAIN_SECONDS = 0.5
@@ -41,17 +44,19 @@ async def open_components(
         cache_redis, queue, watched_cache, watched_queue = [
             await exits.enter_async_context(connect(url)) for url in (cache_url, queue_url) * 2
         ]
-        redis_tier, durable = exits.enter_context(open_shared_cache(cache_redis)), None
+        known_purges, durable = KnownPurges(), None
+        redis_tier = exits.enter_context(open_shared_cache(cache_redis, known_purges))
         if url := settings.durable_store:
             durable = IndexedStore(url, round(settings.store_gb * GIB), database)
             exits.callback(durable.close)
+            await durable.check_settings()
         cache = EntryCache(settings.memory_mb * MIB, redis_tier, durable, database)
         registry, write_buffer = WorkerRegistry(queue, settings.lease), WriteBuffer(database)
         job_queue = JobQueue(queue_url, queue, exits)
         jobs = Jobs(job_queue, redis_tier, registry, write_buffer, settings.lease)
         flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
         speculation = Speculation(flights, registry, write_buffer)
-        purges = Purges(database, write_buffer, cache, watched_cache)
+        purges = Purges(database, write_buffer, cache, watched_cache, known_purges)
         health = HealthCheck(
             watched_cache, watched_queue, registry, database, write_buffer, durable
         )
@@ -61,7 +66,8 @@ async def open_components(
         await purges.refresh(settle_seconds=0)
         await purges.repeat_lost()
         exits.push_async_callback(write_buffer.flush)
-        async with asyncio.TaskGroup() as tasks:
+        running: list[asyncio.Task[None]] = []
+        try:
             background: tuple[Callable[[], Awaitable[None]], ...] = (
                 jobs.keep_listening,
                 registry.keep_refreshing,
@@ -74,7 +80,7 @@ async def open_components(
                 partial(follow_failovers, cache_url, cache_redis.connection_pool.disconnect),
                 partial(follow_failovers, queue_url, job_queue.reconnect),
             )
-            running = [tasks.create_task(keep_running(work)) for work in background]
+            running += [asyncio.create_task(keep_running(work)) for work in background]
             yield Components(
                 cache,
                 registry,
@@ -88,6 +94,8 @@ async def open_components(
                 speculation,
                 settings._replace(redis_cache_url=cache_url, redis_queue_url=queue_url),
             )
+        finally:
+            end_within(CLOSING_SECONDS, status=1 if sys.exception() else 0)
             speculation.cancel_all()
             flights.cancel_all()
             await cache.drain()

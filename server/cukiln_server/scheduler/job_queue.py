@@ -15,7 +15,14 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queue_for
-from cukiln_core.jobs import EVENTS_CHANNEL, TASK_NAME, UNREADABLE, JobEvent, awaited_name
+from cukiln_core.jobs import (
+    EVENTS_CHANNEL,
+    TASK_NAME,
+    UNREADABLE,
+    JobEvent,
+    awaited_name,
+    yielding_name,
+)
 from cukiln_core.keys import Key
 from cukiln_core.limits import REQUEST_SECONDS
 from cukiln_core.requests import TRIAL_FIELD, Request
@@ -29,6 +36,8 @@ logger = logging.getLogger("cukiln.server")
 _RECONNECT_SECONDS = 0.5
 # Docket's pool has a limit of its own, which a burst of different kernels would run into.
 _SUBMISSIONS_AT_ONCE = 16
+# A server says several times a second that a running job of its would give up its slot.
+_YIELDING_SECONDS = 3
 
 
 class JobQueue:
@@ -51,7 +60,7 @@ class JobQueue:
         """
         docket = await self._docket(queue_for(request))
         # Docket's own first test, made here since waiters ask again and again and `add` is slow.
-        if await self._redis.hexists(docket.runs_key(key), "known"):
+        if await self._is_known(docket, key):
             if within is None:
                 await self._redis.set(awaited_name(key), b"", ex=round(REQUEST_SECONDS))
             return False
@@ -61,17 +70,20 @@ class JobQueue:
         if within is None:
             return await self._add(docket, sent, key)
         async with self._counting:
-            has_room = await self._count(within) < within.slots
+            yielding = await self._count_yielding(within) if within.displaces else 0
+            has_room = await self._count(within) - yielding < within.slots
             return has_room and await self._add(docket, sent, key)
 
     async def preempt(self, request: Request, key: Key, capacity: Capacity) -> bool:
         """Cancels the job if another waits for a slot, unless a launch on any server awaits it."""
+        queue = queue_for(request)
         async with self._counting:
-            if await self._count(capacity) <= capacity.slots:
-                return False
             if await self._redis.exists(awaited_name(key)):
                 return False
-            await (await self._docket(queue_for(request))).cancel(key)
+            if await self._count(capacity) <= capacity.slots:
+                await self._offer_slot(queue, key)
+                return False
+            await (await self._docket(queue)).cancel(self._task_key(key))
         return True
 
     async def reconnect(self) -> None:
@@ -84,9 +96,33 @@ class JobQueue:
     async def _count(self, capacity: Capacity) -> int:
         return sum([await count_jobs(self._redis, queue) for queue in capacity.queues])
 
+    async def _offer_slot(self, queue: str, key: Key) -> None:
+        now, _ = await self._redis.time()
+        async with self._redis.pipeline(transaction=False) as pipeline:
+            pipeline.zremrangebyscore(name := yielding_name(queue), 0, now - _YIELDING_SECONDS)
+            pipeline.zadd(name, {key: now}).expire(name, _YIELDING_SECONDS)
+            await pipeline.execute()
+
+    async def _count_yielding(self, capacity: Capacity) -> int:
+        """The running jobs, of any server, that would give up their slots to a queued one."""
+        (now, _), count = await self._redis.time(), 0
+        for queue in capacity.queues:
+            offers = self._redis.zrangebyscore(yielding_name(queue), now - _YIELDING_SECONDS, "inf")
+            for key in await offers:
+                assert isinstance(key, bytes)
+                count += await self._is_known(await self._docket(queue), Key(key.decode()))
+        return count
+
+    async def _is_known(self, docket: Docket, key: Key) -> bool:
+        return bool(await self._redis.hexists(docket.runs_key(self._task_key(key)), "known"))
+
+    def _task_key(self, key: Key) -> str:
+        """Docket cancels a task by a message, which reaches every database of its Redis."""
+        return f"{key}-{database}" if (database := database_of(self._redis)) else key
+
     async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
         async with self._submitting:
-            execution = await docket.add(TASK_NAME, key=key)(sent)
+            execution = await docket.add(TASK_NAME, key=self._task_key(key))(sent)
         return execution.disposition is Disposition.SCHEDULED
 
     async def events(self) -> AsyncIterator[JobEvent]:

@@ -17,7 +17,7 @@ from cukiln_core.replies import Failure
 from cukiln_core.requests import Request
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.job_queue import JobQueue
-from cukiln_server.scheduler.worker_registry import WorkerRegistry
+from cukiln_server.scheduler.worker_registry import Capacity, WorkerRegistry
 from cukiln_store.shared_cache import Stored, decoded, read_entry
 from cukiln_store.store import Store
 
@@ -32,7 +32,7 @@ _SPECULATIVE_POLL_SECONDS = 0.05
 class Priority(IntEnum):
     SPECULATIVE = 0  # takes only an idle slot, and gives it up to any job that is queued
     UNTRUSTED = 1  # the same, though a client is waiting
-    PREWARM = 2  # takes only an idle slot
+    PREWARM = 2  # takes only a slot that is idle, or that one of those two would give up
     LAUNCH = 3
 
 
@@ -113,6 +113,15 @@ class Jobs:
                     watch.ended.set_result(event)
 
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
+        stored = await self._await_job(request, key, watch)
+        was_only_found = watch.ended.done() and not watch.ended.result().run
+        # A worker knows nothing of purges, and an older Redis may have brought the entry back.
+        if was_only_found and not await read_entry(self._store, key):
+            watch.ended, watch.last_heard = asyncio.Future(), -math.inf
+            return await self._await_job(request, key, watch)
+        return stored
+
+    async def _await_job(self, request: Request, key: Key, watch: Watch) -> Stored:
         poll = min(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS[watch.priority])
         while not watch.ended.done():
             watch.is_running = self._now() - watch.last_heard < 3 * self._lease.heartbeat_seconds
@@ -138,7 +147,9 @@ class Jobs:
         # To submit a running job could run it twice: it may be just ending.
         if capacity.slots and not watch.is_running:
             # Never queued behind other jobs, so a launch waits only for running ones.
-            within = None if watch.priority is Priority.LAUNCH else capacity
+            within: Capacity | None = None
+            if watch.priority is not Priority.LAUNCH:
+                within = capacity._replace(displaces=watch.priority is Priority.PREWARM)
             watch.started_here |= await self._queue.submit(request, key, within, watch.is_trial)
             watch.last_servable = self._now()
             return

@@ -28,6 +28,7 @@ _MAX_INSTALLS = 16
 class Capacity(NamedTuple):
     slots: int
     queues: set[str]  # all whose jobs take those slots
+    displaces: bool = False  # whether a slot counts as idle if its job would give it up
 
 
 class WorkerRegistry:

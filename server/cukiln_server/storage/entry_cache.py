@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import islice
 
+from cachetools import TTLCache
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.entries import compiler_in
@@ -23,11 +25,14 @@ from cukiln_store.metrics import Metrics
 from cukiln_store.store import Store, StoreError, Wrapper
 from cukiln_store.tiers import Tiers
 
+logger = logging.getLogger("cukiln.server")
+
 _STEP_SECONDS = 1.0
 _RECONCILE_SECONDS = 3600
 _DRAIN_SECONDS = 5
 _MAX_USED = 100_000
 _READ_AT_ONCE = 16
+_CHECK_AGAIN_SECONDS = 3600
 
 
 class EntryCache(Wrapper):
@@ -42,14 +47,20 @@ class EntryCache(Wrapper):
         # A hit from memory or a local cache reaches no other tier, which would take it for cold.
         self._used: set[Key] = set()
         self._reported: set[Key] = set()
+        self._unchecked: set[Key] = set()  # in use, and perhaps damaged in the durable store
+        self._checked: TTLCache[Key, bool] = TTLCache(_MAX_USED, _CHECK_AGAIN_SECONDS)
 
     @property
     def can_store(self) -> bool:
         return not self.redis.failures or bool(self.durable and not self.durable.is_failing)
 
     @property
-    def shared_tiers(self) -> list[Store]:
-        return [self.redis, self.durable] if self.durable else [self.redis]
+    def shared_tiers(self) -> dict[str, Store]:
+        """By the name that the manual gives each."""
+        return {
+            "Redis": self.redis,
+            **({"the durable store": self.durable} if self.durable else {}),
+        }
 
     async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]:
         found = await self._tiers.get_many(keys)
@@ -99,7 +110,8 @@ class EntryCache(Wrapper):
         if not self._backed:
             return [self._keep_passing_on_uses]
         queues = self._backed.writes.keep_writing, self._backed.refills.keep_writing
-        return [self._keep_passing_on_uses, self._keep_trimming, self._keep_taking_in, *queues]
+        upkeep = self._keep_trimming, self._keep_taking_in, self._keep_repairing
+        return [self._keep_passing_on_uses, *upkeep, *queues]
 
     async def drain(self) -> None:
         if self._backed:
@@ -125,6 +137,22 @@ class EntryCache(Wrapper):
                     await self._take_in(
                         [k for k, is_in in zip(keys, held, strict=True) if not is_in]
                     )
+                if self.durable and len(self._unchecked) < _MAX_USED:
+                    self._unchecked.update(key for key in keys if key not in self._checked)
+
+    async def _keep_repairing(self) -> None:
+        """Hits come from Redis, so damage behind it would show only once Redis's copy is gone."""
+        assert self.durable
+        while True:
+            await asyncio.sleep(_STEP_SECONDS)
+            keys = [*islice(self._unchecked, _READ_AT_ONCE)]
+            self._unchecked.difference_update(keys)
+            if keys:
+                with contextlib.suppress(StoreError):
+                    for key in (damaged := await self.durable.damaged(keys)):
+                        logger.warning("the durable store's copy of %s is damaged or gone", key)
+                    await self._take_in(damaged)
+                    self._checked.update(dict.fromkeys(keys, True))
 
     async def _keep_trimming(self) -> None:
         assert self.durable

@@ -1,6 +1,7 @@
 """The durable store with its index in SQL, which keeps it within its size."""
 
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
@@ -13,9 +14,12 @@ from cukiln_server.db.database import Database, Found
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
+from cukiln_store.folder_store import FolderStore
 from cukiln_store.metrics import Metrics
 from cukiln_store.object_store import ObjectStore
-from cukiln_store.store import StoreError, Wrapper
+from cukiln_store.store import NotAllDeleted, StoreError, Wrapper
+
+logger = logging.getLogger("cukiln.server")
 
 _BATCH, _SAMPLED = 256, 8
 _RECOUNT_SECONDS = 60  # for what other servers have written
@@ -26,7 +30,8 @@ _PREFIX_DIGITS = 15  # enough to tell keys apart, and a million take little memo
 
 class IndexedStore(Wrapper):
     def __init__(self, url: str, max_bytes: int, database: Database) -> None:
-        self._breaker = CircuitBreaker(ObjectStore(url))
+        self._objects = ObjectStore(url) if "://" in url else FolderStore(url)
+        self._breaker = CircuitBreaker(self._objects)
         checked = Checksums(self._breaker)
         # Apart, since a full store can still be read.
         self._reads = Metrics(checked, "the durable store cannot be read")
@@ -36,7 +41,9 @@ class IndexedStore(Wrapper):
         self.used_bytes = 0
         self._counted_at = -float(_RECOUNT_SECONDS)
         self._url = url
-        self.close = self._breaker.close
+        self._undeletable: set[Key] = set()  # those that the log has named
+        self._trim_again_at = 0.0
+        self.close, self.check_settings = self._breaker.close, self._objects.check_settings
 
     @property
     def is_failing(self) -> bool:
@@ -49,13 +56,23 @@ class IndexedStore(Wrapper):
             self.used_bytes += len(entry)
 
     async def delete(self, keys: Sequence[Key]) -> None:
-        if keys:
-            await self._reads.delete(keys)
-            await self.query(index.remove_entries, keys)
+        if not keys:
+            return
+        try:
+            await self._breaker.delete(keys)
+        except NotAllDeleted as failed:
+            await self.query(index.remove_entries, [k for k in keys if k not in failed.causes])
+            raise
+        await self.query(index.remove_entries, keys)
 
     async def touch(self, keys: Sequence[Key]) -> list[bool]:
         found = await self.query(index.mark_used, keys)
         return [key in found for key in keys]
+
+    async def damaged(self, keys: Sequence[Key]) -> list[Key]:
+        """Those that the index lists, and of which the store has no whole entry."""
+        lacking = [k for k, entry in zip(keys, await self.get_many(keys), strict=True) if not entry]
+        return [*await self.query(index.sizes_of, lacking)] if lacking else []
 
     async def query(self, query: Callable[..., Found], *arguments: Any) -> Found:
         try:
@@ -67,17 +84,32 @@ class IndexedStore(Wrapper):
         is_due = time.monotonic() - self._counted_at > _RECOUNT_SECONDS
         if self.used_bytes <= self.max_bytes and not is_due:
             return
-        if (counted := await self._count()) <= self.max_bytes:
+        if time.monotonic() < self._trim_again_at or await self._count() <= self.max_bytes:
             return
-        excess = counted - self.max_bytes * _TRIMMED_TO
-        while excess > 0 and (oldest := await self.query(index.least_recently_used)):
-            keys = []
+        excess, passed_over = self.used_bytes - self.max_bytes * _TRIMMED_TO, 0
+        while excess > 0 and (oldest := await self.query(index.least_recently_used, passed_over)):
+            sizes = {}
             for key, size in oldest:
                 if excess > 0:
-                    keys.append(key)
+                    sizes[key] = size
                     excess -= size
-            await self.delete(keys)
+            left = await self._delete_what_can_be([*sizes])
+            excess, passed_over = excess + sum(sizes[key] for key in left), passed_over + len(left)
+        if excess > 0:  # to try every one of them again each second would gain nothing
+            self._trim_again_at = time.monotonic() + _RECOUNT_SECONDS
         await self._count()
+
+    async def _delete_what_can_be(self, keys: Sequence[Key]) -> list[Key]:
+        """Gives those that are left."""
+        try:
+            await self.delete(keys)
+        except NotAllDeleted as failed:
+            if new := [key for key in failed.causes if key not in self._undeletable]:
+                self._undeletable.update(new)
+                said = "%d of the durable store's entries cannot be deleted, such as %s: %s"
+                logger.warning(said, len(new), new[0], failed.causes[new[0]])
+            return [*failed.causes]
+        return []
 
     async def _count(self) -> int:
         self._counted_at, before = time.monotonic(), self.used_bytes
@@ -92,12 +124,15 @@ class IndexedStore(Wrapper):
         if not (is_due or await self._has_lost_entries()):
             return False
         seen: set[int] = set()
-        async for keys in in_batches(self.scan()):
-            seen.update(int(key[:_PREFIX_DIGITS], 16) for key in keys)
-            if new := await self.query(index.unlisted, keys):
-                entries = dict(zip(new, await self.get_many(new), strict=True))
+        async for sizes in self._objects.sizes():
+            seen.update(int(key[:_PREFIX_DIGITS], 16) for key in sizes)
+            listed = await self.query(index.sizes_of, [*sizes])
+            odd = [key for key, size in sizes.items() if listed.get(key) != size]
+            for start in range(0, len(odd), _BATCH):
+                keys = odd[start : start + _BATCH]
+                entries = dict(zip(keys, await self.get_many(keys), strict=True))
                 await self.query(index.add_entries, {k: v for k, v in entries.items() if v})
-                await self.delete([key for key, entry in entries.items() if not entry])
+                await self._delete_what_can_be([key for key in keys if not entries[key]])
         keys = [Key("")]
         while keys := await self.query(index.keys_after, keys[-1], started):
             gone = [key for key in keys if int(key[:_PREFIX_DIGITS], 16) not in seen]
@@ -107,9 +142,8 @@ class IndexedStore(Wrapper):
         return True
 
     async def _has_lost_entries(self) -> bool:
-        """As when it was emptied. The least recently used are the ones that nothing rewrites."""
-        oldest = [key for key, _ in await self.query(index.least_recently_used)][:_SAMPLED]
-        return not all(await self._reads.touch(oldest))
+        """Nothing rewrites the least recently used, and a power cut damages the newest."""
+        return bool(await self.damaged(await self.query(index.oldest_and_newest, _SAMPLED)))
 
 
 async def in_batches(keys: AsyncIterator[Key]) -> AsyncIterator[list[Key]]:

@@ -1,6 +1,5 @@
 """Fetches a compiler's wheels with pip, from whatever index pip is set up to use here."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from cukiln_compilers.processes import IsCancelled, run_process
 from cukiln_worker.toolchains.folder import CannotAdd
+from cukiln_worker.toolchains.pip_settings import pip_environment
 
 _SECONDS = 900
 # Wheels only, and nothing that they name, so that no package's code runs.
@@ -25,7 +25,7 @@ def download(
     command = [*pip, *_FLAGS, f"--target={target}", "--", *requirements]
     try:
         ran = run_process(
-            command, _SECONDS, is_cancelled, env=os.environ | {"TMPDIR": str(staging)}
+            command, _SECONDS, is_cancelled, env=pip_environment() | {"TMPDIR": str(staging)}
         )
     except subprocess.TimeoutExpired:
         raise CannotAdd(f"pip did not finish in {_SECONDS} s") from None

@@ -13,10 +13,11 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.files import files_below
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.toolkit import Toolkit
@@ -25,6 +26,7 @@ from cukiln_core.limits import MIB
 
 _DESCRIPTION = "added.json"
 _STAGING_PREFIX = ".staging-"
+_UNUSABLE = (Error, OSError, ValueError)  # what looking at a damaged compiler may raise
 
 
 class CannotAdd(Error):
@@ -43,10 +45,27 @@ class Added(NamedTuple):
         return self.root.name
 
     def size(self) -> int:
-        return sum(map(os.path.getsize, files_below(str(self.root))))
+        return sum(os.lstat(file).st_size for file in files_below(str(self.root)))
 
     def mark_used(self) -> None:
-        os.utime(self.root / _DESCRIPTION)
+        (self.root / _DESCRIPTION).touch()
+
+    def fingerprint(self) -> str:
+        """Changes with any of its files, even one that is no part of its identity."""
+        files = [file for file in files_below(str(self.root)) if not file.endswith(_DESCRIPTION)]
+        return Toolkit("", sorted(files), None).fingerprint()
+
+    def is_whole(self) -> bool:
+        """Whether it still is the compiler that it is named after. It reads every file."""
+        with contextlib.suppress(*_UNUSABLE):
+            toolkit = COMPILERS[self.stage].find_in(str(self.root))
+            can_run = all(os.access(file, os.X_OK) for file in self.root.glob("**/bin/ptxas*"))
+            return can_run and _is_the_same(toolkit, self.identity)
+        return False
+
+    def remove_bytecode(self) -> None:
+        for folder in [*self.root.glob("**/__pycache__")]:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class ToolchainFolder:
@@ -54,15 +73,7 @@ class ToolchainFolder:
         self._path = path
 
     def all(self) -> list[Added]:
-        found = []
-        for file in sorted(self._path.glob(f"[0-9a-f]*/{_DESCRIPTION}")):
-            with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
-                said, used = json.loads(file.read_bytes()), file.stat().st_mtime
-                if said["stage"] in COMPILERS:  # else a later release has added it
-                    found.append(
-                        Added(file.parent, said["stage"], said["origin"], said["on_demand"], used)
-                    )
-        return found
+        return [*filter(None, map(_described, sorted(self._path.glob("[0-9a-f]" * 64))))]
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
@@ -76,29 +87,42 @@ class ToolchainFolder:
                 yield Path(folder)
 
     def add(
-        self, staging: Path, stage: str, root: Path, origin: str, max_bytes: int | None = None
+        self,
+        staging: Path,
+        stage: str,
+        root: Path,
+        origin: str,
+        max_bytes: int | None = None,
+        check: Callable[[Compiler[Any], Toolkit], object] | None = None,
     ) -> str:
         """Copies a compiler's own files from a toolkit, and gives its identity.
 
         With `max_bytes` it is one on demand, and others of those are evicted to make room.
+        `check` is given the copy, and may raise. A damaged one of that identity is replaced.
         """
         compiler, copy = COMPILERS[stage], staging / stage
         if not (toolkit := compiler.find_in(str(root := root.resolve()))):
             raise CannotAdd(f"{origin} has no {compiler.program}")
-        files = [*toolkit.files, *toolkit.headers()]
-        if max_bytes is not None:
+        files, identity = [*toolkit.files, *toolkit.headers()], toolkit.identity()
+        earlier = _described(kept := self._path / identity)
+        if max_bytes is not None and not earlier:
             self._make_room(staging, sum(map(os.path.getsize, files)), max_bytes)
         _copy(files, root, copy)
-        identity = toolkit.identity()
-        if not _is_the_same(compiler.find_in(str(copy)), identity):
+        copied = compiler.find_in(str(copy))
+        if not (copied and _is_the_same(copied, identity)):
             raise CannotAdd(f"a copy of {origin} would not be the same {compiler.program}")
+        if check:
+            check(compiler, copied)
         compileall.compile_dir(copy, quiet=2)  # a worker's disk may be read-only
-        described = {"stage": stage, "origin": origin, "on_demand": max_bytes is not None}
+        is_on_demand = max_bytes is not None and (not earlier or earlier.is_on_demand)
+        described = {"stage": stage, "origin": origin, "on_demand": is_on_demand}
         (copy / _DESCRIPTION).write_text(json.dumps(described))
-        if (kept := self._path / identity).exists():
+        if earlier and earlier.is_whole():
             (copy / _DESCRIPTION).replace(kept / _DESCRIPTION)  # a worker may be running it
-        else:
-            copy.rename(kept)
+            return identity
+        if os.path.lexists(kept):
+            kept.rename(staging / identity)
+        copy.rename(kept)
         return identity
 
     def remove(self, staging: Path, added: Added) -> None:
@@ -113,6 +137,21 @@ class ToolchainFolder:
         for added in (added for added in newest_first if added.is_on_demand):
             if (wanted := wanted + added.size()) > max_bytes:
                 self.remove(staging, added)
+
+
+def _described(root: Path) -> Added | None:
+    """None if a later release has added it, or if nothing of it can be told."""
+    with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+        file = root / _DESCRIPTION
+        said, used = json.loads(file.read_bytes()), file.stat().st_mtime
+        added = Added(root, said["stage"], str(said["origin"]), said["on_demand"], used)
+        return added if added.stage in COMPILERS else None
+    # The description is lost. It may have been added by hand, so it is not to be evicted.
+    for stage, compiler in COMPILERS.items():
+        with contextlib.suppress(*_UNUSABLE):
+            if compiler.packages and compiler.find_in(str(root)):
+                return Added(root, stage, f"unknown, since its {_DESCRIPTION} is damaged", False, 0)
+    return None
 
 
 def _copy(files: list[str], root: Path, copy: Path) -> None:

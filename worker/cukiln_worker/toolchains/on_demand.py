@@ -63,7 +63,9 @@ class Installer:
         if self._identities.get((wanted.stage, *requirements), wanted.identity) != wanted.identity:
             raise mismatch
         with self._folder.staging() as staging, contextlib.suppress(Cancelled):
-            if any(added.identity == wanted.identity for added in self._folder.all()):
+            if any(
+                each.identity == wanted.identity and each.is_whole() for each in self._folder.all()
+            ):
                 return
             logger.warning("installing %s for a client", " ".join(requirements))
             compiler = COMPILERS[wanted.stage]

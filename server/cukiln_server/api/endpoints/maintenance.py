@@ -14,9 +14,8 @@ from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, 
 from cukiln_server.api.endpoints.records import recorded_request
 from cukiln_server.auth.token_cache import has_role, require_operator
 from cukiln_server.db.requests import shuffled
-from cukiln_server.maintenance.verify import verify
+from cukiln_server.maintenance.verify import find_copies, verify
 from cukiln_server.schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
-from cukiln_store.shared_cache import read_entry
 
 router = APIRouter()
 
@@ -46,21 +45,24 @@ async def get_sample(
 
 @router.post("/v1/requests/{key}/verify", **GIVES_BYTES)
 async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
-    """Builds its entries again. The reply is lines of JSON, then a list of what differs."""
+    """Builds its entries again, and repairs damaged copies.
+
+    The reply is lines of JSON, then a list of the parts that differ and of the repairs.
+    """
     require_operator(http)
-    components = components_of(http)
-    stages = []
-    request: Request | None = await recorded_request(http, key)
+    components, first = components_of(http), await recorded_request(http, key)
+    can_build, is_damaged = True, False
+    request: Request | None = first
     while request:
-        tiers = components.cache.shared_tiers
-        read = [await read_entry(tier, key_of(request)) for tier in tiers]
-        if not (copies := [stored.entry for stored in read if stored]):
+        whole, damaged = await find_copies(components.cache, key_of(request))
+        if not (whole or damaged):
             raise HTTPException(404, "its entry is not stored")
-        if not components.registry.slots(queue_for(request)):
-            raise HTTPException(409, "no worker has its toolchain")
-        stages.append((request, copies))
-        request = compiler_of(request).next_request(request, copies[0])
-    return streamed(verify(components.jobs, stages))
+        can_build &= bool(components.registry.slots(queue_for(request)))
+        is_damaged |= bool(damaged)
+        request = compiler_of(request).next_request(request, whole[0].entry) if whole else None
+    if not (can_build or is_damaged):
+        raise HTTPException(409, "no worker has its toolchain")
+    return streamed(verify(components.jobs, components.cache, first, can_build))
 
 
 @router.post("/v1/purges", openapi_extra=documented(PurgeBody))

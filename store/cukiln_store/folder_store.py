@@ -1,0 +1,105 @@
+"""The object store in a folder, where one damaged file must cost no more than its own entry."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.keys import Key
+from cukiln_store.object_store import ObjectStore, is_key, path_of
+from cukiln_store.store import StoreError
+
+logger = logging.getLogger("cukiln.store")
+
+_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
+# Each is about one file. Running out of descriptors or memory is no damage.
+_DAMAGED = (errno.EIO, errno.EACCES, errno.ELOOP, errno.EBADMSG, errno.EUCLEAN)
+
+
+class FolderStore(ObjectStore):
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self._folder = Path(folder)
+
+    async def check_settings(self) -> None:
+        """A full disk may have room again, and its entries can be read meanwhile."""
+        for folder in (self._folder, self._folder / "entries"):
+            try:
+                os.scandir(folder).close()
+                tempfile.TemporaryFile(dir=folder).close()
+            except OSError as error:
+                if error.errno in _FORBIDDEN:
+                    cause = f"{folder}: {error.strerror}"
+                    raise ConfigurationError(f"cannot use --store-url: {cause}") from None
+
+    async def put(self, key: Key, entry: bytes) -> None:
+        try:
+            await super().put(key, entry)
+        except StoreError as error:
+            if not await self._clear_the_way(key, error):
+                raise
+            await super().put(key, entry)
+
+    async def sizes(self) -> AsyncIterator[dict[Key, int]]:
+        # obstore's listing ends at the first file that it cannot look at.
+        try:
+            names = await asyncio.to_thread(os.listdir, self._folder / "entries")
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise StoreError(f"the store failed: {error}") from error
+        for name in names:
+            yield await asyncio.to_thread(_sizes_in, self._folder / "entries" / name)
+
+    async def _get(self, key: Key) -> bytes | None:
+        try:
+            return await super()._get(key)
+        except StoreError as error:
+            if _errno_of(error) == errno.ENOTDIR:
+                return None
+            if _errno_of(error) in _DAMAGED and os.path.lexists(self._folder / path_of(key)):
+                logger.warning("cannot read entry %s: %s", key, error)
+                return None
+            raise
+
+    async def _delete(self, key: Key) -> None:
+        try:
+            await super()._delete(key)
+        except StoreError as error:
+            if not await self._clear_the_way(key, error):
+                raise
+
+    async def _clear_the_way(self, key: Key, error: StoreError) -> bool:
+        """Removes a folder in the place of the entry's file, or a file in that of its folder."""
+        path = self._folder / path_of(key)
+        with contextlib.suppress(OSError):
+            if _errno_of(error) == errno.EISDIR:
+                await asyncio.to_thread(shutil.rmtree, path)
+            elif _errno_of(error) in (errno.ENOTDIR, errno.EEXIST, errno.ELOOP):
+                await asyncio.to_thread(os.unlink, path := path.parent)
+            else:
+                return False
+            logger.warning("removed %s, which was in the way of an entry", path)
+            return True
+        return False
+
+
+def _errno_of(error: StoreError) -> int:
+    found = re.search(r"\(os error (\d+)\)", str(error.__cause__))
+    return int(found[1]) if found else 0
+
+
+def _sizes_in(folder: Path) -> dict[Key, int]:
+    sizes = {}
+    with contextlib.suppress(OSError):
+        for name in filter(is_key, os.listdir(folder)):
+            with contextlib.suppress(OSError):
+                sizes[Key(name)] = (folder / name).lstat().st_size
+    return sizes
