@@ -84,3 +84,13 @@ def test_prewarming_takes_a_slot_only_from_a_job_that_would_give_it_up(redis_url
             assert not await farm.submit(THIRD, prewarming)
 
     asyncio.run(story())
+
+
+def test_a_running_job_that_a_launch_awaits_keeps_its_slot(redis_url):
+    async def story():
+        async with farm_at(redis_url) as farm:
+            assert await farm.submit(FIRST, ONE_SLOT) and await farm.hear() == "began"
+            assert not await farm.submit(FIRST)
+            assert await farm.submit(SECOND) and not await farm.preempt(FIRST)
+
+    asyncio.run(story())

@@ -6,7 +6,7 @@ import threading
 
 
 class ScriptedS3(http.server.ThreadingHTTPServer):
-    """It keeps nothing. `refusals` has a status and a code for "list", "write", "read", "delete"."""
+    """It keeps nothing. `refusals` has a status and a code by action, such as "list"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

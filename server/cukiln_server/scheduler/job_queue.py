@@ -114,7 +114,10 @@ class JobQueue:
         return count
 
     async def _is_known(self, docket: Docket, key: Key) -> bool:
-        return bool(await self._redis.hexists(docket.runs_key(self._task_key(key)), "known"))
+        """Whether it is queued or running."""
+        name = docket.runs_key(self._task_key(key))
+        is_queued, state = await self._redis.hmget(name, ["known", "state"])
+        return bool(is_queued) or state == b"running"
 
     def _task_key(self, key: Key) -> str:
         """Docket cancels a task by a message, which reaches every database of its Redis."""
