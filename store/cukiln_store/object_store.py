@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -48,7 +48,7 @@ class ObjectStore:
     async def check_settings(self) -> None:
         """Raises ConfigurationError if the store refuses them. One that is away may come back."""
         objects = self._objects
-        steps = {
+        steps: dict[str, Callable[[], Awaitable[object]]] = {
             "list": lambda: anext(obstore.list(objects, "entries", chunk_size=1), None),
             "write": lambda: obstore.put_async(objects, _PROBE_PATH, b"!", use_multipart=False),
             "read": lambda: obstore.get_async(objects, _PROBE_PATH),

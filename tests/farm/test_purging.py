@@ -33,3 +33,7 @@ def test_a_purge_reaches_the_other_server_and_needs_an_admin(new_client, cold):
         assert farm.post(asked, "/v1/purges", conditions).json()["stored"] == 2
         wait_until(lambda: key in farm.get(other, "/v1/purges").json()["keys"])
         assert farm.get(other, f"/v1/entries/{key}").status_code == 404
+
+        assert farm.sql("SELECT 1 FROM requests")
+        farm.post(other, "/v1/purges", conditions | {"source": True}).raise_for_status()
+        assert not farm.sql("SELECT 1 FROM requests")

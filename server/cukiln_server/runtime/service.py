@@ -39,6 +39,7 @@ _WATCH_SECONDS = 0.1
 _SWITCH_SECONDS = 0.0002
 # Long enough for the Redis of a killed service to finish saving.
 _LOCK_SECONDS = 10
+_STOP_PARTS_SECONDS = 140  # more than the children's own limits together
 _LEAST_CACHE_MB = 4  # Redis itself takes about 2
 
 
@@ -72,7 +73,8 @@ class Service:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.SIG_IGN)  # a second Ctrl-C must not cost the saved cache
-        lift_deadline()  # each child has a limit of its own, and the cache's save may take long
+        lift_deadline()  # the cache's save may take longer
+        end_within(_STOP_PARTS_SECONDS, status=1)
         try:
             self._exits.close()
         finally:

@@ -100,7 +100,8 @@ class JobQueue:
         now, _ = await self._redis.time()
         async with self._redis.pipeline(transaction=False) as pipeline:
             pipeline.zremrangebyscore(name := yielding_name(queue), 0, now - _YIELDING_SECONDS)
-            pipeline.zadd(name, {key: now}).expire(name, _YIELDING_SECONDS)
+            pipeline.zadd(name, {key: now})
+            pipeline.expire(name, _YIELDING_SECONDS)
             await pipeline.execute()
 
     async def _count_yielding(self, capacity: Capacity) -> int:
