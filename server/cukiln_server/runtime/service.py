@@ -15,6 +15,7 @@ from typing import Self
 
 import uvloop
 
+from cukiln_core.deadline import CLOSING_SECONDS, end_within, lift_deadline
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
@@ -39,7 +40,13 @@ _WATCH_SECONDS = 0.1
 _SWITCH_SECONDS = 0.0002
 # Long enough for the Redis of a killed service to finish saving.
 _LOCK_SECONDS = 10
+_STOP_PARTS_SECONDS = 140  # more than the children's own limits together
 _LEAST_CACHE_MB = 4  # Redis itself takes about 2
+
+
+def _interrupt_the_start(*_: object) -> None:
+    end_within(CLOSING_SECONDS)
+    raise KeyboardInterrupt
 
 
 class Service:
@@ -49,8 +56,8 @@ class Service:
 
     def __enter__(self) -> Self:
         settings = self._settings
-        for stop in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(stop, signal.default_int_handler)
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, _interrupt_the_start)
         with contextlib.ExitStack() as self._exits:  # undone here only if a step fails
             self._listener = self._exits.enter_context(listen(settings))
             self._is_loopback = is_loopback(self._listener.getsockname()[0])
@@ -66,10 +73,16 @@ class Service:
             self._exits = self._exits.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.SIG_IGN)  # a second Ctrl-C must not cost the saved cache
-        self._exits.close()
+        lift_deadline()  # the cache's save may take longer
+        end_within(_STOP_PARTS_SECONDS, status=1)
+        try:
+            self._exits.close()
+        finally:
+            # Python waits at exit for every thread, and one may be stuck in SQL.
+            end_within(CLOSING_SECONDS, status=1 if error else 0)
 
     @property
     def url(self) -> str:
