@@ -49,6 +49,8 @@ class SourceEntry(NamedTuple):
     findings: Json  # the ladder's, for each signature of a checked kernel
     seconds: float
     bytecode: bytes
+    # Each call to the C library that gave a constant: its name, its arguments and its result.
+    library_calls: list[list[str]] | None = None
 
 
 class CubinEntry(NamedTuple):
@@ -74,6 +76,8 @@ def encode_entry(entry: Entry) -> bytes:
     members: Json = entry._asdict() | {"assembly": entry.assembly.to_json()}
     if isinstance(entry, SourceEntry):
         kind, payload = b"S", members.pop("bytecode")
+        if not entry.library_calls:
+            del members["library_calls"]
     else:
         kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
         members = {name: member for name, member in members.items() if member is not None}

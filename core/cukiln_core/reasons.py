@@ -13,6 +13,7 @@ class Reason(StrEnum):
     PRINTS_FUNCTION = "may print a function"
     PATCHED_FRONTEND = "cuda.tile is patched"
     OTHER_FRONTEND = "no worker has this frontend"
+    OTHER_ROUNDING = "worker rounds differently"
     WANTS_DUMPS = "IR or bytecode wanted"
     # A worker compiled it, and nothing was stored.
     CLOCK = "depends on the clock"
@@ -20,6 +21,8 @@ class Reason(StrEnum):
     FOREIGN_CALL = "foreign call"
     OWN_FILES = "includes that cannot travel"
     COMPILER_VARIABLE = "compiler variable set"
+    PRELOADED_LIBRARY = "library preloaded"
+    PICKING_SCRIPT = "tileiras picks its toolchain"
     UNKNOWN_FLAG = "flag not understood"
     NOT_INSTALLED = "cuKiln not installed"
     # Triton's own stages ran.

@@ -84,7 +84,7 @@ def start_kernel(
         tried.append(compile_with(selection))
         return tried[-1].requests()
 
-    if hit := session.pipeline.from_bundles(selector, requests_for):
+    if (hit := session.pipeline.from_bundles(selector, requests_for)) and _rounds_as_here(hit):
         return lambda: tried[-1].from_bundle(hit)
     started = iter([start(False, pool)])
     return lambda: following_the_server(lambda own: (next(started, None) or start(own, None))())
@@ -201,11 +201,13 @@ class _KernelCompile:
             return SlowPath(unsendable.reason, unsendable.detail)
 
     def _after_source_lookup(self, lookup: Lookup, reaches: list[Reach]) -> "KernelOutput":
-        if isinstance(lookup, Hit):
+        if isinstance(lookup, Hit) and _rounds_as_here(lookup):
             return self._as_the_worker_compiled(lookup, reaches)
         output = self._run_frontend()  # which raises if the kernel is at fault
         # If only the source was at fault on the server, the bytecode may still go there.
         match lookup:
+            case Hit():
+                return self._by_bytecode(output, Reason.OTHER_ROUNDING, None)()
             case Fault(failure=Failure(kind="frontend")):
                 self._session.faults.report(lookup)
                 return self._by_bytecode(output, lookup.reason, None)()
@@ -285,6 +287,14 @@ class _KernelCompile:
         toolchain = server if isinstance(server, Toolchain) else _own_toolchain(self._session, own)
         version, paths = toolchain.assembler_version, self._names.real_paths
         return stock_error(failure, self._assembly, version, self._call.timeout, paths)
+
+
+def _rounds_as_here(hit: Hit) -> bool:
+    if not (hit.cached.source and hit.cached.source.library_calls):
+        return True
+    from cukiln_compilers.cutile.rounding import rounds_alike
+
+    return rounds_alike(hit.cached.source.library_calls)
 
 
 def _export_bytecode(

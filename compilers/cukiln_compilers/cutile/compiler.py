@@ -17,6 +17,7 @@ from cukiln_compilers.compiler import (
     with_assembly,
 )
 from cukiln_compilers.cutile.request import SourceRequest
+from cukiln_compilers.files import files_below
 from cukiln_compilers.tileiras.compiler import ASSEMBLER, require_hosts
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
@@ -42,18 +43,17 @@ class Frontend(Compiler[SourceRequest]):
     next_stage = ASSEMBLER
 
     def find(self) -> Toolkit | None:
-        """The assembler's files, since they decide which version of bytecode it writes."""
-        return ASSEMBLER.find() if _is_installed() else None
+        """The assembler's files too, since they decide which version of bytecode it writes."""
+        return _with_own_files(ASSEMBLER.find()) if _is_installed() else None
 
     def find_in(self, root: str) -> Toolkit | None:
-        return ASSEMBLER.find_in(root) if _is_installed() else None
+        return _with_own_files(ASSEMBLER.find_in(root)) if _is_installed() else None
 
     def inspect(self, toolkit: Toolkit) -> Installation:
-        from cukiln_compilers.cutile.adapter.probing import describe_frontend, require_sound
-        from cukiln_compilers.cutile.adapter.versions import frontend_version
+        from cukiln_compilers.cutile.adapter import probing
 
-        require_sound()
-        return Installation(frontend_version(), describe_frontend(toolkit))
+        probing.require_sound()
+        return Installation(probing.offered_frontend(), probing.describe_frontend(toolkit))
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.frontend}"
@@ -88,8 +88,10 @@ class Frontend(Compiler[SourceRequest]):
     def preload(self) -> None:
         with contextlib.suppress(Exception):  # `inspect` reports a cuda-tile that does not work
             import cukiln_compilers.cutile.adapter.rebuild  # noqa: F401
+            from cukiln_compilers.cutile.adapter.patches import find_patches
 
             self.warm_up()
+            find_patches()  # so that a job need only see that nothing has changed
 
     def prepare(self, toolkit: Toolkit) -> Allowance:
         files = (str(sys.modules[name].__file__) for name in _PACKAGES_IMPORTED_LATE)
@@ -101,15 +103,21 @@ class Frontend(Compiler[SourceRequest]):
         warm_up()  # in a child, this copies the pages that a compile writes to
 
     def run(self, toolkit: Toolkit, request: SourceRequest, options: Json) -> Output:
+        from cukiln_compilers.cutile.adapter.patches import find_patches
         from cukiln_compilers.cutile.adapter.rebuild import run_request
 
+        if patches := find_patches():
+            raise Failure("unavailable", f"the worker's cuda-tile is edited: {patches[0]}")
         return Output(*run_request(request))
 
     def entry(self, request: SourceRequest, output: Output, seconds: float) -> SourceEntry:
         said, bytecode = output
         symbols, warnings, reached = map(said.get, ("symbols", "warnings", "reached"))
+        calls = said.get("library_calls", [])
         if not (
             bytecode.startswith(TILE_IR_MAGIC)
+            and isinstance(calls, list)
+            and all(_is_texts(call, 3) or _is_texts(call, 4) for call in calls)
             and _is_texts(symbols, len(request.signatures))
             and isinstance(warnings, list)
             and all(_is_texts(warning, 2) for warning in warnings)
@@ -127,6 +135,7 @@ class Frontend(Compiler[SourceRequest]):
             findings=said.get("findings"),
             seconds=seconds,
             bytecode=bytecode,
+            library_calls=calls or None,
         )
 
     def verified_fields(self, request: SourceRequest) -> Sequence[str]:
@@ -179,6 +188,14 @@ class Frontend(Compiler[SourceRequest]):
 
 def _is_installed() -> bool:
     return bool(find_spec("cuda") and find_spec("cuda.tile"))
+
+
+def _with_own_files(assembler: Toolkit | None) -> Toolkit | None:
+    """So that a worker looks at cuda-tile again when it is edited or replaced."""
+    if not (assembler and (spec := find_spec("cuda.tile")) and spec.origin):
+        return assembler
+    own = (p for p in files_below(os.path.dirname(spec.origin)) if p.endswith((".py", ".so")))
+    return assembler._replace(files=[*assembler.files, *sorted(own)])
 
 
 def _queue(frontend: str, python: str, checks_version: int | None) -> str:

@@ -215,12 +215,21 @@ def _is_plain_enum(kind: Any) -> bool:
     members: Any = kind.__members__.values()
     if not all(is_data(member._value_) for member in members):
         return False  # two dtypes that are sent alike would become one member
+    if any(_holds_a_member(member._value_) for member in members):
+        return False
     blank = vars(kind.__bases__[0]("Blank", ["MEMBER"]))
     return all(
         not hasattr(content, "__get__") or _same_function(content, blank.get(name))
         for name, content in vars(kind).items()
         if name not in kind.__members__ and name not in ("__dict__", "__weakref__")
     )
+
+
+def _holds_a_member(value: Any) -> bool:
+    """Of an enum that a worker would have to rebuild first."""
+    if type(value) in (tuple, list):
+        return any(map(_holds_a_member, value))
+    return isinstance(value, enum.Enum) and not library.name_of(value)
 
 
 def _same_function(first: object, second: object) -> bool:

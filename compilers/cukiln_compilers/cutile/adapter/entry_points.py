@@ -11,7 +11,9 @@ import cuda.tile as ct
 
 from cukiln_compilers.cutile.adapter.calls import KernelCall, annotate, device_target
 from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_compilers.cutile.adapter.origins import is_foreign
 from cukiln_compilers.cutile.adapter.patches import start_watching
+from cukiln_compilers.cutile.adapter.wheel import edited_files
 
 if TYPE_CHECKING:
     from cukiln_compilers.checks.report import Findings
@@ -53,12 +55,14 @@ def for_launcher(compiled: Compiled) -> tuple[Any, ...]:
 def serve_launches(compiler: Compiler) -> Undo:
     """Launches, `replace_hints` and tuning all reach this class attribute; warm launches do not."""
     original = ct.kernel._compile
+    is_stock = not (is_foreign(original, "_compile") or "_execution.py" in edited_files())
 
     @functools.wraps(original)
     def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
         call = launch_call(kernel, signature, context, compute_capability)
-        # A program's own wrapper of `compile_tile` must see the call, and leads back to us.
-        if (call.policy or not _is_hook_wrapped()) and (compiled := compiler(call, Wanted())):
+        # A program's own code on the way to `compile_tile` must see the call, and leads back to us.
+        is_direct = call.policy or (is_stock and not _is_hook_wrapped())
+        if is_direct and (compiled := compiler(call, Wanted())):
             return for_launcher(compiled)
         return original(kernel, signature, context, compute_capability)
 
@@ -99,7 +103,7 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
 
     try:
         vars(module).update({"compile_tile": compile_tile, HOOK_MARK: (compile_tile, original)})
-        start_watching(module)
+        start_watching()
     except BaseException:  # a hook that nobody can undo would later be taken for stock's own
         undo()
         raise

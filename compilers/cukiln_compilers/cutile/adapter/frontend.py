@@ -93,12 +93,12 @@ def run_frontend(
     # Under cuda-tile's own lock, no other compile can see what is swapped.
     with (
         _compile._compiler_lock,
-        _swapped(ast2hir, get_function_hir=lower),
-        _swapped(hir2ir, get_function_hir=lower),
-        _swapped(
+        swapped(ast2hir, get_function_hir=lower),
+        swapped(hir2ir, get_function_hir=lower),
+        swapped(
             _ir2bytecode, DebugAttrMap=debug_attributes, create_synthetic_linkage_name=linkage_name
         ),
-        _swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
+        swapped(_compile, get_function_hir=lower, _get_bytecode=get_bytecode),
         _checking(call, mode) if call.policy else contextlib.nullcontext() as findings,
     ):
         result = _stock_compile(
@@ -136,7 +136,7 @@ def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
     swaps = {"_create_kernel_parameters": create_and_note, "_transform_ir": transform_and_check}
     running = LADDER_IS_RUNNING.set(True)
     try:
-        with _swapped(_compile, **swaps), loads_left_in_place():
+        with swapped(_compile, **swaps), loads_left_in_place():
             yield findings
     finally:
         LADDER_IS_RUNNING.reset(running)
@@ -154,7 +154,7 @@ def loads_left_in_place() -> Iterator[None]:
         finally:
             ops.TileLoad.has_observable_effect = effect
 
-    with _swapped(_compile, hoist_loop_invariants=hoist_all_but_loads):
+    with swapped(_compile, hoist_loop_invariants=hoist_all_but_loads):
         yield
 
 
@@ -164,7 +164,7 @@ def with_switches(switches: list[str]) -> Iterator[None]:
     with contextlib.ExitStack() as swaps:
         for module in (_compile, ops):
             copies = {name: name in switches for name in SWITCHES if hasattr(module, name)}
-            swaps.enter_context(_swapped(module, **copies))
+            swaps.enter_context(swapped(module, **copies))
         yield
 
 
@@ -216,7 +216,7 @@ class _RenamingTable:
 
 
 @contextlib.contextmanager
-def _swapped(module: Any, **replacements: object) -> Iterator[None]:
+def swapped(module: Any, **replacements: object) -> Iterator[None]:
     originals = {name: getattr(module, name) for name in replacements}
     vars(module).update(replacements)
     try:

@@ -18,6 +18,13 @@ def require_sound() -> None:
         raise ConfigurationError(f"this cuda-tile encodes Tile IR wrongly: {'; '.join(mismatches)}")
 
 
+def offered_frontend() -> str:
+    """No client asks for an edited one, so such a worker gets their bytecode instead."""
+    from cukiln_compilers.cutile.adapter.patches import find_patches
+
+    return versions.frontend_version() + ("+edited" if find_patches() else "")
+
+
 def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
     """Raises Failure if the assembler does not work."""
     compilers = {"frontend": versions.frontend_version(), "assembler": identity}

@@ -13,6 +13,7 @@ from cukiln_compilers.checks.ir.findings import BOUNDED_FILE
 from cukiln_compilers.checks.policy import Policy
 from cukiln_compilers.cutile.adapter import library
 from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.folding import noting_library_calls
 from cukiln_compilers.cutile.adapter.frontend import FrontendOutput, run_frontend, with_switches
 from cukiln_compilers.cutile.adapter.snapshot import Reach, Snapshot, Snapshots
 from cukiln_compilers.cutile.request import SourceRequest
@@ -126,7 +127,7 @@ def _stand_in(name: str) -> Any:
 
 def run_request(request: SourceRequest) -> tuple[Json, bytes]:
     """Gives what a source entry holds, and the bytecode. Raises Failure."""
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, noting_library_calls() as calls:
         warnings.simplefilter("always")
         try:
             output, reached = compile_source(request)
@@ -141,4 +142,5 @@ def run_request(request: SourceRequest) -> tuple[Json, bytes]:
         "warnings": said,
         "reached": reached,
         "findings": output.findings,
+        "library_calls": [*map(list, calls)],
     }, output.bytecode

@@ -1,10 +1,14 @@
 """All that differs between the supported cuda-tile releases. The other files assume the newest."""
 
+import inspect
+import sys
+from types import FunctionType
 from typing import Any
 
 import cuda.tile as ct
 from cuda.tile import _debug
 
+from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, DebugInfo, debug_info_of
 from cukiln_core.toolchains import CHECKS_VERSION
@@ -26,9 +30,17 @@ def require_checks() -> None:
 
 
 def default_debug_info() -> DebugInfo:
+    """Once the compile module is imported, it obeys its own copy of the setting."""
+    module = sys.modules.get(COMPILE_MODULE)
     if _IS_1_8:
-        return "full" if _debug.EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD else "line"
+        name = "EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD"
+        return "full" if getattr(module, name, getattr(_debug, name)) else "line"
     default: DebugInfo = _debug._DEFAULT_DEVICE_DEBUG_INFO
+    function = getattr(module, "compile_tile", None)
+    while type(function) is FunctionType and "__wrapped__" in vars(function):
+        function = vars(function)["__wrapped__"]
+    if type(function) is FunctionType and function.__globals__ is vars(module):
+        default = inspect.signature(function).parameters["debug_info"].default
     return default
 
 

@@ -11,7 +11,7 @@ from cukiln_compilers.cutile.adapter import releases
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
 from cukiln_compilers.cutile.adapter.entry_points import HOOK_MARK, Compiled, Wanted
-from cukiln_compilers.cutile.adapter.patches import is_foreign
+from cukiln_compilers.cutile.adapter.origins import is_foreign
 from cukiln_compilers.cutile.adapter.versions import bytecode_version_named
 from cukiln_compilers.tileiras.install import named_program
 from cukiln_core.mode import CodegenMode, Optimized, debug_info_of

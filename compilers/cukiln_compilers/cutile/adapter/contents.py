@@ -1,0 +1,193 @@
+"""Spells out all that a module of cuda-tile holds, in words that are the same in any Python.
+
+The digest of those words is compared with the wheel's, so it does not matter when a program has
+changed a constant, a default, a table or an attribute of an object.
+"""
+
+import operator
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from itertools import chain
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, ModuleType, NoneType
+from typing import Any
+
+from cuda.tile import _cext, _debug
+
+from cukiln_compilers.cutile.adapter import wheel
+from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_compilers.cutile.adapter.origins import PACKAGE, is_foreign, is_special
+
+# They call the compiler or the driver, and the compiler never calls them.
+NOT_REACHED = (
+    *(f"{PACKAGE}.{name}" for name in ("_library_lifecycle", "_load_libcuda")),
+    *(f"{PACKAGE}.{name}" for name in ("jax", "tune", "compilation._export", "_execution.kernel")),
+    f"{PACKAGE}.compilation.export_kernel",
+    f"{COMPILE_MODULE}.compile_tile",  # the hook's own place
+    f"{COMPILE_MODULE}._cukiln",
+)
+# What the frontend itself takes from the public module. Capture checks what a kernel takes.
+_PUBLIC_NAMES_USED = (
+    *("ArrayAnnotation", "ByTarget", "DType", "MemoryOrder", "MemoryScope", "RoundingMode"),
+    "ensure_constant",
+)
+_LEFT_OUT = frozenset(
+    {
+        # cuda-tile fills these as it runs.
+        *("_tile_ty_cache", "stub_aliases", "_instance", "_unknown_loc"),
+        # Python's own notes, and whatever imported the module.
+        *("_abc_impl", "_is_protocol", "_is_runtime_protocol", "__loader__", "__spec__"),
+        *("__annotate__", "__annotate_func__"),
+    }
+)
+# The environment sets these. A call reads them where cuda-tile does, so only copies must agree.
+_SETTINGS = frozenset(name for name in vars(_debug) if name.isupper())
+_DEFAULT_IS_A_SETTING = f"{COMPILE_MODULE}.compile_cubin"
+_SCALARS = frozenset({bool, bytes, float, int, str, NoneType})
+# Most members are of these types, which hold no code. A hit has no time to look further.
+_DATA_TYPES = _SCALARS | {dict, list, tuple, ModuleType, GetSetDescriptorType}
+
+_innards = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+
+
+class Contents:
+    """One look at a module."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.foreign: list[str] = []  # the dotted names of what was defined elsewhere
+        self.words: list[object] = []
+        self._name = module.__name__
+        self._seen: dict[int, int] = {}
+        self._containers: list[Iterable[Any]] = []
+        self._functions: list[FunctionType] = []
+        self._members(self._name, vars(module))
+        self.digest = wheel.digest_of(self._name, ascii(self.words).encode())
+        self._state = self._state_now()
+
+    def is_current(self) -> bool:
+        """Whether another look would find the same. This takes far less time than one."""
+        now = self._state_now()
+        return len(now) == len(self._state) and all(map(operator.is_, now, self._state))
+
+    def _state_now(self) -> list[Any]:
+        return [*chain(*self._containers, *map(_innards, self._functions))]
+
+    def _members(self, label: str, members: Mapping[str, Any], defines: bool = True) -> None:
+        """A function in a module or a class has the name that it was defined with."""
+        self._containers.append(members.values())
+        members = dict(members)
+        names = _PUBLIC_NAMES_USED if label == PACKAGE else sorted(members.keys() - _LEFT_OUT)
+        for name in names:
+            value, place = members.get(name), f"{label}.{name}"
+            if (kind := type(value)) is ModuleType or place.startswith(NOT_REACHED):
+                continue
+            if kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
+                self.foreign.append(place)
+            elif name in _SETTINGS:
+                self.foreign += [place] if value != getattr(_debug, name) else []
+            elif not is_special(name) or _is_written_in_cuda_tile(value, name):
+                self.words.append(name)
+                self._value(place, value)
+
+    def _value(self, label: str, value: Any) -> None:
+        if (kind := type(value)) in _SCALARS:
+            self.words.append(value)
+        elif kind is FunctionType:
+            self._function(label, value)
+        elif isinstance(value, type):
+            self._class(value)
+        elif isinstance(value, Enum):
+            self.words += kind.__name__, value._name_
+        elif kind is _cext.DType:
+            self.words.append(value.name)
+        elif kind in (staticmethod, classmethod):
+            self._value(label, value.__func__)
+        elif kind is property:
+            self._value(label, value.fget)
+        elif kind is BuiltinFunctionType:
+            self.words.append(value.__name__)
+        elif kind is re.Pattern:
+            self.words.append(value.pattern)
+        elif isinstance(value, tuple):
+            self._items(label, value)
+        elif hasattr(kind, "cache_clear"):
+            self._value(label, value.__wrapped__)
+        elif isinstance(value, dict | list | set | frozenset) or _is_object_of_cuda_tile(value):
+            self._container(label, value)
+        elif is_foreign(value):
+            self.foreign.append(label)
+
+    def _container(self, label: str, value: Any) -> None:
+        if not self._is_new(value):
+            return
+        if isinstance(value, dict):
+            self._containers += value, value.values()
+            self._items(label, [*value, *value.values()])
+        elif isinstance(value, list):
+            self._containers.append(value)
+            self._items(label, [*value])
+        elif isinstance(value, set | frozenset):
+            self._containers.append(value)
+            self._items(label, sorted(value, key=repr))
+        else:
+            self.words.append(type(value).__name__)
+            self._members(label, getattr(value, "__dict__", {}), defines=False)
+
+    def _items(self, label: str, items: list[Any] | tuple[Any, ...]) -> None:
+        self.words.append(len(items))
+        for item in items:
+            if type(item) is FunctionType and is_foreign(item):
+                self.foreign.append(label)
+            self._value(label, item)
+
+    def _function(self, label: str, function: FunctionType) -> None:
+        self.words.append(function.__name__)
+        if function.__module__ != self._name or not self._is_new(function):
+            return  # the look at its own module goes on from here
+        self._functions.append(function)
+        # Tables hold lambdas, which have one name.
+        self.words.append(function.__name__ == "<lambda>" and function.__code__.co_firstlineno)
+        if (function.__defaults__ or function.__kwdefaults__) and label != _DEFAULT_IS_A_SETTING:
+            self._items(label, (function.__defaults__, function.__kwdefaults__))
+        if wrapped := getattr(function, "__wrapped__", None):
+            self._value(label, wrapped)
+
+    def _class(self, kind: type) -> None:
+        if not kind.__module__.startswith(PACKAGE):
+            return  # Python's own classes have other names in other releases
+        self.words.append(kind.__name__)
+        label = f"{self._name}.{kind.__qualname__}"
+        if kind.__module__ != self._name or label.startswith(NOT_REACHED) or not self._is_new(kind):
+            return
+        if issubclass(kind, Enum):  # each Python keeps the members in its own way
+            self._containers.append(vars(kind).values())
+            members = vars(kind).items()
+            self.foreign += (f"{label}.{k}" for k, v in members if _is_foreign_method(v, k))
+            for name, member in kind.__members__.items():
+                self._containers.append(vars(member).values())
+                self._items(label, (name, member._value_))
+        else:
+            self._members(label, vars(kind))
+
+    def _is_new(self, value: object) -> bool:
+        """If not, the words refer back to it."""
+        count = len(self._seen)
+        self.words.append(number := self._seen.setdefault(id(value), count))
+        return number == count
+
+
+def _is_foreign_method(value: object, name: str) -> bool:
+    return name not in _LEFT_OUT and type(value) not in _DATA_TYPES and is_foreign(value, name)
+
+
+def _is_written_in_cuda_tile(value: object, name: str) -> bool:
+    """Which special members Python adds depends on its release. `__init__` holds the defaults."""
+    return type(value) is FunctionType and (
+        value.__code__.co_filename.startswith(wheel.FOLDER)
+        or (name == "__init__" and value.__module__.startswith(PACKAGE))
+    )
+
+
+def _is_object_of_cuda_tile(value: object) -> bool:
+    return type(value).__module__.startswith(PACKAGE) and not isinstance(value, threading.local)

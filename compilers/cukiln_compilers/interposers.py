@@ -1,0 +1,78 @@
+"""Notices what a program has put between itself and a compiler: a function, or a library."""
+
+import functools
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterator
+
+# They replace `subprocess.run` with one that does the same.
+_EVENT_LOOPS = ("gevent", "eventlet")
+_SYSTEM_LIST = "/etc/ld.so.preload"
+# What a compiler computes or learns through. Allocators, profilers and drivers define none of it.
+_MATH = rb"(?:a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt)[fl]?"
+_COMPILERS = {
+    "assembler": rb"nvvm[A-Z]\w+",
+    "nvrtc": rb"nvrtc[A-Z]\w+",
+    "triton": rb"_ZN4mlir6triton\w+",
+}
+_ELF_START, _DYNAMIC_SYMBOLS = b"\x7fELF\2\1", 11
+_SECTION, _SYMBOL = struct.Struct("<4xI16xQQI20x"), struct.Struct("<I2xH16x")
+
+
+def is_run_replaced() -> bool:
+    """Whether the program has its own `subprocess.run`, by which frontends start an assembler."""
+    if not (run := getattr(sys.modules.get("subprocess"), "run", None)):
+        return False
+    home = getattr(run, "__globals__", {}).get("__name__", "")
+    return home.partition(".")[0] not in ("subprocess", *_EVENT_LOOPS)
+
+
+def preloaded_obstacle(stage: str) -> str | None:
+    """Names a preloaded library that may change what this stage's compiler makes."""
+    variables = (os.environ.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"))
+    return _obstacle(stage, *variables)
+
+
+@functools.lru_cache(maxsize=16)
+def _obstacle(stage: str, preloads: str, library_path: str) -> str | None:
+    if os.access(_SYSTEM_LIST, os.R_OK):
+        with open(_SYSTEM_LIST, errors="surrogateescape") as file:
+            preloads += " " + re.sub("#.*", "", file.read())
+    for name in filter(None, re.split(r"[\s:]", preloads)):
+        matters = re.compile(rb"%b|%b|(?:secure_)?getenv" % (_MATH, _COMPILERS[stage]))
+        for path in _files_named(name, library_path):
+            if symbol := next(filter(matters.fullmatch, _defined_symbols(path)), None):
+                return f"the preloaded {name}, which replaces {symbol.decode()},"
+    return None
+
+
+def _files_named(name: str, library_path: str) -> set[str]:
+    """The loader passes over a library that it cannot find, and so does this."""
+    if "/" in name and "$" not in name:
+        paths = [name]
+    else:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            loaded = {os.path.dirname(line.split(maxsplit=5)[-1]) for line in maps if "/" in line}
+        folders = [*library_path.split(":"), *loaded]
+        paths = [os.path.join(folder, os.path.basename(name)) for folder in folders]
+    return {os.path.realpath(p) for p in paths if os.path.isfile(p) and os.access(p, os.R_OK)}
+
+
+def _defined_symbols(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+
+        def read(start: int, size: int) -> bytes:
+            return os.pread(file.fileno(), size, start)
+
+        if not (header := read(0, 64)).startswith(_ELF_START) or len(header) < 64:
+            return
+        table_start, count = struct.unpack("<40xQ12xH2x", header)
+        sections = [*_SECTION.iter_unpack(read(table_start, count * _SECTION.size))]
+        for kind, start, size, link in sections:
+            if kind == _DYNAMIC_SYMBOLS:
+                names = read(*sections[link][1:3])
+                for at, section in _SYMBOL.iter_unpack(read(start, size)):
+                    if section:
+                        yield names[at : names.index(0, at)]
