@@ -44,7 +44,7 @@ def _obstacle(stage: str, preloads: str, library_path: str) -> str | None:
         matters = re.compile(rb"%b|%b|(?:secure_)?getenv" % (_MATH, _COMPILERS[stage]))
         for path in _files_named(name, library_path):
             if symbol := next(filter(matters.fullmatch, _defined_symbols(path)), None):
-                return f"the preloaded {name}, which replaces {symbol.decode()},"
+                return f"the preloaded {name} replaces {symbol.decode()}"
     return None
 
 

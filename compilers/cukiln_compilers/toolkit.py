@@ -18,6 +18,7 @@ class Toolkit(NamedTuple):
     files: list[str]
     cuda_home: str | None  # set when the companions are not beside the program
     header_folder: str | None = None  # all that is below it counts too
+    picker: str | None = None  # a program among the files that picks what to run only when it runs
 
     def fingerprint(self) -> str:
         """Changes whenever a file does, and costs no read. ctime cannot be set back."""
@@ -40,7 +41,7 @@ class Toolkit(NamedTuple):
 
     def environment(self) -> dict[str, str]:
         """Ours, less the token and what would lead tileiras to companions outside its identity."""
-        dropped = (*TOOLKIT_ROOTS, "CUKILN_TOKEN")
+        dropped = ("CUKILN_TOKEN", *(() if self.picker else TOOLKIT_ROOTS))
         kept = {name: text for name, text in os.environ.items() if name not in dropped}
         return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
 

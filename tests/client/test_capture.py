@@ -65,6 +65,16 @@ UNSENDABLE = {
         "import enum, numpy as np\nE = enum.Enum('E', dict(A=np.float32, B=ct.float32))",
         Reason.UNSENDABLE_VALUE,
     ),
+    "enum of another enum's members": (
+        "E.A == E.B",
+        "import enum\nF = enum.Enum('F', 'X Y')\nE = enum.Enum('E', dict(A=F.X, B=F.Y))",
+        Reason.UNSENDABLE_VALUE,
+    ),
+    "enum of tuples with such members": (
+        "E.A == E.A",
+        "import enum\nF = enum.IntEnum('F', 'X')\nE = enum.Enum('E', dict(A=(1, F.X)))",
+        Reason.UNSENDABLE_VALUE,
+    ),
     "object that raises when looked at": (
         "1 if True else P",
         "import weakref\nP = weakref.proxy(lambda: 1)",

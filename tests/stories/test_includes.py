@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 import sys
 from collections import Counter
 
@@ -9,9 +10,11 @@ import pytest
 
 import cukiln
 from cukiln import NvrtcOptions
+from cukiln._cache.bundles import decode_bundle, encode_bundle
 from tests.support.kernels import new_number
 from tests.support.network import Relay, unused_url
 from tests.support.nvrtc import direct, storing
+from tests.support.service import CUKILN, wait_until
 
 IN_PLACE = ("fallback", "includes that cannot travel")
 HEADERS = 4
@@ -220,6 +223,37 @@ def test_a_file_that_only_a_toolkit_header_includes_travels(request, project, ha
     assert (result.outcome, f", {value};" in result.ptx) == ("compiled", True)
 
 
+@pytest.mark.parametrize("how", ["in place", "imported", "of an earlier release"])
+def test_a_bundle_does_not_hide_a_file_that_only_a_toolkit_header_includes(
+    online, new_client, project, tmp_path, monkeypatch, how
+):
+    source = storing("VALUE", "#include <cuda/std/array>\n#ifndef VALUE\n#define VALUE 1\n#endif")
+    source, bundle = source + f"// {new_number()}", tmp_path / "bundle"
+    options = NvrtcOptions(extra=[f"-I{project('include/unused.h', '')}/include"])
+    labelled = new_client(CUKILN_JOB=(job := f"includes-{new_number()}"))
+    plain = labelled.compile_nvrtc(source, options)
+    labelled.close()
+    exporting = [*CUKILN, "export", "--job", job, bundle]
+    wait_until(lambda: not subprocess.run(exporting).returncode)
+    if how == "of an earlier release":
+        with bundle.open("rb") as file:
+            pieces = [*encode_bundle(decode_bundle(file)._replace(toolkit_includes={}))]
+        bundle.write_bytes(b"".join(pieces))
+    monkeypatch.setattr("cukiln_compilers.nvrtc.compiler.find_nvrtc", lambda: None)
+    monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
+    if how == "imported":
+        subprocess.run([*CUKILN, "import", bundle], check=True)
+    else:
+        monkeypatch.setenv("CUKILN_BUNDLES", str(bundle))
+    with cukiln.Client("off") as bare:
+        if how == "of an earlier release":  # any file might be such a one
+            (tmp_path / "include/unused.h").unlink()
+        assert bare.compile_nvrtc(source, options).ptx == plain.ptx
+        project("include/cuda/std/cstdint", "#define VALUE 2\n#include_next <cuda/std/cstdint>")
+        with pytest.raises(cukiln.CacheError):
+            bare.compile_nvrtc(source, options)
+
+
 def test_a_folder_behind_a_link_and_two_dots_is_the_one_that_the_system_opens(client, project):
     project("installed/include/value.h", "#define VALUE 1")
     project("checkout/include/value.h", f"#define VALUE {(value := new_number())}")
@@ -235,6 +269,11 @@ def test_a_folder_behind_a_link_and_two_dots_is_the_one_that_the_system_opens(cl
     [
         ("#include CONFIG", '-DCONFIG="{root}/value.h"', "absolute path"),
         ("#include EXPANDED_TEXT(CONFIG)", "-DCONFIG={root}/value.h", "macros could make"),
+        (
+            "#include <cuda/std/version>\n#include _CCCL_PP_CAT(CON, FIG)",
+            '-DCONFIG="{root}/value.h"',
+            "macros could make",
+        ),
         ("#include <value.h>", "-Xcudafe=--sys_include={root}", "the flag -Xcudafe"),
         ("", "--pre-include={root}/value.h", "absolute path"),
     ],

@@ -200,12 +200,14 @@ def test_a_flag_that_agrees_with_the_mode_is_passed(client):
     assert client.compile_nvrtc(storing(), given, options=CompileOptions().debug_info("line")).cubin
 
 
-@pytest.mark.parametrize("where", ["source", "header", "flag"])
+@pytest.mark.parametrize("where", ["source", "header", "flag", "pasted", "wrapped"])
 def test_output_that_depends_on_the_clock_is_not_shared(online, client, where):
     arguments = {
         "source": ("#define NOW __TIME__", [], {}),
         "header": ('#include "now.h"', [], {"now.h": "#define NOW __DA\\\nTE__"}),
         "flag": ("", ["-DNOW=__TIME__"], {}),
+        "pasted": ("#define JOIN(a, b) a##b\n#define NOW JOIN(__TI, ME__)\n", [], {}),
+        "wrapped": ("#define OWN(x) __##x##__\n#define NOW OWN(DATE)", [], {}),
     }
     (before, extra, headers), stored = arguments[where], sorted(online.stored_cubins())
     for _ in range(2):

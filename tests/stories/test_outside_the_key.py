@@ -180,25 +180,32 @@ first_pass._fix_line_and_column_numbers = functools.wraps(real)(lambda tree, _: 
     "implementation": """
 from cuda.tile._ir.ops import tile_impl_registry as registry
 registry.op_implementations[ct.ones] = registry.op_implementations[ct.zeros]""",
+    "default in place": 'inspect.unwrap(ct.sum).__kwdefaults__["keepdims"] = True',
+    "attribute of an object": """
+from cuda.tile._ir.ops_utils import BINOP_REGISTRY as operations
+operations["add"].impl = operations["sub"].impl""",
+    "list": "import cuda.tile._passes.rewrite_patterns as p; p._patterns.reverse()",
 }
-# Where a function was defined shows at any time. These show only as a change.
-ONLY_AFTER_A_FIRST_LOOK = ("default", "constant", "implementation")
 
 
 @pytest.mark.parametrize("patch", PATCHES)
 def test_a_patch_that_a_kernel_reaches_is_obeyed(online, write, patch):
+    """Whether it comes before cuKiln's first look at cuda-tile, or after."""
     path = write(USES_A_VIEW + "def forty_two(self, axis):\n    return 42\n").__file__
     code = f"""
 import functools, inspect, cuda.tile._compile
 module = load({path!r})
 forty_two = module.forty_two
-if {patch in ONLY_AFTER_A_FIRST_LOOK}:
-    cukiln.install(); cukiln.uninstall()
+if child := os.fork():
+    os.waitpid(child, 0)
+    from cukiln_compilers.cutile.adapter.patches import find_patches
+    assert not find_patches()
 {PATCHES[patch]}
 result = cukiln.Client().compile(module.kernel, signature(), "sm_90")
-print(json.dumps([result.reason, result.cubin == export(module.kernel)]))
+print(json.dumps([result.reason, result.cubin == export(module.kernel)]), flush=True)
+child or os._exit(0)
 """
-    assert programs.reports(programs.start(code)) == [["cuda.tile is patched", True]]
+    assert programs.reports(programs.start(code)) == [["cuda.tile is patched", True]] * 2
 
 
 def test_a_patch_that_is_undone_or_never_reached_costs_nothing(client, cold, monkeypatch):

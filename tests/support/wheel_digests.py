@@ -43,7 +43,9 @@ def _of_release(wheels):
                 if name.startswith("cuda/tile/") and name.endswith((".py", ".so", "VERSION")):
                     digests.add(wheel.digest_of(name[len("cuda/tile/") :], archive.read(name)))
     tag = f"cp{sys.version_info.major}{sys.version_info.minor}-"
-    ours = next(each for each in wheels if each.match(f"*-{tag}manylinux*_{platform.machine()}.whl"))
+    ours = next(
+        each for each in wheels if each.match(f"*-{tag}manylinux*_{platform.machine()}.whl")
+    )
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(ours) as archive:
         archive.extractall(folder)
         code = "from tests.support.wheel_digests import *; print(*of_modules().values())"

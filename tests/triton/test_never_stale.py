@@ -129,3 +129,92 @@ def test_every_variable_that_a_compile_reads_is_accounted_for(triton, tmp_path):
     known = {*variables.LOCAL, *of_ptxas.HARMLESS, *before_or_after_the_stages, *choose_files}
     assert "DISABLE_MMA_V3" in read
     assert read - noticed - known == set()
+
+
+LOOP = """
+import triton, triton.language as tl
+
+@triton.jit
+def kernel(x):
+    a, b = 0, {number}
+    for i in range(tl.load(x).to(tl.int32)):
+        a, b = b, a + b
+    tl.store(x, a)
+"""
+
+
+def test_a_patch_to_anything_that_the_stages_use_is_obeyed(triton):
+    ran = triton.run(
+        f"""
+        import inspect, subprocess
+        from unittest import mock
+        from triton._C.libtriton import ir, llvm, passes
+        from triton.backends.nvidia import compiler
+
+        def run(manager, module, stage, stock=ir.pass_manager.run):
+            module.set_attr("ttg.maxnreg", ir.builder(module.context).get_int32_attr(40))
+            return stock(manager, module, stage)
+
+        def at_level_0(words, stock=subprocess.run, **options):
+            return stock([*words, "-O0"], **options)
+
+        source = inspect.getsource(compiler.sm_arch_from_capability).replace('"a" if', '"" if')
+        rewritten = compile(source, compiler.__file__, "exec").co_consts
+        [code] = [each for each in rewritten if isinstance(each, types.CodeType)]
+        pipes = types.SimpleNamespace(**vars(subprocess) | {{"run": at_level_0}})
+        patches = [
+            (llvm, "OPTIMIZE_O3", llvm.OPTIMIZE_O0),
+            (ir.pass_manager, "run", run),
+            (passes.common, "add_canonicalizer", passes.gluon.add_canonicalizer),
+            (compiler, "sm_arch_from_capability", types.FunctionType(code, vars(compiler))),
+            (compiler, "subprocess", pipes),
+            (subprocess, "run", at_level_0),
+            (compiler.get_ptxas(90), "version", "12.4"),
+        ]
+        plain = build(kernel := load({triton.kernel()!r}))
+        for patch in patches:
+            with mock.patch.object(*patch):
+                ours = build(kernel)
+                with stock():
+                    say(differences(ours, build(kernel)), digest(ours) != digest(plain))
+        # These come before or after the stages.
+        with (
+            mock.patch.object(triton, "compile", wraps=triton.compile),
+            mock.patch.object(triton.runtime.Autotuner, "run"),
+            mock.patch.object(ir.builder, "create_extra", create=True),
+        ):
+            build(kernel)
+        """,
+        TRITON_ALWAYS_COMPILE=1,
+    )
+    assert [found for found, _ in ran.said] == [[]] * 7
+    assert sum(is_another for _, is_another in ran.said) >= 5
+    assert ran.outcomes == {"compiled": 1, "fallback": 7, "local_hit": 1}
+    assert ran.reasons == {"Triton is patched": 7}
+
+
+def test_a_loops_line_info_is_stocks_under_every_setting(triton, tmp_path):
+    (path := tmp_path / "loop.py").write_text(LOOP.format(number=new_number()))
+    ran = triton.run(
+        f"""
+        from unittest import mock
+
+        def compare(**settings):
+            with mock.patch.dict(os.environ, settings):
+                ours = build(load({str(path)!r}))
+                with stock():
+                    say(differences(ours, build(load({str(path)!r}))))
+
+        compare()
+        compare(DISABLE_LLVM_OPT="disable-lsr")
+        compare(DISABLE_LLVM_OPT="1", TRITON_DISABLE_LINE_INFO="1")
+        compare(DISABLE_LLVM_OPT="1")
+        # As if the line numbers had come through under a setting that is not known for it.
+        with mock.patch("cukiln_compilers.triton.capture.has_unnamed_places", lambda _: False):
+            compare(DISABLE_LLVM_OPT="1")
+        """,
+        TRITON_ALWAYS_COMPILE=1,
+    )
+    assert ran.said == [[]] * 5
+    assert ran.outcomes == {"compiled": 3, "fallback": 2}
+    assert ran.reasons == {"Triton setting not shared": 2}

@@ -3,6 +3,7 @@
 cukiln bundle 1\\n
 {"toolchains": [...], "items": [{"key", "size", "route", "request"}, ...]}\\n
     and in that same object, if there are any: "tuning": {key: record, ...}
+    and for CUDA C++ with include folders: "toolkit_includes": {NVRTC's identity: index, ...}
 each item's result, `size` bytes of entries
 SHA-256 of all that comes before, 32 bytes
 
@@ -14,7 +15,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from cukiln_core.entries import CachedResult
@@ -54,6 +55,7 @@ class Bundle(NamedTuple):
     items: list[Item]
     results: IO[bytes]
     tuning: dict[Key, "TuningRecord"]
+    toolkit_includes: Mapping[str, Json] = {}
 
     def encoded_result(self, item: Item) -> bytes:
         self.results.seek(item.start)
@@ -74,6 +76,8 @@ def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
     manifest: Json = {"toolchains": [each.to_json() for each in bundle.toolchains], "items": listed}
     if bundle.tuning:
         manifest["tuning"] = {key: record.to_json() for key, record in bundle.tuning.items()}
+    if bundle.toolkit_includes:
+        manifest["toolkit_includes"] = dict(bundle.toolkit_includes)
     yield (head := _FIRST_LINE + frame(manifest))
     checksum = hashlib.sha256(head)
     for cached in map(bundle.encoded_result, bundle.items):
@@ -130,7 +134,15 @@ def _parse(file: IO[bytes], end: int) -> Bundle:
     toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
     if file.tell() != end or not (items and toolchains):
         raise ValueError("the manifest does not describe the content")
-    return Bundle(toolchains, items, file, validated_tuning(manifest.get("tuning", {})))
+    tuning = validated_tuning(manifest.get("tuning", {}))
+    return Bundle(toolchains, items, file, tuning, validated_includes(manifest))
+
+
+def validated_includes(manifest: Json) -> dict[str, Json]:
+    _check_keys(indexes := dict(manifest.get("toolkit_includes", {})))
+    if not all(isinstance(lines, str) for index in indexes.values() for lines in index.values()):
+        raise TypeError("an index of a toolkit's includes has the wrong type")
+    return indexes
 
 
 def validated_tuning(sent: Json) -> dict[Key, "TuningRecord"]:

@@ -4,7 +4,12 @@ import contextlib
 import json
 import os
 
-from cukiln._cache.bundles import check_first_line, reading_a_manifest, validated_toolchain
+from cukiln._cache.bundles import (
+    check_first_line,
+    reading_a_manifest,
+    validated_includes,
+    validated_toolchain,
+)
 from cukiln_core.entries import PREFIX_BYTES, entry_size, next_key
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key
@@ -28,6 +33,7 @@ class BundleInPlace:
                 raise ValueError("it is cut short")
             self.toolchains = [validated_toolchain(sent) for sent in manifest["toolchains"]]
             self.tuning: dict[Key, Json] = dict(manifest.get("tuning", {}))
+            self.toolkit_includes = validated_includes(manifest)
         self._unread = list(self._starts)
         self.keys = [*map(str, self._starts), *self.tuning]
 

@@ -8,12 +8,13 @@ import hashlib
 import json
 import os
 import time
+import zlib
 from typing import TYPE_CHECKING
 
 from cukiln._cache.disk import Disk, write_whole
 from cukiln_core.entries import CachedResult
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import canonical_json
+from cukiln_core.values import Json, canonical_json
 
 if TYPE_CHECKING:
     from cukiln._cache.bundles import Bundle
@@ -30,6 +31,9 @@ def keep(disk: Disk, bundle: "Bundle") -> None:
             write_whole(os.path.join(disk.imported, key), encoded)
     for key, record in bundle.tuning.items():
         write_whole(os.path.join(disk.imported, key), LocalRecord(record, 0, False).to_bytes(key))
+    for identity, index in bundle.toolkit_includes.items():
+        os.makedirs(includes := os.path.join(disk.imported, "includes"), exist_ok=True)
+        write_whole(os.path.join(includes, identity), zlib.compress(canonical_json(index)))
     content = canonical_json([time.time(), [each.to_json() for each in bundle.toolchains]])
     write_whole(os.path.join(folder, hashlib.sha256(content).hexdigest()), content)
 
@@ -47,3 +51,10 @@ def toolchains_in(disk: Disk) -> list[list[Toolchain]]:
                     imported_at, described = json.loads(content)
                     found.append((imported_at, [Toolchain.from_json(each) for each in described]))
     return [toolchains for _, toolchains in sorted(found, key=lambda each: -each[0])]
+
+
+def toolkit_includes_in(disk: Disk, identity: str) -> Json:
+    """None if no bundle brought them, or if zlib's checksum shows damage."""
+    with contextlib.suppress(zlib.error):
+        return json.loads(zlib.decompress(disk.read_imported(f"includes/{identity}")))
+    return None

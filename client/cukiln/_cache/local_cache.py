@@ -61,6 +61,15 @@ class LocalCache:
                 found += toolchains_in(self._disk)
         return found
 
+    def bundled_toolkit_includes(self, identity: str) -> Json:
+        """None if no bundle has those of this NVRTC."""
+        from cukiln._cache.imported import toolkit_includes_in
+
+        found = [bundle.toolkit_includes.get(identity) for bundle in self._bundles]
+        with self._surviving_faults():
+            found.append(self._disk and toolkit_includes_in(self._disk, identity))
+        return next((index for index in found if index is not None), None)
+
     def keys(self) -> Iterator[str]:
         """Among them are those of all that it holds. May raise OSError."""
         for bundle in self._bundles:

@@ -63,7 +63,9 @@ def export_recording(folder: Path, used: Collection[str | None], path: str) -> s
             raise Error(f"no kernel could be bundled, so {path} was not written")
         kept = (each for key, each in items.items() if key not in second_stages)
         tuning = {file.stem: json.loads(file.read_bytes()) for file in folder.glob("*.tuning")}
-        report = write_bundle(path, bundle_of(kept, results, tuning))
+        includes = {file.stem: json.loads(file.read_bytes()) for file in folder.glob("*.includes")}
+        bundle = bundle_of(kept, results, tuning)._replace(toolkit_includes=includes)
+        report = write_bundle(path, bundle)
     if unshared := sum(key not in items and key not in second_stages - {None} for key in used):
         report += f"\n{unshared} more cannot be cached, and will need a compiler where they run"
     return report

@@ -68,10 +68,10 @@ def compile_nvrtc(
         session.working_set.recognize(as_given.kernel, assembly.target, mode)
 
         def in_a_bundle(selection: Selection) -> list[NvrtcRequest | None]:
-            # A bundle brings no index, and must not wait for a server's.
+            # What a bundle holds must not wait for a server's index.
             index = functools.partial(toolkit_includes, session, selection, may_ask=False)
             with contextlib.suppress(Unshareable):
-                return [*_requests(as_given, selection, lambda: _or_empty(index()))]
+                return [*_requests(as_given, selection, lambda: _if_known(index()))]
             return []
 
         if hit := session.pipeline.from_bundles(Selector(NVRTC), in_a_bundle):
@@ -97,14 +97,13 @@ def _serve(session: Session, as_given: NvrtcRequest) -> Served:
     pipeline = session.pipeline
     selection = as_selected = pipeline.select(Selector(NVRTC, mode_variables=MODE_VARIABLES))
 
-    def includes() -> Index:
+    def includes() -> Index | None:
         nonlocal selection
         if not isinstance(index := toolkit_includes(session, as_selected), Fault):
             return index
         if index.reason is not Reason.REFUSED:  # as it is by a farm of release 1
-            # The request may lack a file, so it must not be compiled.
             selection = selection._replace(server=index)
-        return {}
+        return None
 
     try:
         request, older = _requests(as_given, selection, includes)
@@ -124,7 +123,7 @@ def _serve(session: Session, as_given: NvrtcRequest) -> Served:
 
 
 def _requests(
-    as_given: NvrtcRequest, selection: Selection, includes: Callable[[], Index]
+    as_given: NvrtcRequest, selection: Selection, includes: Callable[[], Index | None]
 ) -> tuple[NvrtcRequest, NvrtcRequest | None]:
     """Today's, and release 1's if that is another. Raises Unshareable."""
     flags = parse_flags(as_given.extra)
@@ -138,23 +137,28 @@ def _requests(
     return request, older and request._replace(**older._asdict())
 
 
-def _or_empty(index: Index | Fault) -> Index:
-    return {} if isinstance(index, Fault) else index
+def _if_known(index: Index | Fault) -> Index | None:
+    return None if isinstance(index, Fault) else index
 
 
 def toolkit_includes(session: Session, selection: Selection, may_ask: bool = True) -> Index | Fault:
-    topic = "toolkit includes", selection.identity
+    topic, is_new = ("toolkit includes", selection.identity), True
     if (index := session.cache.metadata(*topic)) is None:
         if selection.own:
             index = index_toolkit(selection.own.toolkit)
+        elif (bundled := session.cache.bundled_toolkit_includes(selection.identity)) is not None:
+            index, is_new = bundled, False  # an image's cache may be read-only
         elif not may_ask:
-            return {}
+            return Fault(Reason.NO_SERVER, "the bundle does not say what the toolkit includes")
         else:
             path = f"/v1/toolkit-includes/{selection.identity}"
             index = session.remote.ask(lambda api: dict(api.call(path)), not session.remote.outage)
         if isinstance(index, Fault):
             return index
-        session.cache.set_metadata(index, *topic)
+        if is_new:
+            session.cache.set_metadata(index, *topic)
+    if session.pipeline.recorder:
+        session.pipeline.recorder.add_toolkit_includes(selection.identity, index)
     return dict(index)
 
 

@@ -19,6 +19,7 @@ from cukiln._lookups import Fault, Hit
 from cukiln._retries import retry
 from cukiln._tasks import TaskPool
 from cukiln._transport.remote import Remote, too_slow
+from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.entries import CachedResult, CubinEntry, encode_entry
 from cukiln_core.errors import CacheError
@@ -108,6 +109,8 @@ class Pipeline:
             server = self._toolchains.of_server(selector, None, strict)
             if isinstance(server, Toolchain) and own.identity not in server.compilers.values():
                 return Selection(selector, None, server, has_spare=not strict)
+        if own and own.toolkit.picker:  # no worker can have it
+            return Selection(selector, own, Fault(Reason.PICKING_SCRIPT, own.toolkit.picker))
         server = self._toolchains.of_server(selector, own, strict or not own)
         selection = Selection(selector, own, server)
         if isinstance(server, Fault):
@@ -276,10 +279,14 @@ class Pipeline:
 
 
 def obstacle_to_sharing(selection: Selection) -> SlowPath | None:
-    name = next(
-        filter(os.environ.__contains__, selection.selector.compiler.unkeyed_variables), None
-    )
-    return SlowPath(Reason.COMPILER_VARIABLE, f"{name} may change the output") if name else None
+    compiler, own = selection.selector.compiler, selection.own
+    names = (*compiler.unkeyed_variables, *(own.variables if own else ()))
+    if name := next(filter(os.environ.__contains__, names), None):
+        return SlowPath(Reason.COMPILER_VARIABLE, f"{name} may change the output")
+    if own and own.toolkit.picker:
+        return SlowPath(Reason.PICKING_SCRIPT, own.toolkit.picker)
+    library = own and preloaded_obstacle(compiler.stage)
+    return SlowPath(Reason.PRELOADED_LIBRARY, library) if library else None
 
 
 def following_the_server(attempt: Callable[[bool], _Made]) -> _Made:

@@ -42,3 +42,6 @@ class Recorder:
 
     def add_tuning(self, key: Key, record: Json) -> None:
         write_whole(os.path.join(self._folder, f"{key}.tuning"), canonical_json(record))
+
+    def add_toolkit_includes(self, identity: str, index: Json) -> None:
+        write_whole(os.path.join(self._folder, f"{identity}.includes"), canonical_json(index))

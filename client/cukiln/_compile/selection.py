@@ -26,6 +26,7 @@ class OwnCompiler(NamedTuple):
     toolkit: Toolkit
     fingerprint: str
     identity: str
+    variables: Sequence[str] = ()  # those that are set, and that only this release may read
 
     def is_unchanged(self) -> bool:
         return self.toolkit.fingerprint() == self.fingerprint

@@ -15,6 +15,7 @@ from cukiln._lookups import Fault
 from cukiln._transport.api import Api, Offer
 from cukiln._transport.remote import Remote
 from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.variables import is_named_in, unknown_variables
 from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain, choose_toolchain
 
@@ -52,13 +53,16 @@ class Toolchains:
         """Looks at the files every time, so a swapped compiler is never taken for the old one."""
         which = selector.compiler.stage, *map(os.environ.get, selector.compiler.chosen_by)
         which += tuple(selector.toolkit.files) if selector.toolkit else ()
+        unknown = unknown_variables() if selector.compiler.unkeyed_variables else []
+        which += tuple(unknown)
         if (own := self._found.get(which)) and own.is_unchanged():
             return own
         if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
         fingerprint = toolkit.fingerprint()
         identity = self._identify(selector, toolkit, fingerprint)
-        self._found[which] = OwnCompiler(toolkit, fingerprint, identity)
+        read = [name for name in unknown if self._may_read(toolkit, identity, name)]
+        self._found[which] = OwnCompiler(toolkit, fingerprint, identity, read)
         return self._found[which]
 
     def of_server(
@@ -121,10 +125,18 @@ class Toolchains:
         """Raises Failure if the assembler does not work."""
         from cukiln_compilers.cutile.adapter.probing import describe_toolchain
 
+        if own.toolkit.picker:
+            return describe_toolchain(own.toolkit, own.identity)
         if not (known := self._cache.metadata("own", frontend, own.identity)):
             known = describe_toolchain(own.toolkit, own.identity).to_json()
             self._cache.set_metadata(known, "own", frontend, own.identity)
         return Toolchain.from_json(known)
+
+    def _may_read(self, toolkit: Toolkit, identity: str, variable: str) -> bool:
+        if (known := self._cache.metadata("reads", identity, variable)) is None:
+            known = is_named_in(variable, toolkit.files)
+            self._cache.set_metadata(known, "reads", identity, variable)
+        return bool(known)
 
     def _ask(self, question: Callable[[Api], _Said], bypass_breaker: bool = False) -> _Said | Fault:
         self._before_asking()

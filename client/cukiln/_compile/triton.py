@@ -13,7 +13,13 @@ from cukiln._compile.triton_values import Imported, Lowered
 from cukiln._lookups import Fault
 from cukiln_compilers.compiler import with_assembly
 from cukiln_compilers.processes import Assembled, Cancelled, IsCancelled
-from cukiln_compilers.triton.capture import Call, Unshareable, capture, keyed_variables
+from cukiln_compilers.triton.capture import (
+    Call,
+    Unshareable,
+    capture,
+    keyed_variables,
+    require_true_places,
+)
 from cukiln_compilers.triton.compiler import TRITON
 from cukiln_compilers.triton.lowering import lower
 from cukiln_compilers.triton.request import TritonRequest
@@ -38,7 +44,10 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         unaddressed = capture(call, session.file_names())
         _, target, mode, *_ = unaddressed.assembly
         session.working_set.recognize(unaddressed.kernel, target, mode)
-        served = _serve(session, triton, unaddressed)
+        if isinstance(served := _serve(session, triton, unaddressed), Lowered):
+            return served
+        extras = json.loads((entry := served.cached.cubin).extras)
+        require_true_places(unaddressed, extras["stages"].get("ptx", ""))
     except Unshareable as obstacle:
         _log.debug("leaving a kernel to Triton: %s", obstacle)
         return Lowered.by_triton(obstacle.reason)
@@ -46,10 +55,6 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         return Lowered.by_triton(
             Reason.INTERNAL_ERROR, Fault(Reason.INTERNAL_ERROR, failure.first_line)
         )
-    if isinstance(served, Lowered):
-        return served
-    entry = served.cached.cubin
-    extras = json.loads(entry.extras)
     outputs = {name: extras["stages"].get(name) or entry.cubin for name in unaddressed.stages}
     if entry.log:
         print(entry.log, end="", file=sys.stderr)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cukiln_compilers.files import is_folder, status
+from cukiln_compilers.nvrtc.clock import may_read_the_clock
 from cukiln_compilers.nvrtc.directives import Directives, read_directives, with_lines_joined
 from cukiln_compilers.nvrtc.flags import Flags
 from cukiln_compilers.nvrtc.macros import HeaderName, Macros, may_ask_about_headers
@@ -22,7 +23,6 @@ from cukiln_compilers.nvrtc.tree import Probe, Tree, Unshareable
 from cukiln_compilers.paths import package_root, project_root
 from cukiln_core.limits import MAX_REQUEST_BYTES
 
-_CLOCK = re.compile("__(DATE|TIME|TIMESTAMP)__")
 # These know a file by its inode, and a copy has one for each name.
 _BY_IDENTITY = re.compile(r"\bonce\b|include_next")
 _RENAMES_THE_FILE = re.compile(r"(#|%:)\W*(line\b|\d)")
@@ -56,7 +56,10 @@ class _File(NamedTuple):
 
 
 def gather(
-    source: str, headers: Mapping[str, str], flags: Flags, toolkit_includes: Callable[[], Index]
+    source: str,
+    headers: Mapping[str, str],
+    flags: Flags,
+    toolkit_includes: Callable[[], Index | None],
 ) -> Gathered:
     """Raises Unshareable. `headers` are those that were given as text, by name."""
     if flags.with_own_files:
@@ -85,8 +88,14 @@ def gather(
             obstacles.append(obstacle)
     if not copies:
         raise obstacles[0]
-    texts = (source, *headers.values(), *flags.others, *copies[0].files.values())
-    reads_the_clock = any(_CLOCK.search(each) for text in texts for each in with_lines_joined(text))
+    texts = (
+        source,
+        *headers.values(),
+        *flags.others,
+        *flags.definitions,
+        *copies[0].files.values(),
+    )
+    reads_the_clock = may_read_the_clock([each for t in texts for each in with_lines_joined(t)])
     return Gathered(copies[0], copies[-1] if copies[-1] != copies[0] else None, reads_the_clock)
 
 
@@ -100,6 +109,7 @@ class _Search:
         self._scanned: list[tuple[Directives, _Folder]] = []
         self._unscanned: list[tuple[str, _Folder]] = []
         self._names: set[str] = set()
+        self._unfound: set[str] = set()  # the names that a search may take to the toolkit
         self._tried: dict[tuple[str | None, str, str], str | None] = {}
         # The files that NVRTC could choose, by the location of the including file's folder.
         self._choices: dict[str | None, set[str]] = defaultdict(set)
@@ -116,9 +126,9 @@ class _Search:
         self._scanned.append((found, own_folder))
         self._definitions += found.definitions
         for include in found.includes:
-            self.include(_as_path(include.name), own_folder)
+            self.include(_as_path(include.name), own_folder, include.is_quoted)
 
-    def include(self, name: str, own_folder: _Folder | None) -> None:
+    def include(self, name: str, own_folder: _Folder | None, is_quoted: bool = False) -> None:
         self._names.add(name)
         if os.path.isabs(name):
             if name not in self._given_names:
@@ -128,9 +138,13 @@ class _Search:
             beside = own_folder and self._try(own_folder, spelling)
             found = [self._try(folder, spelling) for folder in self.folders]
             first = next(filter(None, found), None)
+            if spelling == name and not (
+                first or (beside and is_quoted) or name in self._given_names
+            ):
+                self._unfound.add(name)
             self._choices[own_folder and own_folder.location].update(filter(None, (beside, first)))
 
-    def finish(self, toolkit_includes: Callable[[], Index]) -> None:
+    def finish(self, toolkit_includes: Callable[[], Index | None]) -> None:
         """Each new file may bring includes, and definitions that change what others include."""
         toolkit_headers: set[str] = set()
         scanned = 0
@@ -139,10 +153,17 @@ class _Search:
                 self.scan(*self._unscanned.pop())
             scanned = len(self._scanned)
             self._follow_macros()
-            if self.folders and self._names:
-                for name in names_searched_for(toolkit_includes(), [*self._names], toolkit_headers):
+            if not (self.folders and self._names):
+                continue
+            if (index := toolkit_includes()) is not None:
+                for name in names_searched_for(index, [*self._names], toolkit_headers):
                     self.include(name, None)
+            elif self._may_reach_the_toolkit():
+                self._take_all_below(*self.folders)
         self._require_one_name_where_it_matters()
+
+    def _may_reach_the_toolkit(self) -> bool:
+        return bool(self._unfound) or any("_next" in file.text for file in self.files.values())
 
     def _follow_macros(self) -> None:
         conditions = [each for found, _ in self._scanned for each in found.conditions]

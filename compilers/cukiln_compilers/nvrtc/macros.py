@@ -3,6 +3,7 @@
 `#if` is not obeyed, so each macro is tried with each of its definitions, and with none.
 """
 
+import itertools
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,7 @@ _PART_OF_A_QUESTION = re.compile(
 _STRINGIZE, _PASTE = ("#", "%:"), ("##", "%:%:")
 # Their values differ between the real folders and the copy, or are not worked out here.
 _NOT_FOLLOWED = ("__FILE__", "__BASE_FILE__", "__VA_OPT__")
+_LEAVES_THE_FOLDERS = re.compile(r'(?:^|["<(,])((?:\.\.)?/[\w.][^"<>(),]*)')
 _MAX_STEPS = 200_000
 
 
@@ -101,6 +103,8 @@ class Macros:
 
     def _header_names(self, tokens: list[str]) -> Iterator[HeaderName]:
         first, text = "".join(tokens[:1]), "".join(tokens)
+        if not first.startswith('"') and self._calls_the_toolkit(tokens):
+            yield from self._paths_in_macros()
         if first.startswith('"'):
             yield HeaderName(first[1:-1], is_exact=True)
         elif first.startswith("<"):
@@ -109,6 +113,19 @@ class Macros:
             # A macro of the toolkit's may make a name of any of its arguments.
             for argument in re.split("[(),]", text)[1:]:
                 yield HeaderName(argument.strip('"<>'), is_exact=False)
+
+    def _calls_the_toolkit(self, tokens: list[str]) -> bool:
+        operand = tokens[: tokens.index(">")] if tokens[:1] == ["<"] and ">" in tokens else tokens
+        return any(
+            word.isidentifier() and word not in self._macros and following == "("
+            for word, following in itertools.pairwise(operand)
+        )
+
+    def _paths_in_macros(self) -> Iterator[HeaderName]:
+        """A macro of the toolkit's may paste the name of any other together, and so call it."""
+        for macro in itertools.chain.from_iterable(self._macros.values()):
+            for path in _LEAVES_THE_FOLDERS.findall("".join(macro.body)):
+                yield HeaderName(path, is_exact=False)
 
     def _expansions(self, text: str) -> Iterator[list[str]]:
         tokens = [_Token(word) for word in _tokenize(text)]

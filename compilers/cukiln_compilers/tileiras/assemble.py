@@ -81,7 +81,7 @@ def describe_assembler(toolkit: Toolkit) -> dict[str, Json]:
 
 
 def makes_remarks(toolkit: Toolkit) -> bool:
-    if (fingerprint := toolkit.fingerprint()) not in _makes_remarks:
+    if (fingerprint := toolkit.fingerprint()) not in _makes_remarks or toolkit.picker:
         _makes_remarks[fingerprint] = "--remarks-output-file" in ask(toolkit, "--help")
     return _makes_remarks[fingerprint]
 

@@ -36,7 +36,14 @@ class Assembler(Compiler[BytecodeRequest]):
     def inspect(self, toolkit: Toolkit) -> Installation:
         from cukiln_compilers.tileiras.assemble import describe_assembler, makes_remarks
 
-        return Installation(toolkit.identity(), describe_assembler(toolkit), makes_remarks(toolkit))
+        details = describe_assembler(toolkit)
+        if toolkit.picker:
+            raise ConfigurationError(
+                f"{toolkit.picker} picks its toolchain only when it runs, so its cubins cannot be "
+                f"cached: set {PATH_VARIABLE} to the real tileiras, or have the script name it by "
+                "its absolute path"
+            )
+        return Installation(toolkit.identity(), details, makes_remarks(toolkit))
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.assembler_release}"

@@ -22,6 +22,8 @@ _PIP_PREFIXES = tuple(f"{name.replace('-', '_')}-" for name in PACKAGES)
 _SCRIPT_PATH = r"""'(/[^']+)'|"(/[^"]+)"|(?<![\w}])(/[^\s'";|&<>()]+)"""
 _DROP_IN_MARKS = ("cukiln._drop_in", "cukiln-tileiras")
 _MAX_WRAPPER = 1 << 20
+# A smaller binary is a launcher, as package managers put on PATH. The compilers are far larger.
+_MIN_COMPILER = 8 << 20
 
 
 def find_toolkit() -> Toolkit | None:
@@ -34,7 +36,7 @@ def find_toolkit() -> Toolkit | None:
         raise ConfigurationError(f"{PATH_VARIABLE} names {named!r}, which is not a program")
     if not named or is_drop_in(named):
         return _stock_toolkit()
-    return _toolkit_at(absolute(named), None, behind_wrapper=_stock_toolkit())
+    return _toolkit_at(absolute(named), None)
 
 
 def find_callers_toolkit() -> Toolkit | None:
@@ -122,32 +124,52 @@ def _system_programs() -> Iterator[str]:
     yield from sorted(glob.glob("/usr/local/cuda-*/bin/tileiras"), key=version_numbers)[::-1]
 
 
-def _toolkit_at(
-    program: str, cuda_home: str | None, behind_wrapper: Toolkit | None = None
-) -> Toolkit:
-    if not (cuda_home and is_program(os.path.join(cuda_home, "bin/ptxas"))):
-        cuda_home = None
+def _toolkit_at(program: str, cuda_home: str | None) -> Toolkit:
+    cuda_home = _with_ptxas(cuda_home)
     files: list[str] = []
-    _collect(program, cuda_home, files)
-    if behind_wrapper and len(files) == 1:
-        # A wrapper that names no program must be finding the usual one by other means.
-        files += behind_wrapper.files
-    return Toolkit(program, list(dict.fromkeys(files)), cuda_home)
+    picker = _collect(program, cuda_home, files)
+    return Toolkit(program, list(dict.fromkeys(files)), cuda_home, picker=picker)
 
 
-def _collect(program: str, cuda_home: str | None, files: list[str]) -> None:
-    program = os.path.realpath(absolute(program), strict=True)
-    if program in files:
-        return
+def _with_ptxas(root: str | None) -> str | None:
+    return root if root and is_program(os.path.join(root, "bin/ptxas")) else None
+
+
+def _collect(program: str, cuda_home: str | None, files: list[str]) -> str | None:
+    """Gives a program that may run more than the files. A link is kept, since it may be turned."""
+    real = os.path.realpath(program := absolute(program), strict=True)
+    if real in map(os.path.realpath, files):
+        return None
     files.append(program)
-    if (script := _script_of(program)) is not None:
-        for quoted in re.findall(_SCRIPT_PATH, script.partition("\n")[2]):
-            if is_program(path := "".join(quoted)):
-                _collect(path, cuda_home, files)
-    elif os.path.basename(program).startswith("tileiras"):
-        root = cuda_home or os.path.dirname(os.path.dirname(program))
-        for places in _COMPANIONS:
-            files += [path for p in places if status(path := os.path.join(root, p))][:1]
+    if (script := _script_of(real)) is not None:
+        return _collect_from_script(program, script, cuda_home, files)
+    if os.path.getsize(real) < _MIN_COMPILER:
+        return program
+    if not os.path.basename(real).startswith("ptxas"):
+        root = cuda_home or os.path.dirname(os.path.dirname(real))
+        (ptxas, *others) = ([os.path.join(root, each) for each in places] for places in _COMPANIONS)
+        picker = _collect(ptxas[0], None, files) if status(ptxas[0]) else None
+        for places in others:
+            files += [*filter(status, places)][:1]
+        return picker
+    return None
+
+
+def _collect_from_script(
+    program: str, script: str, cuda_home: str | None, files: list[str]
+) -> str | None:
+    from cukiln_compilers.tileiras.scripts import launch_in
+
+    launch = launch_in(script)
+    if launch and launch.toolkit_root:
+        cuda_home = _with_ptxas(launch.toolkit_root)
+    named = ["".join(quoted) for quoted in re.findall(_SCRIPT_PATH, script.partition("\n")[2])]
+    pickers = {
+        path: _collect(path, cuda_home, files)
+        for path in dict.fromkeys([*named, *([launch.program] if launch else [])])
+        if is_program(path)
+    }
+    return pickers.get(launch.program, program) if launch else program
 
 
 def _script_of(program: str) -> str | None:

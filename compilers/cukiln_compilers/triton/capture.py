@@ -9,11 +9,12 @@ from triton._C.libtriton import get_cache_invalidating_env_vars, getenv_bool, ir
 from triton.backends.nvidia import compiler
 
 from cukiln_compilers.files import status
+from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.paths import FileNames
 from cukiln_compilers.triton import install, variables
-from cukiln_compilers.triton.locations import with_renamed_files
+from cukiln_compilers.triton.locations import has_unnamed_places, shows_the_text, with_renamed_files
 from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
-from cukiln_compilers.triton.patches import find_patches
+from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
 from cukiln_core.mode import CodegenMode, Debug, Optimized
 from cukiln_core.reasons import Reason
@@ -62,16 +63,27 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
         return name
 
     text = with_renamed_files(str(call.module), rename)
+    has_lines = not triton.knobs.compilation.disable_line_info
+    shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
+    if shows_every_place and has_unnamed_places(text) and has_lines:
+        raise Unshareable(Reason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
     if has_surrogates([*files]):
         raise Unshareable(Reason.TRITON_SETTING, "the name of a file is not UTF-8")
     assembly = Assembly("", f"sm_{target.arch}", current_mode(), False)
     return TritonRequest(assembly, call.language.name.lower(), stages, text, options, keyed, files)
 
 
+def require_true_places(request: TritonRequest, ptx: str) -> None:
+    """Raises Unshareable if the PTX has a line number that is not the kernel's own."""
+    if shows_the_text(ptx, request.ir):
+        raise Unshareable(Reason.TRITON_SETTING, "its line info needs more than the IR's text")
+
+
 def keyed_variables() -> dict[str, str]:
     """Raises Unshareable if anything else is set that the stages obey."""
     knobs, listed = triton.knobs, dict(get_cache_invalidating_env_vars())
     others = [*(listed.keys() - variables.KEYED), *filter(os.environ.get, variables.LOCAL)]
+    others += filter(os.environ.__contains__, variables_named_in_the_back_end() - variables.KEYED)
     for group, names in variables.LOCAL_KNOBS.items():
         others += (name for name in names if getattr(getattr(knobs, group), name))
     # A knob that is set in Python need not have reached the environment.
@@ -82,6 +94,8 @@ def keyed_variables() -> dict[str, str]:
         others += [name] if bool(knob) != getenv_bool(name, False) else []
     if others:
         raise Unshareable(Reason.TRITON_SETTING, f"{min(others)} is set")
+    if library := preloaded_obstacle("triton"):
+        raise Unshareable(Reason.TRITON_SETTING, library)
     return {name: os.environ[name] for name in variables.KEYED if name in os.environ}
 
 

@@ -10,6 +10,7 @@ _ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 # Not a name with an escape in it: ptxas does not decode those, and so finds no such file.
 _FILE_DIRECTIVE = re.compile(r'(\.file\s+\d+\s+"([^"\\\n]*)")[^\n]*')
+_LOOP_VARIABLE = re.compile(r"%[\w.$-]+ = (?!scf\.)")
 _ANY_TIME_AND_SIZE = (1, 1)
 
 
@@ -29,6 +30,26 @@ def with_renamed_files(ir: str, rename: Callable[[str], str]) -> str:
 
 def without_locations(ir: str) -> str:
     return _STRING.sub(lambda string: "" if string[2] else string[0], ir)
+
+
+def has_unnamed_places(ir: str) -> bool:
+    """The text does not say where a loop's variables are from. They get their place in the text."""
+    return "scf.for" in ir or "scf.while" in ir
+
+
+def shows_the_text(ptx: str, ir: str) -> bool:
+    """Whether such a place has reached the PTX."""
+    if not has_unnamed_places(ir):
+        return False
+    unnamed = (
+        f"{number} {variable.start() + 1}"
+        for number, line in enumerate(ir.split("\n"), 1)
+        if has_unnamed_places(line)
+        for variable in _LOOP_VARIABLE.finditer(line)
+    )
+    # The kernel may have something at the very same place.
+    suspects = "|".join(each for each in unnamed if f'":{each.replace(" ", ":")})' not in ir)
+    return bool(suspects and re.search(rf"\.loc\s+\d+ (?:{suspects})\b", ptx))
 
 
 def with_pinned_files(ptx: str, files: Mapping[str, Sequence[int]]) -> str:

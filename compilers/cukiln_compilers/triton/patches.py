@@ -1,21 +1,26 @@
-"""Notices a program that has changed Triton's back end, which a worker's would then not match."""
+"""Notices a program that has changed Triton's back end, which a worker's would then not match.
+
+The back end's functions are compared with the code in its file, which is part of the key. So it
+does not matter when one was put in place, or how.
+"""
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import triton
-from triton._C import libtriton
 from triton.backends.nvidia import compiler
+
+from cukiln_compilers.interposers import is_run_replaced
+from cukiln_compilers.triton.native_patches import replaced_in
 
 _FOLDER = os.path.dirname(triton.__file__) + os.sep
 _NATIVE = ("ir", "llvm", "nvidia", "passes")
-_STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "types", "__main__"}) | {
-    *("triton", "nanobind", "pybind11_builtins")
-}
+_STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "types", "__main__"}) | {"triton"}
 
 
 def find_patches(backend: Any, hook: object) -> Iterator[str]:
@@ -26,52 +31,92 @@ def find_patches(backend: Any, hook: object) -> Iterator[str]:
         yield "add_stages"
     if triton.knobs.runtime.add_stages_inspection_hook:
         yield "add_stages_inspection_hook"
-    callbacks = getattr(sys.modules.get("triton._instrumentation"), "_callbacks", None)
-    if callbacks or getattr(backend, "instrumentation", None):
+    instrumentation = sys.modules.get("triton._instrumentation")
+    if getattr(instrumentation, "_callbacks", None) or getattr(backend, "instrumentation", None):
         yield "instrumentation"
+    if is_run_replaced():
+        yield "subprocess.run"
     yield from (name for name, value in vars(backend).items() if callable(value))
+    yield from _changed_globals()
     methods = vars(compiler.CUDABackend) | {"add_stages": getattr(hook, "__wrapped__", None)}
-    for members in (vars(compiler), methods, vars(compiler.CUDAOptions)):
-        yield from _foreign_in(members)
+    yield from _changed_members("CUDABackend", methods)
+    yield from _changed_members("CUDAOptions", vars(compiler.CUDAOptions))
     for name in _NATIVE:
-        if getattr(compiler, name) is not (module := getattr(libtriton, name)):
-            yield name
-        yield from _replaced_in(module)
+        yield from replaced_in(getattr(compiler, name), f"triton._C.libtriton.{name}")
+    arch = backend.target.arch
+    if f"release {compiler.get_ptxas(arch).version}" not in compiler.get_ptxas_version(arch):
+        yield "the version of ptxas"
 
 
-def _foreign_in(members: Mapping[str, Any]) -> Iterator[str]:
-    return (name for name, value in [*members.items()] if _is_foreign(value))
+@functools.cache
+def variables_named_in_the_back_end() -> frozenset[str]:
+    """None in a release. An edited back end may read these, and no worker has them."""
+    texts = (each for code in _code_on_disk().values() for each in code.co_consts)
+    return frozenset(t for t in texts if type(t) is str and re.fullmatch(r"[A-Z][A-Z0-9_]{2,}", t))
 
 
-def _is_foreign(value: Any) -> bool:
-    if isinstance(value, staticmethod | classmethod):
-        return _is_foreign(value.__func__)
-    if isinstance(value, functools.partial):
-        return _is_foreign(value.func)
-    if hasattr(type(value), "cache_clear"):
-        return _is_foreign(value.__wrapped__)
-    if isinstance(value, FunctionType):
-        # By its file, since functools.wraps lets it claim any module. Dataclasses write "<...>".
-        module = value.__globals__.get("__name__") or ""
-        is_generated = value.__code__.co_filename.startswith("<") and module.startswith("triton.")
-        is_ours = value.__code__.co_filename.startswith(_FOLDER) or is_generated
-        return not (is_ours or (_is_stock(module) and not module.startswith("triton")))
-    kind = value if isinstance(value, type) else type(value)
-    return callable(value) and not _is_stock(kind.__module__)
+@functools.cache
+def _code_on_disk() -> dict[str, CodeType]:
+    """By qualified name."""
+    found, waiting = {}, [compiler.__loader__.get_code(compiler.__name__)]
+    while waiting:
+        code = waiting.pop()
+        found[code.co_qualname] = code
+        waiting += (each for each in code.co_consts if type(each) is CodeType)
+    return found
 
 
-def _replaced_in(native: Any) -> Iterator[str]:
-    for name, value in [*vars(native).items()]:
-        if isinstance(value, ModuleType):
-            yield from _replaced_in(value)
-        elif name.startswith("__") or isinstance(value, type):
+def _changed_globals() -> Iterator[str]:
+    on_disk = _code_on_disk()
+    spelled = {name for code in on_disk.values() for name in code.co_names}
+    for name, value in [*vars(compiler).items()]:
+        if name.startswith("__") or name in _NATIVE or name not in spelled:
             continue
-        elif (
-            isinstance(value, FunctionType)
-            or not _is_stock(type(value).__module__)
-            or (callable(value) and getattr(value, "__name__", None) != name)
-        ):
+        if name in on_disk and not isinstance(value, type):
+            is_stock = _is_as_on_disk(value, name)
+        elif isinstance(value, ModuleType):
+            is_stock = value.__name__.rpartition(".")[2] == name and _is_stock(value.__name__)
+        else:  # a constant or a table would have to be compared with a worker's
+            is_stock = _is_imported(value) and name in on_disk["<module>"].co_names
+        if not is_stock:
             yield name
+
+
+def _changed_members(owner: str, members: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in [*members.items()]:
+        if f"{owner}.{name}" in _code_on_disk():
+            if not _is_as_on_disk(value, f"{owner}.{name}"):
+                yield f"{owner}.{name}"
+        elif not name.startswith("__") and (callable(value) or hasattr(type(value), "__get__")):
+            yield f"{owner}.{name}"
+
+
+def _is_as_on_disk(value: Any, name: str) -> bool:
+    if type(value) in (staticmethod, classmethod):
+        return _is_as_on_disk(value.__func__, name)
+    if type(value) is property:
+        return _is_as_on_disk(value.fget, name)
+    if type(value).__module__ == "functools":  # a cache
+        return _is_as_on_disk(getattr(value, "__wrapped__", None), name)
+    return (
+        type(value) is FunctionType
+        and value.__globals__ is vars(compiler)
+        and value.__code__ == _code_on_disk()[name]
+    )
+
+
+def _is_imported(value: Any) -> bool:
+    """Whether it is a class, a function or a type's name from Triton or from Python."""
+    if isinstance(value, functools.partial):
+        return _is_imported(value.func)
+    if isinstance(value, FunctionType):
+        # By its file, since functools.wraps lets it claim any module.
+        module = value.__globals__.get("__name__") or ""
+        is_pythons = _is_stock(module) and not module.startswith("triton")
+        return is_pythons or value.__code__.co_filename.startswith(_FOLDER)
+    if isinstance(value, type):
+        return _is_stock(value.__module__)
+    return type(value).__module__ == "typing"
 
 
 def _is_stock(module: str) -> bool:

@@ -1,4 +1,4 @@
-"""Notes the frontend's calls to the C library, as it folds constants and runs static expressions."""
+"""Notes the frontend's calls to the C library, in folded constants and static expressions."""
 
 import ast
 import contextlib
