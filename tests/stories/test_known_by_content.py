@@ -128,7 +128,7 @@ def test_a_launcher_or_a_subprocess_run_of_the_programs_own_is_obeyed(online, co
         return (_compile.compile_tile(*given, debug_info="none").cubin,)
 
     def at_level_0(words, run=subprocess.run, **options):
-        return run(["0" if word == "3" else word for word in words], **options)
+        return run([word.replace("-O3", "-O0") for word in words], **options)
 
     plain = export(kernel := cold())
     for patch in ((ct.kernel, "_compile", without_lines), (subprocess, "run", at_level_0)):
@@ -141,7 +141,14 @@ def test_a_launcher_or_a_subprocess_run_of_the_programs_own_is_obeyed(online, co
 
 
 @pytest.mark.parametrize(
-    "value", ["X**0.3", "ct.static_eval(X**0.3 * 2**3)", "ct.exp2(X / 4096)", "ct.tanh(1 / X)"]
+    "value",
+    [
+        "X**0.3",
+        "ct.static_eval(X**0.3 * 2**3)",
+        "ct.float32(X) ** 0.3",
+        "ct.exp2(X / 4096)",
+        "ct.tanh(1 / X)",
+    ],
 )
 def test_a_worker_that_rounds_differently_is_not_believed(online, client, write, tmp_path, value):
     source = """
@@ -174,8 +181,13 @@ def test_only_a_preloaded_library_that_a_compiler_could_feel_stops_the_cache(
     plain = client.compile(kernel := cold(), signature(), "sm_90")
     assert (plain.outcome, plain.reason) == ("compiled", None)
     settings = f"""
-        int strcmp(const char *, const char *);
-        char *getenv(const char *name) {{ return strcmp(name, "{CHANGES_THE_CUBIN}") ? 0 : "1"; }}
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <string.h>
+        char *getenv(const char *name) {{
+            if (!strcmp(name, "{CHANGES_THE_CUBIN}")) return "1";
+            return ((char *(*)(const char *))dlsym(RTLD_NEXT, "getenv"))(name);
+        }}
     """
     monkeypatch.setenv("LD_PRELOAD", library(tmp_path / "libsettings.so", settings))
     results = client.compile(kernel, signature(), "sm_90"), client.compile_nvrtc(storing())
@@ -277,4 +289,4 @@ def test_a_worker_refuses_a_script_that_picks_its_toolchain(toolchains, tmp_path
     toolchains[1]("old")
     command = [*CUKILN, "serve", "--port=0", f"--data-dir={tmp_path}/data"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (ran.returncode, "picks its toolchain only when it runs" in ran.stderr) == (2, True)
+    assert (ran.returncode, "picks its toolchain only when it runs" in ran.stderr) == (1, True)

@@ -11,6 +11,7 @@ from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._run_log import Work
 from cukiln._settings import Settings
 from cukiln_compilers.cutile.adapter import other_releases, versions
+from cukiln_compilers.interposers import is_run_replaced
 from cukiln_compilers.paths import FileNames
 from cukiln_compilers.tileiras import command_line, install
 from cukiln_core.errors import CacheError
@@ -68,6 +69,8 @@ class AssemblerCalls:
         try:
             if {k: v for k, v in options.items() if k not in ("env", "timeout")} != _USUAL_OPTIONS:
                 raise command_line.NotUnderstood(f"cannot run it with {sorted(options)}")
+            if is_run_replaced():
+                raise command_line.NotUnderstood("the program has its own subprocess.run")
             command = command_line.parse(list(map(os.fspath, words[1:])))
             if command_line.is_probe(bytecode := command.read_input()):
                 is_refused = is_too_new(bytecode, substitute_assembler(session))

@@ -6,9 +6,9 @@ same results itself.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from cukiln_core.values import Json, float_from_bits, float_to_bits
+from cukiln_core.values import float_from_bits, float_to_bits
 
 FUNCTIONS: dict[str, Callable[..., object]] = {"pow": operator.pow} | {
     name: getattr(math, name)
@@ -16,19 +16,21 @@ FUNCTIONS: dict[str, Callable[..., object]] = {"pow": operator.pow} | {
 }
 
 
-def describe_call(name: str, *numbers: float) -> tuple[str, ...]:
-    """`numbers` are the arguments, and then the result."""
-    return name, *map(float_to_bits, numbers)
-
-
-def rounds_alike(calls: Json) -> bool:
-    return all(map(_gives_the_same, calls))
-
-
-def _gives_the_same(call: Json) -> bool:
+def describe_call(name: str, arguments: Sequence[float]) -> tuple[str, ...] | None:
+    """Its name, its arguments and its result. None if it gives no float, and so rounds nothing."""
+    if name == "pow" and all(isinstance(each, int) for each in arguments) and arguments[1] >= 0:
+        return None
     try:
-        name, *arguments, result = call
-        ours = FUNCTIONS[name](*map(float_from_bits, arguments))
-    except (ArithmeticError, KeyError, ValueError):
-        return False
-    return isinstance(ours, float) and float_to_bits(ours) == result
+        numbers = [*map(float, arguments)]
+        result = FUNCTIONS[name](*numbers)
+    except (ArithmeticError, ValueError):
+        return None
+    return (name, *map(float_to_bits, [*numbers, result])) if isinstance(result, float) else None
+
+
+def rounds_alike(calls: Sequence[Sequence[str]]) -> bool:
+    return all(
+        name in FUNCTIONS
+        and describe_call(name, [*map(float_from_bits, numbers[:-1])]) == (name, *numbers)
+        for name, *numbers in calls
+    )

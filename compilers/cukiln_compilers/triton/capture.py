@@ -51,10 +51,13 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
     if (call.options.arch, target.warp_size) != (f"sm{target.arch}", WARP_SIZE):
         raise Unshareable(Reason.TRITON_SETTING, "the architecture is overridden")
     options, stages = _options(call.options), call.stages
-    if not _is_the_wheels(compiler.get_ptxas(target.arch).path, _usual_ptxas(target.arch)):
+    ptxas = compiler.get_ptxas(target.arch)
+    if not _is_the_wheels(ptxas.path, _usual_ptxas(target.arch)):
         # Its version is all that the earlier stages take from it.
         version = compiler.get_ptx_version_from_options(call.options, target.arch)
         options, stages = options | {"ptx_version": version}, stages[:-1]
+    elif f"release {ptxas.version}" not in compiler.get_ptxas_version(target.arch):
+        raise Unshareable(Reason.PATCHED_TRITON, "the version of ptxas")
     files, needs_files = {}, "cubin" in stages and looks_at_files(target.arch)
 
     def rename(path: str) -> str:

@@ -51,6 +51,7 @@ class Triton(Compiler[TritonRequest]):
         import subprocess
 
         code = f"import sys; sys.path.insert(0, sys.argv[1]); import {_LOWERING}"
+        code += f"; {_LOWERING}.require_unpatched()"
         command = [sys.executable, "-P", "-c", code, os.path.dirname(toolkit.program)]
         environment = toolkit.environment() | {"TRITON_BACKENDS_IN_TREE": "1"}
         try:

@@ -1,6 +1,7 @@
 """Runs the back end's stages on a request's text, with the Triton that has been imported."""
 
 import inspect
+import sys
 import tempfile
 from typing import Any
 
@@ -10,6 +11,7 @@ from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions, get_ptxas
 
 from cukiln_compilers.processes import Assembled, Cancelled, IsCancelled
 from cukiln_compilers.triton.locations import with_pinned_files
+from cukiln_compilers.triton.patches import find_patches
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core.toolchains import version_numbers
 from cukiln_core.values import canonical_json
@@ -20,6 +22,13 @@ WARP_SIZE = 32
 def looks_at_files(capability: int) -> bool:
     """Whether ptxas writes each source file's time and size into the cubin."""
     return version_numbers(get_ptxas(capability).version) < [13, 4]
+
+
+def require_unpatched() -> None:
+    """For a worker, whose Python may run a patch as it starts. Exits with the patch's name."""
+    backend = CUDABackend(GPUTarget("cuda", 90, WARP_SIZE))
+    if patch := next(find_patches(backend, CUDABackend.add_stages), None):
+        sys.exit(f"{patch} is patched")
 
 
 def lower(request: TritonRequest, is_cancelled: IsCancelled | None = None) -> Assembled:

@@ -38,14 +38,11 @@ def find_patches(backend: Any, hook: object) -> Iterator[str]:
         yield "subprocess.run"
     yield from (name for name, value in vars(backend).items() if callable(value))
     yield from _changed_globals()
-    methods = vars(compiler.CUDABackend) | {"add_stages": getattr(hook, "__wrapped__", None)}
+    methods = vars(compiler.CUDABackend) | {"add_stages": getattr(hook, "__wrapped__", hook)}
     yield from _changed_members("CUDABackend", methods)
     yield from _changed_members("CUDAOptions", vars(compiler.CUDAOptions))
     for name in _NATIVE:
         yield from replaced_in(getattr(compiler, name), f"triton._C.libtriton.{name}")
-    arch = backend.target.arch
-    if f"release {compiler.get_ptxas(arch).version}" not in compiler.get_ptxas_version(arch):
-        yield "the version of ptxas"
 
 
 @functools.cache

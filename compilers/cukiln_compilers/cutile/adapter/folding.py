@@ -4,9 +4,11 @@ import ast
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import cuda.tile as ct
 from cuda.tile._ir import arithmetic_ops
 from cuda.tile._passes import ast2hir
 
@@ -16,51 +18,63 @@ from cukiln_compilers.cutile.rounding import FUNCTIONS, describe_call
 
 # No kernel can spell this name, so none can hide it.
 _POWER = "<power>"
+# The frontend's operations that are powers, and the base and exponent of each.
+_POWERS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
+    "exp2": lambda x: (2, x),
+    "rsqrt": lambda x: (x, -0.5),
+}
 
 
 @contextlib.contextmanager
 def noting_library_calls() -> Iterator[dict[tuple[str, ...], None]]:
+    """Each call is made once more beside the frontend's own, whose result stays as it is."""
     calls: dict[tuple[str, ...], None] = {}
+    stock_binary = arithmetic_ops._binary_arithmetic_tensorlike
 
-    def noting(name: str) -> Callable[..., object]:
-        def call(*arguments: Any) -> object:
-            result = FUNCTIONS[name](*arguments)
-            if type(result) is float and all(isinstance(x, int | float) for x in arguments):
-                calls[describe_call(name, *map(_as_float, arguments), result)] = None
-            return result
+    def note(name: str, *operands: Any) -> None:
+        numbers = [*map(_constant_in, operands)]
+        if name in _POWERS:
+            name, numbers = "pow", [*_POWERS[name](*numbers)]
+        if name in FUNCTIONS and all(isinstance(each, int | float) for each in numbers):
+            calls.update(dict.fromkeys(filter(None, [describe_call(name, numbers)])))
 
-        return call
+    def unary(name: str, stock: Callable[[Any], Any], x: Any) -> Any:
+        note(name, x)
+        return stock(x)
 
-    ours, power = {name: noting(name) for name in FUNCTIONS}, noting("pow")
-    ours |= {"ipow": power, "exp2": lambda x: power(2, x), "rsqrt": lambda x: power(x, -0.5)}
-    tables = {
-        table: {
-            name: dataclasses.replace(stock, impl=ours.get(name, stock.impl))
-            for name, stock in getattr(arithmetic_ops, table).items()
-        }
-        for table in ("BINOP_REGISTRY", "UNARYOP_REGISTRY")
+    def binary(name: str, x: Any, y: Any, *options: Any) -> Any:
+        note(name, x, y)
+        return stock_binary(name, x, y, *options)
+
+    def power(x: Any, y: Any) -> Any:
+        note("pow", x, y)
+        return x**y
+
+    table = {
+        name: dataclasses.replace(stock, impl=functools.partial(unary, name, stock.impl))
+        for name, stock in arithmetic_ops.UNARYOP_REGISTRY.items()
     }
-    stock_static = ast2hir._call_static_eval
-
-    def static(expression: ast.expr, kind: Any, context: Any, **options: Any) -> Any:
-        context.frozen_globals = {**context.frozen_globals, _POWER: power}
-        rewritten = ast.fix_missing_locations(_PowersAsCalls().visit(copy.deepcopy(expression)))
-        return stock_static(rewritten, kind, context, **options)
-
+    static = functools.partial(_lower_static, ast2hir._call_static_eval, power)
     with (
         compiler_lock(),
-        swapped(arithmetic_ops, **tables),
+        swapped(arithmetic_ops, UNARYOP_REGISTRY=table, _binary_arithmetic_tensorlike=binary),
         swapped(ast2hir, _call_static_eval=static),
     ):
         yield calls
 
 
-def _as_float(number: float) -> float:
-    """Logarithms take integers that no float can hold. No client will agree with such a call."""
-    try:
-        return float(number)
-    except OverflowError:
-        return float("nan")
+def _constant_in(operand: Any) -> Any:
+    if isinstance(operand, ct.Tile) and (variable := arithmetic_ops.sym2var(operand)).is_constant():
+        return variable.get_constant()
+    return operand
+
+
+def _lower_static(
+    stock: Any, power: Any, expression: ast.expr, kind: Any, context: Any, **options: Any
+) -> Any:
+    rewritten = ast.fix_missing_locations(_PowersAsCalls().visit(copy.deepcopy(expression)))
+    with swapped(context, frozen_globals={**context.frozen_globals, _POWER: power}):
+        return stock(rewritten, kind, context, **options)
 
 
 class _PowersAsCalls(ast.NodeTransformer):
