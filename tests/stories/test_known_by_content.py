@@ -68,12 +68,18 @@ def test_every_file_and_module_of_a_wheel_is_known(release):
     """If this fails after a change to the adapter, run `python -m tests.support.wheel_digests`."""
     code = """if True:
         from tests.support.wheel_digests import *
+        from tests.support.kernels import compilation, io
+        from examples import EXAMPLES
         print(len(of_modules()) > 50, patches.find_patches())
+        how = {"gpu_code": "sm_90", "output_format": "tileir_bytecode", "bytecode_version": "13.3"}
+        for each in EXAMPLES.values():  # cuda-tile fills caches of its own
+            compilation.export_kernel(each.kernel, [each.signature()], io.BytesIO(), **how)
+        print(patches.find_patches())
     """
     folders = [releases.older_cuda_tile()] if release == "older" else []
     settings = {"EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD": 1, "CUDA_TILE_TESTING_DISABLE_DIV": 1}
     said = programs.run_alone(code, PYTHONPATH=releases.path_with(*folders), **settings)
-    assert said == b"True []\n"
+    assert said == b"True []\n[]\n"
 
 
 @pytest.mark.parametrize("what", EDITS)

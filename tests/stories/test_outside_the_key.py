@@ -180,6 +180,9 @@ first_pass._fix_line_and_column_numbers = functools.wraps(real)(lambda tree, _: 
     "implementation": """
 from cuda.tile._ir.ops import tile_impl_registry as registry
 registry.op_implementations[ct.ones] = registry.op_implementations[ct.zeros]""",
+    "implementation that is a partial call": """
+from cuda.tile._ir.ops import tile_impl_registry as registry
+registry.op_implementations[ct.sum] = registry.op_implementations[ct.prod]""",
     "default in place": 'inspect.unwrap(ct.sum).__kwdefaults__["keepdims"] = True',
     "attribute of an object": """
 from cuda.tile._ir.ops_utils import BINOP_REGISTRY as operations

@@ -4,9 +4,11 @@ The digest of those words is compared with the wheel's, so it does not matter wh
 changed a constant, a default, a table or an attribute of an object.
 """
 
+import functools
 import operator
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from itertools import chain
@@ -35,7 +37,7 @@ _PUBLIC_NAMES_USED = (
 _LEFT_OUT = frozenset(
     {
         # cuda-tile fills these as it runs.
-        *("_tile_ty_cache", "stub_aliases", "_instance", "_unknown_loc"),
+        *("_tile_ty_cache", "_value_cache", "stub_aliases", "_instance", "_unknown_loc"),
         # Python's own notes, and whatever imported the module.
         *("_abc_impl", "_is_protocol", "_is_runtime_protocol", "__loader__", "__spec__"),
         *("__annotate__", "__annotate_func__"),
@@ -77,7 +79,10 @@ class Contents:
         """A function in a module or a class has the name that it was defined with."""
         self._containers.append(members.values())
         members = dict(members)
-        names = _PUBLIC_NAMES_USED if label == PACKAGE else sorted(members.keys() - _LEFT_OUT)
+        names = sorted(members.keys() - _LEFT_OUT)
+        if label == PACKAGE:
+            classes = (name for name in names if _is_native_class(members[name]))
+            names = [*_PUBLIC_NAMES_USED, *classes]
         for name in names:
             value, place = members.get(name), f"{label}.{name}"
             if (kind := type(value)) is ModuleType or place.startswith(NOT_REACHED):
@@ -111,6 +116,8 @@ class Contents:
             self.words.append(value.pattern)
         elif isinstance(value, tuple):
             self._items(label, value)
+        elif kind is functools.partial:
+            self._items(label, (value.func, value.args))
         elif hasattr(kind, "cache_clear"):
             self._value(label, value.__wrapped__)
         elif isinstance(value, dict | list | set | frozenset) or _is_object_of_cuda_tile(value):
@@ -123,6 +130,9 @@ class Contents:
             return
         if isinstance(value, dict):
             self._containers += value, value.values()
+            if isinstance(value, defaultdict):  # reading one adds an empty item
+                self._containers += (each for each in [*value.values()] if each in ({}, []))
+                value = {key: each for key, each in dict(value).items() if each not in ({}, [])}
             self._items(label, [*value, *value.values()])
         elif isinstance(value, list):
             self._containers.append(value)
@@ -143,7 +153,8 @@ class Contents:
 
     def _function(self, label: str, function: FunctionType) -> None:
         self.words.append(function.__name__)
-        if function.__module__ != self._name or not self._is_new(function):
+        # One that wraps a partial call has no module of its own.
+        if function.__module__ not in (self._name, "functools") or not self._is_new(function):
             return  # the look at its own module goes on from here
         self._functions.append(function)
         # Tables hold lambdas, which have one name.
@@ -175,6 +186,10 @@ class Contents:
         count = len(self._seen)
         self.words.append(number := self._seen.setdefault(id(value), count))
         return number == count
+
+
+def _is_native_class(value: object) -> bool:
+    return isinstance(value, type) and value.__module__ == PACKAGE
 
 
 def _is_foreign_method(value: object, name: str) -> bool:
