@@ -187,9 +187,8 @@ def test_what_a_signal_handler_raises_reaches_the_program(program, monkeypatch, 
 def test_an_interrupted_install_leaves_no_hook_behind(monkeypatch):
     from cuda.tile import _compile
 
-    def interrupt(*modules):
-        if modules:
-            raise KeyboardInterrupt
+    def interrupt():
+        raise KeyboardInterrupt
 
     stock = _compile.compile_tile
     monkeypatch.setattr(entry_points, "start_watching", interrupt)

@@ -126,7 +126,7 @@ def test_a_worker_whose_cuda_tile_is_edited_only_assembles(new_client, write, tm
         wait_until(lambda: route() == only_assembles, 90)
 
 
-def test_a_launcher_or_a_subprocess_run_of_the_programs_own_is_obeyed(online, cold, monkeypatch):
+def test_a_patch_around_the_frontend_is_obeyed(online, cold, monkeypatch, tmp_path):
     from cuda.tile import _compile
 
     def without_lines(kernel, signature, *_):
@@ -137,7 +137,12 @@ def test_a_launcher_or_a_subprocess_run_of_the_programs_own_is_obeyed(online, co
         return run([word.replace("-O3", "-O0") for word in words], **options)
 
     plain = export(kernel := cold())
-    for patch in ((ct.kernel, "_compile", without_lines), (subprocess, "run", at_level_0)):
+    other = script(tmp_path / "tileiras", f'{CHANGES_THE_CUBIN}=1 exec {REAL} "$@"')
+    for patch in (
+        (ct.kernel, "_compile", without_lines),
+        (subprocess, "run", at_level_0),
+        (_compile._find_compiler_bin(), "path", str(other)),
+    ):
         with monkeypatch.context() as patched:
             patched.setattr(*patch)
             stock = launch_compile(kernel)[0]

@@ -1,7 +1,9 @@
 """Notices a cuda-tile that is edited on disk or changed in memory, and so unlike a worker's."""
 
+import functools
 import sys
 from types import ModuleType
+from typing import Any
 
 from cukiln_compilers.cutile.adapter import wheel
 from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE, compiler_lock
@@ -24,6 +26,8 @@ def find_patches() -> list[str]:
     patches = [f"the file {name}" for name in sorted(wheel.edited_files())]
     if is_run_replaced():
         patches.append(f"{COMPILE_MODULE}.subprocess.run")
+    if _has_another_assembler():
+        patches.append(f"{COMPILE_MODULE}._find_compiler_bin")
     for name, contents in _watch.contents().items():
         patches += contents.foreign
         if not (contents.foreign or wheel.is_nvidias(contents.digest)):
@@ -57,6 +61,22 @@ def reached_modules() -> dict[str, ModuleType]:
         if name.startswith(PACKAGE) and f"{name}.".startswith(f"{PACKAGE}.")
         if not name.startswith(NOT_REACHED)
     }
+
+
+def _has_another_assembler() -> bool:
+    """cuda-tile keeps the one that it has found, in an object that a program can change."""
+    find = getattr(sys.modules.get(COMPILE_MODULE), "_find_compiler_bin", None)
+    if not (find and type(find).__module__ == "functools" and hasattr(find, "cache_info")):
+        return False
+    return bool(find.cache_info().currsize) and not _is_found_again(find, find().path)
+
+
+@functools.cache
+def _is_found_again(find: Any, path: str) -> bool:
+    try:
+        return bool(find.__wrapped__().path == path)
+    except FileNotFoundError:
+        return False
 
 
 class _Watch:
