@@ -181,6 +181,7 @@ STUBS_THE_TIMER = "ct.tune._tune._benchmark = lambda stream, grid, *_: 100.0 - g
     [
         ({"BEFORE": LOSES_A_CONFIG}, "a config failed in a way that may not recur"),
         ({"BEFORE": STUBS_THE_TIMER, "RUN_TIMEOUT": "null"}, "the tuner is not the stock one"),
+        ({"FINALIZER_USE_LEGACY_ELF_BUILDER": 0}, "the code cannot be identified"),
         ({"CUDA_LAUNCH_BLOCKING": 1}, "a debugger or a profiler changes the timings"),
     ],
 )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sized
 from typing import TYPE_CHECKING, NamedTuple
 
 from cukiln import _log
+from cukiln._compile.pipeline import obstacle_to_sharing
 from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.toolchains import TOOLCHAIN_TTL_SECONDS
 from cukiln._lookups import Fault
@@ -45,8 +46,8 @@ class TuningRecords:
         self._started_at = started_at
         self._may_ask = self._may_offer = True
 
-    def look_up(self, selector: Selector, sweep: Json) -> TuningLookup | None:
-        """`sweep` holds all but the toolchain. Gives None if there is no compiler to name."""
+    def look_up(self, selector: Selector, sweep: Json) -> TuningLookup | SweepReason:
+        """`sweep` holds all but the toolchain. Gives a reason if the key cannot name that."""
         pipeline, described = self._session.pipeline, canonical_json(sweep)
 
         def key_with(selection: Selection) -> Key:
@@ -54,13 +55,17 @@ class TuningRecords:
             return Key(hashlib.sha256(head + described).hexdigest())
 
         for selection in () if self._refreshes else pipeline.select_in_bundles(selector):
+            if obstacle_to_sharing(selection):
+                return SweepReason.UNKNOWN_CODE
             if record := _first_valid(self._cache.tuning_in_bundles(key := key_with(selection))):
                 return TuningLookup(key, selection.identity, record)
         try:
             key = key_with(selection := pipeline.select(selector))
         except CacheError as error:  # a bundle may have the sweep's kernels all the same
             _log.swallow(error, "looking for a tuning record")
-            return None
+            return SweepReason.CACHE_FAULT
+        if obstacle_to_sharing(selection):
+            return SweepReason.UNKNOWN_CODE
         return TuningLookup(key, selection.identity, None if self._refreshes else self._find(key))
 
     def add(self, key: Key, record: TuningRecord, replaces: bool) -> TuningRecord:

@@ -107,7 +107,14 @@ class SharedSweep:
         timer = [bool(self._given.get("flush_l2", True)), tuning.timer_settings()]
         selector = Selector(ASSEMBLER, versions.frontend_version())
         described = [*gpu, timer, self._described]
-        return self._boundary.run(lambda s: s.tuning.look_up(selector, described), lambda: None)
+        found: TuningLookup | SweepReason = self._boundary.run(
+            lambda session: session.tuning.look_up(selector, described),
+            lambda: SweepReason.CACHE_FAULT,
+        )
+        if isinstance(found, SweepReason):
+            self._reason = found
+            return None
+        return found
 
     def _can_take(self, record: TuningRecord) -> bool:
         """Launches the winner, which may be refused here, and makes every config's arguments.

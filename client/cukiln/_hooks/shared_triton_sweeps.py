@@ -60,12 +60,15 @@ class SharedTritonSweep:
         except Exception as error:  # if the kernel is at fault, Triton's own compile will say so
             self._give_up(reason_for(error))
             return
-        self._lookup = lookup = self._boundary.run(
-            lambda session: self._find(session, launch.target, described), lambda: None
+        lookup: TuningLookup | SweepReason = self._boundary.run(
+            lambda session: self._find(session, launch.target, described),
+            lambda: SweepReason.CACHE_FAULT,
         )
-        if not lookup:
-            self._give_up(SweepReason.CACHE_FAULT)
-        elif (record := lookup.record) and record.configs == len(configs):
+        if isinstance(lookup, SweepReason):
+            self._give_up(lookup)
+            return
+        self._lookup = lookup
+        if (record := lookup.record) and record.configs == len(configs):
             self._winner = configs[record.best]
             if not tuning.can_run(launch, self._winner):
                 self._winner = None
@@ -123,7 +126,7 @@ class SharedTritonSweep:
                 lambda: self._give_up(SweepReason.CACHE_FAULT),
             )
 
-    def _find(self, session: "Session", target: str, described: Json) -> TuningLookup | None:
+    def _find(self, session: "Session", target: str, described: Json) -> TuningLookup | SweepReason:
         session.working_set.recognize(self._kernel, target, current_mode())
         return session.tuning.look_up(selector_for(self._triton), described)
 
