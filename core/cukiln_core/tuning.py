@@ -32,7 +32,7 @@ class SweepReason(StrEnum):
     NOT_LAUNCHED = "it launches nothing"
     PROFILED = "a debugger or a profiler changes the timings"
     UNKNOWN_CODE = "the code cannot be identified"
-    STALE_KERNEL = "Triton's own cache has a stale kernel"
+    OTHER_CODE_TIMED = "other code was timed"
     UNKNOWN_ARGUMENT = "an argument cannot be described"
     UNKNOWN_GPU = "the GPU cannot be identified"
     TOO_MANY_CONFIGS = "it has too many configs"

@@ -107,7 +107,7 @@ def test_the_timings_of_a_stale_kernel_make_no_record(share, tmp_path):
     machine = {"TRITON_CACHE_DIR": tmp_path / "triton"}
     share(**machine)
     stale = share(BEFORE="settings.LAST = 2", **machine)
-    assert stale[:2] == ("not_recorded", "Triton's own cache has a stale kernel")
+    assert stale[:2] == ("not_recorded", "other code was timed")
 
 
 def test_a_rank_that_takes_a_record_still_meets_the_others_collectives(start, share, tmp_path):

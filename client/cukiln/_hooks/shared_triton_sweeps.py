@@ -102,7 +102,7 @@ class SharedTritonSweep:
         """Call it in the last config's turn, to see that the code in the key is what was timed."""
         try:
             if self._lookup:
-                tuning.require_unchanged(launch, configs, self._identity)
+                tuning.require_timed(launch, configs, self._identity)
         except Exception as error:
             self._give_up(reason_for(error))
 

@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -62,7 +62,7 @@ class Identity(NamedTuple):
     """All that decides the winner but the GPU and the timer."""
 
     compiler: list[Any]
-    ir: list[str]
+    ir: list[tuple[int, str]]  # a digest for the config at each of these positions
     configs: list[Any]
     keys: list[Any]
     around_timer: list[Any]
@@ -87,11 +87,16 @@ def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identit
     return Identity(compiler, ir, described, keys, [*map(_code_of, launch.around_timer)])
 
 
-def require_unchanged(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
-    """Raises NotShared if the program has changed what its kernel reads during the sweep."""
-    with previewing():
-        if _digests_of_ir(map(launch.specialize, configs)) != identity.ir:
-            raise NotShared(SweepReason.UNKNOWN_CODE, "it changes from one config to the next")
+def require_timed(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
+    """Raises NotShared unless the kernels that have run were made from the IR in the key.
+
+    Triton's own cache may be stale, or the program may change what a kernel reads as it sweeps.
+    """
+    for position, digest in identity.ir:
+        with previewing():
+            kernel = launch.specialize(configs[position]).kernel
+        if kernel and _digest_of_ir(kernel.asm["source"]) != digest:
+            raise NotShared(SweepReason.OTHER_CODE_TIMED)
 
 
 def can_run(launch: Launch, config: Any) -> bool:
@@ -161,18 +166,19 @@ def _describe_config(config: Any, specialization: Specialization) -> list[Any]:
     return [source.hash(), specialization.options.hash(), at_run_time]
 
 
-def _digests_of_ir(specializations: Iterable[Specialization]) -> list[str]:
+def _digests_of_ir(specializations: Sequence[Specialization]) -> list[tuple[int, str]]:
     """A frontend is slow, so it stops at the first config if Triton's hash covers the others."""
-    digests = []
-    for each in specializations:
+    digests, is_one_enough = [], is_hashed_whole(specializations[0].source.fn)
+    for position, each in enumerate(specializations):
         if module := ir_of(each):
-            text = without_locations(str(module))
-            if each.kernel and without_locations(each.kernel.asm["source"]) != text:
-                raise NotShared(SweepReason.STALE_KERNEL)
-            digests.append(hashlib.sha256(text.encode()).hexdigest())
-            if len(digests) == 1 and is_hashed_whole(each.source.fn):
+            digests.append((position, _digest_of_ir(str(module))))
+            if is_one_enough:
                 break
     return digests
+
+
+def _digest_of_ir(text: str) -> str:
+    return hashlib.sha256(without_locations(text).encode()).hexdigest()
 
 
 def _code_of(function: Any) -> list[Any]:
