@@ -40,6 +40,22 @@ def files_below(folder: str) -> list[str]:
     return paths
 
 
+def package_files(folder: str, followed: frozenset[str] = frozenset()) -> list[str]:
+    """Follows links to folders as an import does, since editable installs are made of them."""
+    paths = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                paths.append(entry.path)
+            elif entry.name == "__pycache__":
+                continue
+            elif not entry.is_symlink():
+                paths += package_files(entry.path, followed)
+            elif (target := os.path.realpath(entry.path)) not in followed:
+                paths += package_files(entry.path, followed | {target})
+    return paths
+
+
 def absolute(path: str) -> str:
     """Keeps each `..`, which may follow a link. Works in a folder that has been removed."""
     if os.path.isabs(path):

@@ -22,7 +22,7 @@ class Toolkit(NamedTuple):
 
     def fingerprint(self) -> str:
         """Changes whenever a file does, and costs no read. ctime cannot be set back."""
-        stats = [(path, *_stat(path)) for path in (*self.files, *self.headers())]
+        stats = [(path, *stamp_of(path)) for path in (*self.files, *self.headers())]
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
     def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
@@ -50,7 +50,7 @@ class Toolkit(NamedTuple):
         return sorted(files_below(folder)) if folder and is_folder(folder) else []
 
 
-def _stat(path: str) -> tuple[int, ...]:
+def stamp_of(path: str) -> tuple[int, ...]:
     if not (found := status(path)):
         return ()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,6 +1,8 @@
 """A compiler that is edited, wrapped or run in other surroundings gives stock's result."""
 
+import hashlib
 import os
+import py_compile
 import shutil
 import subprocess
 from pathlib import Path
@@ -92,6 +94,21 @@ def test_a_client_with_an_edited_cuda_tile_gets_its_own_cubin(online, write, tmp
     assert ours == stock != plain["cubin"]
 
 
+@pytest.mark.parametrize("layout", ["a linked folder", "no source"])
+def test_an_edit_is_noticed_however_cuda_tile_is_laid_out(online, write, tmp_path, layout):
+    edit(package := copy_of_cuda_tile(tmp_path), "_ir/ops.py", "return bid(axis)", "return bid(1)")
+    if layout == "a linked folder":
+        (package / "_ir").symlink_to((package / "_ir").rename(tmp_path / "checkout"))
+        (package / "_ir/itself").symlink_to(".")
+    else:
+        py_compile.compile(package / "_ir/ops.py", package / "_ir/ops.pyc")
+        (package / "_ir/ops.py").unlink()
+    code = COMPARING.format(path=(module := greater(write)).__file__)
+    path, plain = releases.path_with(tmp_path), hashlib.sha256(export(module.kernel)).hexdigest()
+    [[stock, ours]] = programs.reports(programs.start(code, PYTHONPATH=path))
+    assert ours == stock != plain
+
+
 def test_an_unedited_copy_has_the_same_key_and_a_rebuilt_extension_does_not(
     client, write, tmp_path
 ):
@@ -124,6 +141,30 @@ def test_a_worker_whose_cuda_tile_is_edited_only_assembles(new_client, write, tm
         service.stop()
         service.start()
         wait_until(lambda: route() == only_assembles, 90)
+
+
+def test_a_kernel_prints_though_the_program_has_silenced_print(online, write):
+    """As training scripts do on every rank but the first."""
+    path = write(filling() + "    print(ct.bid(0))\n").__file__
+    code = f"""
+        import builtins
+        builtins.print = load({path!r} + "2.py", "def silent(*values):\\n    pass\\n").silent
+        kernel = load({path!r}).kernel
+        result = cukiln.Client().compile(kernel, signature(), "sm_90")
+        sys.stdout.write(json.dumps([result.outcome, result.cubin == export(kernel)]))
+    """
+    assert programs.reports(programs.start(code)) == [["compiled", True]]
+
+
+def test_a_thread_local_that_gevent_has_replaced_is_no_patch():
+    code = """if True:
+        import _threading_local, threading, cuda.tile
+        threading.local = _threading_local.local  # as gevent puts its own there
+        import cuda.tile._compile
+        from cukiln_compilers.cutile.adapter.patches import find_patches
+        print(find_patches())
+    """
+    assert programs.run_alone(code) == b"[]\n"
 
 
 def test_a_patch_around_the_frontend_is_obeyed(online, cold, monkeypatch, tmp_path):
@@ -236,12 +277,18 @@ PICKING = {
     "other settings": '. {root}/choice.sh\nexec {real} "$@"',
     "exported settings": '[ $CHOICE = new ] && export {variable}=1\nexec {real} "$@"',
     "flags": 'exec {real} "$@" $FLAGS',
+    "flags after a log": 'exec {real} "$@" 2> $LOG $FLAGS',
+    "dropped settings": 'export {variable}=1\n[ $CHOICE = old ] && unset {variable}\n{real} "$@"',
+    "a toolkit": 'export CUDA_HOME={root}\n[ $CHOICE = old ] && CUDA_HOME=/opt\n{real} "$@"',
 }
 FIXED = {
     "plain": 'exec {real} "$@"',
     "commented": '# it\'s ours\nset -eu\nroot=\'{root}\'\nexec nice -n 5 "$root/old/tileiras" "$@"',
     "with libraries": 'export LD_LIBRARY_PATH=/opt/lib:$LD_LIBRARY_PATH\n{real} "$@"',
     "logging": 'if [ -n "$LOG" ]; then echo "$@" >> "$LOG"; fi\nexec {real} "$@"',
+    "redirected": 'exec {real} ${{1+"$@"}} > "$HOME/out" 2>>$HOME/log',
+    "one at a time": 'exec flock -w 60 {root}/lock ionice -c3 stdbuf -oL {real} "$@"',
+    "settings, then a branch": 'unset LANG\nexport TMPDIR=/tmp\n{real} "$@" || exit 1',
 }
 
 

@@ -1,10 +1,14 @@
 """Whatever a Triton kernel reaches, and whatever its stages read, is in the key."""
 
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
 from cukiln_compilers import variables as of_ptxas
 from cukiln_compilers.triton import variables
+from cukiln_compilers.triton.install import triton_at
+from tests.support import releases
 from tests.support.kernels import new_number
 
 SCALED = """
@@ -62,6 +66,19 @@ def test_a_constant_that_tritons_own_key_misses_never_makes_a_stale_entry(triton
     assert before != right
     assert digest(new, **its_cache) == before  # Triton's own cache, in front of the hook
     assert digest(new) == digest(new, TRITON_ALWAYS_COMPILE=1, **its_cache) == right
+
+
+def test_the_back_end_of_an_editable_install_is_in_the_key(tmp_path):
+    """`pip install -e` links the back end's folder into the package."""
+    wheel = Path(releases.triton(), "triton")
+    package = shutil.copytree(wheel, tmp_path / "triton", copy_function=os.symlink)
+    (linked := package / "backends/nvidia").symlink_to(linked.rename(tmp_path / "backend"))
+    unedited = triton_at(str(wheel)).identity()
+    assert triton_at(str(package)).identity() == unedited
+    text = (edited := tmp_path / "backend/compiler.py").read_text()
+    edited.unlink()
+    edited.write_text(text.replace("OPTIMIZE_O3", "OPTIMIZE_O0"))
+    assert triton_at(str(package)).identity() != unedited
 
 
 def test_seeded_edits_to_all_that_a_kernel_reaches(triton, tmp_path):

@@ -17,7 +17,7 @@ from cukiln_compilers.compiler import (
     with_assembly,
 )
 from cukiln_compilers.cutile.request import SourceRequest
-from cukiln_compilers.files import files_below
+from cukiln_compilers.files import package_files
 from cukiln_compilers.tileiras.compiler import ASSEMBLER, require_hosts
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
@@ -194,7 +194,7 @@ def _with_own_files(assembler: Toolkit | None) -> Toolkit | None:
     """So that a worker looks at cuda-tile again when it is edited or replaced."""
     if not (assembler and (spec := find_spec("cuda.tile")) and spec.origin):
         return assembler
-    own = (p for p in files_below(os.path.dirname(spec.origin)) if p.endswith((".py", ".so")))
+    own = (p for p in package_files(os.path.dirname(spec.origin)) if p.endswith((".py", ".so")))
     return assembler._replace(files=[*assembler.files, *sorted(own)])
 
 

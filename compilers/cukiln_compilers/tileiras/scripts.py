@@ -13,14 +13,18 @@ from cukiln_compilers.variables import TOOLKIT_ROOTS
 _SHELL = re.compile(r"\s*\S*/(env\s+)?(a|ba|da|k|z)?sh(\s+-[eux]+)?\s*")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
-_ALL_ARGUMENTS = re.compile(r"\$\{?[@*]\}?")
+_ALL_ARGUMENTS = re.compile(r"\$\{?[@*]\}?|\$\{1\+\$@\}")
+_REDIRECTION = re.compile(r"\d?>>?(.*)")
 _NOT_LITERAL = re.compile(r"[$`~*?]")
 _SEPARATORS = "();|&\n"
 _BRANCHES = frozenset({"if", "elif", "case", "while", "until", "for", "&&", "||"})
 _KEYWORDS = (_BRANCHES - {"case", "for"}) | {"then", "else", "do", "{", "!"}
 _ONLY_LOOK = frozenset({"case", "for", "echo", "printf", "[", "[[", "test"})
 # They run the rest of their line, after options and numbers.
-_PREFIXES = frozenset({"command", "env", "exec", "nice", "nohup", "taskset", "time", "timeout"})
+_PREFIXES = frozenset(
+    {"command", "env", "exec", "ionice", "nice", "nohup", "numactl", "prlimit", "stdbuf"}
+    | {"taskset", "time", "timeout"}
+)
 # They bring in settings from elsewhere, or change the arguments.
 _OPAQUE = frozenset({".", "source", "eval", "module", "shift", "alias", "declare", "typeset"})
 # A script may extend these without choosing anything.
@@ -51,7 +55,9 @@ def launch_in(script: str) -> Launch | None:
         name, *arguments = command
         if name in _OPAQUE or (name == "set" and not _sets_only_options(arguments)):
             return None
-        if name in ("export", "unset"):
+        if name in ("export", "unset") and number >= len(sure):
+            return None
+        if name == "export":
             exported.update(each.partition("=")[0] for each in arguments)
         if name in ("read", "for", "unset"):
             values |= dict.fromkeys(arguments[:1] if name == "for" else arguments)
@@ -60,13 +66,26 @@ def launch_in(script: str) -> Launch | None:
                 is_sure = number < len(sure) and found[1] not in values
                 values[found[1]] = _literal(found[2], values) if is_sure else None
         elif name not in _ONLY_LOOK and any(map(_ALL_ARGUMENTS.search, command)):
-            launches.add(tuple(word for word in command if word != "exec"))
+            launches.add(tuple(_deciding_words(command)))
     passed_on = exported | (values.keys() & TOOLKIT_ROOTS)
-    if len(launches) != 1 or (passed_on and first_branch < len(words)):
+    if len(launches) != 1:
         return None
     if any(values.get(name) is None for name in passed_on - {"PATH", "LD_LIBRARY_PATH"}):
         return None
     return _parse_launch(launches.pop(), values)
+
+
+def _deciding_words(command: list[str]) -> Iterator[str]:
+    """All but `exec`, and the files that only take its messages or its lock."""
+    words = iter(command)
+    for word in words:
+        if redirection := _REDIRECTION.fullmatch(word):
+            if not redirection[1]:
+                next(words, None)
+        elif word.rpartition("/")[2] == "flock":
+            next((each for each in words if not re.match(r"[-\d]", each)), None)
+        elif word != "exec":
+            yield word
 
 
 def _parse_launch(command: tuple[str, ...], values: dict[str, str | None]) -> Launch | None:

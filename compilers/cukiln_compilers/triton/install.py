@@ -4,7 +4,7 @@ import os
 import re
 from importlib.util import find_spec
 
-from cukiln_compilers.files import absolute, files_below, status
+from cukiln_compilers.files import absolute, package_files, status
 from cukiln_compilers.toolkit import Toolkit
 
 SUPPORTED = ("3.6", "3.7", "3.8", "3.9")
@@ -24,7 +24,7 @@ def triton_at(package: str) -> Toolkit | None:
     binaries = [os.path.join(package, name) for name in (_LIBRARY, *ASSEMBLERS, LIBDEVICE)]
     if not (all(map(status, binaries)) and is_supported(version_of(package))):
         return None
-    modules = sorted(path for path in files_below(package) if path.endswith(".py"))
+    modules = sorted(path for path in package_files(package) if path.endswith(".py"))
     return Toolkit(package, binaries + modules, None)
 
 

@@ -7,7 +7,6 @@ changed a constant, a default, a table or an attribute of an object.
 import functools
 import operator
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum
@@ -29,6 +28,7 @@ NOT_REACHED = (
     f"{COMPILE_MODULE}.compile_tile",  # the hook's own place
     f"{COMPILE_MODULE}._cukiln",
 )
+_HOLDERS_OF_UNREACHED = frozenset(name.rpartition(".")[0] for name in NOT_REACHED)
 # What the frontend itself takes from the public module. Capture checks what a kernel takes.
 _PUBLIC_NAMES_USED = (
     *("ArrayAnnotation", "ByTarget", "DType", "MemoryOrder", "MemoryScope", "RoundingMode"),
@@ -83,17 +83,18 @@ class Contents:
         if label == PACKAGE:
             classes = (name for name in names if _is_native_class(members[name]))
             names = [*_PUBLIC_NAMES_USED, *classes]
+        if label in _HOLDERS_OF_UNREACHED:
+            names = [name for name in names if not f"{label}.{name}".startswith(NOT_REACHED)]
         for name in names:
-            value, place = members.get(name), f"{label}.{name}"
-            if (kind := type(value)) is ModuleType or place.startswith(NOT_REACHED):
+            if (kind := type(value := members.get(name))) is ModuleType:
                 continue
             if kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
-                self.foreign.append(place)
+                self.foreign.append(f"{label}.{name}")
             elif name in _SETTINGS:
-                self.foreign += [place] if value != getattr(_debug, name) else []
-            elif not is_special(name) or _is_written_in_cuda_tile(value, name):
+                self.foreign += [f"{label}.{name}"] if value != getattr(_debug, name) else []
+            elif not is_special(name) or (kind is FunctionType and _is_own_method(value, name)):
                 self.words.append(name)
-                self._value(place, value)
+                self._value(f"{label}.{name}", value)
 
     def _value(self, label: str, value: Any) -> None:
         if (kind := type(value)) in _SCALARS:
@@ -196,13 +197,16 @@ def _is_foreign_method(value: object, name: str) -> bool:
     return name not in _LEFT_OUT and type(value) not in _DATA_TYPES and is_foreign(value, name)
 
 
-def _is_written_in_cuda_tile(value: object, name: str) -> bool:
+def _is_own_method(function: FunctionType, name: str) -> bool:
     """Which special members Python adds depends on its release. `__init__` holds the defaults."""
-    return type(value) is FunctionType and (
-        value.__code__.co_filename.startswith(wheel.FOLDER)
-        or (name == "__init__" and value.__module__.startswith(PACKAGE))
+    return function.__code__.co_filename.startswith(wheel.FOLDER) or (
+        name == "__init__" and function.__module__.startswith(PACKAGE)
     )
 
 
 def _is_object_of_cuda_tile(value: object) -> bool:
-    return type(value).__module__.startswith(PACKAGE) and not isinstance(value, threading.local)
+    """But for a thread's own state. By name, since gevent replaces `threading.local`."""
+    kind = type(value)
+    return kind.__module__.startswith(PACKAGE) and not any(
+        base.__name__ in ("_local", "local") for base in kind.__bases__
+    )

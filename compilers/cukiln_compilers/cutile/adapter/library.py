@@ -1,5 +1,6 @@
 """The objects that a worker has as well as the client, and so can be sent by name."""
 
+import builtins
 import dataclasses
 import importlib
 import os
@@ -110,6 +111,8 @@ def is_plain_function(function: FunctionType) -> bool:
         and marks <= _PLAIN_MARKS
         and _execution.is_function_allowed_in(function, "device")
         and function not in _execution.stub_aliases
+        # The frontend takes whatever stands in for `print` at its import for the real one.
+        and not any(function is each for each in vars(builtins).copy().values())
         and not (registry and function in registry.op_implementations)
     )
 

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-from pathlib import Path
 
 import cuda.tile as ct
 from cuda.tile import _cext, _version
 
 from cukiln_compilers.cutile.adapter.wheel_digests import DIGESTS
-from cukiln_compilers.files import files_below
-from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.files import package_files
+from cukiln_compilers.toolkit import stamp_of
 
 FOLDER = os.path.dirname(ct.__file__) + os.sep
 
@@ -27,8 +26,13 @@ def is_nvidias(digest: str) -> bool:
 
 
 def files() -> list[str]:
-    """All that Python may load. The extension module differs for each Python and CPU."""
-    names = (path.removeprefix(FOLDER) for path in files_below(FOLDER) if path.endswith(".py"))
+    """All that Python may load. The extension module differs for each Python and CPU.
+
+    A module that was installed without its source cannot be compared, so its missing file is named.
+    """
+    found = (path.removeprefix(FOLDER) for path in package_files(FOLDER))
+    names = {name.removesuffix("c") for name in found if name.endswith((".py", ".pyc"))}
+    names.add("_compile.py")  # a frozen program keeps all modules in an archive
     # Editors leave files such as `.#ops.py`, which no import can name.
     modules = (FOLDER + name for name in names if name[:-3].replace("/", "_").isidentifier())
     return sorted([*modules, FOLDER + "VERSION", _cext.__file__])
@@ -47,24 +51,25 @@ def remember_edits() -> None:
 class _Watch:
     def __init__(self) -> None:
         self.remembered: frozenset[str] = frozenset()
-        self._latest = Toolkit(FOLDER, [], None), "", self.remembered
+        # The files, their stamps, and the names of those that were edited.
+        self._latest: tuple[list[str], list[tuple[int, ...]], frozenset[str]] | None = None
 
     def edited_now(self) -> frozenset[str]:
-        toolkit, earlier, edited = self._latest
-        if toolkit.fingerprint() != earlier:
-            toolkit = Toolkit(FOLDER, files(), None)
-            fingerprint = toolkit.fingerprint()
-            edited = frozenset(p.removeprefix(FOLDER) for p in toolkit.files if _is_edited(p))
-            if not earlier:
-                self.remembered = edited
-            self._latest = toolkit, fingerprint, edited
+        if (latest := self._latest) and [*map(stamp_of, latest[0])] == latest[1]:
+            return latest[2]
+        stamps = [*map(stamp_of, paths := files())]
+        edited = frozenset(path.removeprefix(FOLDER) for path in paths if _is_edited(path))
+        if not latest:
+            self.remembered = edited
+        self._latest = paths, stamps, edited
         return edited
 
 
 def _is_edited(path: str) -> bool:
     try:
-        return not is_nvidias(digest_of(path.removeprefix(FOLDER), Path(path).read_bytes()))
-    except FileNotFoundError:  # pip is replacing it
+        with open(path, "rb", buffering=0) as file:
+            return not is_nvidias(digest_of(path.removeprefix(FOLDER), file.read()))
+    except FileNotFoundError:  # it was left out, or pip is replacing it
         return True
 
 
