@@ -197,7 +197,7 @@ def _is_foreign_method(value: object, name: str) -> bool:
     return name not in _LEFT_OUT and type(value) not in _DATA_TYPES and is_foreign(value, name)
 
 
-def _is_own_method(function: FunctionType, name: str) -> bool:
+def _is_own_method(function: Any, name: str) -> bool:
     """Which special members Python adds depends on its release. `__init__` holds the defaults."""
     return function.__code__.co_filename.startswith(wheel.FOLDER) or (
         name == "__init__" and function.__module__.startswith(PACKAGE)
