@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from cukiln_core.errors import ConfigurationError
 
 _Choice = TypeVar("_Choice", bound=str)
+_STORE_SCHEMES = ("s3", "gs", "az", "abfs", "abfss")
 
 
 class Format(NamedTuple):
@@ -96,9 +97,10 @@ def _parse_store(text: str) -> str:
     scheme, is_url, rest = text.partition("://")
     if text.lower() == "off":
         return "off"
-    if not is_url or scheme == "file":
+    is_mistyped = text.partition(":")[0].lower() in _STORE_SCHEMES and ":" in text  # s3:/bucket
+    if not (is_url or is_mistyped) or scheme == "file":
         return os.path.abspath(os.path.expanduser(rest or text))
-    if scheme not in ("s3", "gs", "az", "abfs", "abfss") or ":" in rest.partition("/")[0]:
+    if scheme not in _STORE_SCHEMES or ":" in rest.partition("/")[0]:
         raise ValueError("give a folder, off, or an s3://, gs:// or az:// URL with no password")
     return text
 

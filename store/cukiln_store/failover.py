@@ -10,11 +10,11 @@ from redis.asyncio import Redis
 from redis.exceptions import ReadOnlyError, RedisError
 
 from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_store.redis_checks import PROBED_NAME
 
 logger = logging.getLogger("cukiln.store")
 
 _PROBE_SECONDS = 1.0
-_PROBED_NAME = "cukiln:probe"
 
 
 async def follow_failovers(url: str, reconnect: Callable[[], Awaitable[object]]) -> None:
@@ -27,7 +27,7 @@ async def follow_failovers(url: str, reconnect: Callable[[], Awaitable[object]])
         while True:
             with contextlib.suppress(RedisError):
                 try:
-                    await probe.delete(_PROBED_NAME)  # a write, which a full Redis takes too
+                    await probe.delete(PROBED_NAME)  # a write, which a full Redis takes too
                 except ReadOnlyError:
                     if not was_replica:
                         logger.warning("a Redis has become a replica; waiting for its primary")

@@ -7,26 +7,33 @@ import logging
 import os
 import re
 import shutil
+import stat
 import tempfile
+import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.keys import Key
-from cukiln_store.object_store import ObjectStore, is_key, path_of
+from cukiln_core.limits import MAX_RESULT_BYTES
+from cukiln_store.object_store import READ_SECONDS, ObjectStore, is_key, path_of, within
 from cukiln_store.store import StoreError
 
 logger = logging.getLogger("cukiln.store")
 
-_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
+_UNUSABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ELOOP)
 # Each is about one file. Running out of descriptors or memory is no damage.
 _DAMAGED = (errno.EIO, errno.EACCES, errno.ELOOP, errno.EBADMSG, errno.EUCLEAN)
+_MAX_FILE_BYTES = 2 * MAX_RESULT_BYTES
+_ABANDONED_SECONDS = 600  # far longer than a write may take
 
 
 class FolderStore(ObjectStore):
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         self._folder = Path(folder)
+        self._threads = ThreadPoolExecutor(4)  # our own, since a frozen disk would keep them all
 
     async def check_settings(self) -> None:
         """A full disk may have room again, and its entries can be read meanwhile."""
@@ -35,7 +42,7 @@ class FolderStore(ObjectStore):
                 os.scandir(folder).close()
                 tempfile.TemporaryFile(dir=folder).close()
             except OSError as error:
-                if error.errno in _FORBIDDEN:
+                if error.errno in _UNUSABLE:
                     cause = f"{folder}: {error.strerror}"
                     raise ConfigurationError(f"cannot use --store-url: {cause}") from None
 
@@ -59,6 +66,11 @@ class FolderStore(ObjectStore):
             yield await asyncio.to_thread(_sizes_in, self._folder / "entries" / name)
 
     async def _get(self, key: Key) -> bytes | None:
+        async with within(READ_SECONDS):
+            looking = self._threads.submit(_cannot_be_an_entry, self._folder / path_of(key))
+            if await asyncio.wrap_future(looking):
+                logger.warning("cannot read entry %s: it is too large, or no plain file", key)
+                return None
         try:
             return await super()._get(key)
         except StoreError as error:
@@ -96,10 +108,23 @@ def _errno_of(error: StoreError) -> int:
     return int(found[1]) if found else 0
 
 
+def _cannot_be_an_entry(file: Path) -> bool:
+    """To read a pipe or gigabytes would time out, and the whole store would seem to be away."""
+    with contextlib.suppress(OSError):
+        found = file.stat()
+        return not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_FILE_BYTES
+    return False
+
+
 def _sizes_in(folder: Path) -> dict[Key, int]:
+    """Also removes the files, named KEY#N, that obstore was writing when its server was killed."""
     sizes = {}
     with contextlib.suppress(OSError):
-        for name in filter(is_key, os.listdir(folder)):
+        for name in os.listdir(folder):
             with contextlib.suppress(OSError):
-                sizes[Key(name)] = (folder / name).lstat().st_size
+                found, key = (folder / name).lstat(), name.partition("#")[0]
+                if is_key(name):
+                    sizes[Key(name)] = found.st_size
+                elif is_key(key) and found.st_mtime < time.time() - _ABANDONED_SECONDS:
+                    (folder / name).unlink()
     return sizes

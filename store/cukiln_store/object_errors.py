@@ -13,8 +13,8 @@ def code_of(error: BaseException) -> str:
 
 
 def cause_of(error: BaseException) -> str:
-    """One line, with no URL's query in it, since that may hold a signature."""
-    text = str(error)
+    """One line, with no URL's query and nothing of a key file, since those may be secret."""
+    text = re.sub(r'invalid type: string ".*"', "invalid type: string", str(error))
     if code := code_of(error):
         return f"{code}: {_element('Message', text)}".removesuffix(": ")[:_MAX_CHARACTERS]
     line = re.sub(r"(://[^\s?]*)\?\S*", r"\1", text.partition("\n")[0])[:_MAX_CHARACTERS]

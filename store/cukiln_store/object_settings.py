@@ -29,6 +29,11 @@ _SUSPECTS = (
     ("InvalidAccessKeyId|Missing AccessKeyId", "AWS_ACCESS_KEY_ID"),
     ("ExpiredToken|InvalidToken", "AWS_SESSION_TOKEN"),
     ("(?i)region|PermanentRedirect|LocationConstraint|AuthorizationHeaderMalformed", "AWS_REGION"),
+    ("Invalid Access Key", "AZURE_STORAGE_ACCOUNT_KEY"),
+    ("Account must be specified", "AZURE_STORAGE_ACCOUNT_NAME"),
+    ("GCP credential", "GOOGLE_SERVICE_ACCOUNT(_KEY) or GOOGLE_APPLICATION_CREDENTIALS"),
+    ("URL error|invalid domain", "--store-url"),
+    ("HTTP client error", "the {prefix}PROXY_* variables"),
     ("RequestTimeTooSkewed", "this machine's clock"),
     ("AccessDenied|Authoriz|Authentic|403 Forbidden", "the {prefix}* credentials and their rights"),
     ("http://.*builder error", "{prefix}ALLOW_HTTP, which an address without TLS needs"),
@@ -74,7 +79,7 @@ def explained(url: str, error: BaseException) -> str:
 
 
 def _is_quoted(text: str, cause: str) -> bool:
-    return bool(re.search(f'"{re.escape(text)}"|: {re.escape(text)}[.:]', cause))
+    return bool(re.search(f'"{re.escape(text.strip())}("|$)|: {re.escape(text)}[.:]', cause))
 
 
 def _is_address(text: str) -> bool:

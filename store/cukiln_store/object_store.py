@@ -21,11 +21,11 @@ from cukiln_store.store import NotAllDeleted, StoreError, StoreTimeout
 logger = logging.getLogger("cukiln.store")
 
 # A client may be waiting for a read, and gives up on a server that is silent for 6 s.
-_READ_SECONDS, _WRITE_SECONDS = 3, 30
+READ_SECONDS, _WRITE_SECONDS = 3, 30
 _AT_ONCE = 64
-_PROBE_PATH = "probe"
+_PROBE_PATH = "entries/probe"  # the rights may reach no further than the entries
 # obstore would go on retrying for three minutes.
-_RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=_READ_SECONDS)}
+_RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=READ_SECONDS)}
 
 
 class ObjectStore:
@@ -56,7 +56,7 @@ class ObjectStore:
         }
         for action, step in steps.items():
             try:
-                async with asyncio.timeout(2 * _READ_SECONDS):
+                async with asyncio.timeout(2 * READ_SECONDS):
                     await step()
             except Exception as error:  # a panic has no class that can be imported
                 if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
@@ -73,7 +73,7 @@ class ObjectStore:
         return await _in_batches(self._get, keys)
 
     async def put(self, key: Key, entry: bytes) -> None:
-        async with _within(_WRITE_SECONDS):
+        async with within(_WRITE_SECONDS):
             await obstore.put_async(self._objects, path_of(key), entry, use_multipart=False)
 
     async def delete(self, keys: Sequence[Key]) -> None:
@@ -103,7 +103,7 @@ class ObjectStore:
         """Of every object, a page at a time."""
         pages = obstore.list(self._objects, "entries", chunk_size=1000)
         while True:
-            async with _within(_WRITE_SECONDS):
+            async with within(_WRITE_SECONDS):
                 page = await anext(pages, None)
             if not page:
                 return
@@ -111,20 +111,20 @@ class ObjectStore:
             yield {key: size for key, size in named if is_key(key)}
 
     async def _get(self, key: Key) -> bytes | None:
-        async with _within(_READ_SECONDS):
+        async with within(READ_SECONDS):
             with _allowing_absence():
                 reply = await obstore.get_async(self._objects, path_of(key))
                 return bytes(await reply.bytes_async())
         return None
 
     async def _has(self, key: Key) -> bool:
-        async with _within(_READ_SECONDS):
+        async with within(READ_SECONDS):
             with _allowing_absence():
                 return bool(await obstore.head_async(self._objects, path_of(key)))
         return False
 
     async def _delete(self, key: Key) -> None:
-        async with _within(_READ_SECONDS):
+        async with within(READ_SECONDS):
             with _allowing_absence():
                 await obstore.delete_async(self._objects, path_of(key))
 
@@ -145,7 +145,7 @@ async def _in_batches(call: Any, keys: Sequence[Key]) -> list[Any]:
 
 
 @contextlib.asynccontextmanager
-async def _within(seconds: float) -> AsyncIterator[None]:
+async def within(seconds: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield

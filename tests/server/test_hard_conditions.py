@@ -209,6 +209,23 @@ def test_redis_6_on_the_path_is_passed_over(tmp_path, monkeypatch):
         assert embedded_redis.find_program() == chosen
 
 
+def test_a_damaged_valkey_is_passed_over_or_installed_again(tmp_path, monkeypatch):
+    usual, prefix = embedded_redis.find_program(), tmp_path / "cukiln/valkey"
+    program = prefix / "bin/valkey-server"
+
+    async def install(_):  # a real one needs the network
+        program.parent.mkdir(parents=True)
+        program.symlink_to(usual)
+
+    program.parent.mkdir(parents=True)
+    for file in (program, prefix / "complete"):
+        file.touch(0o755)
+    monkeypatch.setenv("PATH", str(program.parent))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(embedded_redis, "_install", install)
+    assert os.path.samefile(embedded_redis.find_program(), usual)
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [

@@ -7,10 +7,14 @@ from contextlib import closing
 
 import psutil
 import pytest
+import redis
 
 from cukiln._cli.main import build_parser
+from cukiln_core.errors import ConfigurationError
 from cukiln_core.settings import SETTINGS, ServiceSettings
 from cukiln_server.db.engine import open_engine
+from cukiln_server.runtime.redis_connections import check_external
+from cukiln_worker.queue.connections import check_settings
 from tests.support.network import unused_url
 from tests.support.programs import ROOT
 from tests.support.service import CUKILN, Service, of_the_living, wait_until
@@ -45,6 +49,8 @@ def serve(folder, variables):
         ({"CUKILN_DATABASE_URL": f"postgresql://u:{SECRET}@{NOWHERE}/d"}, "cannot open the data"),
         ({"CUKILN_DATABASE_URL": f"postgresql://u:x@{SECRET}@{NOWHERE}/d"}, "percent-encoded"),
         ({"CUKILN_DATABASE_URL": f"mysql://u:{SECRET}@{NOWHERE}/d"}, "postgresql://"),
+        ({"CUKILN_DATABASE_URL": f"postgresql://{NOWHERE}/d?port={SECRET}"}, "bad port"),
+        ({"CUKILN_STORE_URL": "s3:/bucket"}, "CUKILN_STORE_URL"),
     ],
 )
 def test_a_bad_setting_stops_the_start_and_shows_no_secret(tmp_path, variables, said):
@@ -58,6 +64,39 @@ def test_a_queue_that_evicts_is_refused(service, tmp_path):
     with service.redis("cache") as cache:
         url = f"unix://{cache.config_get('unixsocket')['unixsocket']}"
     assert "noeviction" in serve(tmp_path, redis_at(url)).stderr
+
+
+@pytest.mark.parametrize(
+    ("rules", "url", "said"),
+    [
+        ("resetchannels", "unix://limited:hunter2@{}", "refuses PUBLISH"),
+        ("-@scripting", "unix://limited:hunter2@{}", "refuses EVAL"),
+        ("resetkeys ~cukiln:*", "unix://limited:hunter2@{}", "refuses DEL"),
+        ("", "unix://{}?db=99", "has no database 99"),
+        ("", "unix://{}?decode_responses=true", "decode_responses"),
+        ("", f"rediss://:hunter2@{NOWHERE}?ssl_ca_certs={{}}.pem", "which is ssl_ca_certs"),
+    ],
+)
+def test_servers_and_workers_refuse_a_redis_that_can_never_work(redis_url, rules, url, said):
+    url = url.format(redis_url.removeprefix("unix://"))
+    with redis.Redis.from_url(redis_url) as admin:
+        admin.execute_command("ACL SETUSER limited reset on >hunter2 ~* &* +@all", *rules.split())
+    for check in (lambda: check_external(redis_url, url), lambda: check_settings(url, "queue")):
+        with pytest.raises(ConfigurationError, match=said) as caught:
+            check()
+        assert "the queue's Redis" in str(caught.value) and SECRET not in str(caught.value)
+
+
+def test_a_database_whose_tokens_are_damaged_is_named(tmp_path):
+    open_engine(file := tmp_path / "cukiln.sqlite").dispose()
+    with closing(sqlite3.connect(file)) as database:
+        [[page]] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'tokens'")
+        [[size]] = database.execute("PRAGMA page_size")
+    with file.open("r+b") as damaged:
+        damaged.seek((page - 1) * size)
+        damaged.write(bytes(size))
+    ran = serve(tmp_path, {})
+    assert ran.returncode == 2 and f"{file}: database disk image is malformed" in ran.stderr
 
 
 def test_a_flag_wins_over_its_variable(monkeypatch):

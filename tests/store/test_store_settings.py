@@ -6,6 +6,7 @@ import os
 import pytest
 
 from cukiln_core.errors import ConfigurationError
+from cukiln_store.folder_store import FolderStore
 from cukiln_store.object_store import ObjectStore
 from cukiln_store.store import StoreError
 from tests.server.test_settings import serve
@@ -93,3 +94,30 @@ def test_the_server_exits_with_status_2(s3, tmp_path):
     ran = serve(tmp_path, {"CUKILN_STORE_URL": URL})
     assert (ran.returncode, ran.stderr.count("\n"), ran.stdout) == (2, 1, "")
     assert "AWS_ACCESS_KEY_ID" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "name", "text", "suspect"),
+    [
+        ("az://kernels", "AZURE_STORAGE_ACCOUNT_KEY", "hunter2!", "AZURE_STORAGE_ACCOUNT_KEY"),
+        ("gs://kernels", "GOOGLE_SERVICE_ACCOUNT_KEY", '"hunter2"', "GOOGLE_SERVICE_ACCOUNT"),
+        ("s3://kernels/a//b", "AWS_REGION", "us-east-1", "--store-url"),
+        (URL, "AWS_USER_AGENT", "agent\n", "AWS_USER_AGENT"),
+    ],
+)
+def test_what_is_refused_before_any_request_is_not_blamed_on_the_endpoint(
+    s3, monkeypatch, url, name, text, suspect
+):
+    for each in ("AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL"):
+        monkeypatch.setenv(each, s3.variables["AWS_ENDPOINT"])
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "cukiln")
+    monkeypatch.setenv(name, text)
+    with pytest.raises(ConfigurationError, match=f"; check {suspect}") as caught:
+        ObjectStore(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_file_in_the_place_of_a_folders_entries_stops_the_start(tmp_path):
+    (tmp_path / "entries").touch()
+    with pytest.raises(ConfigurationError, match="entries: Not a directory"):
+        asyncio.run(FolderStore(str(tmp_path)).check_settings())

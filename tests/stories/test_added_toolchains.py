@@ -284,3 +284,16 @@ def test_an_evicted_triton_comes_back_for_machines_that_each_compile_one_kernel(
             [added] = (service.data_dir / "toolchains").glob("?" * 64)
             command("toolchain", "remove", added.name).check_returncode()
             wait_until(lambda: len(offered(service)) == before)
+
+
+def test_an_nvrtc_for_another_cpu_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path / "data"))
+    (folder := tmp_path / "toolkit/lib").mkdir(parents=True)
+    (folder.parent / "include").mkdir()
+    for library in NVRTC.find().files:
+        with open(shutil.copy(library, folder), "r+b") as file:
+            file.seek(18)  # of the ELF header's machine
+            file.write(b"\x15\0")  # PowerPC
+    ran = command("toolchain", "add", folder.parent)
+    assert ran.returncode == 2 and f"on {os.uname().machine}): it is for another CPU" in ran.stderr
+    assert "Nothing is added" in command("toolchain", "list").stdout

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.service import Service, is_gone, wait_until
+from tests.support.service import CUKILN, Service, is_gone, wait_until
 from tests.worker.workers import Worker
 
 SOONER = "import cukiln_core.deadline\ncukiln_core.deadline.CLOSING_SECONDS = 2\n"
@@ -83,3 +83,9 @@ def test_a_worker_that_is_stuck_stops(tmp_path, redis_url, where):
         wait_until(lambda: "stuck" in worker.output)
         worker.process.terminate()
         assert worker.process.wait(20) == 0
+
+
+def test_a_command_that_was_started_with_no_standard_output_ends_well(tmp_path):
+    command = [*CUKILN, "toolchain", "list", f"--data-dir={tmp_path}"]
+    ran = subprocess.run(["sh", "-c", 'exec "$@" >&-', "sh", *command], capture_output=True)
+    assert (ran.returncode, ran.stderr) == (0, b"")

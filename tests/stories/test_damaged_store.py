@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import sqlite3
 import zlib
@@ -32,6 +33,11 @@ def put_a_loop_there(file):
     file.symlink_to(file.name)
 
 
+def put_a_pipe_there(file):
+    file.unlink()
+    os.mkfifo(file)
+
+
 DAMAGES = (
     lambda file: file.write_bytes(b""),
     lambda file: file.write_bytes(file.read_bytes()[:-9]),
@@ -39,6 +45,8 @@ DAMAGES = (
     lambda file: file.unlink(),
     put_a_folder_there,
     put_a_loop_there,
+    put_a_pipe_there,
+    lambda file: os.truncate(file, 1 << 33),
 )
 
 
@@ -70,7 +78,7 @@ def file_of(service, key):
 
 def holds(file, content):
     with contextlib.suppress(OSError):
-        return file.read_bytes() == content
+        return file.stat().st_size == len(content) and file.read_bytes() == content
     return False
 
 
@@ -114,22 +122,28 @@ def test_an_older_redis_never_gives_out_a_purged_entry(own, build):
 
 
 def test_a_purge_can_erase_the_source_and_the_logs_that_quote_it(own, build):
-    key = build(storing(before="// confidential")).key
+    key = build(storing(before="#warning confidential")).key
     with pytest.raises(cukiln.NvrtcError):
         build(storing(before="confidential mistake;"))
     wait_until(lambda: own.sql("SELECT 1 FROM failures WHERE log LIKE '%confidential%'"))
     [[body]] = own.sql("SELECT body FROM requests WHERE key = ?", key)
     assert b"confidential" in zlib.decompress(body)
+    with own.redis() as cache:
+        cache.save()
+    assert b"confidential" in (own.data_dir / "entries.rdb").read_bytes()
     for flags in ([], ["--source", "--dry-run"]):
         command(own, "purge", "--older-than=0s", *flags).check_returncode()
         assert own.http.get(f"/v1/requests/{key}").status_code == 200
+    with contextlib.closing(sqlite3.connect(own.data_dir / "cukiln.sqlite")) as database, database:
+        database.execute("INSERT INTO runs VALUES ('trial', '', 'nvrtc', '', 0, 'confidential', 1)")
     command(own, "purge", "--source", "--key", "0" * 64).check_returncode()
     assert own.sql("SELECT 1 FROM failures") and own.sql("SELECT 1 FROM requests")
 
     command(own, "purge", "--source", "--older-than=0s").check_returncode()
     assert own.http.get(f"/v1/requests/{key}").status_code == 404
     assert not own.sql("SELECT 1 FROM misses")
-    on_disk = b"".join(file.read_bytes() for file in own.data_dir.glob("cukiln.sqlite*"))
+    wait_until((own.data_dir / "entries.rdb").exists)
+    on_disk = b"".join(file.read_bytes() for file in own.data_dir.rglob("*") if file.is_file())
     assert body[-40:] not in on_disk and b"confidential" not in on_disk
 
 
@@ -184,6 +198,8 @@ def test_after_a_power_cut_the_index_keeps_only_whole_entries(indexed, tmp_path)
         put_a_loop_there(files[KEYS[15]])
         for key in KEYS[16:30]:
             files[key].write_bytes(b"")
+        (half_written := files[KEYS[0]].with_name(f"{KEYS[0]}#1")).touch()
+        os.utime(half_written, (0, 0))
         assert await indexed.reconcile()
 
     asyncio.run(story())

@@ -24,7 +24,7 @@ from cukiln_worker.build import Builder
 from cukiln_worker.capabilities import Capabilities, find_capabilities
 from cukiln_worker.gpu.load_check import Gpus
 from cukiln_worker.queue.attempts import Attempts
-from cukiln_worker.queue.connections import check_password, connect
+from cukiln_worker.queue.connections import check_settings, connect
 from cukiln_worker.queue.consumer import QueueConsumer
 from cukiln_worker.queue.job import JobRunner
 from cukiln_worker.sandbox.confinement import Limits
@@ -49,8 +49,8 @@ async def run_worker(settings: ServiceSettings) -> None:
         limits = Limits(settings.job_seconds, settings.job_memory_mb * MIB)
         with contextlib.closing(Sandbox(limits)) as sandbox, open_shared_cache(cache) as store:
             worker = _Worker(settings, sandbox, gpus, store, queue)
-            await check_password(cache, "cache")
-            await check_password(queue, "queue")
+            await asyncio.to_thread(check_settings, str(settings.redis_cache_url), "cache")
+            await asyncio.to_thread(check_settings, str(settings.redis_queue_url), "queue")
             reconnects = (
                 (settings.redis_cache_url, cache.connection_pool.disconnect),
                 (settings.redis_queue_url, worker.reconnect),

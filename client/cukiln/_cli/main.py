@@ -66,7 +66,8 @@ def main() -> None:
     arguments = build_parser().parse_args()
     try:
         status = arguments.execute(arguments)
-        sys.stdout.flush()
+        if sys.stdout:  # None if we were started with it closed
+            sys.stdout.flush()
         sys.exit(status)
     except BrokenPipeError:  # as in `cukiln why | head`
         os._exit(128 + signal.SIGPIPE)

@@ -4,6 +4,7 @@ import argparse
 import glob
 import os
 import shlex
+import stat
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ from cukiln._cli.settings import add_settings, service_settings, variable_of
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.private_files import OTHERS, make_private
 from cukiln_core.protocol import DEFAULT_PORT
+from cukiln_core.settings import ServiceSettings
 
 # What holds source or entries. The data folder itself may be one that others use too.
 _DATA_FILES = ("cukiln.sqlite*", "entries.rdb", "entries.unreadable", "store", "lock")
@@ -35,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if settings.tls_key and not settings.tls_cert:
         raise ConfigurationError("--tls-key needs --tls-cert")
     log_to_stderr()
-    _keep_files_private(settings.data_dir)
+    _keep_files_private(settings)
     with Service(settings) as service:
         redis = {
             variable_of("redis_cache_url"): service.cache_url,
@@ -47,12 +49,16 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _keep_files_private(data_dir: Path) -> None:
+def _keep_files_private(settings: ServiceSettings) -> None:
     """Covers those that an earlier run left, and all that this process and its children make."""
-    os.umask(OTHERS)
+    given = os.umask(OTHERS)
+    if settings.database_url and settings.redis_cache_url:
+        # A farm's servers may run as several users of one group, and share a store's folder.
+        os.umask(given | stat.S_IRWXO)
+        return
     for pattern in _DATA_FILES:
-        for path in glob.glob(pattern, root_dir=data_dir):
-            make_private(data_dir / path)
+        for path in glob.glob(pattern, root_dir=settings.data_dir):
+            make_private(settings.data_dir / path)
 
 
 def _worker_command(arguments: argparse.Namespace, requires_tokens: bool) -> list[str]:

@@ -1,8 +1,10 @@
 """List, add and remove the compilers that this machine's workers offer beside their own."""
 
 import argparse
+import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,12 @@ if TYPE_CHECKING:
     from cukiln_worker.toolchains.folder import ToolchainFolder
 
 _NAME_LENGTH = 12
+_LOADING = """
+import json, sys
+from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.toolkit import Toolkit
+COMPILERS[sys.argv[1]].prepare(Toolkit(*json.loads(sys.argv[2])))
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,15 +95,26 @@ def _add(folder: "ToolchainFolder", what: list[str]) -> None:
 
 
 def _require_working(compiler: Compiler[Any], toolkit: Toolkit) -> None:
-    """Makes the test that a worker makes before it offers a compiler."""
+    """Makes the test that a worker makes before it offers one, and loads it as a job does."""
     try:
         compiler.inspect(toolkit)
+        _load(compiler, toolkit)
     except (Failure, OSError) as error:
         cause = error.log if isinstance(error, Failure) else error.strerror
-        python = "Python {}.{} on {}".format(*sys.version_info, os.uname().machine)
+        python = f"Python {sys.version_info.major}.{sys.version_info.minor} on {os.uname().machine}"
         raise ConfigurationError(
             f"this {compiler.program} is not added, as it does not work here ({python}): {cause}"
         ) from None
+
+
+def _load(compiler: Compiler[Any], toolkit: Toolkit) -> None:
+    """In another process, since a library that is cut short kills the one that loads it."""
+    command = [sys.executable, "-P", "-c", _LOADING, compiler.stage, json.dumps(toolkit)]
+    if (ran := subprocess.run(command, capture_output=True)).returncode:
+        cause = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if "cannot open shared object file" in cause:  # all that the loader says of either
+            cause = f"it is for another CPU, or needs a library that is missing ({cause})"
+        raise Failure(compiler.stage, cause or f"loading it gave status {ran.returncode}")
 
 
 def _requirements(what: list[str]) -> list[str]:

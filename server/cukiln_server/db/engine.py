@@ -7,6 +7,7 @@ from alembic.util import CommandError
 
 import cukiln_migrations
 from cukiln_core.errors import ConfigurationError
+from cukiln_server.db import tables
 
 _MIGRATION_LOCK = int.from_bytes(b"cukiln")
 # libpq would wait for many minutes on a host that has vanished. A URL's own values win.
@@ -15,7 +16,10 @@ _POSTGRES_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepal
 
 def open_engine(location: Path | str) -> sa.Engine:
     """`location` is a SQLite file or a postgresql:// URL."""
-    engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+    try:
+        engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+    except (sa.exc.ArgumentError, ValueError):  # the cause may quote a piece of the password
+        raise ConfigurationError("the database's URL is malformed, or has a bad port") from None
     try:
         with engine.begin() as connection:
             if engine.name == "postgresql":  # servers that start together take turns
@@ -23,10 +27,24 @@ def open_engine(location: Path | str) -> sa.Engine:
             cukiln_migrations.upgrade(connection)
     except (sa.exc.DBAPIError, CommandError) as error:
         engine.dispose()
-        name = location if isinstance(location, Path) else "the database"
-        cause = str(getattr(error, "orig", f"a newer cuKiln wrote it ({error})"))
-        raise ConfigurationError(f"cannot open {name}: {cause.splitlines()[0]}") from None
+        cause = getattr(error, "orig", f"a newer cuKiln wrote it ({error})")
+        raise _refusal("open", engine, cause) from None
     return engine
+
+
+def require_writable(engine: sa.Engine) -> None:
+    """A replica, or a role with too few rights, passes the migrations if none is due."""
+    try:
+        with engine.begin() as connection:
+            connection.execute(tables.requests.delete().where(sa.false()))
+            connection.execute(tables.tokens.select())
+    except sa.exc.DBAPIError as error:
+        raise _refusal("use", engine, error.orig) from None
+
+
+def _refusal(action: str, engine: sa.Engine, cause: object) -> ConfigurationError:
+    name = engine.url.database if engine.name == "sqlite" else "the database"
+    return ConfigurationError(f"cannot {action} {name}: {str(cause).splitlines()[0]}")
 
 
 def sqlite_file(data_dir: Path) -> Path:

@@ -15,14 +15,24 @@ _ERASED_LOG = "the log was purged"
 _failures, _misses, _runs = tables.failures.c, tables.misses.c, tables.runs.c
 
 
+def unrecorded_failures(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
+    """The keys of the requests that have never given a cubin. Their first stage may be stored."""
+    is_recorded = sa.exists().where(tables.requests.c.key == _failures.key)
+    query = sa.select(_failures.key).where(*_failures_matching(wanted), ~is_recorded)
+    return [*filter(None, connection.scalars(query.distinct()))]
+
+
 def erase_sources(database: Database, wanted: PurgeBody, keys: Sequence[Key]) -> None:
     """`keys` are those of the purged entries. A request that failed has none, but has a log."""
     with database.engine.execution_options(is_writing=True).begin() as connection:
         failed = tables.failures.delete().where(*_failures_matching(wanted))
         all_keys = {*keys, *connection.scalars(failed.returning(_failures.key))}
+        erasing = tables.runs.update().where(_runs.failure.is_not(None)).values(failure=_ERASED_LOG)
         for chunk in tables.in_chunks(sorted(all_keys)):
-            has_log = _runs.key.in_(chunk) & _runs.failure.is_not(None)
-            connection.execute(tables.runs.update().where(has_log).values(failure=_ERASED_LOG))
+            connection.execute(erasing.where(_runs.key.in_(chunk)))
+        # Some runs belong to no known request, such as those of `cukiln verify`.
+        if wanted.older_than is not None and wanted.conditions == {"older_than"}:
+            connection.execute(erasing.where(_runs.ended_at < time.time() - wanted.older_than))
         for chunk in tables.in_chunks(sorted(keys)):
             quotes_it = _misses.key.in_(chunk) | _misses.compared_with.in_(chunk)
             connection.execute(tables.misses.delete().where(quotes_it))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, deque
+from collections.abc import Awaitable, Callable
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -22,7 +23,7 @@ from cukiln_server.db.purges import (
     purges_after_epoch,
 )
 from cukiln_server.db.requests import mark_purged, matching
-from cukiln_server.db.sources import erase_sources
+from cukiln_server.db.sources import erase_sources, unrecorded_failures
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
@@ -47,7 +48,9 @@ class Purges:
         cache: EntryCache,
         redis: Redis,
         known: KnownPurges | None = None,
+        after_erasing: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        self._after_erasing = after_erasing
         self._known = known or KnownPurges()
         self._database = database
         self._write_buffer = write_buffer
@@ -80,10 +83,10 @@ class Purges:
         found = await self._write_buffer.read(matching, wanted)
         keys = {key for each in found for key in (each.key, each.bytecode_key)}
         if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
-            keys.add(Key(wanted.key))
-            stored = await read_entry(self._cache, Key(wanted.key))
-            if stored and isinstance(stored.entry, SourceEntry):
-                keys.add(stored.entry.bytecode_key)
+            keys |= {Key(wanted.key), *await self._both_stages(Key(wanted.key))}
+        if wanted.source:
+            for key in await self._write_buffer.read(unrecorded_failures, wanted):
+                keys.update(await self._both_stages(key))
         if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
             keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
         held = sum(await self._cache.holds(list(keys)))
@@ -92,8 +95,17 @@ class Purges:
             await self._delete(keys, records)
         if wanted.source and not wanted.dry_run:  # last, since a repeat finds the keys by them
             await in_sql_thread(erase_sources, self._database, wanted, [*keys])
+            if self._after_erasing:
+                await self._after_erasing()
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
+
+    async def _both_stages(self, key: Key) -> list[Key]:
+        """Empty unless the key's entry is a stored first stage."""
+        stored = await read_entry(self._cache, key)
+        if stored and isinstance(stored.entry, SourceEntry):
+            return [key, stored.entry.bytecode_key]
+        return []
 
     async def _delete(self, keys: set[Key], records: list[Key]) -> None:
         try:

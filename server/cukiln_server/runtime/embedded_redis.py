@@ -17,12 +17,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import redis
+from redis.asyncio import Redis
 
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.limits import MAX_CUBIN_BYTES
 from cukiln_server.runtime.children import Child
+from cukiln_store.store import StoreError
 
 _OLDEST_VERSION = 7
+_CANNOT_RUN = 126  # the status with which a shell or the loader gives up, or 127
 _MAX_FOLDER_BYTES = 75  # a socket's whole path has 107
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)  # since it goes into a URL
 _CONDA_PACKAGE = "valkey-server >=8,<10"
@@ -34,23 +37,25 @@ _EXIT_SECONDS = 5  # with nothing to save
 def find_program() -> str:
     """From PATH, or else conda-forge's Valkey, installed once for this user."""
     for program in filter(None, map(shutil.which, ("valkey-server", "redis-server"))):
-        if _is_recent(program):
+        if _is_usable(program):
             return program
     home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "cukiln").expanduser()
     prefix = home / "valkey"
+    program = str(prefix / "bin" / "valkey-server")
     try:
         prefix.mkdir(parents=True, exist_ok=True)
         with open(home / "valkey.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (prefix / "complete").exists():
+            if not ((prefix / "complete").exists() and _is_usable(program)):
                 print(f"Installing Valkey from conda-forge into {prefix}", file=sys.stderr)
+                shutil.rmtree(prefix)  # or what is damaged would count as installed
                 asyncio.run(_install(prefix))
                 (prefix / "complete").touch()
     except Exception as error:
         raise ConfigurationError(
             f"could not install Valkey ({error}); put valkey-server or redis-server on PATH"
         ) from error
-    return str(prefix / "bin" / "valkey-server")
+    return program
 
 
 @contextlib.contextmanager
@@ -87,6 +92,20 @@ def start_cache(program: str, socket: Path, data_dir: Path, max_bytes: int, lock
     return _start("the cache's Redis", program, socket, log, settings, lock)
 
 
+async def replace_snapshots(cache: Redis, data_dir: Path) -> None:
+    """Removes the snapshots, which have purged entries too, and has a new one saved."""
+    try:
+        while (await cache.info("persistence"))["rdb_bgsave_in_progress"]:
+            await asyncio.sleep(0.1)
+        for pattern in ("entries.rdb", "entries.unreadable", "temp-[0-9]*.rdb"):
+            for file in data_dir.glob(pattern):
+                file.unlink(missing_ok=True)
+        with contextlib.suppress(redis.ResponseError):  # it has just begun one by itself
+            await cache.bgsave()
+    except (redis.RedisError, OSError) as error:
+        raise StoreError(f"the cache's snapshot cannot be replaced: {error}") from error
+
+
 def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
     settings = {
         "dir": str(socket.parent),
@@ -98,13 +117,17 @@ def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
     return _start("the queue's Redis", program, socket, data_dir / "queue.log", settings)
 
 
-def _is_recent(program: str) -> bool:
-    """One that names no version is given its chance."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        said = subprocess.run([program, "--version"], capture_output=True, timeout=10).stdout
-        if found := re.search(rb"v=(\d+)", said):
-            return int(found[1]) >= _OLDEST_VERSION
-    return True
+def _is_usable(program: str) -> bool:
+    """Whether it runs, and is recent. One that is slow or names no version is given its chance."""
+    try:
+        ran = subprocess.run([program, "--version"], capture_output=True, timeout=10)
+    except subprocess.TimeoutExpired:
+        return True
+    except OSError:
+        return False
+    if found := re.search(rb"v=(\d+)", ran.stdout):
+        return int(found[1]) >= _OLDEST_VERSION
+    return 0 <= ran.returncode < _CANNOT_RUN
 
 
 async def _install(prefix: Path) -> None:
@@ -128,7 +151,10 @@ def _start(
     }
     flags = [word for setting, value in settings.items() for word in (f"--{setting}", value)]
     stop_seconds = _LOAD_OR_SAVE_SECONDS if settings["save"] else _EXIT_SECONDS
-    child = Child(name, [program, *flags], stop_seconds, keeps_open=keeps_open)
+    try:
+        child = Child(name, [program, *flags], stop_seconds, keeps_open=keeps_open)
+    except OSError as error:
+        raise ConfigurationError(f"cannot run {program}: {error.strerror}") from error
     deadline = time.monotonic() + _LOAD_OR_SAVE_SECONDS
     with redis.Redis.from_url(f"unix://{socket}", socket_timeout=1) as connection:
         while child.exit_code is None and time.monotonic() < deadline:

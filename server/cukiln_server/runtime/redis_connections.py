@@ -10,6 +10,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, SILENCE_SECONDS
+from cukiln_store.redis_checks import Role, check_redis
 
 logger = logging.getLogger("cukiln.server")
 
@@ -29,10 +30,7 @@ def connect(url: str) -> Redis:
 
 def check_external(cache_url: str, queue_url: str) -> None:
     """Refuses what could never work, and warns of what would work badly."""
-    cache, queue = (
-        _describe("the cache's Redis", cache_url),
-        _describe("the queue's Redis", queue_url),
-    )
+    cache, queue = _describe("cache", cache_url), _describe("queue", queue_url)
     if queue.get("maxmemory") and queue["maxmemory_policy"] != "noeviction":
         raise ConfigurationError(
             "the queue's Redis may evict jobs: set its maxmemory-policy to noeviction"
@@ -52,12 +50,13 @@ def check_external(cache_url: str, queue_url: str) -> None:
         )
 
 
-def _describe(name: str, url: str) -> dict[str, Any]:
+def _describe(role: Role, url: str) -> dict[str, Any]:
+    name = f"the {role}'s Redis"
     limits = {"socket_timeout": SILENCE_SECONDS, "socket_connect_timeout": SILENCE_SECONDS}
     said: dict[str, Any] = {}
     try:
         with redis.Redis.from_url(url, **limits) as connection:
-            connection.ping()
+            check_redis(connection, role)
             with contextlib.suppress(redis.ResponseError):  # an ACL may withhold these
                 said |= connection.info()
                 said |= connection.config_get(_BUFFER_LIMIT)

@@ -24,7 +24,7 @@ from cukiln_server.auth.csrf import is_loopback
 from cukiln_server.auth.owner import require_known_owners
 from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.db.database import Database
-from cukiln_server.db.engine import open_engine, sqlite_file
+from cukiln_server.db.engine import open_engine, require_writable, sqlite_file
 from cukiln_server.db.tokens import Tokens
 from cukiln_server.runtime import embedded_redis
 from cukiln_server.runtime.app import create_app
@@ -104,6 +104,7 @@ class Service:
     def _open_record(self) -> None:
         engine = open_engine(self._settings.database_url or sqlite_file(self._settings.data_dir))
         self._exits.callback(engine.dispose)
+        require_writable(engine)
         self._database = Database(engine)
         self._token_cache = TokenCache(Tokens(engine), self.requires_tokens)
         if self._token_cache.locks_everyone_out:

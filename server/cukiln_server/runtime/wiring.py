@@ -15,6 +15,7 @@ from cukiln_server.background import keep_running
 from cukiln_server.db.database import Database
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.maintenance.purges import Purges
+from cukiln_server.runtime.embedded_redis import replace_snapshots
 from cukiln_server.runtime.redis_connections import connect
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.jobs import Jobs
@@ -56,7 +57,9 @@ async def open_components(
         jobs = Jobs(job_queue, redis_tier, registry, write_buffer, settings.lease)
         flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
         speculation = Speculation(flights, registry, write_buffer)
-        purges = Purges(database, write_buffer, cache, watched_cache, known_purges)
+        embedded = partial(replace_snapshots, watched_cache, settings.data_dir)
+        after_erasing = None if settings.redis_cache_url else embedded
+        purges = Purges(database, write_buffer, cache, watched_cache, known_purges, after_erasing)
         health = HealthCheck(
             watched_cache, watched_queue, registry, database, write_buffer, durable
         )

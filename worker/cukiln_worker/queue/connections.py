@@ -1,16 +1,17 @@
 """Opens a Redis URL, and keeps it and its password out of logs, errors and children."""
 
-import contextlib
 import logging
 import os
 from typing import Any
 from urllib.parse import urlsplit
 
+from redis import Redis as BlockingRedis
 from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, RedisError
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.limits import SILENCE_SECONDS
+from cukiln_core.limits import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from cukiln_store.redis_checks import Role, check_redis
 
 
 def with_room_for(url: str, jobs: int) -> str:
@@ -39,13 +40,17 @@ def connect(url: str, role: str, jobs: int, seconds: float = SILENCE_SECONDS) ->
     return redis
 
 
-async def check_password(redis: Redis, role: str) -> None:
-    """A Redis that is away may come back, but a wrong password stays wrong."""
-    with contextlib.suppress(RedisError):
-        try:
-            await redis.ping()
-        except AuthenticationError:
-            raise ConfigurationError(f"the {role}'s Redis refuses the URL's password") from None
+def check_settings(url: str, role: Role) -> None:
+    """A Redis that is away may come back, but a wrong password or certificate stays wrong."""
+    limits = {"socket_timeout": HEARTBEAT_SECONDS, "socket_connect_timeout": HEARTBEAT_SECONDS}
+    try:
+        with BlockingRedis.from_url(url, **limits) as connection:
+            check_redis(connection, role)
+    except AuthenticationError:
+        raise ConfigurationError(f"the {role}'s Redis refuses the URL's password") from None
+    except RedisError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise ConfigurationError(f"cannot use the {role}'s Redis: {error}") from None
 
 
 def _hide_from_logs(secrets: list[str]) -> None:
