@@ -1,10 +1,12 @@
 """The manual's settings for each proxy, and Compose's services with their restrictions."""
 
 import json
+import os
 import re
 import shutil
 import signal
 import ssl
+import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +22,7 @@ from cukiln_core.limits import SILENCE_SECONDS
 from tests.support.farm import ROOT, SERVERS, WORKERS, Farm, Part, free_ports, nginx
 from tests.support.farm_load import compiled
 from tests.support.nvrtc import direct, storing
-from tests.support.service import wait_until
+from tests.support.service import CUKILN, wait_until
 
 MANUAL = (ROOT / "docs/proxies.md").read_text()
 LARGE = "/*" + "x" * (5 << 20) + "*/"
@@ -150,6 +152,22 @@ def test_nginx_with_its_defaults_shows_the_page_and_refuses_only_what_is_large(
         part.kill()
     [warning] = warnings_of()
     assert "a proxy refuses its size (HTTP 413" in warning
+
+
+def test_a_database_that_cannot_be_written_stops_the_start(farm):
+    url = f"{farm.database_url()}?options=-cdefault_transaction_read_only%3Don"
+    ran = farm.new_server("reader", CUKILN_DATABASE_URL=url).run(*CUKILN, "serve")
+    assert ran.returncode == 2 and "read-only transaction" in ran.stderr
+
+
+def test_a_farms_servers_may_share_a_folder_through_their_group(farm, tmp_path):
+    given, server = os.umask(0o002), farm.new_server("grouped", CUKILN_STORE_URL=f"{tmp_path}/s")
+    try:
+        server.start().await_health()
+    finally:
+        os.umask(given)
+        server.stop()
+    assert stat.filemode((tmp_path / "s").stat().st_mode) == "drwxrwx---"
 
 
 def test_composes_server_and_worker_work_and_confine_with_a_read_only_root(farm, through, kernels):

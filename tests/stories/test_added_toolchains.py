@@ -189,6 +189,7 @@ def test_the_least_recently_used_on_demand_goes_and_never_one_added_by_hand(tmp_
     for name, max_bytes in (("by hand", None), ("used", 25_000), ("idle", 25_000)):
         add(name, max_bytes)
     next(added for added in folder.all() if added.origin == "used").mark_used()
+    (next(added.root for added in folder.all() if added.origin == "idle") / "x").symlink_to("x")
     add("new", 25_000)
     assert {added.origin for added in folder.all()} == {"by hand", "used", "new"}
 

@@ -11,6 +11,7 @@ import pytest
 
 import cukiln
 from cukiln_core.jobs import entry_name
+from cukiln_core.keys import key_of
 from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine
 from cukiln_server.storage.indexed_store import IndexedStore
@@ -19,7 +20,9 @@ from cukiln_store.known_purges import EPOCH_NAME
 from cukiln_store.store import StoreError
 from tests.stories.test_durable_store import KEYS, made_up, stored
 from tests.stories.test_durable_store import cukiln as command
+from tests.support.assemblers import wrapper
 from tests.support.nvrtc import storing
+from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import Service, wait_until
 
 
@@ -145,6 +148,20 @@ def test_a_purge_can_erase_the_source_and_the_logs_that_quote_it(own, build):
     wait_until((own.data_dir / "entries.rdb").exists)
     on_disk = b"".join(file.read_bytes() for file in own.data_dir.rglob("*") if file.is_file())
     assert body[-40:] not in on_disk and b"confidential" not in on_disk
+
+
+def test_a_source_whose_assembler_failed_is_erased_too(tmp_path, cold):
+    failing = wrapper(tmp_path / "tileiras", "grep -q kernel $1 && echo confidential >&2 && exit 1")
+    variables = {"CUTILE_TILEIRAS_PATH": failing, "CUKILN_STORE_URL": ""}
+    with Service(tmp_path / "data", "--workers=1", **variables) as own:
+        request = source_request(cold(), toolchain=toolchain_of(own))
+        said, _ = last_line(own.http.post("/v1/compile/source", json=request.to_json()))
+        assert "confidential" in said["failure"]["log"]
+        file = file_of(own, key_of(request))
+        command(own, "purge", "--source", "--kernel", request.kernel).check_returncode()
+        assert not file.exists()
+        assert b"confidential" not in (own.data_dir / "cukiln.sqlite").read_bytes()
+        assert own.sql("SELECT failure FROM runs WHERE failure > ''") == [("the log was purged",)]
 
 
 @pytest.fixture

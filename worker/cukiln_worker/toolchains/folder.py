@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cukiln_compilers.compiler import Compiler
-from cukiln_compilers.files import files_below
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import Error
@@ -45,14 +44,14 @@ class Added(NamedTuple):
         return self.root.name
 
     def size(self) -> int:
-        return sum(os.lstat(file).st_size for file in files_below(str(self.root)))
+        return sum(os.lstat(file).st_size for file in self._files())
 
     def mark_used(self) -> None:
         (self.root / _DESCRIPTION).touch()
 
     def fingerprint(self) -> str:
         """Changes with any of its files, even one that is no part of its identity."""
-        files = [file for file in files_below(str(self.root)) if not file.endswith(_DESCRIPTION)]
+        files = [file for file in self._files() if not file.endswith(_DESCRIPTION)]
         return Toolkit("", sorted(files), None).fingerprint()
 
     def is_whole(self) -> bool:
@@ -66,6 +65,10 @@ class Added(NamedTuple):
     def remove_bytecode(self) -> None:
         for folder in [*self.root.glob("**/__pycache__")]:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _files(self) -> list[str]:
+        """It passes over what cannot be listed, so that a damaged one can still be evicted."""
+        return [os.path.join(at, name) for at, _, names in os.walk(self.root) for name in names]
 
 
 class ToolchainFolder:
