@@ -43,6 +43,6 @@ def check_redis(connection: Redis, role: Role) -> None:
     for command in _TRIED[role]:
         with contextlib.suppress(ResponseError):  # a replica may be about to be promoted
             try:
-                connection.execute_command(*command)  # type: ignore[no-untyped-call]
+                connection.execute_command(*command)
             except NoPermissionError as error:
                 raise ConfigurationError(f"{name} refuses {command[0]}: {error}") from None
