@@ -189,6 +189,7 @@ def test_the_least_recently_used_on_demand_goes_and_never_one_added_by_hand(tmp_
     for name, max_bytes in (("by hand", None), ("used", 25_000), ("idle", 25_000)):
         add(name, max_bytes)
     next(added for added in folder.all() if added.origin == "used").mark_used()
+    (next(added.root for added in folder.all() if added.origin == "idle") / "x").symlink_to("x")
     add("new", 25_000)
     assert {added.origin for added in folder.all()} == {"by hand", "used", "new"}
 
@@ -284,3 +285,16 @@ def test_an_evicted_triton_comes_back_for_machines_that_each_compile_one_kernel(
             [added] = (service.data_dir / "toolchains").glob("?" * 64)
             command("toolchain", "remove", added.name).check_returncode()
             wait_until(lambda: len(offered(service)) == before)
+
+
+def test_an_nvrtc_for_another_cpu_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUKILN_DATA_DIR", str(tmp_path / "data"))
+    (folder := tmp_path / "toolkit/lib").mkdir(parents=True)
+    (folder.parent / "include").mkdir()
+    for library in NVRTC.find().files:
+        with open(shutil.copy(library, folder), "r+b") as file:
+            file.seek(18)  # of the ELF header's machine
+            file.write(b"\x15\0")  # PowerPC
+    ran = command("toolchain", "add", folder.parent)
+    assert ran.returncode == 2 and f"on {os.uname().machine}): it is for another CPU" in ran.stderr
+    assert "Nothing is added" in command("toolchain", "list").stdout
