@@ -82,7 +82,7 @@ def test_links_and_paths_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\(docs/(\S+\.md)\)", PAGES[0].read_text())
-    assert set(listed) == {Path(page).name for page in PAGES[1:]}
+    assert set(listed) == {Path(page).name for page in PAGES if page.parent.name == "docs"}
 
 
 def test_all_that_is_public_is_in_the_manual():
