@@ -11,15 +11,18 @@ import pytest
 import cukiln
 from cukiln._cli.main import build_parser
 from cukiln_core.reasons import Reason
+from cukiln_core.tuning import SweepReason
 from tests.frozen import surface
 from tests.support import kernels
 from tests.support.programs import ROOT
 
 pytestmark = pytest.mark.quick
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 
 
 def blocks(page, language):
@@ -82,7 +85,7 @@ def test_links_and_paths_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\(docs/(\S+\.md)\)", PAGES[0].read_text())
-    assert set(listed) == {Path(page).name for page in PAGES if page.parent.name == "docs"}
+    assert set(listed) == {Path(page).name for page in PAGES[1:]}
 
 
 def test_all_that_is_public_is_in_the_manual():
@@ -92,7 +95,8 @@ def test_all_that_is_public_is_in_the_manual():
     flags = {word for word in words if word.startswith("--")} - {"--help"}
     of_flags = {"CUKILN_" + flag[2:].upper().replace("-", "_") for flag in flags}
     variables = {word for word in words if word.startswith(("CUKILN_", "CUTILE_"))} - of_flags
-    wanted = {*flags, *variables, *cukiln.__all__, *(f"`{reason}`" for reason in Reason)}
+    reasons = {f"`{reason}`" for reason in (*Reason, *SweepReason)}
+    wanted = {*flags, *variables, *cukiln.__all__, *reasons}
     assert {word for word in wanted if word not in MANUAL} == set()
 
 
