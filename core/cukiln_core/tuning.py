@@ -36,7 +36,7 @@ class SweepReason(StrEnum):
     UNKNOWN_ARGUMENT = "an argument cannot be described"
     UNKNOWN_GPU = "the GPU cannot be identified"
     TOO_MANY_CONFIGS = "it has too many configs"
-    PASSING_FAILURE = "a config failed in a way that may not recur"
+    TRANSIENT_FAILURE = "a config failed in a way that may not recur"
     NO_TIMINGS = "no config gave a usable timing"
     STORED_BY_TRITON = "Triton's own cache had the timings"
     UNFINISHED = "an error ended it"

@@ -76,6 +76,7 @@ def test_a_queue_that_evicts_is_refused(service, tmp_path):
         ("", "unix://{}?decode_responses=true", "decode_responses"),
         ("", f"rediss://:hunter2@{NOWHERE}?ssl_ca_certs={{}}.pem", "which is ssl_ca_certs"),
     ],
+    ids=lambda text: text.partition("@127.")[0],  # without the port, which differs in each process
 )
 def test_servers_and_workers_refuse_a_redis_that_can_never_work(redis_url, rules, url, said):
     url = url.format(redis_url.removeprefix("unix://"))

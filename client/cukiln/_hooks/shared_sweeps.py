@@ -150,7 +150,7 @@ class SharedSweep:
         for config, error, message in result.failures:
             if id(config) not in self._ruled_out and tuning.is_transient(error, message):
                 _log.debug("the sweep lost a config to %s: %s", error.__name__, message)
-                self._reason = SweepReason.PASSING_FAILURE
+                self._reason = SweepReason.TRANSIENT_FAILURE
                 return None
         kernel = next(each.call.name for each in self._sweep.candidates if each.call)
         about = kernel, lookup.compiler, self._sweep.timing_seconds

@@ -91,7 +91,7 @@ class SharedTritonSweep:
         except tuning.CONFIG_ERRORS as error:
             if tuning.is_transient(error):
                 _log.debug("the sweep lost a config to %s", error)
-                self._give_up(SweepReason.PASSING_FAILURE)
+                self._give_up(SweepReason.TRANSIENT_FAILURE)
             self._results.append(tuning.failure_of(position, error))
             raise
         if isinstance(times, list):
