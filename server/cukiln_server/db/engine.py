@@ -18,6 +18,8 @@ def open_engine(location: Path | str) -> sa.Engine:
     """`location` is a SQLite file or a postgresql:// URL."""
     try:
         engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+    except ConfigurationError:  # it is a ValueError too, and already names its cause
+        raise
     except (sa.exc.ArgumentError, ValueError):  # the cause may quote a piece of the password
         raise ConfigurationError("the database's URL is malformed, or has a bad port") from None
     try:
