@@ -70,6 +70,8 @@ def test_from_a_first_run_to_a_purge(project):
     follow("operating.md", 2, {"4f1c…": used["key"], "9a3be207": assembler[:8]})
     assert project.http.get(f"/v1/entries/{used['key']}").status_code == 404
     assert len(project.stored_cubins()) == 3
+    follow("operating.md", 3)
+    assert project.stored_cubins() == project.sql("SELECT key FROM requests") == []
 
     assert "NAME   read" in follow("security.md", 0)
     assert "NAME" not in command("token", "list").stdout
