@@ -73,5 +73,5 @@ def test_from_a_first_run_to_a_purge(project):
     follow("operating.md", 3)
     assert project.stored_cubins() == project.sql("SELECT key FROM requests") == []
 
-    assert "NAME   read" in follow("security.md", 0)
+    assert "NAME   read" in follow("security.md", 1)
     assert "NAME" not in command("token", "list").stdout
