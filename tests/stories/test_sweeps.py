@@ -163,12 +163,20 @@ def test_an_error_that_comes_only_once_is_met_as_in_stock(online, write, timed, 
     assert search() == stock
 
 
-def test_a_wrapper_of_the_launchers_compile_sees_each_config(online, write, timed, monkeypatch):
-    cukiln.install()
-    hooked, seen = ct.kernel._compile, []
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_a_wrapper_of_the_launchers_compile_sees_each_config(
+    online, write, timed, monkeypatch, comes_first
+):
+    if not comes_first:
+        cukiln.install()
+    wrapped, seen = ct.kernel._compile, []
     with monkeypatch.context() as patch:
-        patch.setattr(ct.kernel, "_compile", lambda *given: seen.append(1) or hooked(*given))
+        patch.setattr(ct.kernel, "_compile", lambda *given: seen.append(1) or wrapped(*given))
+        if comes_first:
+            cukiln.install()
         sweep(write(SIZED), [16, 32], Counter())
+        if comes_first:
+            cukiln.uninstall()
     assert len(seen) == 2
 
 

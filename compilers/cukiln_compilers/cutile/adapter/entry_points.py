@@ -55,7 +55,7 @@ def for_launcher(compiled: Compiled) -> tuple[Any, ...]:
 def serve_launches(compiler: Compiler) -> Undo:
     """Launches, `replace_hints` and tuning all reach this class attribute; warm launches do not."""
     original = ct.kernel._compile
-    is_stock = not (is_foreign(original, "_compile") or "_execution.py" in edited_files())
+    is_stock = _is_stock_launcher(original)
 
     @functools.wraps(original)
     def _compile(kernel: Any, signature: Any, context: Any, compute_capability: Any = None) -> Any:
@@ -111,9 +111,14 @@ def serve_exports(module: ModuleType, compiler: Compiler) -> Undo:
 
 
 def is_launch_wrapped() -> bool:
-    """Whether the program has put code of its own between a launch and our hook."""
-    is_ours = getattr(ct.kernel._compile, "__globals__", None) is globals()
-    return not is_ours or _is_hook_wrapped()
+    """Whether the program has put code of its own between a launch and `compile_tile`."""
+    hooked = ct.kernel._compile
+    is_ours = getattr(hooked, "__globals__", None) is globals()
+    return not (is_ours and _is_stock_launcher(hooked.__wrapped__)) or _is_hook_wrapped()
+
+
+def _is_stock_launcher(function: Any) -> bool:
+    return not (is_foreign(function, "_compile") or "_execution.py" in edited_files())
 
 
 def _is_hook_wrapped() -> bool:
