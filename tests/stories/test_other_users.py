@@ -6,7 +6,6 @@ import re
 import signal
 import socket
 import stat
-import subprocess
 
 import psutil
 import pytest
@@ -16,7 +15,7 @@ from cukiln._transport.http import Http
 from cukiln_core.errors import CacheError
 from tests.client.test_http import SIZED, Scripted, each_transport, redirecting
 from tests.server.test_tokens import bearing, token
-from tests.support import programs
+from tests.stories.test_ci import command
 from tests.support.kernels import export, filling, signature
 from tests.support.network import Relay
 from tests.support.service import CUKILN, Service, wait_until
@@ -30,12 +29,6 @@ def status_of(connection, path, method="GET", headers=None):
     with connection.getresponse() as reply:
         reply.read()
         return reply.status
-
-
-def command(*words, **variables):
-    environment = programs.environment(**variables)
-    words = [*CUKILN, *map(str, words)]
-    return subprocess.run(words, env=environment, capture_output=True, text=True, timeout=120)
 
 
 def get(url, is_launch, secret=None):

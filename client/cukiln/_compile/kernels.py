@@ -106,14 +106,17 @@ class _Frontend:
     def run(self, version: str) -> "FrontendOutput":
         from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
-        if version not in self._outputs and (request := self.outdated_request()):
+        if version in self._outputs:
+            return self._outputs[version]
+        if request := self.outdated_request():
             from cukiln_compilers.cutile.adapter.rebuild import compile_source
 
-            self._outputs[version], _ = compile_source(request._replace(bytecode_version=version))
-        if version not in self._outputs:
+            output, _ = compile_source(request._replace(bytecode_version=version))
+        else:
             given = self.call, self.mode, version, self.names, self.snapshots, self.wanted.ir
-            self._outputs[version] = run_frontend(*given)
-        return self._outputs[version]
+            output = run_frontend(*given)
+        self._outputs[version] = output
+        return output
 
     def outdated_request(self) -> SourceRequest | None:
         """Gives the request that was sent ahead, if the program has since changed what it reads.

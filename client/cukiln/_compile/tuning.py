@@ -68,7 +68,20 @@ class TuningRecords:
             return SweepReason.UNKNOWN_CODE
         return TuningLookup(key, selection.identity, None if self._refreshes else self._find(key))
 
-    def add(self, key: Key, record: TuningRecord, replaces: bool) -> TuningRecord:
+    def add(self, lookup: TuningLookup, ours: TuningRecord) -> TuningRecord:
+        """Stores a sweep's record, and gives the one to use, which another rank may have made."""
+        standing = self._store(lookup.key, ours, replaces=bool(lookup.record))
+        used = standing if ours.can_adopt(standing) else ours
+        self.count_use(lookup.key, used)
+        return used
+
+    def count_use(self, key: Key, record: TuningRecord) -> None:
+        self._session.working_set.add_tuning(key)
+        self._session.usage.count_use("tuning", key)
+        if recorder := self._session.pipeline.recorder:
+            recorder.add_tuning(key, record.to_json())
+
+    def _store(self, key: Key, record: TuningRecord, replaces: bool) -> TuningRecord:
         """Gives the one that stands. With `replaces`, one from before this run gives way."""
         replaces |= self._refreshes
         age = max(0, time.time() - self._started_at) if replaces else None
@@ -80,12 +93,6 @@ class TuningRecords:
             if local and not (is_replaced or _is_unconfirmed(local)):
                 return local.record
             return self._keep(key, record, is_shared=False)
-
-    def count_use(self, key: Key, record: TuningRecord) -> None:
-        self._session.working_set.add_tuning(key)
-        self._session.usage.count_use("tuning", key)
-        if recorder := self._session.pipeline.recorder:
-            recorder.add_tuning(key, record.to_json())
 
     def _find(self, key: Key) -> TuningRecord | None:
         local = self._local(key)

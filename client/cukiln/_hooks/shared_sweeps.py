@@ -1,5 +1,6 @@
 """Answers an `exhaustive_search` from a tuning record, or runs it and makes one."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from cukiln import _log
@@ -46,10 +47,7 @@ class SharedSweep:
                 count.report("shared", saved_seconds=record.seconds)
                 return self._result_of(record)
             pool.resume()
-            if lookup:
-                with unlisted():
-                    result = self._sweep.run()
-            else:
+            with unlisted() if lookup else contextlib.nullcontext():
                 result = self._sweep.run()
         count.seconds = self._sweep.timing_seconds
         standing = lookup and self._boundary.run(
@@ -155,12 +153,8 @@ class SharedSweep:
         kernel = next(each.call.name for each in self._sweep.candidates if each.call)
         about = kernel, lookup.compiler, self._sweep.timing_seconds
         ours = tuning.record_of(result, self._sweep.space, *about)
-        standing = session.tuning.add(lookup.key, ours, replaces=bool(lookup.record))
-        if standing == ours or not ours.can_adopt(standing):
-            session.tuning.count_use(lookup.key, ours)
-            return result
-        session.tuning.count_use(lookup.key, standing)
-        return self._result_of(standing)
+        used = session.tuning.add(lookup, ours)
+        return result if used == ours else self._result_of(used)
 
     def _result_of(self, record: TuningRecord) -> Any:
         result = tuning.result_of(record, self._sweep.space, self._ruled_out)

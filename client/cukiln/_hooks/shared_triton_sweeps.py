@@ -132,18 +132,15 @@ class SharedTritonSweep:
 
     def _record(self, session: "Session", seconds: float) -> None:
         assert self._lookup
-        key, compiler, unusable = self._lookup
         try:
-            ours = tuning.record_of(self._results, self._kernel, compiler, seconds)
+            ours = tuning.record_of(self._results, self._kernel, self._lookup.compiler, seconds)
         except (ValueError, TypeError, IndexError) as error:
             _log.swallow(error, "recording a sweep")
             self._give_up(SweepReason.NO_TIMINGS)
             return
-        standing = session.tuning.add(key, ours, replaces=bool(unusable))
-        is_adopted = standing != ours and ours.can_adopt(standing)
-        session.tuning.count_use(key, standing if is_adopted else ours)
-        if is_adopted:  # in place, since Triton holds these lists and has yet to compare them
-            recorded = tuning.times_of(standing)
+        if (used := session.tuning.add(self._lookup, ours)) != ours:
+            # In place, since Triton holds these lists and has yet to compare them.
+            recorded = tuning.times_of(used)
             for position, times in enumerate(self._given):
                 if math.isfinite(times[0]):
                     times[:] = recorded.get(position, [math.inf] * 3)

@@ -89,8 +89,10 @@ class _Hook:
             from cukiln._hooks.shared_triton_sweeps import SharedTritonSweep
             from cukiln._hooks.triton_sweeps import TritonSweep
 
-            shared = SharedTritonSweep(boundary_for(self.settings), self.triton, add_stages)
-            return TritonSweep(configs, shared if shares else None)
+            if not shares:
+                return TritonSweep(configs, None)
+            boundary = boundary_for(self.settings)
+            return TritonSweep(configs, SharedTritonSweep(boundary, self.triton, add_stages))
 
         follow_sweeps(begin, shares, _undo)
         guard_previews(_undo)

@@ -1,16 +1,15 @@
 """Works out what a tuner's launch would compile for each config, without compiling or launching."""
 
 import copy
-import os
 from typing import Any, NamedTuple
 
 import triton
 from triton.runtime import driver
 from triton.runtime.autotuner import Heuristics
 
+from cukiln_compilers.triton.patches import FOLDER
 from cukiln_compilers.triton.purity import require_pure
 
-_FOLDER = os.path.dirname(triton.__file__) + os.sep
 # The tuner of flash-linear-attention replaces Triton's two hooks with ones that do the same.
 _SAME_HOOKS_MODULE = "fla.ops.utils.cache"
 
@@ -46,6 +45,10 @@ class Launch(NamedTuple):
         """The program's functions through which each timing passes. They may check its output."""
         return [each for each in (self.tuner._do_bench, self.wrapper) if each]
 
+    def by_name(self, named: dict[str, Any]) -> dict[str, Any]:
+        """Gives the launch's positional arguments under their names, with `named` added."""
+        return dict(zip(self.tuner.arg_names, self.args, strict=False)) | named
+
     def is_known(self) -> bool:
         """Whether only Triton's own code lies between the tuner and the kernel."""
         layers = self._layers()
@@ -68,7 +71,7 @@ class Launch(NamedTuple):
     def run_once(self, config: Any) -> None:
         """Launches a config as the tuner does when it times it."""
         tuner, named = self.tuner, self.meta | config.all_kwargs()
-        every_argument = dict(zip(tuner.arg_names, self.args, strict=False)) | named
+        every_argument = self.by_name(named)
         tuner.pre_hook(every_argument)
         tuner.fn.run(*self.args, **named)
         tuner.post_hook(every_argument, exception=None)
@@ -80,7 +83,7 @@ class Launch(NamedTuple):
         for layer in heuristics:
             for name, heuristic in layer.values.items():
                 require_pure(heuristic)
-                named[name] = heuristic(dict(zip(layer.arg_names, self.args, strict=False)) | named)
+                named[name] = heuristic(self.by_name(named))
         device = driver.active.get_current_device()
         kernels, _, target, backend, binder = function.device_caches[device]
         found = []
@@ -101,7 +104,7 @@ class Launch(NamedTuple):
         function, grid = specialization.source.fn, specialization.named["grid"]
         if callable(grid):
             defaults = {each.name: each.default for each in function.params if each.has_default}
-            given = dict(zip(function.arg_names, self.args, strict=False)) | specialization.named
+            given = self.by_name(specialization.named)
             grid = grid(defaults | {k: v for k, v in given.items() if k in function.arg_names})
         return tuple(grid)
 
@@ -115,5 +118,5 @@ class Launch(NamedTuple):
 def is_tritons(function: Any, name: str | None = None) -> bool:
     """Whether a function or its code is Triton's. Its file tells, since a wrapper copies names."""
     code = getattr(function, "__code__", function)
-    is_in_triton = str(getattr(code, "co_filename", "")).startswith(_FOLDER)
+    is_in_triton = str(getattr(code, "co_filename", "")).startswith(FOLDER)
     return is_in_triton and name in (None, code.co_name)

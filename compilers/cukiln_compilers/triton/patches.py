@@ -18,7 +18,7 @@ from triton.backends.nvidia import compiler
 from cukiln_compilers.interposers import is_run_replaced
 from cukiln_compilers.triton.native_patches import replaced_in
 
-_FOLDER = os.path.dirname(triton.__file__) + os.sep
+FOLDER = os.path.dirname(triton.__file__) + os.sep
 _NATIVE = ("ir", "llvm", "nvidia", "passes")
 _STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "types", "__main__"}) | {"triton"}
 
@@ -110,7 +110,7 @@ def _is_imported(value: Any) -> bool:
         # By its file, since functools.wraps lets it claim any module.
         module = value.__globals__.get("__name__") or ""
         is_pythons = _is_stock(module) and not module.startswith("triton")
-        return is_pythons or value.__code__.co_filename.startswith(_FOLDER)
+        return is_pythons or value.__code__.co_filename.startswith(FOLDER)
     if isinstance(value, type):
         return _is_stock(value.__module__)
     return type(value).__module__ == "typing"

@@ -14,11 +14,12 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton.capture import Unshareable, keyed_variables
 from cukiln_compilers.triton.launch import Launch, Specialization
 from cukiln_compilers.triton.locations import without_locations
 from cukiln_compilers.triton.lowering import WARP_SIZE
-from cukiln_compilers.triton.patches import find_patches
+from cukiln_compilers.triton.patches import FOLDER, find_patches
 from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_compilers.triton.purity import is_hashed_whole
 from cukiln_core.tuning import (
@@ -82,7 +83,7 @@ def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identit
         compiler, ir = _compiler_of(specializations, hook), _digests_of_ir(specializations)
     if not all(launch.grid_of(specializations[0])):
         raise NotShared(SweepReason.NOT_LAUNCHED)
-    named = dict(zip(launch.tuner.arg_names, launch.args, strict=False)) | launch.meta
+    named = launch.by_name(launch.meta)
     keys = [named.get(name) for name in launch.tuner.keys]
     return Identity(compiler, ir, described, keys, [*map(_code_of, launch.around_timer)])
 
@@ -205,12 +206,11 @@ def _compiler_of(specializations: Sequence[Specialization], hook: object) -> lis
     except Unshareable as obstacle:
         raise NotShared(SweepReason.UNKNOWN_CODE, str(obstacle)) from obstacle
     ptxas = os.path.realpath(get_ptxas(backend.target.arch).path)
-    package = os.path.realpath(os.path.dirname(triton.__file__)) + os.sep
+    package = os.path.realpath(FOLDER) + os.sep
     # The files of the wheel are in the compiler's identity already.
     return [variables, ptxas.removeprefix(package) if ptxas.startswith(package) else _digest(ptxas)]
 
 
 @functools.cache
 def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return Toolkit(path, [path], None).identity()
