@@ -4,17 +4,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cukiln._checks.declaring import checked, explain
-    from cukiln._checks.launching import launch
+    from cukiln._checks import checked, explain, launch
     from cukiln._client import Client
-    from cukiln._hooks.frontends import install, uninstall
-    from cukiln._options import CompileOptions
+    from cukiln._install import install, uninstall
+    from cukiln_compilers.options import CompileOptions
     from cukiln._result import CompileResult
     from cukiln_compilers.checks.ir.bounded import bounded
     from cukiln_compilers.checks.report import CheckReport
     from cukiln_compilers.nvrtc.options import NvrtcOptions
     from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
-    from cukiln_core.hints import SMHints
+    from cukiln_compilers.cutile.hints import SMHints
     from cukiln_core.mode import CodegenMode, Debug, Optimized
 
 __all__ = [
@@ -42,15 +41,14 @@ __all__ = [
 
 # Imported on first use: `cukiln run` loads this package into every Python child, GPU or not.
 _HOMES = {
-    "cukiln._checks.declaring": ("checked", "explain"),
-    "cukiln._checks.launching": ("launch",),
+    "cukiln._checks": ("checked", "explain", "launch"),
     "cukiln_compilers.checks.report": ("CheckReport",),
-    "cukiln_core.hints": ("SMHints",),
+    "cukiln_compilers.cutile.hints": ("SMHints",),
     "cukiln_compilers.checks.ir.bounded": ("bounded",),
     "cukiln._client": ("Client",),
-    "cukiln._hooks.frontends": ("install", "uninstall"),
+    "cukiln._install": ("install", "uninstall"),
     "cukiln_compilers.nvrtc.options": ("NvrtcOptions",),
-    "cukiln._options": ("CompileOptions",),
+    "cukiln_compilers.options": ("CompileOptions",),
     "cukiln._result": ("CompileResult",),
     "cukiln_core.errors": (
         "BoundsError",

@@ -1,27 +1,23 @@
 """The public client: checks its arguments, and compiles through the cache."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from cukiln import _log
-from cukiln._compile.boundary import Boundary
-from cukiln._compile.served import Served
-from cukiln._options import CompileOptions, validated_options
+from cukiln._boundary import Boundary
 from cukiln._result import CompileResult, result_of
-from cukiln._run_log import Work
 from cukiln._settings import read_settings
-from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
+from cukiln_compilers.options import CompileOptions, validated_options
+from cukiln_core import log
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.mode import Optimized
-from cukiln_core.reasons import Reason
-from cukiln_core.replies import Failure
-from cukiln_core.requests import TARGET_PATTERN, Assembly
+from cukiln_core.requests import TARGET_PATTERN
 
 if TYPE_CHECKING:
-    from cukiln._compile.kernel_calls import Finish
-    from cukiln._compile.session import Session
-    from cukiln._tasks import TaskPool
+    from cukiln_compilers.cutile.kernel_compile import KernelCompile
+    from cukiln_compilers.framework import Batch
     from cukiln_compilers.nvrtc.options import NvrtcOptions
 
 
@@ -45,7 +41,7 @@ class Client:
 
         A mistake in the kernel raises what cuda-tile raises.
         """
-        return _finished(self._start(kernel, signature, arch, options))
+        return _finished(self._begin(kernel, signature, arch, options))
 
     def compile_many(
         self, items: Iterable[tuple[Any, Any, str | None]], options: CompileOptions | None = None
@@ -55,20 +51,21 @@ class Client:
         The list is in the same order, and holds the exception for an item that `compile` would
         have raised it for.
         """
-        from cukiln._tasks import TaskPool
 
         def or_error(step: Any, *arguments: Any) -> Any:
             try:
                 return step(*arguments)
             except Exception as error:
-                _log.swallow(error, "an item of compile_many")
+                log.swallow(error, "an item of compile_many")
                 return error
 
-        def start(kernel: Any, signature: Any, arch: str | None) -> "Finish":
-            return self._start(kernel, signature, arch, options, pool)
+        def begin(kernel: Any, signature: Any, arch: str | None) -> "KernelCompile":
+            begun = self._begin(kernel, signature, arch, options, batch)
+            batch.send()
+            return begun
 
-        with TaskPool() as pool:
-            sent = [or_error(start, *item) for item in items]
+        with contextlib.closing(batch := self._boundary.batch()):
+            sent = [or_error(begin, *item) for item in items]
             return [s if isinstance(s, Exception) else or_error(_finished, s) for s in sent]
 
     def compile_tileir(
@@ -78,34 +75,10 @@ class Client:
 
         The CUTILE_JIT_* variables do not apply: the frontend has already had its half of the mode.
         """
+        from cukiln_compilers.cutile.bytecode import compile_bytecode
+
         bytecode, options = bytes(memoryview(bytecode)), validated_options(options)
-        if not bytecode.startswith(TILE_IR_MAGIC):
-            raise ConfigurationError("this is not Tile IR bytecode: it lacks the magic number")
-        if options._hints:
-            raise ConfigurationError("hints cannot be added to ready-made bytecode")
-        mode, memcheck = options._mode_over(Optimized(3, False)), bool(options._memcheck)
-        assembly = Assembly("", _validated_target(arch), mode, memcheck)
-
-        def through_the_cache(session: "Session") -> Served:
-            from cukiln._compile.bytecode import assembler_version, compile_bytecode
-
-            try:
-                return compile_bytecode(session, bytecode, assembly)
-            except Failure as failure:
-                from cukiln_compilers.cutile.adapter.stock_errors import stock_error
-
-                raise stock_error(failure, assembly, assembler_version(session), None, {}) from None
-
-        def by_stock() -> Served:
-            from cukiln_compilers.cutile.adapter.stock import assemble_as_stock
-
-            cubin = assemble_as_stock(bytecode, assembly)
-            return Served.by_stock(assembly, Reason.INTERNAL_ERROR, cubin)
-
-        work = Work.begin("", "bytecode")
-        return result_of(
-            self._boundary.count(self._boundary.run(through_the_cache, by_stock), work)
-        )
+        return result_of(compile_bytecode(self._boundary, bytecode, _validated_target(arch), options))
 
     def compile_nvrtc(
         self,
@@ -119,16 +92,11 @@ class Client:
 
         `headers` gives the text for each include name. Others are found through `-I` in `extra`.
         """
-        from cukiln._compile.cuda_cpp import compile_nvrtc
+        from cukiln_compilers.nvrtc.compilation import compile_nvrtc
 
-        return compile_nvrtc(
-            self._boundary,
-            source,
-            nvrtc_options,
-            headers,
-            name_expressions,
-            validated_options(options),
-        )
+        given = source, nvrtc_options, headers, name_expressions, validated_options(options)
+        served = compile_nvrtc(self._boundary, *given)
+        return replace(result_of(served), route="nvrtc", **json.loads(served.outputs["extras"]))
 
     def close(self) -> None:
         """Sends the last statistics, and closes the connections."""
@@ -140,27 +108,26 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(
+    def _begin(
         self,
         kernel: Any,
         signature: Any,
         arch: str | None,
         options: CompileOptions | None,
-        pool: "TaskPool | None" = None,
-    ) -> "Finish":
+        batch: "Batch | None" = None,
+    ) -> "KernelCompile":
         from cukiln_compilers.cutile.adapter.versions import require_supported
 
         require_supported()  # on another cuda-tile these imports may themselves fail
-        from cukiln._compile.kernel_calls import start_compile
         from cukiln_compilers.cutile.adapter.calls import KernelCall
-        from cukiln_compilers.cutile.adapter.entry_points import Wanted
+        from cukiln_compilers.cutile.kernel_compile import KernelCompile
 
         call = KernelCall.of_kernel(kernel, signature, _validated_target(arch))
-        return start_compile(self._boundary, call, validated_options(options), Wanted(), pool)
+        return KernelCompile(self._boundary, call, validated_options(options), batch=batch)
 
 
-def _finished(finish: "Finish") -> CompileResult:
-    compiled, served = finish()
+def _finished(begun: "KernelCompile") -> CompileResult:
+    compiled, served = begun.finish()
     assert served
     report = compiled.findings[0].report if compiled.findings else None
     return result_of(served, compiled.symbols[0], report)
@@ -173,7 +140,7 @@ def _validated_target(arch: str | None) -> str:
         try:
             return device_target()
         except (OSError, RuntimeError) as error:
-            _log.swallow(error, "asking for the GPU's architecture")
+            log.swallow(error, "asking for the GPU's architecture")
             raise ConfigurationError(f"no GPU is here ({error}): pass arch='sm_XX'") from error
     if not (isinstance(arch, str) and re.fullmatch(TARGET_PATTERN, arch)):
         raise ConfigurationError(f"arch must look like 'sm_90', not {arch!r}")

@@ -7,8 +7,8 @@ from cukiln_core.mode import CodegenMode
 from cukiln_core.replies import Outcome
 
 if TYPE_CHECKING:
-    from cukiln._compile.served import Served
     from cukiln_compilers.checks.report import CheckReport
+    from cukiln_compilers.framework import Served
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,15 @@ class CompileResult:
 
 
 def result_of(
-    served: "Served",
-    symbol: str | None = None,
-    checks: "CheckReport | None" = None,
+    served: "Served", symbol: str | None = None, checks: "CheckReport | None" = None
 ) -> CompileResult:
-    source, cubin = served.cached.source, served.cached.cubin
     return CompileResult(
-        cubin=cubin.cubin or None,
+        cubin=served.outputs["cubin"] or None,
         symbol=symbol,
-        log=cubin.log,
+        log=served.log,
         key=served.cached.key,
-        mode=cubin.assembly.mode,
-        route="source" if source else "bytecode",
+        mode=served.cached.final.assembly.mode,
+        route="source" if served.cached.intermediate else "bytecode",
         outcome=served.outcome,
         reason=served.reason and served.reason.value,
         checks=checks,

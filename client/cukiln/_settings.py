@@ -2,21 +2,25 @@
 
 import os
 import time
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 from urllib.parse import urlsplit
 
+from cukiln_compilers import FRAMEWORKS, HOOKED
 from cukiln_compilers.files import absolute, status
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.limits import MAX_JOB_LENGTH
-from cukiln_core.protocol import DEFAULT_PORT
-from cukiln_core.setting_formats import PathMap, choice, is_on, parse_path_map
+from cukiln_core.limits import DEFAULT_PORT, MAX_JOB_LENGTH, WAIT_BUDGET_SECONDS
+from cukiln_core.setting_formats import PathMap, amount, choice, is_on, parse_path_map
 
+# `cukiln run` sets these for its processes.
 STARTED_AT_VARIABLE = "_CUKILN_STARTED_AT"
+RUN_LOG_VARIABLE = "_CUKILN_RUN_LOG"
+RECORDING_VARIABLE = "_CUKILN_RECORDING"
 
 Tuning = Literal["off", "share", "refresh"]
 
 _TUNINGS: tuple[Tuning, ...] = ("off", "share", "refresh")
-_FRONTENDS = ("cutile", "triton")
+_FRONTENDS = tuple(framework.folder for framework in HOOKED)
+_MAX_WAIT_SECONDS = 900
 _DEFAULT_CACHE_BYTES = 2 << 30
 
 
@@ -28,13 +32,15 @@ class Settings(NamedTuple):
     cache_dir: str | None
     cache_bytes: int
     path_map: PathMap
+    wait_seconds: float = WAIT_BUDGET_SECONDS
+    recording_dir: str = ""  # under `cukiln run --export`
     warns: bool = True
     cache_dir_problem: str = ""  # why there is no local cache, though it is not off
     bundles: tuple[str, ...] = ()
     stages_from_server: tuple[str, ...] = ()  # whose compiler is taken even if this machine has one
     prefetches: bool = False  # if so, the server also learns what this program uses
     tuning: Tuning = "off"
-    frontends: tuple[str, ...] = ()  # to hook. Empty for all, with Triton only where it is offered
+    frontends: tuple[str, ...] = ()  # to hook. Empty for all, of which some may be optional
     started_at: float = 0  # this run, with all its processes if `cukiln run` began it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
     is_cache_private: bool = False  # a folder that the user has named may be meant for sharing
@@ -54,7 +60,7 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
     cache_bytes = _cache_bytes(_text("CUKILN_CACHE_SIZE"))
     if bundles and not _text("CUKILN_CACHE_DIR") and not _can_be_written(cache_dir):
         cache_bytes, cache_dir_problem = 0, ""  # as in a read-only image
-    takes_servers = choice(os.environ, "CUKILN_ASSEMBLER", ("own", "server")) == "server"
+    replaceable = filter(None, (framework.replaceable_stage for framework in FRAMEWORKS))
     return Settings(
         url=_validated_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
@@ -66,7 +72,9 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         is_cache_private=not _text("CUKILN_CACHE_DIR"),
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
         bundles=bundles,
-        stages_from_server=("assembler",) if takes_servers else (),
+        stages_from_server=tuple(filter(_is_taken_from_server, replaceable)),
+        wait_seconds=_wait_seconds(_text("CUKILN_WAIT_SECONDS")),
+        recording_dir=_text(RECORDING_VARIABLE),
         prefetches=not _text("CUKILN_PREFETCH") or is_on(os.environ, "CUKILN_PREFETCH"),
         tuning=choice(os.environ, "CUKILN_TUNING", _TUNINGS) or "off",
         frontends=_frontends(_text("CUKILN_FRONTENDS")),
@@ -78,11 +86,22 @@ def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
+def _is_taken_from_server(stage: str) -> bool:
+    return choice(os.environ, f"CUKILN_{stage.upper()}", ("own", "server")) == "server"
+
+
+def _wait_seconds(given: str) -> float:
+    try:
+        return cast(float, amount(_MAX_WAIT_SECONDS).parse(given)) if given else WAIT_BUDGET_SECONDS
+    except ValueError as error:
+        raise ConfigurationError(f"CUKILN_WAIT_SECONDS: {error}") from None
+
+
 def _frontends(given: str) -> tuple[str, ...]:
     names = tuple(filter(None, (name.strip() for name in given.lower().split(","))))
     if (given and not names) or set(names) - set(_FRONTENDS):
-        allowed = " or ".join(_FRONTENDS)
-        raise ConfigurationError(f"CUKILN_FRONTENDS must list {allowed} or both, not {given!r}")
+        allowed = ", ".join(_FRONTENDS)
+        raise ConfigurationError(f"CUKILN_FRONTENDS must list some of {allowed}, not {given!r}")
     return names
 
 

@@ -66,20 +66,15 @@ class Task(Generic[_Made]):
 class TaskPool:
     """Runs tasks in order, a bounded number at once. Those not begun at its exit are left."""
 
-    def __init__(self, is_paused: bool = False) -> None:
-        self._is_paused = is_paused
+    def __init__(self) -> None:
         self._waiting: deque[Task[Any]] = deque()
         self._free_threads = threading.Semaphore(_MAX_THREADS)
 
     def submit(self, task: Task[_Made]) -> Task[_Made]:
         self._waiting.append(task)
-        self._add_thread()
+        if self._free_threads.acquire(blocking=False):
+            start_thread(self._work)
         return task
-
-    def resume(self) -> None:
-        self._is_paused = False
-        for _ in range(len(self._waiting)):
-            self._add_thread()
 
     def close(self) -> None:
         self._waiting.clear()
@@ -89,10 +84,6 @@ class TaskPool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _add_thread(self) -> None:
-        if not self._is_paused and self._free_threads.acquire(blocking=False):
-            start_thread(self._work)
 
     def _work(self) -> None:
         with contextlib.suppress(IndexError):

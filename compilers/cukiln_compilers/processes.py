@@ -3,18 +3,22 @@
 import math
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_POLL_SECONDS = 0.02
+from cukiln_compilers.framework import IsCancelled, Made
 
-IsCancelled = Callable[[], bool]
+_POLL_SECONDS = 0.02
 
 
 class Assembled(NamedTuple):
     cubin: bytes
     log: str
-    extras: bytes  # as in a cubin entry
+    extras: bytes  # one line of JSON, or nothing
+
+    @property
+    def made(self) -> Made:
+        return Made({"cubin": self.cubin, "extras": self.extras}, self.log)
 
 
 class Cancelled(Exception):

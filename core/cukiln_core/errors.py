@@ -1,6 +1,36 @@
-"""Every error of cuKiln's own. A mistake in a kernel raises cuda-tile's classes instead."""
+"""Every error of cuKiln's own, and the reasons that it gives. Frameworks raise their own too."""
 
-from cukiln_core.reasons import Reason
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from cukiln_core.replies import Failure
+
+
+class Reason(StrEnum):
+    """Why a compile left the fast path. A framework's folder adds reasons of its own.
+
+    Statistics count by reason, so the set is small and fixed.
+    """
+
+    # These are no faults. This machine compiled, and nothing was shared.
+    COMPILER_VARIABLE = "compiler variable set"
+    PRELOADED_LIBRARY = "library preloaded"
+    NOT_INSTALLED = "cuKiln not installed"
+    # These are faults of the cache, which strict mode raises.
+    NO_SERVER = "no server"
+    SERVER_AWAY = "server away"
+    SERVER_SLOW = "server too slow"
+    BAD_REPLY = "bad reply"
+    QUEUE_TOO_LONG = "queue too long"
+    NO_WORKER = "no worker"
+    REFUSED = "request refused"
+    OTHER_USERS_SERVER = "another user's server"
+    WORKER_FAILED = "worker failed"
+    OTHER_PROTOCOL = "another protocol version"
+    LOCAL_CACHE = "local cache unusable"
+    INTERNAL_ERROR = "error in cuKiln"
+    # The server works around this fault, so strict mode only warns.
+    SHARED_CACHE = "shared cache unusable"
 
 
 class Error(Exception):
@@ -12,9 +42,9 @@ class ConfigurationError(Error, ValueError):
 
 
 class CacheError(Error):
-    """The cache could not serve, and strict mode or a missing assembler forbids compiling here."""
+    """The cache could not serve, and strict mode or a missing compiler forbids compiling here."""
 
-    def __init__(self, reason: Reason, detail: str) -> None:
+    def __init__(self, reason: StrEnum, detail: str) -> None:
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
@@ -37,3 +67,35 @@ class NvrtcError(Error):
 
 class DamagedEntry(Error):
     """Stored or received bytes are not the entry that they claim to be. Readers take a miss."""
+
+
+class CannotCache(Exception):
+    """No key could hold all that decides a result. This is no fault, and users never see it."""
+
+    def __init__(self, reason: StrEnum, detail: str = "") -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = reason
+        self.detail = detail
+
+
+class Fault(NamedTuple):
+    """The cache could not answer. Strict mode raises this; otherwise it costs one warning."""
+
+    reason: StrEnum
+    detail: str
+    failure: Failure | None = None  # if a stage failed on a worker
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        if isinstance(error, CacheError):
+            return cls(error.reason, error.detail)
+        if isinstance(error, Failure):
+            detail = f"its {error.kind} gave no result: {error.first_line}"
+            return cls(Reason.WORKER_FAILED, detail, error)
+        return cls(Reason.INTERNAL_ERROR, f"{error!r} (CUKILN_LOG_LEVEL=debug shows where)")
+
+    def as_error(self) -> CacheError:
+        return CacheError(self.reason, self.detail)
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"

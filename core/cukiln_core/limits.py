@@ -18,6 +18,10 @@ MAX_PREFETCH_BYTES = 64 * MIB
 # A client names each key that it holds by this many hex digits.
 HELD_DIGITS, MAX_HELD_KEYS = 8, 100_000
 
+DEFAULT_PORT = 8470
+# How long a client uses the server's toolchain without asking again. A purge takes as long to arrive.
+TOOLCHAIN_TTL_SECONDS = 300
+
 CONNECT_SECONDS = 2.0
 HEARTBEAT_SECONDS = 2.0
 # Three missed heartbeats: the server is gone, not merely compiling.

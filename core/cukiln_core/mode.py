@@ -1,12 +1,30 @@
 """The codegen mode. It is one value, so device debug above level 0 cannot be written down."""
 
-from typing import Literal
+from typing import Literal, NoReturn
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.frozen import Frozen
 
 DebugInfo = Literal["none", "line", "full"]
 DEBUG_INFOS: tuple[DebugInfo, ...] = ("none", "line", "full")
+
+
+class Frozen:
+    """Acts as a frozen dataclass. Importing `dataclasses` would add a fifth to a drop-in's hit."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        members = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({members})"
+
+    def __delattr__(self, name: str, *_: object) -> NoReturn:
+        raise AttributeError(f"cannot change {name}: a {type(self).__name__} is frozen")
+
+    __setattr__ = __delattr__
 
 
 class Debug(Frozen):

@@ -38,15 +38,8 @@ class SweepReason(StrEnum):
     TOO_MANY_CONFIGS = "it has too many configs"
     TRANSIENT_FAILURE = "a config failed in a way that may not recur"
     NO_TIMINGS = "no config gave a usable timing"
-    STORED_BY_TRITON = "Triton's own cache had the timings"
     UNFINISHED = "an error ended it"
     CACHE_FAULT = "a fault of the cache"
-
-
-class NotShared(Exception):
-    def __init__(self, reason: SweepReason, detail: str = "") -> None:
-        super().__init__(f"{reason}: {detail}" if detail else reason)
-        self.reason = reason
 
 
 class Timing(NamedTuple):

@@ -3,6 +3,7 @@
 Any Python may run this file, so it keeps to syntax that old ones parse.
 """
 
+import functools
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,10 +24,17 @@ class _ClientFinder:
         return PathFinder.find_spec(name, os.environ.get("_CUKILN_ROOTS", "").split(os.pathsep))
 
 
-def _install(frontend: str) -> None:
-    from cukiln._hooks.frontends import install_on_import
+def _hook_on_import() -> None:
+    from cukiln_compilers import HOOKED, Framework
+    from cukiln_compilers.after_import import after_import
 
-    install_on_import(frontend)
+    def install(framework: Framework) -> None:
+        from cukiln._install import install_on_import
+
+        install_on_import(framework)
+
+    for framework in HOOKED:
+        after_import(framework.hooks, functools.partial(install, framework))
 
 
 def _run_the_sitecustomize_that_this_one_hides() -> None:
@@ -40,8 +48,5 @@ def _run_the_sitecustomize_that_this_one_hides() -> None:
 
 if sys.version_info >= (3, 11):  # noqa: UP036
     sys.meta_path.append(_ClientFinder())
-    from cukiln._hooks.after_import import after_import
-
-    after_import("cuda.tile", lambda _: _install("cutile"))
-    after_import("triton", lambda _: _install("triton"))
+    _hook_on_import()
 _run_the_sitecustomize_that_this_one_hides()

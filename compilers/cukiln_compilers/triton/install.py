@@ -3,6 +3,7 @@
 import os
 import re
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from cukiln_compilers.files import absolute, package_files, status
 from cukiln_compilers.toolkit import Toolkit
@@ -11,6 +12,13 @@ SUPPORTED = ("3.6", "3.7", "3.8", "3.9")
 LIBDEVICE = "backends/nvidia/lib/libdevice.10.bc"
 ASSEMBLERS = ("backends/nvidia/bin/ptxas", "backends/nvidia/bin/ptxas-blackwell")
 _LIBRARY = "_C/libtriton.so"
+
+
+class Imported(NamedTuple):
+    """This process's Triton, as its files were when it was imported."""
+
+    toolkit: Toolkit
+    fingerprint: str
 
 
 def find_triton() -> Toolkit | None:

@@ -1,0 +1,160 @@
+"""The one boundary between a program and cuKiln's own code. It is the Cache that frameworks get.
+
+Whatever goes wrong inside `guard` ends in the stock compiler, one warning and a counted reason. So
+all that is needed then is imported beforehand, and the rest only inside.
+"""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from cukiln._faults import Faults, WaitBudget
+from cukiln._settings import RUN_LOG_VARIABLE, Settings
+from cukiln_compilers.framework import Compilation, OwnCompiler, Selection, Selector, Served, Work
+from cukiln_core import log
+from cukiln_core.errors import Error, Fault
+from cukiln_core.replies import Failure
+from cukiln_core.requests import Assembly
+from cukiln_core.setting_formats import PathMap
+from cukiln_core.toolchains import Toolchain
+from cukiln_core.values import Json
+
+if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable to read it later
+    import cukiln._run_log  # noqa: F401
+
+if TYPE_CHECKING:
+    from cukiln._session import Session
+    from cukiln_compilers.files import Memo
+    from cukiln_compilers.framework import Batch
+    from cukiln_compilers.paths import FileNames
+    from cukiln_compilers.sweeps import Sweep
+    from cukiln_compilers.toolkit import Toolkit
+
+_Made = TypeVar("_Made")
+
+
+class Boundary:
+    """`Cache`, in cukiln_compilers/framework.py, gives the contract of each method."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.is_strict, self.tuning = settings.strict, settings.tuning
+        self.is_exporting = bool(settings.recording_dir)
+        self._faults = Faults(settings.strict, settings.warns)
+        self._opened: list[Session] = []  # the first counts, if threads open several at once
+        self._closing: list[Callable[[], object]] = []
+
+    def guard(
+        self,
+        ours: Callable[[], _Made],
+        stock: Callable[[], _Made] | None,
+        is_verdict: Callable[[Exception], bool] | None = None,
+    ) -> _Made:
+        try:
+            return ours()
+        except Exception as error:
+            log.pass_on_interrupt(error)
+            if not stock or isinstance(error, Error | Failure) or (is_verdict and is_verdict(error)):
+                raise
+            log.swallow(error, "a compile through the cache")
+            fault = Fault.of(error)
+        try:
+            # If the kernel is at fault after all, this raises what the framework raises.
+            made = stock()
+        except FileNotFoundError as missing:
+            log.pass_on_interrupt(missing)
+            raise fault._replace(detail=f"{fault.detail}; and {missing}").as_error() from missing
+        self._faults.report(fault, "using the stock compiler")
+        return made
+
+    def serve(self, compilation: Compilation) -> Served:
+        from cukiln._serve import serve
+
+        return serve(self.session, compilation)
+
+    def batch(self) -> "Batch":
+        from cukiln._batch import Batch
+
+        return Batch(self.session)
+
+    def sweep(self, selector: Selector) -> "Sweep":
+        from cukiln._tuning.sweep import Sweep
+
+        return Sweep(self, self.session, selector)
+
+    def count(self, served: Served, work: Work) -> Served:
+        served = served.because(self._faults.take_uncounted())
+        with log.swallowing("counting a compile"):
+            if RUN_LOG_VARIABLE in os.environ:
+                from cukiln._run_log import append_compile
+
+                append_compile(served, work)
+            self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
+        return served
+
+    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
+        self.session.usage.count_failure(work, assembly, error)
+
+    def report(self, fault: Fault, may_raise: bool = True) -> None:
+        (self._faults.report if may_raise else self._faults.warn)(fault, "compiling locally")
+
+    def hash_ahead(self, find: "Callable[[], Toolkit | None]") -> None:
+        with log.swallowing("beginning to hash a compiler"):
+            # Without a local cache, no later process could gain from it.
+            if self.settings.cache_dir and self.settings.cache_bytes and (toolkit := find()):
+                self.session.toolchains.hash_ahead(toolkit)
+
+    def own(self, selector: Selector) -> OwnCompiler | None:
+        return self.session.toolchains.own(selector)
+
+    def select(self, selector: Selector) -> Selection:
+        return self.session.toolchains.select(selector)
+
+    def offered(self, selector: Selector) -> Toolchain | Fault:
+        return self.session.toolchains.offered(selector)
+
+    def substitute(self, selector: Selector) -> Toolchain | None:
+        return self.session.toolchains.substitute(selector)
+
+    def toolkit_includes(self, selection: Selection) -> Json:
+        from cukiln._toolkit_includes import toolkit_includes
+
+        return toolkit_includes(self.session, selection)
+
+    def file_names(self) -> "FileNames":
+        from cukiln_compilers.paths import FileNames, is_under_a_debugger
+
+        path_map = self.settings.path_map
+        if path_map == PathMap(True) and not self.session.cache.has_bundles and is_under_a_debugger():
+            path_map = PathMap(False)
+        return FileNames(path_map)
+
+    def is_named(self, framework: str) -> bool:
+        return framework in self.settings.frontends
+
+    @property
+    def is_offline(self) -> bool:
+        return self.session.cache.has_bundles_in_place or not self.settings.url
+
+    @functools.cached_property
+    def memo(self) -> "Memo":
+        from cukiln._local_cache import LocalCache
+
+        # Hooks use it before any compile, which is the one to report a cache that does not work.
+        return LocalCache(self.settings, Faults(strict=False, warns=False), WaitBudget(0))
+
+    @property
+    def session(self) -> "Session":
+        if not self._opened:
+            from cukiln._session import Session
+
+            self._opened.append(session := Session(self.settings, self._faults))
+            # It also runs at exit, for a client that nobody closes.
+            self._closing.append(weakref.finalize(self, session.close))
+        return self._opened[0]
+
+    def close(self) -> None:
+        for close in self._closing:
+            close()

@@ -1,0 +1,1 @@
+"""Bundles: their format, and how they are recorded, imported and read in place."""

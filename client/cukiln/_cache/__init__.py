@@ -1,1 +1,0 @@
-"""The cache on this machine's disk."""

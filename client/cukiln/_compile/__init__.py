@@ -1,1 +1,0 @@
-"""The one path from a request to a result."""

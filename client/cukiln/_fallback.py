@@ -1,0 +1,88 @@
+"""Compiles on this machine, when the cache has not answered or cannot be used."""
+
+import time
+from typing import TYPE_CHECKING
+
+from cukiln._faults import is_confirmed
+from cukiln._session import Session
+from cukiln_compilers.framework import Compilation, OwnCompiler, Selection, Served
+from cukiln_compilers.processes import Cancelled, IsCancelled
+from cukiln_core import log
+from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
+from cukiln_core.errors import CannotCache, Fault, Reason
+from cukiln_core.requests import FinalRequest, final_key, is_shared
+
+if TYPE_CHECKING:
+    from cukiln._remote.fetching import Fetch
+
+
+def compile_here(
+    session: Session,
+    compilation: Compilation,
+    selection: Selection,
+    request: FinalRequest,
+    fault: Fault,
+    rival: "Fetch | None",
+) -> Served:
+    """Keeps the result in the local cache. `rival` is a request that the server is still at."""
+    cache, faults, key = session.cache, session.faults, final_key(request)
+    compilation.before_fallback(selection, fault)
+    if cached := cache.look_up(key):
+        if is_confirmed(fault):
+            faults.warn(fault, "using the local cache")
+        return Served(cached, "local_hit")
+    if fault.failure and not (selection.own or selection.can_retry_with_own):
+        raise fault.failure
+    own = selection.require_own(fault)
+    if fault.reason is Reason.NO_SERVER:
+        faults.report(fault)
+
+    def is_made_elsewhere() -> bool:
+        return bool((rival and rival.has_won()) or cache.look_up(key))
+
+    with cache.lock(key) as is_held:
+        made = None
+        if not is_made_elsewhere():
+            try:
+                is_alone = is_held and not rival
+                made = _run(compilation, own, request, None if is_alone else is_made_elsewhere)
+            except Cancelled:
+                log.debug("%s was made elsewhere first", key)
+        if not made and (cached := cache.look_up(key)):  # by another process of this machine
+            session.budget.pay_back(cached)
+            return Served(cached, "local_hit")
+        if rival:
+            if isinstance(answer := rival.end_race(), Served):
+                return answer
+            fault = answer
+        elif not is_held:
+            cache.warn_of_stuck_lock()
+        made = made or _run(compilation, own, request, None)
+        if fault.reason is not Reason.NOT_INSTALLED:
+            faults.report(fault)
+        if is_shared(request) and own.is_unchanged():
+            cache.store(made)
+    return Served(made, "fallback", fault.reason)
+
+
+def compile_uncached(
+    compilation: Compilation, selection: Selection, obstacle: CannotCache
+) -> Served:
+    """Stores nothing, since the result depends on something that is not in the key."""
+    request = compilation.uncached_request(selection)
+    log.debug("compiling here, and storing nothing: %s", obstacle)
+    own = selection.require_own(Fault(obstacle.reason, obstacle.detail))
+    return Served(_run(compilation, own, request, None), "fallback", obstacle.reason)
+
+
+def _run(
+    compilation: Compilation,
+    own: OwnCompiler,
+    request: FinalRequest,
+    is_cancelled: IsCancelled | None,
+) -> CachedResult:
+    started = time.monotonic()
+    made = compilation.run(own.toolkit, request, is_cancelled)
+    seconds, key = round(time.monotonic() - started, 3), final_key(request)
+    entry = OutputEntry(key, request.assembly, request.flags, made.log, seconds, made.outputs)
+    return CachedResult(None, entry, {key: encode_entry(entry)})

@@ -1,1 +1,0 @@
-"""Makes a framework compile through cuKiln."""

@@ -1,0 +1,82 @@
+"""Hooks the frameworks that CUKILN_FRONTENDS chooses, each when the program imports it."""
+
+import contextlib
+import functools
+import os
+import sys
+from importlib.util import find_spec
+
+from cukiln._boundary import Boundary
+from cukiln._settings import RUN_LOG_VARIABLE, read_settings
+from cukiln_compilers import HOOKED, Framework
+from cukiln_compilers.after_import import after_import
+from cukiln_compilers.options import CompileOptions, validated_options
+
+# Set by `install`, for the processes in which a framework has its kernels compiled.
+_PARENTS_URL_VARIABLE = "_CUKILN_PARENTS_URL"
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "_bootstrap")
+
+_undo = contextlib.ExitStack()
+_boundary: Boundary | None = None  # the hooks share it, and so one wait budget and one warning
+_has_chosen = False  # whether the program itself has called `install` or `uninstall`
+
+
+def install(url: str | None = None, options: CompileOptions | None = None) -> None:
+    """From now on cuda-tile and Triton compile through cuKiln. `options` are for cuda-tile.
+
+    A second call replaces the first. Kernels that are already loaded stay as they are.
+    """
+    settings, options = read_settings(url), validated_options(options)
+    uninstall()
+    _undo.callback((boundary := Boundary(settings)).close)
+    frameworks = [framework for framework in HOOKED if settings.hooks(framework.folder)]
+    for framework in frameworks:
+        attach = functools.partial(_attach, framework, boundary, options)
+        _undo.callback(after_import(framework.hooks, attach))
+    if any(each.compiles_in_children and _is_installed(each.hooks) for each in frameworks):
+        _reach_children(settings.url)
+
+
+def uninstall() -> None:
+    """Gives the frameworks their own compilers back, except for checked kernels."""
+    global _has_chosen
+    _has_chosen = True
+    _undo.close()
+
+
+def install_on_import(framework: Framework) -> None:
+    """Hooks it in a process that `cukiln run` began, or whose parent has called `install`."""
+    global _boundary
+    parents_url = os.environ.get(_PARENTS_URL_VARIABLE)
+    is_wanted = framework.compiles_in_children or RUN_LOG_VARIABLE in os.environ or not parents_url
+    if _has_chosen or not is_wanted:
+        return
+    if not (settings := read_settings(parents_url)).hooks(framework.folder):
+        return
+    # The program may have set a variable since it imported another framework.
+    if not _boundary or _boundary.settings._replace(started_at=settings.started_at) != settings:
+        _boundary = Boundary(settings)
+        _undo.callback(_boundary.close)
+    _attach(framework, _boundary, CompileOptions())
+
+
+def _attach(framework: Framework, boundary: Boundary, options: CompileOptions) -> None:
+    framework.load("hook").attach(boundary, options, _undo)
+
+
+def _reach_children(url: str | None) -> None:
+    """Such a framework makes its children's PYTHONPATH from `sys.path`."""
+    os.environ[_PARENTS_URL_VARIABLE] = url or "off"
+    _undo.callback(os.environ.pop, _PARENTS_URL_VARIABLE, None)
+    if _BOOTSTRAP not in sys.path:
+        sys.path.insert(1, _BOOTSTRAP)  # before any other sitecustomize
+        _undo.callback(_leave_path)
+
+
+def _leave_path() -> None:
+    if _BOOTSTRAP in sys.path:
+        sys.path.remove(_BOOTSTRAP)
+
+
+def _is_installed(package: str) -> bool:
+    return bool(sys.modules.get(package) or find_spec(package))

@@ -1,0 +1,139 @@
+"""Asks the server for a toolchain, and has a worker install this machine's if none has it."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from cukiln._faults import Faults, Waiting
+from cukiln._local_cache import LocalCache
+from cukiln._remote.link import Link
+from cukiln._remote.prefetch import Prefetch
+from cukiln._transport.api import Api, Offer
+from cukiln_compilers.framework import OwnCompiler, Selector
+from cukiln_core.errors import CacheError, Fault, Reason
+from cukiln_core.retries import retry
+from cukiln_core.toolchains import Toolchain, choose_toolchain
+
+_INSTALL_SECONDS = 300
+# A fault that took this long is told to the program, even if no kernel needs the server.
+_NOTICEABLE_SECONDS = 1.0
+_EARLY_OFFER_SECONDS = 5
+
+_Said = TypeVar("_Said")
+
+
+class _Installing(CacheError):
+    pass
+
+
+class FarmToolchains:
+    def __init__(
+        self, url: str | None, link: Link, prefetch: Prefetch, cache: LocalCache, faults: Faults
+    ) -> None:
+        self._url, self._link, self._prefetch = url, link, prefetch
+        self._cache, self._faults = cache, faults
+        self._early_offer: tuple[float, Offer] | None = None
+        self._asked_for: set[str] = set()  # the identities that workers were asked to install
+        self._packages: dict[str, dict[str, str] | None] = {}  # by fingerprint; slow to find
+
+    def identity_of(self, selector: Selector, fingerprint: str) -> str | None:
+        """Gives it if a worker has these very files. The same reply can then answer `choose`."""
+        query = {"frontend": selector.frontend, "fingerprint": fingerprint}
+        if isinstance(offer := self._ask(lambda api: api.toolchains(query)), Fault):
+            return None
+        self._early_offer = time.time(), offer
+        return offer.identity
+
+    def choose(
+        self,
+        selector: Selector,
+        own: OwnCompiler | None,
+        needs_worker: bool,
+        waiting: Waiting,
+        remember: Callable[[Toolchain, float], None],
+    ) -> Toolchain | Fault:
+        """Also applies the server's purges. `remember` gets even an answer that comes too late."""
+        offered_at, offer = self._early_offer or (0, None)
+        self._early_offer = None
+        is_fresh = 0 <= time.time() - offered_at < _EARLY_OFFER_SECONDS
+
+        def is_installing(error: Exception) -> bool:
+            return waiting is Waiting.UNTIL_ANSWERED and isinstance(error, _Installing)
+
+        def ask(api: Api) -> Toolchain:
+            wanted = selector.frontend, selector.required(own)
+            if own and offer and is_fresh and (toolchain := choose_toolchain(offer.live, *wanted)):
+                asked_at, epoch = offered_at, offer.purge_epoch
+            else:
+                toolchain, epoch = retry(
+                    lambda: self._choose(api, selector, own, needs_worker, waiting),
+                    is_installing,
+                    seconds=_INSTALL_SECONDS,
+                    pause=1,
+                )
+                asked_at = time.time()
+            # While a purged entry is still on disk, the next process must ask too.
+            remember(toolchain, asked_at if self._follow_purges(api, epoch) else 0)
+            return toolchain
+
+        return self._ask(ask, waiting)
+
+    def ask_to_install(self, selector: Selector, own: OwnCompiler) -> None:
+        if own.identity not in self._asked_for:
+            self._asked_for.add(own.identity)
+            self._ask(lambda api: self._choose(api, selector, own, True, Waiting.WITHIN_BUDGET))
+
+    def _ask(
+        self, question: Callable[[Api], _Said], waiting: Waiting = Waiting.WITHIN_BUDGET
+    ) -> _Said | Fault:
+        self._prefetch.start()
+        started = time.monotonic()
+        said = self._link.ask(question, waiting)
+        is_noticeable = time.monotonic() - started > _NOTICEABLE_SECONDS
+        if isinstance(said, Fault) and is_noticeable and waiting is Waiting.WITHIN_BUDGET:
+            self._faults.warn(said, "going on without it")
+        return said
+
+    def _choose(
+        self,
+        api: Api,
+        selector: Selector,
+        own: OwnCompiler | None,
+        needs_worker: bool,
+        waiting: Waiting,
+    ) -> tuple[Toolchain, str]:
+        """Also gives the purge epoch."""
+        compiler, required = selector.compiler, selector.required(own)
+        offer = api.toolchains({"frontend": selector.frontend, **required})
+        # A server that does not know of this compiler chooses without regard to it.
+        chosen, live = choose_toolchain(filter(None, [offer.chosen]), None, required), offer.live
+        whose = "this machine's " if own else ""
+        missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
+        is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
+        if own and offer.installs and is_wanted and (packages := self._packages_of(selector, own)):
+            state, detail = api.install(compiler.stage, own.identity, packages)
+            if state == "installing" and (waiting is Waiting.UNTIL_ANSWERED or not chosen):
+                raise _Installing(Reason.NO_WORKER, f"{missing} yet; one is installing it")
+            if state == "failed":
+                missing += f", and installing it failed: {detail}"
+        if not chosen:
+            raise CacheError(Reason.NO_WORKER, missing)
+        return chosen, offer.purge_epoch
+
+    def _packages_of(self, selector: Selector, own: OwnCompiler) -> dict[str, str] | None:
+        from cukiln_compilers.packages import packages_of
+
+        if own.fingerprint not in self._packages:
+            self._packages[own.fingerprint] = packages_of(own.toolkit, selector.compiler.packages)
+        return self._packages[own.fingerprint]
+
+    def _follow_purges(self, api: Api, epoch: str) -> bool:
+        """Gives False if a purged entry could not be removed."""
+        seen = self._cache.metadata("purges", self._url) or ""
+        if epoch and epoch != seen:
+            if seen or not self._cache.is_empty():  # which spares a new machine a round trip
+                keys, epoch = api.purged_since(seen, self._cache.keys)
+                if not self._cache.purge(keys):
+                    return False
+            self._cache.set_metadata(epoch, "purges", self._url)
+        return True

@@ -1,0 +1,175 @@
+"""The way from a compile to its result: bundles, the local cache, the server, and this machine.
+
+Every framework, the drop-in and every sweep get their results from `serve`. What only a miss
+needs is imported only then, since most of a hit's time goes to imports.
+"""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, cast
+
+from cukiln._session import Session
+from cukiln._toolchains import require_shareable
+from cukiln_compilers.framework import Compilation, Selection, Served
+from cukiln_core import log
+from cukiln_core.errors import CacheError, CannotCache, Fault, Reason
+from cukiln_core.requests import FinalRequest, Key, Request, key_of
+
+if TYPE_CHECKING:
+    from cukiln._remote.fetching import Fetch
+
+
+def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = None) -> Served:
+    """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
+    attempt = begun or begin(session, compilation)
+    with_own = attempt.selection.can_retry_with_own
+    try:
+        return attempt.finish()
+    except CacheError as error:
+        # The farm may have changed its toolchain, or this machine's compiler was passed over.
+        if not (error.reason is Reason.NO_WORKER or with_own):
+            raise
+    selection = session.toolchains.select(compilation.selector, only_own=with_own)
+    return Attempt(session, compilation, selection).finish()
+
+
+def begin(session: Session, compilation: Compilation) -> "Attempt":
+    """Chooses the compilers and makes the request. Bundles come first, as they need no server."""
+    session.working_set.recognize(compilation.label)
+    for selection in session.toolchains.select_in_bundles(compilation.selector):
+        attempt = Attempt(session, compilation, selection)
+        found = attempt.lookup and attempt.lookup.found
+        if found and not compilation.objection_to(found.cached):
+            return attempt
+    return Attempt(session, compilation, session.toolchains.select(compilation.selector))
+
+
+class Attempt:
+    """One try at a compile, with one selection of compilers."""
+
+    def __init__(self, session: Session, compilation: Compilation, selection: Selection) -> None:
+        if session.recorder:
+            selection = session.recorder.with_toolchain(compilation, selection)
+        self._session, self._compilation, self.selection = session, compilation, selection
+        self._source: Request | None = None  # the request that lets a worker run the frontend
+        self._reason: StrEnum | None = None  # why the frontend runs here instead
+        self.lookup: Lookup | None = None  # None if the compile cannot be cached
+        try:
+            require_shareable(selection)
+            self._source = self._source_request()
+            self.lookup = self._look_up(self._source or compilation.request(selection))
+        except CannotCache as obstacle:
+            self._obstacle = obstacle
+
+    def finish(self) -> Served:
+        if not self.lookup:
+            return self._compile_uncached(self._obstacle)
+        try:
+            answer, request = self.lookup.wait(), self.lookup.request
+
+            if self._source and not self._is_usable(answer):
+                try:
+                    request = self._compilation.request(self.selection)  # runs the frontend here
+                except CannotCache as obstacle:
+                    return self._compile_uncached(obstacle)
+                if self._is_worth_asking_again(answer):
+                    self.lookup = self._look_up(request)
+                    answer = self.lookup.wait()
+
+            if isinstance(answer, Fault):
+                answer = self._compile_here(cast(FinalRequest, request), answer, self.lookup.rival)
+        finally:
+            self.lookup.close()
+
+        if recorder := self._session.recorder:
+            recorder.add(self._compilation, self.selection, self._source, request, answer.cached)
+        return answer.because(self._reason)
+
+    def _source_request(self) -> Request | None:
+        try:
+            return self._compilation.source_request(self.selection)
+        except CannotCache as obstacle:
+            log.debug("%s runs the frontend here: %s", self._compilation.label.kernel, obstacle)
+            self._reason = obstacle.reason
+            return None
+
+    def _look_up(self, request: Request) -> "Lookup":
+        return Lookup(self._session, self._compilation, self.selection, request)
+
+    def _is_usable(self, answer: Served | Fault) -> bool:
+        if isinstance(answer, Fault):
+            return False
+        self._reason = self._compilation.objection_to(answer.cached)
+        return not self._reason
+
+    def _is_worth_asking_again(self, answer: Served | Fault) -> bool:
+        """If only the source was in the way, the server may still have the last stage's entry."""
+        if isinstance(answer, Served):
+            return True
+        last_stage = self.selection.selector.compiler.stage
+        if answer.failure and answer.failure.kind not in (last_stage, "timeout"):
+            self._session.faults.report(answer)  # the same frontend has just succeeded here
+        elif answer.reason is not Reason.REFUSED:
+            return False
+        self._reason = answer.reason
+        return True
+
+    def _compile_here(self, request: FinalRequest, fault: Fault, rival: "Fetch | None") -> Served:
+        from cukiln._fallback import compile_here
+
+        return compile_here(self._session, self._compilation, self.selection, request, fault, rival)
+
+    def _compile_uncached(self, obstacle: CannotCache) -> Served:
+        from cukiln._fallback import compile_uncached
+
+        return compile_uncached(self._compilation, self.selection, obstacle)
+
+
+class Lookup:
+    """Looks for a request's entry on this machine at once, and on the server when it must."""
+
+    def __init__(
+        self, session: Session, compilation: Compilation, selection: Selection, request: Request
+    ) -> None:
+        self._session, self._compilation, self._selection = session, compilation, selection
+        self.request, self.key = request, key_of(request)
+        self.fetch: Fetch | None = None  # it has not been sent yet
+        self.found = self._on_disk(self.key)
+        if self.found:
+            return
+        keys = [self.key, *self._other_keys()]
+        self.found = next(filter(None, map(self._on_disk, keys[1:])), None)
+        if self.found or selection.is_bundled:
+            return
+        log.debug("%s: not in the local cache", self.key)
+        if not isinstance(selection.server, Fault):
+            from cukiln._remote.fetching import Fetch, take_prefetched
+
+            self.found = take_prefetched(session, keys)
+            if not self.found:
+                self.fetch = Fetch(session, compilation, selection, request, keys)
+
+    def wait(self) -> Served | Fault:
+        if self.fetch:
+            return self.fetch.wait()
+        return self.found or cast(Fault, self._selection.server)
+
+    @property
+    def rival(self) -> "Fetch | None":
+        """The request to the server, if it has outlasted the wait and may still succeed."""
+        return self.fetch if self.fetch and self.fetch.is_racing else None
+
+    def close(self) -> None:
+        if self.fetch:
+            self.fetch.abandon()
+
+    def _on_disk(self, key: Key) -> Served | None:
+        cache, is_bundled = self._session.cache, self._selection.is_bundled
+        if not (cached := cache.look_up_in_bundles(key) if is_bundled else cache.look_up(key)):
+            return None
+        log.debug("%s: found in %s", key, "a bundle" if is_bundled else "the local cache")
+        return Served(cached, "local_hit")
+
+    def _other_keys(self) -> list[Key]:
+        """A new bundle takes only the usual key, which fits the code wherever it is installed."""
+        other = not self._session.recorder and self._compilation.project_request(self.request)
+        return [key_of(other)] if other else []

@@ -1,0 +1,92 @@
+"""The long-lived parts that a client's compiles share. Those for the server are made on demand."""
+
+import os
+import weakref
+from typing import TYPE_CHECKING
+
+from cukiln._faults import Faults, WaitBudget
+from cukiln._local_cache import LocalCache
+from cukiln._settings import Settings
+from cukiln._tasks import holding_off_forks
+from cukiln._toolchains import Toolchains
+from cukiln._usage import UsageReporter, WorkingSet
+from cukiln_core import log
+
+if TYPE_CHECKING:
+    from cukiln._bundles.recording import Recorder
+    from cukiln._remote.link import Link
+    from cukiln._remote.prefetch import Prefetch
+    from cukiln._remote.toolchains import FarmToolchains
+
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    def __init__(self, settings: Settings, faults: Faults) -> None:
+        self.settings, self.faults = settings, faults
+        self.budget = WaitBudget(settings.wait_seconds)
+        self.cache = cache = LocalCache(settings, faults, self.budget)
+        self.working_set = used = WorkingSet(settings)
+        self.usage = UsageReporter(settings, lambda: self.link, faults, used, cache)
+        self.toolchains = Toolchains(settings, lambda: self.farm, cache, faults)
+        self.recorder: Recorder | None = None
+        if settings.recording_dir:
+            from cukiln._bundles import recording
+
+            self.recorder = recording.Recorder(settings.recording_dir)
+        self.refused: set[str] = set()  # the kinds of request that are not worth sending again
+        self._link: Link | None = None
+        self._prefetch: Prefetch | None = None
+        self._farm: FarmToolchains | None = None
+        _sessions.add(self)
+
+    @property
+    def link(self) -> "Link":
+        with holding_off_forks:
+            if not self._link:
+                from cukiln._remote.link import Link
+
+                self._link = Link(self.settings, self.budget)
+            return self._link
+
+    @property
+    def prefetch(self) -> "Prefetch":
+        with holding_off_forks:
+            if not self._prefetch:
+                from cukiln._remote.prefetch import Prefetch
+
+                self._prefetch = Prefetch(self.link, self.cache, self.working_set)
+            return self._prefetch
+
+    @property
+    def farm(self) -> "FarmToolchains":
+        with holding_off_forks:
+            if not self._farm:
+                from cukiln._remote.toolchains import FarmToolchains
+
+                parts = self.link, self.prefetch, self.cache, self.faults
+                self._farm = FarmToolchains(self.settings.url, *parts)
+            return self._farm
+
+    def close(self) -> None:
+        """Stops what runs in the background, sends the last statistics, and hangs up."""
+        with log.swallowing("closing the client"):
+            for running in filter(None, [*self.toolchains.hashings.values(), self._prefetch]):
+                running.close()
+            try:
+                self.usage.close()
+            finally:
+                if self._link:
+                    self._link.close()
+
+
+def _reset_after_fork() -> None:
+    """A child has none of its parent's threads, and must not use its connections or its counts."""
+    for session in _sessions:
+        session.usage.reset()
+        session.toolchains.hashings.clear()
+        if session._link:
+            session._link.reset()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,0 +1,1 @@
+"""Shared tuning: one flow for the sweeps of every framework."""

@@ -1,0 +1,240 @@
+"""Tells the server what it cannot see: local hits, fallbacks, and what the program used."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from enum import StrEnum
+from typing import TYPE_CHECKING, Literal
+
+from cukiln._faults import Faults
+from cukiln._local_cache import LocalCache
+from cukiln._settings import Settings
+from cukiln._tasks import start_thread
+from cukiln_compilers.framework import Label, Work
+from cukiln_core import limits, log
+from cukiln_core.errors import Fault, Reason
+from cukiln_core.mode import mode_name
+from cukiln_core.replies import Outcome
+from cukiln_core.requests import Assembly, Key
+from cukiln_core.values import Json, canonical_json
+
+if TYPE_CHECKING:
+    from cukiln._remote.link import Link
+
+_UNSEEN_BY_SERVER = ("local_hit", "fallback")
+_SEEN_BY_SERVER = ("hit", "joined", "compiled")
+_BATCH_SECONDS, _BATCH_SECONDS_OF_A_CHILD = 5.0, 0.2
+# For each of the last report's two tries, which hold up the exit. An export by label needs it.
+_CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
+_OPTIONAL_SECONDS = 0.05
+_MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
+# After this many misses, another would hardly show what has changed.
+_MAX_MISSES_FOLLOWED = 8
+
+_Use = Literal["prefetched", "tuning"]
+_Kind = Outcome | _Use | Literal["failure"]
+_Counted = tuple[_Kind, StrEnum | None, Key | None]
+
+_is_listing = ContextVar("whether keys join the working set", default=True)
+
+
+class WorkingSet:
+    """What this program has used, so that its next run can be prefetched or compiled ahead."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._is_on = bool(settings.prefetches and settings.url)
+        self._shares_tuning = settings.tuning != "off"
+        self.program: dict[str, str] = {}  # as the server knows it; empty until it is recognized
+        self.entry_keys: dict[Key, None] = {}
+        self.tuning_keys: dict[Key, None] = {}
+        self._misses = 0
+        self._followed_at = -1
+
+    def __len__(self) -> int:
+        return len(self.entry_keys) + len(self.tuning_keys)
+
+    def recognize(self, first: Label) -> None:
+        """Names the program by its script and first kernel, which outlast a move or an edit."""
+        if self._is_on and not self.program:
+            name = hashlib.sha256(canonical_json([_name_of_main(), first.kernel])).hexdigest()
+            # With shared tuning a run uses only the winners of its sweeps.
+            variant = f"{first.target} {mode_name(first.mode)}"
+            variant += " tuned" if self._shares_tuning else ""
+            self.program = {"program": name, "variant": variant}
+
+    def add(self, key: Key | None, outcome: Outcome) -> None:
+        self._misses += outcome == "compiled"
+        if key and outcome != "fallback" and _is_listing.get():
+            self._list(key, self.entry_keys)
+
+    def add_tuning(self, key: Key) -> None:
+        self._list(key, self.tuning_keys)
+
+    def query_for_a_miss(self) -> Json:
+        """Has the server compile ahead. Of the requests that are sent together, only one does."""
+        position = len(self.entry_keys)
+        if (
+            not self.program
+            or self._misses >= _MAX_MISSES_FOLLOWED
+            or position == self._followed_at
+        ):
+            return {}
+        self._followed_at = position
+        return {"program": self.program["program"], "position": position}
+
+    def to_json(self) -> Json:
+        return self.program | {"entry_keys": [*self.entry_keys], "tuning_keys": [*self.tuning_keys]}
+
+    def _list(self, key: Key, keys: dict[Key, None]) -> None:
+        if self.program and len(keys) < limits.MAX_LISTED:
+            keys[key] = None
+
+
+@contextlib.contextmanager
+def unlisted() -> Iterator[None]:
+    """Keeps compiles that the next run will not need out of the working set."""
+    token = _is_listing.set(False)
+    try:
+        yield
+    finally:
+        _is_listing.reset(token)
+
+
+class UsageReporter:
+    """A report that fails is kept and sent again. What is unsent at the end is said to be lost."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        link: "Callable[[], Link]",
+        faults: Faults,
+        working_set: WorkingSet,
+        cache: LocalCache,
+    ) -> None:
+        self._settings, self._link, self._faults = settings, link, faults
+        self._working_set, self._cache = working_set, cache
+        self._reported_size = 0  # of the working set
+        self.is_optional = False  # if so, the last report gets only a moment
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts with nothing to report, as a forked child must."""
+        self._unsent: deque[_Counted] = deque(maxlen=_MAX_UNSENT)
+        self._failures: list[Json] = []
+        self._dropped = 0
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+        self._has_sender = False
+
+    def count(self, outcome: Outcome, reason: StrEnum | None, key: Key | None) -> None:
+        self._working_set.add(key, outcome)
+        if outcome in _UNSEEN_BY_SERVER or reason or self._has_grown:
+            self._queue(outcome, reason, key)
+
+    def count_use(self, kind: _Use, key: Key) -> None:
+        self._queue(kind, None, key)
+
+    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
+        if len(self._failures) < limits.MAX_REPORTED_FAILURES:
+            about = {"route": work.route, "target": assembly.target}
+            about |= {"mode": mode_name(assembly.mode), "kernel": work.kernel[:200]}
+            said = f"{type(error).__name__}: {error}"[: limits.MAX_FAILURE_CHARACTERS]
+            self._failures.append(about | {"log": said.encode(errors="replace").decode()})
+            self._queue("failure", None, None)
+
+    def close(self) -> None:
+        """Sends the last report, and warns if counts that matter are lost."""
+        self._closed.set()
+        if not (self._unsent or self._sending.locked()):
+            return
+        link, has_label = self._link(), bool(self._settings.job_label)
+        # A program that runs from bundles may well have no server, and has nothing to lose.
+        is_from_bundles = not link.was_asked and self._cache.has_bundles
+        is_optional, outage = (self.is_optional or is_from_bundles) and not has_label, link.outage
+        seconds = _CLOSING_SECONDS_OF_A_JOB if has_label else _CLOSING_SECONDS
+        fault = self._send(_OPTIONAL_SECONDS if is_optional else seconds, outage)
+        if fault and not (outage or is_optional):
+            fault = self._send(seconds, None)
+        if fault:
+            from cukiln._run_log import note_no_reply
+
+            note_no_reply()
+        elif self._dropped:
+            fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
+        has_lost_counts = any(
+            why or kind not in (*_SEEN_BY_SERVER, "failure") for kind, why, _ in [*self._unsent]
+        )
+        matters = has_label or not (outage or is_optional)
+        if fault and matters and (has_lost_counts or self._dropped):
+            self._faults.warn(fault, "usage was not reported, so `cukiln export` may miss kernels")
+
+    @property
+    def _has_grown(self) -> bool:
+        return len(self._working_set) > self._reported_size
+
+    def _queue(self, kind: _Kind, reason: StrEnum | None, key: Key | None) -> None:
+        if self._settings.url:
+            self._dropped += len(self._unsent) == _MAX_UNSENT
+            self._unsent.append((kind, reason, key))
+            if not self._has_sender:
+                self._has_sender = True
+                start_thread(self._keep_sending)
+
+    def _keep_sending(self) -> None:
+        # A child of multiprocessing, such as Inductor's, ends without closing anything.
+        is_child = (module := sys.modules.get("multiprocessing")) and module.parent_process()
+        while not self._closed.wait(_BATCH_SECONDS_OF_A_CHILD if is_child else _BATCH_SECONDS):
+            with log.swallowing("reporting usage"):
+                self._send(limits.SILENCE_SECONDS, self._link().outage)
+            if not self._unsent:
+                # A thread that stayed would make Python warn at each fork.
+                self._has_sender = False
+                if not self._unsent:
+                    return
+
+    def _send(self, seconds: float, outage: Fault | None) -> Fault | None:
+        no_reply = Fault(Reason.SERVER_SLOW, "a report has had no reply")
+        if not self._sending.acquire(timeout=seconds):
+            return no_reply
+        try:
+            batch = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            if not batch:
+                return None
+            size, failures = len(self._working_set), [*self._failures]
+            report = _report_of(batch) | {"failures": failures}
+            report |= {"working_set": self._working_set.to_json()} if self._has_grown else {}
+            task = self._link().task(lambda api: api.call("/v1/reports", report, seconds))
+            # By our own clock too, since a socket's limit does not cover a trickle.
+            said = outage or (task.result() if task.start().wait(2 * seconds) else no_reply)
+            if isinstance(said, Fault):
+                self._unsent.extend(batch)
+                return said
+            self._reported_size = size
+            del self._failures[: len(failures)]
+            return None
+        finally:
+            self._sending.release()
+
+
+def _report_of(batch: list[_Counted]) -> Json:
+    def keys_of(wanted: _Kind) -> Counter[Key | None]:
+        return Counter(key for kind, _, key in batch if kind == wanted)
+
+    return {
+        "outcomes": Counter(kind for kind, _, _ in batch if kind in _UNSEEN_BY_SERVER),
+        "reasons": Counter(reason for _, reason, _ in batch if reason),
+        "uses": keys_of("local_hit"),
+        "prefetched": keys_of("prefetched"),
+        "tuning": keys_of("tuning"),
+    }
+
+
+def _name_of_main() -> str:
+    main = sys.modules.get("__main__")
+    module = getattr(getattr(main, "__spec__", None), "name", None)
+    return str(module or os.path.basename(getattr(main, "__file__", None) or ""))

@@ -1,0 +1,32 @@
+"""Loads the compiler of every framework in the registry."""
+
+from enum import StrEnum
+from typing import Any
+
+from cukiln_compilers import FRAMEWORKS
+from cukiln_compilers.compiler import Compiler
+from cukiln_core.errors import Reason
+from cukiln_core.requests import Request
+from cukiln_core.toolchains import Toolchain
+
+BY_FOLDER: dict[str, Compiler[Any]] = {
+    framework.folder: framework.load("compiler").COMPILER for framework in FRAMEWORKS
+}
+_ALL = [*BY_FOLDER.values()]
+
+COMPILERS = {compiler.stage: compiler for compiler in _ALL}
+REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
+REASONS: list[StrEnum] = [*Reason, *(reason for each in _ALL for reason in each.reasons)]
+
+
+def compiler_of(request: Request) -> Compiler[Any]:
+    return next(compiler for compiler in _ALL if compiler.route == request.route)
+
+
+def queue_for(request: Request) -> str:
+    return compiler_of(request).queue(request)
+
+
+def queues_of(toolchain: Toolchain) -> dict[str, str]:
+    """The stage of each queue that a worker with this toolchain consumes."""
+    return {queue: compiler.stage for compiler in _ALL for queue in compiler.queues(toolchain)}

@@ -1,0 +1,97 @@
+"""Takes a call to cuda-tile's compiler to the cache, or else to cuda-tile itself."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TypeVar
+
+import cuda.tile as ct
+
+from cukiln_compilers.cutile import CutileReason
+from cukiln_compilers.cutile.adapter import versions
+from cukiln_compilers.cutile.adapter.calls import KernelCall
+from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
+from cukiln_compilers.cutile.adapter.patches import changes_assembly, find_patches
+from cukiln_compilers.cutile.adapter.stock import compile_as_stock, is_entry_point_replaced
+from cukiln_compilers.cutile.compilation import KernelCompilation, kernel_selector
+from cukiln_compilers.framework import Batch, Cache, Made, Served, Work
+from cukiln_compilers.options import CompileOptions, check_switches, options_from_environment
+from cukiln_core import log
+from cukiln_core.errors import Reason
+from cukiln_core.requests import Assembly
+
+# Nothing is served when no cubin is wanted.
+KernelOutput = tuple[Compiled, Served | None]
+
+_Made = TypeVar("_Made")
+
+
+class KernelCompile:
+    def __init__(
+        self,
+        cache: Cache,
+        call: KernelCall,
+        options: CompileOptions,
+        wanted: Wanted = Wanted(),  # noqa: B008
+        batch: Batch | None = None,
+    ) -> None:
+        """With a `batch`, it reads all that it needs of the program now, and may finish later."""
+        self._cache, self._wanted, self._batch = cache, wanted, batch
+        self._work = Work.begin(call.name, "")
+        self._call, self._assembly = resolve(call, options)
+        if self._call.policy:
+            versions.require_checks()
+        self._begun = self._guard(self._begin) or self._by_stock(CutileReason.PATCHED_FRONTEND)
+
+    def finish(self) -> KernelOutput:
+        if isinstance(begun := self._begun, KernelCompilation):
+            compiled, served = self._guard(lambda: begun.result((self._batch or self._cache).serve))
+        else:
+            compiled, served = begun
+        route = "source" if served and served.cached.intermediate else "bytecode"
+        return compiled, served and self._cache.count(served, self._work._replace(route=route))
+
+    def _begin(self) -> KernelCompilation | KernelOutput | None:
+        """Gives None if the program has replaced a part that only the stock compiler calls."""
+        cache, call, patches = self._cache, self._call, find_patches(self._cache.memo)
+        replaced = ["compile_tile"] if is_entry_point_replaced() else []
+        replaced += filter(changes_assembly, patches)
+        if replaced and not call.policy and cache.own(kernel_selector()):
+            log.debug("%s goes to the stock compiler: %s is patched", call.name, replaced[0])
+            return None
+        given = call, self._assembly, self._wanted, patches
+        compilation = KernelCompilation(cache, *given, is_early=bool(self._batch))
+        if not self._wanted.cubin:
+            return compilation.exported_bytecode(), None
+        if self._batch:
+            self._batch.add(compilation)
+        return compilation
+
+    def _guard(self, ours: Callable[[], _Made]) -> _Made | KernelOutput:
+        stock = None if self._call.policy else self._by_stock  # stock would leave out the checks
+        made: _Made | KernelOutput = self._cache.guard(ours, stock, is_verdict)
+        return made
+
+    def _by_stock(self, reason: StrEnum = Reason.INTERNAL_ERROR) -> KernelOutput:
+        compiled = compile_as_stock(self._call, self._assembly, self._wanted)
+        if not compiled.cubin:
+            return compiled, None
+        return compiled, Served.by_stock(reason, self._assembly, Made({"cubin": compiled.cubin}))
+
+
+def resolve(call: KernelCall, options: CompileOptions) -> tuple[KernelCall, Assembly]:
+    """Settles the mode, the hints and the check policy once, before both stages."""
+    options, switches = options._then(options_from_environment()), check_switches()
+    if switches.checks_every_kernel:
+        call = call.checked()
+    if call.policy and switches.force_device_checks:
+        call = call.checked(force_device_checks=True)
+    if call.policy and switches.disable_hoisting:
+        call = call.checked(disable_hoisting=True)
+    mode, memcheck = options._mode_over(call.default_mode()), bool(options._memcheck)
+    return call.with_hints(options._hints), Assembly("", call.target or "", mode, memcheck)
+
+
+def is_verdict(error: Exception) -> bool:
+    """Whether cuda-tile has refused the kernel, as opposed to something breaking."""
+    # In its internal error the frontend wraps whatever it did not expect, which may be our fault.
+    return isinstance(error, ct.TileError) and type(error) is not ct.TileInternalError

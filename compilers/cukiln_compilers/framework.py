@@ -1,0 +1,280 @@
+"""How a framework's code in a program talks to the cache.
+
+The framework describes each compile as a Compilation, and has `Cache.serve` answer it. The client
+implements Cache, so a framework's folder imports nothing of the client.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+
+from cukiln_core.entries import CachedResult, OutputEntry
+from cukiln_core.errors import Fault
+from cukiln_core.mode import CodegenMode, Optimized
+from cukiln_core.replies import Outcome
+from cukiln_core.requests import Assembly, FinalKey, FinalRequest, Key, Request
+from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from cukiln_compilers.compiler import Compiler
+    from cukiln_compilers.files import Memo
+    from cukiln_compilers.paths import FileNames
+    from cukiln_compilers.sweeps import Sweep
+    from cukiln_compilers.toolkit import Toolkit
+
+IsCancelled = Callable[[], bool]
+
+_Made = TypeVar("_Made")
+
+
+class Selector(NamedTuple):
+    """Says which compiler a compile wants."""
+
+    compiler: "Compiler[Any]"  # the one that makes the outputs
+    frontend: str | None = None  # the version of a frontend that a worker could run before it
+    toolkit: "Toolkit | None" = None  # where the caller knows better than the compiler's own search
+    is_optional: bool = False  # if so, strict mode allows a server that has no such compiler
+    mode_variables: Sequence[str] = ()  # those that can set the mode, for a miss's reason
+
+    def required(self, own: "OwnCompiler | None") -> dict[str, str]:
+        return {self.compiler.stage: own.identity if own else ANY}
+
+
+class OwnCompiler(NamedTuple):
+    """A compiler on the program's machine."""
+
+    toolkit: "Toolkit"
+    fingerprint: str
+    identity: str
+    variables: Sequence[str] = ()  # those that are set, and that only this release may read
+
+    def is_unchanged(self) -> bool:
+        return self.toolkit.fingerprint() == self.fingerprint
+
+
+class Selection(NamedTuple):
+    """The compilers that a compile has got: this machine's, the server's, or both."""
+
+    selector: Selector
+    own: OwnCompiler | None
+    server: Toolchain | Fault
+    is_bundled: bool = False  # the toolchain is a bundle's, so nothing may wait for a server
+    can_retry_with_own: bool = False  # this machine's compiler was passed over for the server's
+
+    @property
+    def identity(self) -> str:
+        if self.own:
+            return self.own.identity
+        assert isinstance(self.server, Toolchain)
+        return self.server.compilers[self.selector.compiler.stage]
+
+    def require_own(self, fault: Fault) -> OwnCompiler:
+        """Raises the fault if this machine has no compiler to make up for it."""
+        if not self.own:
+            detail = f"{fault.detail}; and this machine has no {self.selector.compiler.program}"
+            raise fault._replace(detail=detail).as_error()
+        return self.own
+
+    def assembly(self, target: str, mode: CodegenMode, memcheck: bool = False) -> Assembly:
+        return Assembly(self.identity, target, mode, memcheck, self._host())
+
+    def _host(self) -> str:
+        """A compiler that puts code for a CPU in its output takes its own, unless it is told."""
+        if self.own or isinstance(self.server, Fault) or not self.selector.compiler.targets_a_cpu:
+            return ""
+        import platform
+
+        return "" if platform.machine() == (self.server.host or "x86_64") else platform.machine()
+
+
+class Label(NamedTuple):
+    """Names a compile. The first one of a program tells the server what to prefetch."""
+
+    kernel: str
+    target: str
+    mode: CodegenMode
+
+
+class Made(NamedTuple):
+    """What a compiler made on this machine."""
+
+    outputs: Mapping[str, bytes]
+    log: str = ""
+
+
+class Served(NamedTuple):
+    """A compile's result, and how it came about."""
+
+    cached: CachedResult
+    outcome: Outcome
+    reason: StrEnum | None = None  # why it left the fast path
+
+    @classmethod
+    def by_stock(cls, reason: StrEnum, assembly: Assembly | None = None, made: Made = Made({})) -> Self:  # noqa: B008
+        """Stands for a compile outside the cache. It has no key, since its inputs are unknown."""
+        assembly = assembly or Assembly("", "", Optimized(3, False), False)
+        entry = OutputEntry(FinalKey(Key("")), assembly, [], made.log, 0, made.outputs)
+        return cls(CachedResult(None, entry, {}), "fallback", reason)
+
+    @property
+    def outputs(self) -> Mapping[str, bytes]:
+        return self.cached.final.outputs
+
+    @property
+    def log(self) -> str:
+        return self.cached.final.log
+
+    def because(self, reason: StrEnum | None) -> Self:
+        """Gives it this reason, unless a later stage has given it one."""
+        return self._replace(reason=self.reason or reason)
+
+
+class Work(NamedTuple):
+    """A compile that the program is waiting for."""
+
+    kernel: str
+    route: str
+    began_at: float
+
+    @classmethod
+    def begin(cls, kernel: str, route: str) -> Self:
+        return cls(kernel, route, time.time())
+
+
+class Compilation(ABC):
+    """One compile that a program asks for. Its methods are all called on the program's thread.
+
+    A framework must write `request` and `run`. The other methods are for special cases.
+    """
+
+    selector: Selector
+    label: Label
+    timeout: float | None = None  # the program's limit on the compiler's time
+    while_waiting: Callable[[], None] | None = None  # called if the server does not answer at once
+
+    @abstractmethod
+    def request(self, selection: Selection) -> FinalRequest:
+        """Holds all that decides the outputs. Raises CannotCache if no request could."""
+
+    @abstractmethod
+    def run(self, toolkit: "Toolkit", request: Any, is_cancelled: IsCancelled | None) -> Made:
+        """Compiles on this machine. Raises Failure, with what the compiler said, or Cancelled."""
+
+    def source_request(self, selection: Selection) -> Request | None:
+        """Is tried first, and lets a worker run the frontend too. May raise CannotCache."""
+        return None
+
+    def uncached_request(self, selection: Selection) -> FinalRequest:
+        """Is run here, and not stored, if there is no key. A CannotCache reaches the framework."""
+        return self.request(selection)
+
+    def project_request(self, request: Request) -> Request | None:
+        """Gives the request with file names relative to the project's root, if that is another.
+
+        Stored entries may be under its key, so it is looked up after a miss.
+        """
+        return None
+
+    def objection_to(self, cached: CachedResult) -> StrEnum | None:
+        """Gives a reason why this machine cannot use the answer to a source request."""
+        return None
+
+    def before_fallback(self, selection: Selection, fault: Fault) -> None:  # noqa: B027
+        """Raises CannotCache if the framework would rather compile by itself than `run`."""
+
+    def own_toolchain(self, own: OwnCompiler) -> Toolchain:
+        """Describes this machine's compiler as a worker would offer it. May be slow."""
+        details = self.selector.compiler.inspect(own.toolkit).details
+        return Toolchain(self.selector.required(own), **details)
+
+
+class Batch(Protocol):
+    """Has the server work on many compiles at once. Each is still served in its turn."""
+
+    def add(self, compilation: Compilation) -> None:
+        """Makes its request now, so the program may go on to change what the kernel reads."""
+
+    def send(self) -> None:
+        """Sends what has been added, in the background."""
+
+    def serve(self, compilation: Compilation) -> Served:
+        """Is `Cache.serve`, but waits for the same request if that has been added."""
+
+    def close(self) -> None:
+        """Drops what has not been served."""
+
+
+class Cache(Protocol):
+    """A method that may use the disk or the server must be called inside `guard`."""
+
+    @property
+    def is_strict(self) -> bool: ...
+
+    @property
+    def is_exporting(self) -> bool:
+        """Whether `cukiln run --export` is making a bundle of what is served."""
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether there is no server, or bundles are meant to take its place."""
+
+    @property
+    def tuning(self) -> str:
+        """The value of CUKILN_TUNING."""
+
+    @property
+    def memo(self) -> "Memo":
+        """Keeps what is slow to derive in the local cache. Its faults are only misses."""
+
+    def is_named(self, framework: str) -> bool:
+        """Whether CUKILN_FRONTENDS asks for it by name."""
+
+    def guard(
+        self,
+        ours: Callable[[], _Made],
+        stock: Callable[[], _Made] | None,
+        is_verdict: Callable[[Exception], bool] | None = None,
+    ) -> _Made:
+        """Runs `ours`. If that breaks, it runs `stock` instead, and reports the fault.
+
+        A refusal is raised as it is: cuKiln's own errors, a Failure, and any that `is_verdict`.
+        """
+
+    def serve(self, compilation: Compilation) -> Served:
+        """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
+
+    def count(self, served: Served, work: Work) -> Served:
+        """Counts a compile, and gives it the reason of any fault that it met along the way."""
+
+    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
+        """Tells the server of a mistake in a kernel that no worker has seen."""
+
+    def report(self, fault: Fault, may_raise: bool = True) -> None:
+        """Warns once that the program compiles locally. Strict mode raises the fault instead."""
+
+    def batch(self) -> Batch: ...
+
+    def sweep(self, selector: Selector) -> "Sweep": ...
+
+    def file_names(self) -> "FileNames":
+        """Gives the names for one compile's source files."""
+
+    def hash_ahead(self, find: "Callable[[], Toolkit | None]") -> None:
+        """Hashes a compiler in the background, so that a new machine has it by its first launch."""
+
+    def own(self, selector: Selector) -> OwnCompiler | None: ...
+
+    def select(self, selector: Selector) -> Selection:
+        """Raises CacheError unless the server or this machine has a fitting compiler."""
+
+    def offered(self, selector: Selector) -> Toolchain | Fault:
+        """Gives a bundle's or the server's toolchain, for a machine that has no compiler."""
+
+    def substitute(self, selector: Selector) -> Toolchain | None:
+        """Gives the toolchain that the user has put in the place of this machine's."""
+
+    def toolkit_includes(self, selection: Selection) -> Json:
+        """Says what each of the compiler's own headers includes. None if that is unknown."""
