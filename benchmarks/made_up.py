@@ -11,9 +11,9 @@ from typing import Any
 import redis
 
 from cukiln_compilers.tileiras.request import BytecodeRequest
-from cukiln_core.entries import CubinEntry, encode_entry
+from cukiln_core.entries import OutputEntry, encode_entry
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import BytecodeKey, Key
+from cukiln_core.keys import FinalKey, Key
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES
 from cukiln_core.requests import Assembly
@@ -29,17 +29,18 @@ _KERNELS, _DAYS, _JOBS, _KERNELS_A_RUN = 2000, 30, 200, 30
 _ASSEMBLY = Assembly("a" * 64, "sm_90", MODES["O3"], False)
 
 
-def key_number(number: int) -> BytecodeKey:
-    return BytecodeKey(Key(hashlib.sha256(b"%d" % number).hexdigest()))
+def key_number(number: int) -> FinalKey:
+    return FinalKey(Key(hashlib.sha256(b"%d" % number).hexdigest()))
 
 
 # The one answer that the serving benchmarks ask for.
 HIT_KEY, HIT_BYTES = key_number(0), 60_000
 
 
-def entry_for(key: BytecodeKey, size: int) -> bytes:
+def entry_for(key: FinalKey, size: int) -> bytes:
     """Its cubin is noise, so that `size` bytes remain after compression."""
-    return encode_entry(CubinEntry(key, _ASSEMBLY, [], "", 1, random.Random(key).randbytes(size)))
+    outputs = {"cubin": random.Random(key).randbytes(size), "extras": b""}
+    return encode_entry(OutputEntry(key, _ASSEMBLY, [], "", 1, outputs))
 
 
 def fill_redis(url: str, count: int, size: int) -> None:
@@ -58,7 +59,10 @@ def fill_store(folder: Path, count: int, size: int) -> None:
     with engine.begin() as connection:
         while batch := list(itertools.islice(keys, 10_000)):
             entries: dict[Key, bytes] = {
-                key: encode_entry(CubinEntry(key, _ASSEMBLY, [], "", 1, noise)) for key in batch
+                key: encode_entry(
+                    OutputEntry(key, _ASSEMBLY, [], "", 1, {"cubin": noise, "extras": b""})
+                )
+                for key in batch
             }
             for key, entry in entries.items():
                 (folder / "store/entries" / key[:2] / key).write_bytes(entry)

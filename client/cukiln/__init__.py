@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from cukiln._result import CompileResult
     from cukiln_compilers.checks.ir.bounded import bounded
     from cukiln_compilers.checks.report import CheckReport
+    from cukiln_compilers.cutile.hints import SMHints
     from cukiln_compilers.nvrtc.options import NvrtcOptions
     from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
-    from cukiln_core.hints import SMHints
     from cukiln_core.mode import CodegenMode, Debug, Optimized
 
 __all__ = [
@@ -45,7 +45,7 @@ _HOMES = {
     "cukiln._checks.declaring": ("checked", "explain"),
     "cukiln._checks.launching": ("launch",),
     "cukiln_compilers.checks.report": ("CheckReport",),
-    "cukiln_core.hints": ("SMHints",),
+    "cukiln_compilers.cutile.hints": ("SMHints",),
     "cukiln_compilers.checks.ir.bounded": ("bounded",),
     "cukiln._client": ("Client",),
     "cukiln._hooks.frontends": ("install", "uninstall"),

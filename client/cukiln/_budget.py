@@ -39,10 +39,10 @@ class WaitBudget:
         self._charged_until = now
 
     def pay_back(self, cached: CachedResult) -> None:
-        source, cubin = cached.source, cached.cubin
-        seconds = cubin.seconds + (source.seconds if source else 0)
-        if cubin.cpu_seconds is not None and cubin.cpu_seconds < cubin.seconds:
-            seconds *= cubin.cpu_seconds / cubin.seconds  # the worker was slower than we would be
+        first, final = cached.intermediate, cached.final
+        seconds = final.seconds + (first.seconds if first else 0)
+        if final.cpu_seconds is not None and final.cpu_seconds < final.seconds:
+            seconds *= final.cpu_seconds / final.seconds  # the worker was slower than we would be
         self.lost = max(0, self.lost - as_good_as(seconds))
 
     def restore(self) -> None:

@@ -9,7 +9,7 @@ from cukiln_core.frozen import Frozen
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, with_debug_info, with_opt_level
 
 if TYPE_CHECKING:
-    from cukiln_core.hints import SMHints
+    from cukiln_compilers.cutile.hints import SMHints
 
 
 class CompileOptions(Frozen):
@@ -44,7 +44,7 @@ class CompileOptions(Frozen):
 
         Each hint that is set wins over the kernel's own.
         """
-        from cukiln_core.hints import SMHints
+        from cukiln_compilers.cutile.hints import SMHints
 
         if not isinstance(by_target, Mapping):
             raise ConfigurationError(f"hints takes a dictionary by architecture, not {by_target!r}")

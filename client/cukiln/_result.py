@@ -36,14 +36,14 @@ def result_of(
     symbol: str | None = None,
     checks: "CheckReport | None" = None,
 ) -> CompileResult:
-    source, cubin = served.cached.source, served.cached.cubin
+    first, final = served.cached.intermediate, served.cached.final
     return CompileResult(
-        cubin=cubin.cubin or None,
+        cubin=final.outputs["cubin"] or None,
         symbol=symbol,
-        log=cubin.log,
+        log=final.log,
         key=served.cached.key,
-        mode=cubin.assembly.mode,
-        route="source" if source else "bytecode",
+        mode=final.assembly.mode,
+        route="source" if first else "bytecode",
         outcome=served.outcome,
         reason=served.reason and served.reason.value,
         checks=checks,

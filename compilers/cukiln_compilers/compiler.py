@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
-from cukiln_core.entries import CubinEntry, Entry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError
-from cukiln_core.keys import bytecode_key
+from cukiln_core.keys import final_key
 from cukiln_core.mode import CodegenMode, debug_info_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
@@ -100,7 +100,7 @@ class Compiler(ABC, Generic[_Request]):
         return pkgutil.resolve_name(self.schema)
 
     def queue(self, request: _Request) -> str:
-        return f"cukiln-{self.stage}-{request.assembly.assembler}"
+        return f"cukiln-{self.stage}-{request.assembly.compiler}"
 
     def queues(self, toolchain: Toolchain) -> list[str]:
         """Those that a worker with this toolchain consumes."""
@@ -109,12 +109,12 @@ class Compiler(ABC, Generic[_Request]):
 
     def fits(self, toolchain: Toolchain, request: _Request) -> bool:
         """Whether a client that was given this toolchain could make this request."""
-        return toolchain.compilers.get(self.stage) == request.assembly.assembler
+        return toolchain.compilers.get(self.stage) == request.assembly.compiler
 
     def require_workers(self, request: _Request, offered: Sequence[Toolchain]) -> None:
         """Raises CacheError if none can serve it, or ConfigurationError if none ever could."""
         if not any(self.fits(toolchain, request) for toolchain in offered):
-            identity = request.assembly.assembler[:12]
+            identity = request.assembly.compiler[:12]
             raise CacheError(Reason.NO_WORKER, f"no worker has the {self.program} {identity}")
 
     def next_request(self, request: _Request, entry: Entry) -> Request | None:
@@ -146,9 +146,9 @@ class Compiler(ABC, Generic[_Request]):
 
     # Changing and comparing recorded requests. A change may raise ConfigurationError.
 
-    def verified_fields(self, request: _Request) -> Sequence[str]:
-        """Those of its entry in which two sound builds agree. Times and logs are not among them."""
-        return ("cubin",)
+    def unrepeatable_parts(self, request: _Request) -> Sequence[str]:
+        """Names the outputs or details of its entry in which two sound builds may differ."""
+        return ()
 
     def with_target(self, request: _Request, target: str) -> _Request:
         raise ConfigurationError("only a request by the source route can change its target")
@@ -162,7 +162,7 @@ class Compiler(ABC, Generic[_Request]):
 
     def with_newest(self, request: _Request, offered: Sequence[Toolchain]) -> _Request:
         newest = newest_with(self.stage, offered)
-        return with_assembly(request, assembler=newest.compilers[self.stage])
+        return with_assembly(request, compiler=newest.compilers[self.stage])
 
     def with_change(self, request: _Request, change: Change) -> _Request:
         """A guess at what the later run will ask for in place of this request."""
@@ -173,7 +173,7 @@ class Compiler(ABC, Generic[_Request]):
             request = self.with_target(request, new.target)
         if own.mode == old.mode != new.mode:
             request = self.with_mode(request, new.mode)
-        others = ("assembler", "host", "memcheck")
+        others = ("compiler", "host", "memcheck")
         merged = {name: merge(*(getattr(a, name) for a in (old, new, own))) for name in others}
         return with_assembly(request, **merged)
 
@@ -208,14 +208,17 @@ def newest_with(stage: str, offered: Sequence[Toolchain], frontend: str | None =
 
 def cubin_entry(
     stage: str, request: FinalRequest, output: Output, seconds: float, may_be_empty: bool = False
-) -> CubinEntry:
-    from cukiln_core.cubin import is_whole_cubin
+) -> OutputEntry:
+    """Makes an entry of two outputs: "cubin", and "extras", which is JSON or empty."""
+    from cukiln_compilers.cubin import is_whole_cubin
 
     said, cubin = output
     extras = str(said.get("extras", "")).encode(errors="replace")
-    if b"\n" in extras or not (is_whole_cubin(cubin) or (may_be_empty and not cubin)):
+    if not (is_whole_cubin(cubin) or (may_be_empty and not cubin)):
         raise Failure(stage, "the result is not a whole cubin")
     log, cpu_seconds = str(said.get("log", "")), said.get("cpu_seconds")
-    key, assembly = bytecode_key(request), request.assembly
-    entry = CubinEntry(key, assembly, request.flags, log, seconds, cubin, extras)
+    key, assembly = final_key(request), request.assembly
+    entry = OutputEntry(
+        key, assembly, request.flags, log, seconds, {"cubin": cubin, "extras": extras}
+    )
     return entry._replace(cpu_seconds=cpu_seconds) if isinstance(cpu_seconds, float) else entry

@@ -39,11 +39,11 @@ class Difference(NamedTuple):
 
 
 def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> Iterator[Difference]:
-    """`releases` names assemblers by their identity."""
-    if old.assembler != new.assembler:
-        before, after = releases.get(old.assembler), releases.get(new.assembler)
+    """`releases` names compilers by their identity."""
+    if old.compiler != new.compiler:
+        before, after = releases.get(old.compiler), releases.get(new.compiler)
         if before == after or not (before and after):
-            before, after = (f"build {each.assembler[:8]}" for each in (old, new))
+            before, after = (f"build {each.compiler[:8]}" for each in (old, new))
         yield Difference("toolchain", f"assembler {before} → {after}")
     if old.target != new.target:
         yield Difference("target", f"target {old.target} → {new.target}")

@@ -14,7 +14,7 @@ IsCancelled = Callable[[], bool]
 class Assembled(NamedTuple):
     cubin: bytes
     log: str
-    extras: bytes  # as in a cubin entry
+    extras: bytes  # JSON, or empty
 
 
 class Cancelled(Exception):

@@ -4,10 +4,11 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from cukiln_core.keys import KEY_PATTERN
 from cukiln_core.mode import MODES
 from cukiln_core.requests import TARGET_PATTERN
 
-DIGEST_PATTERN = "^[0-9a-f]{64}$"
+DIGEST_PATTERN = f"^{KEY_PATTERN}$"
 
 
 def _is_mode(name: str) -> str:

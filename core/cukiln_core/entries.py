@@ -3,28 +3,34 @@
     offset  size
          0     4  "KILN"
          4     1  format version: 1
-         5     1  kind: "S" for a source entry, "C" for a cubin entry
+         5     1  kind: "O", "S" or "C"
          6     4  h, the length of the header, big-endian
         10     4  p, the length of the payload
         14     h  header: JSON, which names the entry's own key
-      14+h     p  payload, compressed with zlib: the bytecode; or extras, a newline, and the cubin
+      14+h     p  payload, compressed with zlib
     14+h+p    32  SHA-256 of all that comes before
 
-A reader ignores members of the header that it does not know.
-The cached result of a request is a cubin entry, preceded by the source entry on the source route.
+    kind  entry         payload
+    "O"   output        the outputs, end to end; the header's `outputs` has [name, size] for each
+    "S"   intermediate  the next stage's input; the header's `bytecode_key` is that stage's key
+    "C"   output        the output "extras", a newline, and the output "cubin"; it is only read
+
+A reader ignores members of the header that it does not know. The cached result of a request is an
+output entry, preceded by an intermediate entry if the request takes two stages.
 """
 
 import contextlib
 import hashlib
 import json
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Self, cast
 
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import BytecodeKey, Key, SourceKey
-from cukiln_core.limits import MAX_CUBIN_BYTES
+from cukiln_core.keys import FinalKey, IntermediateKey, Key
+from cukiln_core.limits import MAX_OUTPUT_BYTES
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, canonical_json, from_members
 
@@ -33,53 +39,53 @@ PREFIX_BYTES = _PREFIX.size
 ENTRY_MAGIC = b"KILN"
 TUNING_MAGIC = b"cukiln tuning "  # of the records that lie among the entries of a local cache
 _VERSION = 1
+_OUTPUTS, _INTERMEDIATE, _EXTRAS_AND_CUBIN = b"O", b"S", b"C"
 _CHECKSUM_BYTES = 32
-_MAX_PAYLOAD = 2 * MAX_CUBIN_BYTES
+_MAX_PAYLOAD = 2 * MAX_OUTPUT_BYTES
+_OUTPUT_NAME = re.compile("[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")  # safe as the name of a file
 
 
-class SourceEntry(NamedTuple):
-    """All that the frontend said. Many of these may lead to one cubin entry."""
+class IntermediateEntry(NamedTuple):
+    """Holds what a first stage made. Many of these may lead to one output entry."""
 
-    key: SourceKey
+    key: IntermediateKey
     assembly: Assembly
-    bytecode_key: BytecodeKey
-    symbols: list[str]
-    warnings: list[list[str]]  # each the name of a category, and a message
-    reached: list[int]  # the request's functions that the frontend inlined, by index
-    findings: Json  # the ladder's, for each signature of a checked kernel
+    next_key: FinalKey
     seconds: float
-    bytecode: bytes
-    # Each call to the C library that gave a constant: its name, its arguments and its result.
-    library_calls: list[list[str]] | None = None
+    content: bytes  # the next stage's input
+    details: Json  # an object with all else that the compiler said; stored flat in the header
 
 
-class CubinEntry(NamedTuple):
-    """All that the last stage made."""
+class OutputEntry(NamedTuple):
+    """Holds what the last stage made."""
 
-    key: BytecodeKey
+    key: FinalKey
     assembly: Assembly
     flags: list[str]
     log: str
     seconds: float
-    cubin: bytes  # empty when NVRTC made only PTX
-    # One line of JSON, or nothing: remarks, or PTX and lowered names. Few readers parse it.
-    extras: bytes = b""
+    outputs: Mapping[str, bytes]  # by name, with the main one first
     load_check: Json = None  # what a driver said of it, as the manual shows; None if not checked
     cpu_seconds: float | None = None  # far below `seconds` if the worker was short of CPU
 
+    @property
+    def main_output(self) -> bytes:
+        return next(iter(self.outputs.values()), b"")
 
-Entry = SourceEntry | CubinEntry
-_KINDS: dict[bytes, type[Entry]] = {b"S": SourceEntry, b"C": CubinEntry}
+
+Entry = IntermediateEntry | OutputEntry
 
 
 def encode_entry(entry: Entry) -> bytes:
+    """Raises ValueError if an output's name could not be the name of a file."""
     members: Json = entry._asdict() | {"assembly": entry.assembly.to_json()}
-    if isinstance(entry, SourceEntry):
-        kind, payload = b"S", members.pop("bytecode")
-        if not entry.library_calls:
-            del members["library_calls"]
+    if isinstance(entry, IntermediateEntry):
+        kind, payload = _INTERMEDIATE, members.pop("content")
+        members["bytecode_key"] = members.pop("next_key")
+        members = members.pop("details") | members
     else:
-        kind, payload = b"C", members.pop("extras") + b"\n" + members.pop("cubin")
+        kind, payload = _OUTPUTS, b"".join(entry.outputs.values())
+        members["outputs"] = [[_checked_name(n), len(each)] for n, each in entry.outputs.items()]
         members = {name: member for name, member in members.items() if member is not None}
     payload = zlib.compress(payload)
     header = canonical_json(members)
@@ -89,12 +95,12 @@ def encode_entry(entry: Entry) -> bytes:
 
 def decode_entry(stored: bytes, key: Key) -> Entry:
     """Raises DamagedEntry unless `stored` is one whole entry, made for `key`."""
-    entry, packed = _without_payload(stored, key)
+    entry, sizes, packed = _without_payload(stored, key)
     with _as_damage():
-        if isinstance(entry, SourceEntry):
-            return entry._replace(bytecode=_inflate(packed))
-        extras, cubin = _inflate(packed).split(b"\n", 1)
-        return entry._replace(cubin=cubin, extras=extras)
+        payload = _inflate(packed)
+        if isinstance(entry, IntermediateEntry):
+            return entry._replace(content=payload)
+        return entry._replace(outputs=_split(payload, sizes))
 
 
 def check_entry(stored: bytes, key: Key) -> None:
@@ -103,46 +109,46 @@ def check_entry(stored: bytes, key: Key) -> None:
 
 
 def compiler_in(stored: bytes) -> str:
-    """The identity in the header of an entry that has been checked."""
+    """Gives the compiler's identity from the header of an entry that has been checked."""
     return str(json.loads(stored[_PREFIX.size : _layout(stored)[1]])["assembly"]["assembler"])
 
 
 def entry_size(start: bytes) -> int:
-    """From its first PREFIX_BYTES. Raises DamagedEntry."""
+    """Gives an entry's length from its first PREFIX_BYTES. Raises DamagedEntry."""
     return _layout(start)[2] + _CHECKSUM_BYTES
 
 
 def next_key(key: Key, found: Mapping[Key, bytes]) -> Key | None:
-    """Resolves a request's key to its cubin: gives the key to read next, or None when all are read.
+    """Follows a request's key to its outputs: gives the key to read next, or None after the last.
 
     `found` has the entries read so far. No checksum is computed. Raises DamagedEntry.
     """
     if key not in found:
         return key
     kind, header_end, _ = _layout(found[key])
-    if kind == b"C":
+    if kind != _INTERMEDIATE:
         return None
     with _as_damage():
-        cubin_key: Key = json.loads(found[key][_PREFIX.size : header_end])["bytecode_key"]
-        if not str.isalnum(cubin_key):  # it may become the name of a file
-            raise ValueError("its cubin's key is not one")
-    if cubin_key not in found:
-        return cubin_key
-    if _layout(found[cubin_key])[0] != b"C":
-        raise DamagedEntry("a source entry must lead to a cubin")
+        final: Key = json.loads(found[key][_PREFIX.size : header_end])["bytecode_key"]
+        if not str.isalnum(final):  # it may become the name of a file
+            raise ValueError("its next key is not a key")
+    if final not in found:
+        return final
+    if _layout(found[final])[0] == _INTERMEDIATE:
+        raise DamagedEntry("an intermediate entry must lead to an output entry")
     return None
 
 
 class CachedResult(NamedTuple):
     """The verified entries that answer one request, and the bytes of each by its key."""
 
-    source: SourceEntry | None
-    cubin: CubinEntry
+    intermediate: IntermediateEntry | None
+    final: OutputEntry
     encoded: dict[Key, bytes]
 
     @property
     def key(self) -> Key:
-        return (self.source or self.cubin).key
+        return (self.intermediate or self.final).key
 
     def to_bytes(self) -> bytes:
         return b"".join(self.encoded.values())
@@ -153,8 +159,9 @@ class CachedResult(NamedTuple):
         found: dict[Key, bytes] = {}
         while (wanted := next_key(key, found)) is not None:
             found[wanted] = read(wanted)
-        *source, cubin = (decode_entry(stored, its_key) for its_key, stored in found.items())
-        return cls(cast(SourceEntry, source[0]) if source else None, cast(CubinEntry, cubin), found)
+        *first, final = (decode_entry(stored, its_key) for its_key, stored in found.items())
+        intermediate = cast(IntermediateEntry, first[0]) if first else None
+        return cls(intermediate, cast(OutputEntry, final), found)
 
     @classmethod
     def from_bytes(cls, received: bytes, key: Key) -> Self:
@@ -170,26 +177,66 @@ def _as_damage() -> Iterator[None]:
         raise DamagedEntry(f"the entry is malformed: {error!r}") from error
 
 
-def _without_payload(stored: bytes, key: Key) -> tuple[Entry, bytes]:
-    """And the payload, still packed."""
+def _without_payload(stored: bytes, key: Key) -> tuple[Entry, dict[str, int] | None, bytes]:
+    """Gives the entry with nothing in it, its outputs' sizes if it lists them, and the payload."""
     kind, header_end, payload_end = _layout(stored)
     if hashlib.sha256(stored[:payload_end]).digest() != stored[payload_end:]:
         raise DamagedEntry("the checksum does not match")
+    entry: Entry
     with _as_damage():
-        members = json.loads(stored[_PREFIX.size : header_end]) | {"bytecode": b"", "cubin": b""}
+        members = json.loads(stored[_PREFIX.size : header_end])
         members["assembly"] = Assembly.from_json(members["assembly"])
-        entry: Entry = from_members(_KINDS[kind], members)
+        sizes = _checked_sizes(members["outputs"]) if kind == _OUTPUTS else None
+        if kind == _INTERMEDIATE:
+            own = [members.pop(name) for name in ("key", "assembly", "bytecode_key", "seconds")]
+            entry = IntermediateEntry._make([*own, b"", members])
+        else:
+            entry = from_members(OutputEntry, members | {"outputs": {}})
     if entry.key != key:
         raise DamagedEntry("the entry belongs to another key")
-    return entry, stored[header_end:payload_end]
+    return entry, sizes, stored[header_end:payload_end]
+
+
+def _checked_name(name: str) -> str:
+    if not _OUTPUT_NAME.fullmatch(name):
+        raise ValueError(f"an output's name must be a plain file name, not {name[:80]!r}")
+    return name
+
+
+def _checked_sizes(listed: Json) -> dict[str, int]:
+    sizes = {_checked_name(name): size for name, size in listed}
+    if not isinstance(listed, list) or len(sizes) != len(listed):
+        raise ValueError("the outputs must be a list that names each of them once")
+    if not all(type(size) is int and size >= 0 for size in sizes.values()):
+        raise ValueError("an output's size is not a number of bytes")
+    if sum(sizes.values()) > _MAX_PAYLOAD:
+        raise ValueError("the outputs are over the size limit")
+    return sizes
+
+
+def _split(payload: bytes, sizes: Mapping[str, int] | None) -> dict[str, bytes]:
+    """Cuts a payload into its outputs. Only an entry of kind "C" has no sizes."""
+    if sizes is None:
+        extras, cubin = payload.split(b"\n", 1)
+        return {"cubin": cubin, "extras": extras}
+    if sum(sizes.values()) != len(payload):
+        raise ValueError("the outputs' sizes do not add up to the payload")
+    outputs, start = {}, 0
+    for name, size in sizes.items():
+        outputs[name] = payload[start : start + size]
+        start += size
+    return outputs
 
 
 def _layout(stored: bytes) -> tuple[bytes, int, int]:
+    """Gives the kind, and the offsets at which the header and the payload end."""
     if len(stored) < _PREFIX.size:
         raise DamagedEntry("the entry is cut short")
     magic, version, kind, header_size, payload_size = _PREFIX.unpack_from(stored)
     if (magic, version) != (ENTRY_MAGIC, _VERSION):
         raise DamagedEntry(f"not an entry of format {_VERSION}")
+    if kind not in (_OUTPUTS, _INTERMEDIATE, _EXTRAS_AND_CUBIN):
+        raise DamagedEntry(f"the entry is of an unknown kind, {kind!r}")
     header_end = _PREFIX.size + header_size
     return kind, header_end, header_end + payload_size
 

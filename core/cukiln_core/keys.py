@@ -11,8 +11,9 @@ from cukiln_core.requests import FinalRequest, Request
 from cukiln_core.values import canonical_json
 
 Key = NewType("Key", str)
-SourceKey = NewType("SourceKey", Key)
-BytecodeKey = NewType("BytecodeKey", Key)  # that of any request which gives machine code
+IntermediateKey = NewType("IntermediateKey", Key)
+FinalKey = NewType("FinalKey", Key)  # that of a request with no stage after it
+KEY_PATTERN = "[0-9a-f]{64}"  # a SHA-256, as a compiler's identity is too
 
 # Stored requests and older clients must keep their keys. So another version has to travel in the
 # request, and a new field must stay out of the key while it has its default.
@@ -25,8 +26,8 @@ def key_parts(request: Request) -> list[tuple[str, bytes]]:
     return [(name, canonical_json(sent[name])) for name in sorted(sent.keys() - HARMLESS_FIELDS)]
 
 
-def bytecode_key(request: FinalRequest) -> BytecodeKey:
-    return BytecodeKey(key_of(request))
+def final_key(request: FinalRequest) -> FinalKey:
+    return FinalKey(key_of(request))
 
 
 def key_of(request: Request) -> Key:

@@ -4,8 +4,8 @@ MIB, GIB = 1 << 20, 1 << 30
 
 # The largest public kernel makes a 60 kB request and a 2 MB cubin.
 MAX_REQUEST_BYTES = 8 * MIB
-MAX_CUBIN_BYTES = 32 * MIB
-MAX_RESULT_BYTES = 3 * MAX_CUBIN_BYTES
+MAX_OUTPUT_BYTES = 32 * MIB
+MAX_RESULT_BYTES = 3 * MAX_OUTPUT_BYTES
 # More than this is hashed, parsed or unpacked away from an event loop.
 MAX_BYTES_ON_A_LOOP = MIB // 2
 MAX_VALUE_DEPTH = 32

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol, Self
 
-from cukiln_core.mode import MODES, CodegenMode, Debug, mode_name
+from cukiln_core.mode import MODES, CodegenMode, mode_name
 from cukiln_core.values import Json
 
 # Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
@@ -14,33 +14,17 @@ REAL_OR_VIRTUAL_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
 class Assembly(NamedTuple):
     """Which compiler makes the machine code, and what it is told."""
 
-    assembler: str
+    compiler: str  # its identity
     target: str
     mode: CodegenMode
     memcheck: bool
-    # The CPU that launches the cubin. Empty, and not in the key, if it is the assembler's own.
+    # The CPU that launches the output. Empty, and not in the key, if it is the compiler's own.
     host: str = ""
 
-    @property
-    def flags(self) -> list[str]:
-        flags = ["--gpu-name", self.target, "--opt-level"]
-        if isinstance(self.mode, Debug):
-            flags += ["0", "--device-debug"]
-        else:
-            flags.append(str(self.mode.level))
-            if self.mode.lineinfo:
-                flags.append("--lineinfo")
-        if self.memcheck:
-            flags.append("--sanitize=memcheck")
-        if self.host:
-            flags.append(f"--host-arch={self.host}")
-        return flags
-
     def to_json(self) -> Json:
-        members = self._asdict() | {"mode": mode_name(self.mode)}
-        if not self.host:
-            del members["host"]
-        return members
+        # The member "assembler" is a part of every key, so it cannot take the field's name.
+        members = {"assembler": self.compiler, "target": self.target, "mode": mode_name(self.mode)}
+        return members | {"memcheck": self.memcheck} | ({"host": self.host} if self.host else {})
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:

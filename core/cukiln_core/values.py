@@ -1,22 +1,8 @@
-"""Python values as tagged JSON. None, booleans, integers and strings stand for themselves.
-
-Anything else is an object with one member, whose name is the tag:
-
-    {"float": "3ff0000000000000"}           IEEE 754 bits, so that NaN and -0.0 survive
-    {"tuple": [...]}, {"list": [...]}
-    {"library": "cuda.tile:float32"}        a name in cuda-tile or in Python itself
-    {"function": 2}                         an index into the request's functions
-    {"member": [0, "RED"]}                  an index into the request's enums, and a name
-    {"namespace": {"TILE": 64}}             the attributes read from a user's module or class
-    {"record": ["ArrayConstraint", {...}]}  one of cuda-tile's own descriptions, by field
-"""
+"""JSON as keys and entries need it: one spelling for each value, and exact floats."""
 
 import json
-import re
 import struct
 from typing import Any, TypeAlias, TypeVar
-
-from cukiln_core.limits import MAX_VALUE_DEPTH
 
 Json: TypeAlias = Any
 
@@ -50,27 +36,3 @@ def float_to_bits(number: float) -> str:
 
 def float_from_bits(bits: str) -> float:
     return float(struct.unpack(">d", bytes.fromhex(bits))[0])
-
-
-def check_value(value: Json, depth: int = 0) -> Json:
-    """Returns `value` if it is well formed, and raises ValueError with the cause if not."""
-    if depth > MAX_VALUE_DEPTH:
-        raise ValueError(f"values may be nested at most {MAX_VALUE_DEPTH} deep")
-    for inner in _inner_values(value):
-        check_value(inner, depth + 1)
-    return value
-
-
-def _inner_values(value: Json) -> list[Json]:
-    if value is None or isinstance(value, bool | int | str):
-        return []
-    match list(value.items()) if isinstance(value, dict) else None:
-        case [("float", str(bits))] if re.fullmatch("[0-9a-f]{16}", bits):
-            return []
-        case [("library", str()) | ("function", int()) | ("member", [int(), str()])]:
-            return []
-        case [("tuple" | "list", list(items))]:
-            return items
-        case [("namespace", dict(fields)) | ("record", [str(), dict(fields)])]:
-            return list(fields.values())
-    raise ValueError(f"not a tagged value: {json.dumps(value)[:80]}")

@@ -13,7 +13,7 @@ from obstore.exceptions import BaseError
 from obstore.store import LocalStore, from_url
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import Key
+from cukiln_core.keys import KEY_PATTERN, Key
 from cukiln_store.object_errors import cause_of, code_of, is_away, may_pass
 from cukiln_store.object_settings import check_variables, explained, relies_on_a_profile
 from cukiln_store.store import NotAllDeleted, StoreError, StoreTimeout
@@ -130,7 +130,7 @@ class ObjectStore:
 
 
 def is_key(name: str) -> bool:
-    return bool(re.fullmatch("[0-9a-f]{64}", name))
+    return bool(re.fullmatch(KEY_PATTERN, name))
 
 
 def path_of(key: Key) -> str:

@@ -25,7 +25,7 @@ OTHER_VALUES = {
     "include_folders": ["0"],
     "files": {"0/a": ""},
     "nonce": "1",
-    "assembler": "b" * 64,
+    "compiler": "b" * 64,
     "target": "sm_100",
     "mode": Debug(),
     "memcheck": True,
@@ -88,6 +88,10 @@ def field_names(request):
     return [name for name in request._fields + Assembly._fields if name != "assembly"]
 
 
+def member_names(request):
+    return {"assembler" if name == "compiler" else name for name in field_names(request)}
+
+
 def changed(request, name, value):
     if hasattr(ASSEMBLY, name):
         name, value = "assembly", ASSEMBLY._replace(**{name: value})
@@ -105,9 +109,9 @@ def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
 
 
 def test_the_server_accepts_exactly_the_fields_that_are_keyed():
-    assert set(COMPILERS["frontend"].body().model_fields) == set(field_names(SOURCE))
-    assert set(COMPILERS["assembler"].body().model_fields) == set(field_names(BYTECODE))
-    assert set(COMPILERS["nvrtc"].body().model_fields) == set(field_names(NVRTC)) - {"host"}
+    assert set(COMPILERS["frontend"].body().model_fields) == member_names(SOURCE)
+    assert set(COMPILERS["assembler"].body().model_fields) == member_names(BYTECODE)
+    assert set(COMPILERS["nvrtc"].body().model_fields) == member_names(NVRTC) - {"host"}
 
 
 def test_a_key_is_the_hash_of_its_named_parts_with_their_lengths():

@@ -2,6 +2,7 @@ import pytest
 
 import cukiln
 from cukiln import CompileOptions, Debug, Optimized
+from cukiln_compilers.tileiras.request import flags_of
 from cukiln_core.mode import MODES, with_debug_info, with_opt_level
 from cukiln_core.requests import Assembly
 
@@ -66,5 +67,5 @@ def test_device_debug_above_level_zero_cannot_be_written_down():
     assert not hasattr(CompileOptions, "device_debug")
     assert not hasattr(CompileOptions, "lineinfo")
     for mode in MODES.values():
-        flags = " ".join(Assembly("", "sm_90", mode, False).flags)
+        flags = " ".join(flags_of(Assembly("", "sm_90", mode, False)))
         assert ("--device-debug" in flags) == flags.endswith("--opt-level 0 --device-debug")

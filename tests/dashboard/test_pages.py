@@ -222,14 +222,14 @@ def test_an_entry_can_be_found_read_and_downloaded(site, page, visit):
         expect(column(page, "entries", "Kernel")).to_have_text(found)
     column(page, "entries", "Kernel").get_by_role("link").click()
     shown = facts(page)
-    assert (shown["Mode"], shown["Flags"]) == ("O3+line", " ".join(site.cached.cubin.flags))
+    assert (shown["Mode"], shown["Flags"]) == ("O3+line", " ".join(site.cached.final.flags))
     assert shown["Signature"] == "x: float32[1d]"
     assert 0 < int(shown["Registers"]) < 256
     assert [row[:2] for row in rows(page, "uses")] == [["nightly", "6"]]
     assert len(rows(page, "history")) == 3
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    assert Path(download.value.path()).read_bytes() == site.cached.cubin.cubin
+        page.get_by_role("button", name="Download the cubin").click()
+    assert Path(download.value.path()).read_bytes() == site.cached.final.outputs["cubin"]
     page.route("**/source?*", lambda route: route.abort(), times=1)
     page.get_by_role("button", name="Show the source").click()
     expect(page.locator("#source")).to_contain_text("The server does not answer")
@@ -274,7 +274,7 @@ def test_signing_in_shows_only_what_the_role_may_see(site, page):
     expect(page.locator("section")).to_have_count(0)
     headers = {"Authorization": f"Bearer {site.secrets['compile']}"}
     entry = f"entries/{site.key}"
-    for path in ("failures", "entries", entry, f"{entry}/cubin", f"{entry}/source"):
+    for path in ("failures", "entries", entry, f"{entry}/outputs/cubin", f"{entry}/source"):
         assert site.http.get(f"/v1/dashboard/{path}", headers=headers).status_code == 403
 
 
@@ -287,7 +287,7 @@ def test_a_link_from_another_site_opens_the_page_but_no_data(site):
 def test_a_gpu_workers_record_is_shown(site, page, visit):
     """What such a worker would write, since none runs here."""
     usage = {"kernel": {"registers": 32, "shared_bytes": 2048}}
-    cubin = site.cached.cubin._replace(load_check={"gpu": "H100", "driver": 1, "functions": usage})
+    cubin = site.cached.final._replace(load_check={"gpu": "H100", "driver": 1, "functions": usage})
     heartbeat = Heartbeat("with-a-gpu", 0, toolchain_of(site), [], ["sm_90"])
     with site.redis("cache") as cache, site.redis("queue") as queue:
         cache.set(entry_name(cubin.key), encode_entry(cubin))

@@ -64,7 +64,7 @@ def request_for(farm, kernel, chosen_signature=None):
 def post(farm, server, request):
     line, rest = last_line(farm.post(server, "/v1/compile/source", request.to_json()))
     assert "outcome" in line, line
-    return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).cubin
+    return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).final
 
 
 def slow_kernel(occupancy):
@@ -144,8 +144,8 @@ def test_1000_requests_over_both_servers_make_one_assembler_run(farm):
     assert outcomes["compiled"] + outcomes["joined"] + outcomes["hit"] == 1000, outcomes
     assert outcomes["compiled"] and outcomes["joined"]
     (cached_result,) = (CachedResult.from_bytes(sent, key_of(request)) for sent in cached_results)
-    assert cached_result.cubin.cubin == export(kernel, chosen)
-    assert (runs_for(farm, key_of(request)), runs_for(farm, cached_result.cubin.key)) == (1, 1)
+    assert cached_result.final.outputs["cubin"] == export(kernel, chosen)
+    assert (runs_for(farm, key_of(request)), runs_for(farm, cached_result.final.key)) == (1, 1)
 
 
 def response_from(reply):
@@ -173,7 +173,7 @@ def test_a_killed_workers_job_goes_to_the_other(farm, under_load, expect_recover
         assert news.get_message(timeout=HUNG_SECONDS)["type"] == "subscribe"
         waiting = pool.submit(post, farm, SERVERS[0], request)
         source = hear(lambda event: event.key == key_of(request) and event.has_ended)
-        key = decode_entry(source.entry, source.key).bytecode_key
+        key = decode_entry(source.entry, source.key).next_key
         holder = hear(lambda event: event.key == key).worker
         (worker,) = (farm[name] for name in WORKERS if is_named(farm[name], holder))
         family = worker.family()
@@ -186,7 +186,7 @@ def test_a_killed_workers_job_goes_to_the_other(farm, under_load, expect_recover
     assert runs_for(farm, key) == 1
     assert farm.sql("SELECT worker FROM runs WHERE key = %s", key) != [(holder,)]
     expect_recovery()
-    assert entry.cubin == export(kernel, chosen)
+    assert entry.main_output == export(kernel, chosen)
 
 
 @pytest.mark.parametrize("name", ["server-1", "cache", "queue"])
@@ -252,7 +252,7 @@ def test_a_damaged_or_evicted_cubin_is_built_again(farm, kernels, under_load):
         with farm.redis("cache") as cache:
             spoil(cache, entry_name(first.key))
         outcome, second = post(farm, SERVERS[1], request)
-        assert (outcome, first.cubin, second.cubin) == ("compiled", right, right)
+        assert (outcome, first.main_output, second.main_output) == ("compiled", right, right)
         assert (runs_for(farm, key_of(request)), runs_for(farm, first.key)) == (1, 2)
 
 

@@ -95,7 +95,7 @@ def test_the_durable_store_and_the_tables_of_release_2_are_whole(release, tmp_pa
             assert (stored / "redis" / facts["keys"][route]).read_bytes() in prefetched
         for route, key in facts["keys"].items():
             cached = CachedResult.from_bytes(http.get(f"/v1/entries/{key}").content, key)
-            assert digest(cached.cubin.cubin) == facts["cubins"][route]
+            assert digest(cached.final.outputs["cubin"]) == facts["cubins"][route]
         for key, record in facts["tuning"].items():
             assert http.get(f"/v1/tuning/{key}").json()["record"] == record
         page = http.get(f"/v1/dashboard/runs/{facts['run']}").raise_for_status().text
@@ -112,7 +112,7 @@ def test_redis_entries_are_served(stored, facts, tmp_path):
         for route, key in facts["keys"].items():
             looked_up = service.http.get(f"/v1/entries/{key}").content
             assert (
-                digest(CachedResult.from_bytes(looked_up, key).cubin.cubin)
+                digest(CachedResult.from_bytes(looked_up, key).final.outputs["cubin"])
                 == facts["cubins"][route]
             )
             line, sent = last_line(
@@ -125,7 +125,7 @@ def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
     folder = shutil.copytree(stored / "local-cache", tmp_path / "cache")
     cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True), WaitBudget())
     for route, key in facts["keys"].items():
-        assert digest(cache.look_up(key).cached.cubin.cubin) == facts["cubins"][route]
+        assert digest(cache.look_up(key).cached.final.outputs["cubin"]) == facts["cubins"][route]
     _, toolchain = cache.metadata(*facts["farm_note"])
     assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
     for key, record in facts.get("tuning", {}).items():
@@ -169,5 +169,8 @@ def test_a_recorded_request_keeps_its_key_and_still_compiles(service, stored, fa
     line, entries = last_line(service.http.post(f"/v1/compile/{route}", json=sent))
     assert "outcome" in line, line
     answer = CachedResult.from_bytes(entries, key := key_of(REQUEST_CLASSES[route].from_json(sent)))
-    assert answer.cubin.cubin.startswith(b"\x7fELF")
-    assert key != facts["keys"][route] or digest(answer.cubin.cubin) == facts["cubins"][route]
+    assert answer.final.outputs["cubin"].startswith(b"\x7fELF")
+    assert (
+        key != facts["keys"][route]
+        or digest(answer.final.outputs["cubin"]) == facts["cubins"][route]
+    )

@@ -6,11 +6,11 @@ import struct
 
 import pytest
 
+from cukiln_compilers.cubin import is_whole_cubin
 from cukiln_compilers.registry import compiler_of
 from cukiln_compilers.tileiras.assemble import assemble
 from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.tileiras.request import BytecodeRequest
-from cukiln_core.cubin import is_whole_cubin
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import Lease
 from cukiln_core.keys import key_of

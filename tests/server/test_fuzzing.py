@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.registry import COMPILERS
-from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
+from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest, flags_of
 from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
@@ -124,7 +124,7 @@ def expect_refusal_or_a_sound_request(route, sent):
     # The worker reads what the server queued, and must come to the same key.
     queued = request_class.from_json(json.loads(canonical_json(request.to_json())))
     assert (key_of(queued), queued.kernel) == (key_of(request), request.kernel)
-    assert queued.assembly.flags
+    assert flags_of(queued.assembly)
     return True
 
 

@@ -75,7 +75,9 @@ def test_metrics_stats_and_the_dashboard_agree(farm):
         assert samples["cukiln_requests_total", outcome] == totals[outcome] == count
     assert samples["cukiln_request_seconds_count", "hit"] == 2
     assert samples["cukiln_runs_total", "assembler"] == stats["assembler_runs"] == 2
-    saved = pytest.approx(5 * (farm.cached.source.seconds + farm.cached.cubin.seconds), abs=1e-4)
+    saved = pytest.approx(
+        5 * (farm.cached.intermediate.seconds + farm.cached.final.seconds), abs=1e-4
+    )
     assert samples["cukiln_saved_seconds_total",] == totals["saved"] == saved
     assert not {HOSTILE, "kernel", "nightly"} & {label for names in samples for label in names}
 

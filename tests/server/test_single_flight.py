@@ -60,11 +60,11 @@ def test_a_damaged_or_evicted_cubin_is_built_again(service, cold):
 
         def compile_it(request=request):
             line, rest = last_line(service.http.post("/v1/compile/source", json=request.to_json()))
-            return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).cubin
+            return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).final
 
         _, first = compile_it()
         with service.redis() as cache:
             spoil(cache, entry_name(first.key))
         with service.expect_runs(frontend=0, assembler=1):
             outcome, second = compile_it()
-        assert (outcome, second.cubin) == ("compiled", first.cubin)
+        assert (outcome, second.main_output) == ("compiled", first.main_output)

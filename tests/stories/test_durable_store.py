@@ -151,7 +151,9 @@ def test_verify_and_purge_reach_the_store(tmp_path, new_client, cold):
         wait_until(lambda: len(stored(service)) == 2)
         assert cukiln(service, "verify").returncode == 0
         [(cubin_key, file)] = (each for each in stored(service).items() if each[0] != key)
-        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(cubin=export(cold()))
+        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(
+            outputs={"cubin": export(cold())}
+        )
         file.write_bytes(encode_entry(wrong))
         verified = cukiln(service, "verify")
         assert (verified.returncode, key in verified.stdout + verified.stderr) == (1, True)
@@ -171,7 +173,7 @@ def test_purging_a_toolchain_finds_entries_that_have_no_record(tmp_path, store):
         cache.set(entry_name(KEYS[1]), made_up(KEYS[1]))
         cukiln(service, "purge", "--toolchain", "b" * 8).check_returncode()
         assert cache.exists(entry_name(KEYS[1]))
-        cukiln(service, "purge", "--toolchain", ASSEMBLY.assembler[:8]).check_returncode()
+        cukiln(service, "purge", "--toolchain", ASSEMBLY.compiler[:8]).check_returncode()
         assert not (is_hit(service, KEYS[0]) or is_hit(service, KEYS[1]) or stored(service))
 
 
@@ -224,6 +226,6 @@ def test_an_emptied_store_is_filled_again_and_a_dry_run_is_no_use(tmp_path):
         service.stop()
         (tmp_path / "entries.rdb").unlink()
         service.start()
-        wanted = {"toolchain": ASSEMBLY.assembler, "dry_run": True}
+        wanted = {"toolchain": ASSEMBLY.compiler, "dry_run": True}
         assert service.http.post("/v1/purges", json=wanted).json()["stored"] == 1
         assert service.sql("SELECT used_at FROM stored_entries") == before

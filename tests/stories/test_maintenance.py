@@ -89,7 +89,7 @@ def test_a_bad_bundle_is_refused_whole(exported, tmp_path):
     [item] = bundle.items
     cached = bundle.encoded_result(item)
     outside = encode_entry(
-        CachedResult.from_bytes(cached, item.key).cubin._replace(key="../outside")
+        CachedResult.from_bytes(cached, item.key).final._replace(key="../outside")
     )
     bundle = bundle._replace(results=io.BytesIO(sound + outside))
     malformed = [
@@ -137,7 +137,7 @@ def test_importing_into_a_server_replays(own, exported):
     with own.expect_runs(frontend=1, assembler=1):
         assert command("import", path, "--url", own.url).returncode == 0
     stored = own.http.get(f"/v1/entries/{result.key}").content
-    assert CachedResult.from_bytes(stored, result.key).cubin.cubin == result.cubin
+    assert CachedResult.from_bytes(stored, result.key).final.outputs["cubin"] == result.cubin
 
 
 def test_verify_finds_a_wrong_cubin_and_leaves_it(own, new_client, cold):
@@ -147,9 +147,11 @@ def test_verify_finds_a_wrong_cubin_and_leaves_it(own, new_client, cold):
         ran = command("verify", "--url", own.url)
     assert (ran.returncode, "identical  1" in ran.stdout) == (0, True), ran.stderr
     with own.redis() as cache:
-        second = decode_entry(cache.get(entry_name(key)), key).bytecode_key
+        second = decode_entry(cache.get(entry_name(key)), key).next_key
         sound = decode_entry(cache.get(entry_name(second)), second)
-        cache.set(entry_name(second), wrong := encode_entry(sound._replace(cubin=b"wrong")))
+        cache.set(
+            entry_name(second), wrong := encode_entry(sound._replace(outputs={"cubin": b"wrong"}))
+        )
         ran = command("verify", "--url", own.url)
         assert (ran.returncode, f"{key}: cubin" in ran.stderr) == (1, True)
         assert (cache.get(entry_name(second)), len(cache.keys(entry_name("*")))) == (wrong, 2)

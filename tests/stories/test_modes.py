@@ -128,7 +128,7 @@ def test_processes_share_an_entry_exactly_when_their_modes_agree(online, write, 
 def test_a_worker_records_its_flags_and_sql_holds_only_real_modes(online, write):
     variables = jit({"DEBUG": "full", "SANITIZE": "memcheck"})
     key = programs.compile_in_new_process(write(filling()).__file__, **variables)["key"]
-    entry = CachedResult.from_bytes(online.http.get(f"/v1/entries/{key}").content, key).cubin
+    entry = CachedResult.from_bytes(online.http.get(f"/v1/entries/{key}").content, key).final
     assert " ".join(entry.flags).endswith("--opt-level 0 --device-debug --sanitize=memcheck")
     assert online.sql("SELECT mode, memcheck FROM requests WHERE key = ?", key) == [("debug", 1)]
     with pytest.raises(sqlite3.IntegrityError, match="requests_mode"):

@@ -25,7 +25,7 @@ SM_90 = NvrtcOptions(arch="sm_90")
 def flags_of(service, result):
     return CachedResult.from_bytes(
         service.http.get(f"/v1/entries/{result.key}").content, result.key
-    ).cubin.flags
+    ).final.flags
 
 
 @pytest.mark.parametrize(

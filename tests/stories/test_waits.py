@@ -18,7 +18,7 @@ import pytest
 import cukiln
 from cukiln._budget import WaitBudget
 from cukiln_core import limits
-from cukiln_core.entries import CachedResult, CubinEntry
+from cukiln_core.entries import CachedResult, OutputEntry
 from tests.support import programs
 from tests.support.assemblers import wrapper
 from tests.support.kernels import bytecode, export, filling, signature
@@ -343,9 +343,7 @@ def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
 
 def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
     def cached(seconds, cpu_seconds):
-        return CachedResult(
-            None, CubinEntry("", None, [], "", seconds, b"", b"", None, cpu_seconds), {}
-        )
+        return CachedResult(None, OutputEntry("", None, [], "", seconds, {}, None, cpu_seconds), {})
 
     budget = WaitBudget()
     budget.charge(time.monotonic() - 10)

@@ -74,7 +74,7 @@ def work(site, folder):
     good = request_for("good.py", filling().rstrip() + f"  # {HOSTILE}\n")
     site.key = key_of(good)
     site.cached = CachedResult.from_bytes(send(good, "nightly")[1], site.key)
-    other = good.second_stage(site.cached.source.bytecode)
+    other = good.second_stage(site.cached.intermediate.content)
     other = type(other).from_json(other.to_json() | {"kernel": HOSTILE, "target": "sm_100"})
     assert send(other, HOSTILE)[0]["outcome"] == "compiled"
     flush(site)

@@ -350,7 +350,7 @@ def test_the_load_checks_control_compiles(triton):
         from cukiln_compilers.triton.compiler import TRITON
         from cukiln_compilers.triton.lowering import lower
         from cukiln_compilers.triton.request import TritonRequest
-        from cukiln_core.cubin import is_whole_cubin
+        from cukiln_compilers.cubin import is_whole_cubin
         from cukiln_core.requests import Assembly
 
         assembly = Assembly("", "sm_90", cukiln.Optimized(3, True), False)

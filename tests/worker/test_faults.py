@@ -13,7 +13,7 @@ from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.keys import key_of
-from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, MAX_REQUEST_BYTES
+from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_OUTPUT_BYTES, MAX_REQUEST_BYTES
 from cukiln_server.runtime.embedded_redis import find_program
 from cukiln_worker.queue.connections import connect
 from tests.support.network import unused_url
@@ -132,7 +132,7 @@ def test_the_size_limits_are_exact(worker, farm, fresh):
         assert "over the limit of 32 MiB" in farm.post(over)[0]["failure"]["log"]
     line, entry = farm.post(under)
     assert line["outcome"] == "hit"
-    assert len(decode_entry(entry, key_of(under)).cubin) == MAX_CUBIN_BYTES
+    assert len(decode_entry(entry, key_of(under)).outputs["cubin"]) == MAX_OUTPUT_BYTES
     assert farm.service.http.get(f"/v1/entries/{key_of(over)}").status_code == 404
 
 

@@ -111,11 +111,11 @@ def test_a_worker_publishes_only_what_loads_or_could_not_be_tried(farm, driver, 
         assert "rejected the cubin: CUDA_ERROR_NO_BINARY_FOR_GPU" in failure["log"]
         assert farm.service.http.get(f"/v1/entries/{key_of(bad)}").status_code == 404
 
-        assembly = good.assembly._replace(assembler=view["toolchain"]["nvrtc"], target="sm_90a")
+        assembly = good.assembly._replace(compiler=view["toolchain"]["nvrtc"], target="sm_90a")
         program = NvrtcRequest(assembly, "__global__ void f() {}", None, [], {}, [], [], {}, "")
         assert load_check_of(control_for(compiler_of(program), program, b""))["functions"] == USAGE
         unlinked = program._replace(extra=["--relocatable-device-code=true"])
-        cubin = decode_entry(farm.post(unlinked)[1], key_of(unlinked)).cubin
+        cubin = decode_entry(farm.post(unlinked)[1], key_of(unlinked)).outputs["cubin"]
         assert control_for(compiler_of(unlinked), unlinked, cubin) is None
 
         parent = psutil.Process(worker.process.pid)

@@ -164,7 +164,7 @@ def test_a_forged_result_cannot_affect_another_key(limited, folder, cold):
 
     def symbols_of(request):
         answer = last_line(limited.http.post("/v1/compile/source", json=request.to_json()))[1]
-        return CachedResult.from_bytes(answer, key_of(request)).source.symbols
+        return CachedResult.from_bytes(answer, key_of(request)).intermediate.details["symbols"]
 
     assert symbols_of(forger) == ["x"]
     assert limited.http.get(f"/v1/entries/{key_of(victim)}").status_code == 404

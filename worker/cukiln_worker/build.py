@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from cukiln_compilers.compiler import Compiler, Installation, Output
+from cukiln_compilers.cubin import is_relocatable
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.cubin import is_relocatable
-from cukiln_core.entries import CubinEntry, Entry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Request
 from cukiln_core.values import Json
@@ -53,8 +53,8 @@ class Builder:
         seconds = round(time.monotonic() - started, 3)
         await self._require_unchanged()
         entry = await asyncio.to_thread(self.compiler.entry, request, output, seconds)
-        if isinstance(entry, CubinEntry):
-            return entry._replace(load_check=await self._check_load(request, entry.cubin))
+        if isinstance(entry, OutputEntry) and (cubin := entry.outputs.get("cubin")):
+            return entry._replace(load_check=await self._check_load(request, cubin))
         return entry
 
     async def _require_unchanged(self) -> None:

@@ -21,7 +21,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.jobs import UNREADABLE
-from cukiln_core.keys import Key, key_of
+from cukiln_core.keys import KEY_PATTERN, Key, key_of
 from cukiln_core.limits import MAX_RESULT_BYTES
 from cukiln_core.replies import frame
 from cukiln_core.requests import Request
@@ -154,7 +154,7 @@ def validated_tuning(sent: Json) -> dict[Key, "TuningRecord"]:
 
 def _check_keys(keys: Iterable[str]) -> None:
     """They become file names."""
-    if not all(re.fullmatch("[0-9a-f]{64}", key) for key in keys):
+    if not all(re.fullmatch(KEY_PATTERN, key) for key in keys):
         raise ValueError("a key is not a SHA-256")
 
 

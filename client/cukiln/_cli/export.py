@@ -64,7 +64,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         cached = api.prewarm(request, key := key_of(request)).cached.to_bytes()
         with appending:
             if getattr(request, "include_folders", None):
-                nvrtcs.add(request.assembly.assembler)
+                nvrtcs.add(request.assembly.compiler)
             if key not in fetched:
                 kept = None if arguments.no_requests else request
                 fetched[key] = Item(key, kept, results.tell(), len(cached)), toolchains

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import churn_lines, printable
+from cukiln_core.keys import KEY_PATTERN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    by = "key" if re.fullmatch("[0-9a-f]{64}", arguments.what or "") else "kernel"
+    by = "key" if re.fullmatch(KEY_PATTERN, arguments.what or "") else "kernel"
     query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
     given = {name: value for name, value in query.items() if value is not None}
     said = api_at(arguments.url).call(f"/v1/misses?{urlencode(given | {'diffs': 'true'})}")

@@ -89,7 +89,7 @@ def compile_nvrtc(
         served = boundary.count(boundary.run(through_the_cache, directly), work)
     except Failure as failure:
         raise NvrtcError(failure.log) from None
-    extras = json.loads(served.cached.cubin.extras)
+    extras = json.loads(served.cached.final.outputs["extras"])
     return replace(result_of(served), route="nvrtc", **extras)
 
 
@@ -117,7 +117,7 @@ def _serve(session: Session, as_given: NvrtcRequest) -> Served:
     except Unshareable as obstacle:
         why = SlowPath(Reason.OWN_FILES, str(obstacle))
     request = _in_place(
-        with_assembly(as_given, assembler=selection.identity), parse_flags(as_given.extra)
+        with_assembly(as_given, compiler=selection.identity), parse_flags(as_given.extra)
     )
     return pipeline.compile_unshared(request, selection, _running(request), why)
 
@@ -131,7 +131,7 @@ def _requests(
     if has_surrogates([flags.others, copy.include_folders, *copy.files]):
         raise Unshareable("the name of a file is not UTF-8")
     nonce = os.urandom(16).hex() if reads_the_clock else ""
-    request = with_assembly(as_given, assembler=selection.identity)
+    request = with_assembly(as_given, compiler=selection.identity)
     request = request._replace(extra=flags.others, nonce=nonce, **copy._asdict())
     _refuse_tile_kernels(request)
     return request, older and request._replace(**older._asdict())

@@ -55,7 +55,7 @@ def start_compile(
 
     def finish() -> KernelOutput:
         compiled, served = boundary.run(lambda _: started(), None if call.policy else by_stock)
-        route = "source" if served and served.cached.source else "bytecode"
+        route = "source" if served and served.cached.intermediate else "bytecode"
         return compiled, served and boundary.count(served, work._replace(route=route))
 
     return finish

@@ -172,7 +172,7 @@ class _KernelCompile:
     def from_bundle(self, hit: Hit) -> "KernelOutput":
         if not isinstance(self._captured, Fault | SlowPath):
             return self._as_the_worker_compiled(hit, self._captured[1])
-        compiled = _as_compiled(self._run_frontend(), hit.cached.cubin.cubin)
+        compiled = _as_compiled(self._run_frontend(), hit.cached.final.outputs["cubin"])
         return compiled, Served(hit.cached, hit.outcome, self._captured.reason)
 
     def start(self, pool: TaskPool | None) -> "Finish":
@@ -199,13 +199,13 @@ class _KernelCompile:
     def _record(self, request: SourceRequest, cached: CachedResult) -> None:
         from cukiln_compilers.cutile.compiler import FRONTEND
 
-        if not cached.source and (own := self._selection.own):
+        if not cached.intermediate and (own := self._selection.own):
             with contextlib.suppress(Failure):  # its cubin's entry has been recorded already
                 entry = FRONTEND.entry(request, FRONTEND.run(own.toolkit, request, None), 0)
-                if entry.bytecode_key == cached.key:
+                if entry.next_key == cached.key:
                     encoded = {entry.key: encode_entry(entry), **cached.encoded}
-                    cached = CachedResult(entry, cached.cubin, encoded)
-        if cached.source:
+                    cached = CachedResult(entry, cached.final, encoded)
+        if cached.intermediate:
             self._pipeline.record(request, self._selection, cached)
 
     def _capture(self) -> tuple[SourceRequest, list[Reach]] | SlowPath | Fault:
@@ -269,17 +269,19 @@ class _KernelCompile:
                 served = self._pipeline.complete(request, self._selection, way, run_here)
         except Failure as failure:
             raise self._stock_error(failure) from None
-        return _as_compiled(output, served.cached.cubin.cubin), served.because(reason)
+        return _as_compiled(output, served.cached.final.outputs["cubin"]), served.because(reason)
 
     def _as_the_worker_compiled(self, hit: Hit, reaches: list[Reach]) -> "KernelOutput":
-        source = hit.cached.source
+        source = hit.cached.intermediate
         assert source
-        for index in source.reached:
+        for index in source.details["reached"]:
             self._snapshots.freeze(reaches[index])
-        for category, message in source.warnings:
+        for category, message in source.details["warnings"]:
             warnings.warn(message, _warning_class(category), stacklevel=2)
-        findings = _findings(source.findings, self._names.real_paths)
-        compiled = Compiled(hit.cached.cubin.cubin, source.symbols, None, findings)
+        findings = _findings(source.details["findings"], self._names.real_paths)
+        compiled = Compiled(
+            hit.cached.final.outputs["cubin"], source.details["symbols"], None, findings
+        )
         return compiled, Served(hit.cached, hit.outcome)
 
     def _run_frontend(self) -> "FrontendOutput":
@@ -318,11 +320,11 @@ class _KernelCompile:
 
 
 def _rounds_as_here(hit: Hit) -> bool:
-    if not (hit.cached.source and hit.cached.source.library_calls):
+    if not (hit.cached.intermediate and "library_calls" in hit.cached.intermediate.details):
         return True
     from cukiln_compilers.cutile.rounding import rounds_alike
 
-    return rounds_alike(hit.cached.source.library_calls)
+    return rounds_alike(hit.cached.intermediate.details["library_calls"])
 
 
 def _export_bytecode(

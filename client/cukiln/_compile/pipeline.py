@@ -21,9 +21,9 @@ from cukiln._tasks import TaskPool
 from cukiln._transport.remote import Remote, too_slow
 from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.entries import CachedResult, CubinEntry, encode_entry
+from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
 from cukiln_core.errors import CacheError
-from cukiln_core.keys import bytecode_key, key_of
+from cukiln_core.keys import final_key, key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import FinalRequest, Request, is_shared
 from cukiln_core.toolchains import Toolchain
@@ -206,7 +206,7 @@ class Pipeline:
         self, request: FinalRequest, selection: Selection, lookup: Fault | Fetch, run_here: RunHere
     ) -> Served:
         fault = lookup if isinstance(lookup, Fault) else too_slow()
-        if isinstance(local := self._cache.look_up(key := bytecode_key(request)), Hit):
+        if isinstance(local := self._cache.look_up(key := final_key(request)), Hit):
             if fault.reason not in _NOT_YET_FAULTS:
                 self._faults.warn(fault, "using the local cache")
             return Served(local.cached, local.outcome)
@@ -247,7 +247,7 @@ class Pipeline:
         """Compiles here, unless the server or the lock's holder gets the result first."""
         from cukiln_compilers.processes import Cancelled
 
-        key, fetch = bytecode_key(request), lookup if isinstance(lookup, Fetch) else None
+        key, fetch = final_key(request), lookup if isinstance(lookup, Fetch) else None
 
         def is_made_elsewhere() -> bool:
             return bool((fetch and fetch.has_won()) or self._cache.holds(key))
@@ -321,6 +321,8 @@ def _run(
     started = time.monotonic()
     cubin, log, extras = run_here(own.toolkit, is_cancelled)
     seconds = round(time.monotonic() - started, 3)
-    key = bytecode_key(request)
-    entry = CubinEntry(key, request.assembly, request.flags, log, seconds, cubin, extras)
+    key = final_key(request)
+    entry = OutputEntry(
+        key, request.assembly, request.flags, log, seconds, {"cubin": cubin, "extras": extras}
+    )
     return CachedResult(None, entry, {key: encode_entry(entry)})

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Self
 
-from cukiln_core.entries import CachedResult, CubinEntry
-from cukiln_core.keys import BytecodeKey, Key
+from cukiln_core.entries import CachedResult, OutputEntry
+from cukiln_core.keys import FinalKey, Key
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
@@ -20,7 +20,9 @@ class Served(NamedTuple):
         cls, assembly: Assembly, reason: Reason, cubin: bytes, log: str = "", extras: bytes = b""
     ) -> Self:
         """It has no key, since nothing is known of what went into it."""
-        entry = CubinEntry(BytecodeKey(Key("")), assembly, [], log, 0, cubin, extras)
+        entry = OutputEntry(
+            FinalKey(Key("")), assembly, [], log, 0, {"cubin": cubin, "extras": extras}
+        )
         return cls(CachedResult(None, entry, {}), "fallback", reason)
 
     @classmethod

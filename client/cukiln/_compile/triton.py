@@ -42,7 +42,7 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         served = following_the_server(lambda _: _serve(session, triton, call, unaddressed))
         if isinstance(served, Lowered):
             return served
-        extras = json.loads((entry := served.cached.cubin).extras)
+        extras = json.loads((entry := served.cached.final).outputs["extras"])
         require_true_places(unaddressed, extras["stages"].get("ptx", ""))
     except Unshareable as obstacle:
         _log.debug("leaving a kernel to Triton: %s", obstacle)
@@ -51,7 +51,8 @@ def lower_through_the_cache(session: Session, triton: Imported, call: Call) -> L
         return Lowered.by_triton(
             Reason.INTERNAL_ERROR, Fault(Reason.INTERNAL_ERROR, failure.first_line)
         )
-    outputs = {name: extras["stages"].get(name) or entry.cubin for name in unaddressed.stages}
+    cubin = entry.outputs["cubin"]
+    outputs = {name: extras["stages"].get(name) or cubin for name in unaddressed.stages}
     if entry.log:
         print(entry.log, end="", file=sys.stderr)
     reason = None if "cubin" in outputs else Reason.OWN_PTXAS
@@ -66,7 +67,7 @@ def _serve(
     def request_for(selection: Selection) -> TritonRequest:
         if not (selection.own and selection.own.fingerprint == triton.fingerprint):
             raise Unshareable(Reason.PATCHED_TRITON, "its files have changed since its import")
-        return with_assembly(unaddressed, assembler=selection.identity)
+        return with_assembly(unaddressed, compiler=selection.identity)
 
     if hit := pipeline.from_bundles(selector, lambda selection: [request_for(selection)]):
         return Served(hit.cached, hit.outcome)
@@ -94,7 +95,7 @@ def _look_up(
 
     def send(options: Any, module: Any) -> None:
         captured = capture(call._replace(options=options, module=module), session.file_names())
-        later = with_assembly(captured, assembler=selection.identity)
+        later = with_assembly(captured, compiler=selection.identity)
         if (key := key_of(later)) not in ahead.lookups:
             ahead.lookups[key] = pipeline.look_up(later, selection, pool=ahead.pool)
 

@@ -76,7 +76,7 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
         return answer_probe()
     try:
         served = _compile_with_retries(command, bytecode, session)
-        entry = (served if is_probe(bytecode) else boundary.count(served, _WORK)).cached.cubin
+        entry = (served if is_probe(bytecode) else boundary.count(served, _WORK)).cached.final
     except Failure as failure:
         sys.stderr.write(failure.log)
         code = failure.exit_code or 1
@@ -86,7 +86,7 @@ def _run(arguments: list[str], boundary: Boundary, session: Session) -> int:
             raise
         return answer_probe()
     try:
-        command.write_output(entry.cubin, entry.extras)
+        command.write_output(entry.outputs["cubin"], entry.outputs["extras"])
     except (OSError, ValueError):
         _become_the_real_one(arguments, boundary)
         raise Error(f"cannot write {command.output} or its remarks") from None

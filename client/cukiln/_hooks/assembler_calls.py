@@ -97,8 +97,8 @@ class AssemblerCalls:
                 return subprocess.TimeoutExpired(words, timeout or 0)
             log = with_real_paths(failure.log, names.real_paths if names else {})
             return subprocess.CalledProcessError(failure.exit_code or 1, words, b"", log.encode())
-        entry = served.cached.cubin
-        command.write_output(entry.cubin, entry.extras)
+        entry = served.cached.final
+        command.write_output(entry.outputs["cubin"], entry.outputs["extras"])
         self._boundary.count(served.because(Reason.UNKNOWN_FRONTEND), work._replace(kernel=kernel))
         return subprocess.CompletedProcess(words, 0, b"", entry.log.encode())
 

@@ -85,7 +85,7 @@ class LaunchPlan(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """All that the ladder says about one signature. It is stored in the source entry."""
+    """All that the ladder says about one signature. It is stored in the frontend's entry."""
 
     report: CheckReport
     plan: LaunchPlan

@@ -21,9 +21,9 @@ from cukiln_compilers.files import package_files
 from cukiln_compilers.tileiras.compiler import ASSEMBLER, require_hosts
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.entries import Entry, SourceEntry
+from cukiln_core.entries import Entry, IntermediateEntry
 from cukiln_core.errors import CacheError
-from cukiln_core.keys import SourceKey, bytecode_key, key_of
+from cukiln_core.keys import IntermediateKey, final_key, key_of
 from cukiln_core.mode import CodegenMode, debug_info_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
@@ -68,7 +68,7 @@ class Frontend(Compiler[SourceRequest]):
         return [_queue(toolchain.frontend, toolchain.python, checks) for checks in versions]
 
     def fits(self, toolchain: Toolchain, request: SourceRequest) -> bool:
-        ours = request.frontend, request.python, request.assembly.assembler
+        ours = request.frontend, request.python, request.assembly.compiler
         return (toolchain.frontend, toolchain.python, toolchain.assembler) == ours
 
     def require_workers(self, request: SourceRequest, offered: Sequence[Toolchain]) -> None:
@@ -83,7 +83,7 @@ class Frontend(Compiler[SourceRequest]):
         require_hosts(request.assembly.host, consumers)
 
     def next_request(self, request: SourceRequest, entry: Entry) -> BytecodeRequest | None:
-        return request.second_stage(entry.bytecode) if isinstance(entry, SourceEntry) else None
+        return request.second_stage(entry.content) if isinstance(entry, IntermediateEntry) else None
 
     def preload(self) -> None:
         with contextlib.suppress(Exception):  # `inspect` reports a cuda-tile that does not work
@@ -110,7 +110,7 @@ class Frontend(Compiler[SourceRequest]):
             raise Failure("unavailable", f"the worker's cuda-tile is edited: {patches[0]}")
         return Output(*run_request(request))
 
-    def entry(self, request: SourceRequest, output: Output, seconds: float) -> SourceEntry:
+    def entry(self, request: SourceRequest, output: Output, seconds: float) -> IntermediateEntry:
         said, bytecode = output
         symbols, warnings, reached = map(said.get, ("symbols", "warnings", "reached"))
         calls = said.get("library_calls", [])
@@ -125,21 +125,20 @@ class Frontend(Compiler[SourceRequest]):
             and all(type(index) is int and 0 <= index < len(request.functions) for index in reached)
         ):
             raise Failure(self.stage, "the frontend's result is malformed")
-        return SourceEntry(
-            key=SourceKey(key_of(request)),
-            assembly=request.assembly,
-            bytecode_key=bytecode_key(request.second_stage(bytecode)),
-            symbols=symbols,
-            warnings=warnings,
-            reached=reached,
-            findings=said.get("findings"),
-            seconds=seconds,
-            bytecode=bytecode,
-            library_calls=calls or None,
-        )
+        details = {
+            "symbols": symbols,
+            "warnings": warnings,  # each is the name of a category, and a message
+            "reached": reached,  # the request's functions that the frontend inlined, by index
+            "findings": said.get("findings"),  # the ladder's, for each signature if it is checked
+        }
+        if calls:
+            # Each call to the C library that gave a constant: its name, arguments and result.
+            details["library_calls"] = calls
+        key, next_key = IntermediateKey(key_of(request)), final_key(request.second_stage(bytecode))
+        return IntermediateEntry(key, request.assembly, next_key, seconds, bytecode, details)
 
-    def verified_fields(self, request: SourceRequest) -> Sequence[str]:
-        return ("bytecode", "bytecode_key", "symbols", "warnings", "reached", "findings")
+    def unrepeatable_parts(self, request: SourceRequest) -> Sequence[str]:
+        return ("library_calls",)
 
     def with_target(self, request: SourceRequest, target: str) -> SourceRequest:
         return with_assembly(request, target=target)
@@ -159,7 +158,7 @@ class Frontend(Compiler[SourceRequest]):
                 python=newest.python,
                 bytecode_version=newest.bytecode_version,
             )
-        return with_assembly(request, assembler=newest.assembler)
+        return with_assembly(request, compiler=newest.assembler)
 
     def with_change(self, request: SourceRequest, change: Change) -> SourceRequest:
         from cukiln_compilers.cutile.edits import with_edits

@@ -27,7 +27,7 @@ def of_source_requests(old: SourceRequest, new: SourceRequest) -> list[Differenc
 def _of_toolchain(old: SourceRequest, new: SourceRequest) -> Iterator[Difference]:
     for name, in_words in _TOOLCHAIN.items():
         before, after = getattr(old, name), getattr(new, name)
-        follows = name == "bytecode_version" and old.assembly.assembler != new.assembly.assembler
+        follows = name == "bytecode_version" and old.assembly.compiler != new.assembly.compiler
         if before != after and not follows:
             yield Difference("toolchain", f"{in_words} {before} → {after}")
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cukiln_compilers.cutile.tagged_values import check_value
 from cukiln_compilers.schema import Items, Members, Name, Strict
 from cukiln_compilers.tileiras.schema import TileAssemblyBody
 from cukiln_core.limits import MAX_VALUE_DEPTH
 from cukiln_core.mode import MODES, debug_info_of
-from cukiln_core.values import check_value
 
 _PRECONDITION_OPS = ("add", "sub", "mul", "floordiv", "mod", "lt", "le", "eq", "ne")
 

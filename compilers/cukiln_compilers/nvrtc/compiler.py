@@ -1,7 +1,6 @@
 """NVRTC as a Compiler."""
 
 import contextlib
-from collections.abc import Sequence
 
 from cukiln_compilers.compiler import (
     Allowance,
@@ -16,7 +15,7 @@ from cukiln_compilers.nvrtc.install import find_nvrtc, nvrtc_in
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED
-from cukiln_core.entries import CubinEntry
+from cukiln_core.entries import OutputEntry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Optimized, mode_name
 from cukiln_core.values import Json, canonical_json
@@ -73,16 +72,13 @@ class Nvrtc(Compiler[NvrtcRequest]):
 
         return Output(*compile_request(toolkit, request))
 
-    def entry(self, request: NvrtcRequest, output: Output, seconds: float) -> CubinEntry:
+    def entry(self, request: NvrtcRequest, output: Output, seconds: float) -> OutputEntry:
         is_only_ptx = not request.assembly.target.startswith("sm_")
         return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
 
     def control(self, request: NvrtcRequest) -> NvrtcRequest:
         source = "__global__ void control() {}"
         return NvrtcRequest(request.assembly, source, None, [], {}, [], [], {}, "")
-
-    def verified_fields(self, request: NvrtcRequest) -> Sequence[str]:
-        return ("cubin", "extras")
 
     def with_mode(self, request: NvrtcRequest, mode: CodegenMode) -> NvrtcRequest:
         if isinstance(mode, Optimized) and mode.level != 3:

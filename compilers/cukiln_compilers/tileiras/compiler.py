@@ -7,7 +7,7 @@ from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_tool
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
-from cukiln_core.entries import CubinEntry
+from cukiln_core.entries import OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.reasons import Reason
 from cukiln_core.toolchains import Toolchain
@@ -70,7 +70,7 @@ class Assembler(Compiler[BytecodeRequest]):
         made = assemble(toolkit, request.bytecode, request.flags, with_remarks=options)
         return Output({"log": made.log, "extras": made.extras.decode()}, made.cubin)
 
-    def entry(self, request: BytecodeRequest, output: Output, seconds: float) -> CubinEntry:
+    def entry(self, request: BytecodeRequest, output: Output, seconds: float) -> OutputEntry:
         return cubin_entry(self.stage, request, output, seconds)
 
     def control(self, request: BytecodeRequest) -> BytecodeRequest | None:
@@ -82,6 +82,9 @@ class Assembler(Compiler[BytecodeRequest]):
             if module[_BYTECODE_VERSION] == request.bytecode[_BYTECODE_VERSION]:
                 return BytecodeRequest(request.assembly, module, "control")
         return None
+
+    def unrepeatable_parts(self, request: BytecodeRequest) -> Sequence[str]:
+        return ("extras",)  # the remarks may differ from one run to the next
 
 
 def require_hosts(host: str, consumers: Sequence[Toolchain]) -> None:

@@ -3,10 +3,27 @@
 import binascii
 from typing import NamedTuple, Self
 
+from cukiln_core.mode import Debug
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json
 
 TILE_IR_MAGIC = b"\x7fTileIR\x00"
+
+
+def flags_of(assembly: Assembly) -> list[str]:
+    """Gives the arguments that tell tileiras the target, the mode and the host."""
+    flags = ["--gpu-name", assembly.target, "--opt-level"]
+    if isinstance(assembly.mode, Debug):
+        flags += ["0", "--device-debug"]
+    else:
+        flags.append(str(assembly.mode.level))
+        if assembly.mode.lineinfo:
+            flags.append("--lineinfo")
+    if assembly.memcheck:
+        flags.append("--sanitize=memcheck")
+    if assembly.host:
+        flags.append(f"--host-arch={assembly.host}")
+    return flags
 
 
 class BytecodeRequest(NamedTuple):
@@ -20,7 +37,7 @@ class BytecodeRequest(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        return self.assembly.flags
+        return flags_of(self.assembly)
 
     def to_json(self) -> Json:
         bytecode = binascii.b2a_base64(self.bytecode, newline=False).decode()

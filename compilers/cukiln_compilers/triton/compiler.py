@@ -13,7 +13,7 @@ from cukiln_compilers.compiler import Allowance, Change, Compiler, Installation,
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton.install import find_triton, triton_at
 from cukiln_compilers.triton.request import TritonRequest
-from cukiln_core.entries import CubinEntry
+from cukiln_core.entries import OutputEntry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Debug
 from cukiln_core.replies import Failure
@@ -86,7 +86,7 @@ class Triton(Compiler[TritonRequest]):
             log.seek(0)
             return Output({"log": log.read(), "extras": extras.decode()}, cubin)
 
-    def entry(self, request: TritonRequest, output: Output, seconds: float) -> CubinEntry:
+    def entry(self, request: TritonRequest, output: Output, seconds: float) -> OutputEntry:
         is_only_ptx = "cubin" not in request.stages
         return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
 
@@ -94,11 +94,11 @@ class Triton(Compiler[TritonRequest]):
         stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]
         return request._replace(language="triton", stages=stages, ir=_CONTROL, files={})
 
-    def verified_fields(self, request: TritonRequest) -> Sequence[str]:
+    def unrepeatable_parts(self, request: TritonRequest) -> Sequence[str]:
         _, target, mode, *_ = request.assembly
         # A debug build may hold the name of its temporary file.
         repeats = int(target.removeprefix("sm_")) < _FIRST_UNREPEATABLE and mode != Debug()
-        return ("cubin", "extras") if repeats else ("extras",)
+        return () if repeats else ("cubin",)
 
     def with_mode(self, request: TritonRequest, mode: CodegenMode) -> TritonRequest:
         raise ConfigurationError("Triton takes its mode from its own variables")

@@ -6,7 +6,7 @@ import time
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cukiln_core.keys import Key
+from cukiln_core.keys import KEY_PATTERN, Key
 from cukiln_core.replies import Outcome
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
@@ -15,7 +15,7 @@ from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import read_result
 
 ENTRIES_PATH = "/v1/entries/"
-_LOOKUP = re.compile(ENTRIES_PATH + "([0-9a-f]{64})")
+_LOOKUP = re.compile(f"{ENTRIES_PATH}({KEY_PATTERN})")
 
 
 class ServeHits:

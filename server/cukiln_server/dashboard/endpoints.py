@@ -145,13 +145,13 @@ async def get_source(http: fastapi.Request, key: KeyInPath) -> Response:
     return await _reading(http, lambda sql: {"texts": [*entries.sources(sql, key).items()]})
 
 
-@router.get("/entries/{key}/cubin", **GIVES_BYTES)
-async def download_cubin(http: fastapi.Request, key: KeyInPath) -> Response:
-    """The bare cubin. This is not counted as a hit."""
+@router.get("/entries/{key}/outputs/{name}", **GIVES_BYTES)
+async def download_output(http: fastapi.Request, key: KeyInPath, name: _Text) -> Response:
+    """Gives one bare output of an entry. This is not counted as a hit."""
     require_operator(http)
-    if not ((cached := await _result(http, key)) and cached.cubin.cubin):
-        raise HTTPException(404, "the cache has no cubin for this key")
-    return Response(cached.cubin.cubin, media_type=BINARY)
+    if not ((cached := await _result(http, key)) and (output := cached.final.outputs.get(name))):
+        raise HTTPException(404, "the cache has no such output for this key")
+    return Response(output, media_type=BINARY)
 
 
 async def _result(http: fastapi.Request, key: Key) -> CachedResult | None:

@@ -7,8 +7,8 @@ from typing import Any, get_args
 import sqlalchemy as sa
 
 from cukiln_compilers.checks.report import Findings, Placement
+from cukiln_compilers.cubin import register_counts
 from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
-from cukiln_core.cubin import register_counts
 from cukiln_core.entries import CachedResult
 from cukiln_core.mode import MODES
 from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN
@@ -77,16 +77,18 @@ def sources(connection: sa.Connection, key: str) -> dict[str, str]:
 
 
 def contents_of(cached: CachedResult, from_source: CachedResult | None) -> Row:
-    source, cubin = (from_source or cached).source, cached.cubin
-    reports = [Findings.from_json(found, {}).report for found in (source and source.findings) or ()]
+    first, final = (from_source or cached).intermediate, cached.final
+    findings = first.details.get("findings") if first else None
+    reports = [Findings.from_json(found, {}).report for found in findings or ()]
     checks = [{name: getattr(each, name) for name in get_args(Placement)} for each in reports]
     return {
-        "flags": cubin.flags,
-        "log": cubin.log,
-        "registers": max(register_counts(cubin.cubin), default=None),
-        "load_check": cubin.load_check,
-        "checks": checks if source else None,  # only a source entry knows
-        "bytecode_bytes": len(source.bytecode) if source else None,
+        "flags": final.flags,
+        "log": final.log,
+        "registers": max(register_counts(final.outputs.get("cubin", b"")), default=None),
+        "load_check": final.load_check,
+        "checks": checks if first else None,  # only an intermediate entry knows
+        "bytecode_bytes": len(first.content) if first else None,
+        "outputs": [name for name, output in final.outputs.items() if output],
         "stored_bytes": len(cached.to_bytes()),
     }
 

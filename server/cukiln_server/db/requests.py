@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
-from cukiln_core.entries import CubinEntry
+from cukiln_core.entries import OutputEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
 from cukiln_core.requests import Request
@@ -30,7 +30,7 @@ class RequestKeys(NamedTuple):
     kernel: str
 
 
-def request_row(request: Request, entry: CubinEntry, seconds: float, now: float) -> Row:
+def request_row(request: Request, entry: OutputEntry, seconds: float, now: float) -> Row:
     names = compiler_of(request).kernel_names(request)
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
@@ -40,8 +40,8 @@ def request_row(request: Request, entry: CubinEntry, seconds: float, now: float)
         "names": storable(" ".join(dict.fromkeys(names)).casefold()[:_MAX_NAME]),
         "body": body_of(request),
         "bytecode_key": entry.key,
-        "cubin_sha256": hashlib.sha256(entry.cubin).hexdigest(),
-        "cubin_bytes": len(entry.cubin),
+        "cubin_sha256": hashlib.sha256(entry.main_output).hexdigest(),
+        "cubin_bytes": len(entry.main_output),
         "created_at": now,
         "seconds": seconds,
     }
@@ -63,7 +63,7 @@ def small_request_of(row: Any) -> Request | None:
 
 
 def last_stages(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, Key]:
-    """The key of each recorded request's cubin."""
+    """The key of each recorded request's output entry."""
     query = sa.select(_requests.key, _requests.bytecode_key)
     chunks = (query.where(_requests.key.in_(chunk)) for chunk in tables.in_chunks(keys))
     return {key: last for chunk in chunks for key, last in connection.execute(chunk)}
@@ -121,7 +121,7 @@ def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
 
 
 def mark_purged(connection: sa.Connection, keys: Sequence[Key]) -> None:
-    """Also each request that leads to one of these cubins."""
+    """Also each request that leads to one of these entries."""
     for chunk in tables.in_chunks(sorted(keys)):
         is_purged = _requests.key.in_(chunk) | _requests.bytecode_key.in_(chunk)
         connection.execute(tables.requests.update().where(is_purged).values(purged_at=time.time()))

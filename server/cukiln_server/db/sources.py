@@ -16,7 +16,7 @@ _failures, _misses, _runs = tables.failures.c, tables.misses.c, tables.runs.c
 
 
 def unrecorded_failures(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
-    """The keys of the requests that have never given a cubin. Their first stage may be stored."""
+    """The keys of the requests that have never given an output. Their first stage may be stored."""
     is_recorded = sa.exists().where(tables.requests.c.key == _failures.key)
     query = sa.select(_failures.key).where(*_failures_matching(wanted), ~is_recorded)
     return [*filter(None, connection.scalars(query.distinct()))]

@@ -17,7 +17,7 @@ _KEYS_AT_ONCE = 200
 
 metadata = sa.MetaData()
 
-# Each request that a job answered, whole, so that any cubin can be built again.
+# Each request that a job answered, whole, so that any entry can be built again.
 requests = sa.Table(
     "requests",
     metadata,
@@ -30,6 +30,7 @@ requests = sa.Table(
     sa.Column("memcheck", sa.Boolean, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),  # the request's JSON, compressed with zlib
     sa.Column("bytecode_key", sa.String(64), nullable=False, index=True),
+    # These two describe the main output, whatever its name is.
     sa.Column("cubin_sha256", sa.String(64), nullable=False),
     sa.Column("cubin_bytes", sa.Integer, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False, index=True),

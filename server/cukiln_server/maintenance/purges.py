@@ -10,7 +10,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from cukiln_core.entries import SourceEntry
+from cukiln_core.entries import IntermediateEntry
 from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
 from cukiln_server.background import Outage
@@ -103,8 +103,8 @@ class Purges:
     async def _both_stages(self, key: Key) -> list[Key]:
         """Empty unless the key's entry is a stored first stage."""
         stored = await read_entry(self._cache, key)
-        if stored and isinstance(stored.entry, SourceEntry):
-            return [key, stored.entry.bytecode_key]
+        if stored and isinstance(stored.entry, IntermediateEntry):
+            return [key, stored.entry.next_key]
         return []
 
     async def _delete(self, keys: set[Key], records: list[Key]) -> None:

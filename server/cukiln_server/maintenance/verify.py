@@ -1,11 +1,13 @@
 """Builds a request's stored entries again, names what differs, and repairs damaged copies."""
 
 import asyncio
+import itertools
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from cukiln_compilers.registry import compiler_of
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS
@@ -86,11 +88,20 @@ async def _build(jobs: Jobs, request: Request) -> Stored:
 
 
 def _differences(request: Request, built: Stored, copies: list[Stored]) -> list[str]:
+    new, stored = _parts(built.entry), [_parts(each.entry) for each in copies]
+    ignored = compiler_of(request).unrepeatable_parts(request)
     return [
         name
-        for name in compiler_of(request).verified_fields(request)
-        if any(getattr(built.entry, name) != getattr(each.entry, name, None) for each in copies)
+        for name in dict.fromkeys(itertools.chain(new, *stored))
+        if name not in ignored and any(each.get(name) != new.get(name) for each in stored)
     ]
+
+
+def _parts(entry: Entry) -> Mapping[str, object]:
+    """Gives all but the times and the log, under the names that a finding uses."""
+    if isinstance(entry, OutputEntry):
+        return entry.outputs
+    return {"bytecode": entry.content, "bytecode_key": entry.next_key, **entry.details}
 
 
 async def _repair(cache: EntryCache, key: Key, sound: Stored) -> list[str]:

@@ -20,7 +20,7 @@ import redis
 from redis.asyncio import Redis
 
 from cukiln_core.errors import ConfigurationError, Error
-from cukiln_core.limits import MAX_CUBIN_BYTES
+from cukiln_core.limits import MAX_OUTPUT_BYTES
 from cukiln_server.runtime.children import Child
 from cukiln_store.store import StoreError
 
@@ -112,7 +112,7 @@ def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
         "save": "",
         "maxmemory-policy": "noeviction",
         # Finished entries travel to the server as messages.
-        "client-output-buffer-limit": f"pubsub {8 * MAX_CUBIN_BYTES} 0 0",
+        "client-output-buffer-limit": f"pubsub {8 * MAX_OUTPUT_BYTES} 0 0",
     }
     return _start("the queue's Redis", program, socket, data_dir / "queue.log", settings)
 

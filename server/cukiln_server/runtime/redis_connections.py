@@ -9,7 +9,7 @@ import redis
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, SILENCE_SECONDS
+from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_OUTPUT_BYTES, SILENCE_SECONDS
 from cukiln_store.redis_checks import Role, check_redis
 
 logger = logging.getLogger("cukiln.server")
@@ -42,9 +42,9 @@ def check_external(cache_url: str, queue_url: str) -> None:
             policy,
         )
     found = re.search(r"pubsub (\d+)", queue.get(_BUFFER_LIMIT, ""))
-    if found and 0 < int(found[1]) < MAX_CUBIN_BYTES:
+    if found and 0 < int(found[1]) < MAX_OUTPUT_BYTES:
         logger.warning(
-            "the queue's Redis will cut off the news of a large cubin, which delays its clients: "
+            "the queue's Redis will cut off the news of a large entry, which delays its clients: "
             'set its %s to "pubsub 256mb 0 0"',
             _BUFFER_LIMIT,
         )

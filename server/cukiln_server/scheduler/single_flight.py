@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cukiln_compilers.registry import compiler_of
-from cukiln_core.entries import CubinEntry
+from cukiln_core.entries import OutputEntry
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Request, is_shared
@@ -17,7 +17,7 @@ from cukiln_store.store import Store
 
 class FlightResult(NamedTuple):
     cached: bytes
-    cubin: CubinEntry
+    final: OutputEntry
     outcome: Outcome
     seconds: float  # what the request's own stage took, whenever it ran
 
@@ -120,7 +120,7 @@ class Flights:
         finally:
             del self._flights[key]
         if is_shared(flight.request):
-            self._write_buffer.record_request(flight.request, result.cubin, result.seconds)
+            self._write_buffer.record_request(flight.request, result.final, result.seconds)
         return result
 
     async def _obtain(self, flight: Flight, key: Key) -> FlightResult:
@@ -130,7 +130,7 @@ class Flights:
             outcome = "compiled" if flight.watch.started_here else "joined"
             if self._keep and is_shared(flight.request):
                 self._keep(key, stored.encoded)
-        if isinstance(stored.entry, CubinEntry):
+        if isinstance(stored.entry, OutputEntry):
             return FlightResult(stored.encoded, stored.entry, outcome, stored.entry.seconds)
 
         request = compiler_of(flight.request).next_request(flight.request, stored.entry)
@@ -141,5 +141,5 @@ class Flights:
             raise second
         costliest = max(outcome, waiter.outcome(second), key=("hit", "joined", "compiled").index)
         return FlightResult(
-            stored.encoded + second.cached, second.cubin, costliest, stored.entry.seconds
+            stored.encoded + second.cached, second.final, costliest, stored.entry.seconds
         )

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from cukiln_core.limits import MAX_CUBIN_BYTES, MIB
+from cukiln_core.limits import MAX_OUTPUT_BYTES, MIB
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import Json, canonical_json
 from cukiln_worker.sandbox.confinement import Limits
@@ -106,17 +106,17 @@ def _memory_file() -> IO[bytes]:
 
 def _read_result(stage: str, result: IO[bytes], exit_code: int | None) -> tuple[Json, bytes]:
     try:
-        said = json.loads(result.readline(MAX_CUBIN_BYTES))
+        said = json.loads(result.readline(MAX_OUTPUT_BYTES))
     except (ValueError, RecursionError):
         said = None
     match said:
         case {"failure": {"log": str(log), "exit_code": int() | None as code}}:
             raise Failure(stage, log, code)
         case dict() if exit_code == 0:
-            output = result.read(MAX_CUBIN_BYTES + 1)
-            if len(output) > MAX_CUBIN_BYTES:
+            output = result.read(MAX_OUTPUT_BYTES + 1)
+            if len(output) > MAX_OUTPUT_BYTES:
                 raise Failure(
-                    stage, f"the output is over the limit of {MAX_CUBIN_BYTES // MIB} MiB"
+                    stage, f"the output is over the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
                 )
             return said, output
     if exit_code is None:

@@ -18,7 +18,7 @@ from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 
 if TYPE_CHECKING:
     from cukiln_compilers.checks.policy import Policy
-    from cukiln_core.hints import SMHints
+    from cukiln_compilers.cutile.hints import SMHints
 
 POLICY_MARK = "_cukiln_policy"
 SWITCHES = ("CUDA_TILE_TESTING_DISABLE_DIV", "CUDA_TILE_TESTING_DISABLE_TOKEN_ORDER")

@@ -126,7 +126,7 @@ def _stand_in(name: str) -> Any:
 
 
 def run_request(request: SourceRequest) -> tuple[Json, bytes]:
-    """Gives what a source entry holds, and the bytecode. Raises Failure."""
+    """Gives the details of the frontend's entry, and the bytecode. Raises Failure."""
     with warnings.catch_warnings(record=True) as caught, noting_library_calls() as calls:
         warnings.simplefilter("always")
         try:

@@ -14,6 +14,7 @@ from cukiln_compilers.cutile.adapter.entry_points import HOOK_MARK, Compiled, Wa
 from cukiln_compilers.cutile.adapter.origins import is_foreign
 from cukiln_compilers.cutile.adapter.versions import bytecode_version_named
 from cukiln_compilers.tileiras.install import named_program
+from cukiln_compilers.tileiras.request import flags_of
 from cukiln_core.mode import CodegenMode, Optimized, debug_info_of
 from cukiln_core.requests import Assembly
 
@@ -48,7 +49,7 @@ def assemble_as_stock(bytecode: bytes, assembly: Assembly, timeout: float | None
     with tempfile.TemporaryDirectory(prefix="cukiln-") as folder:
         source, output = Path(folder, "in"), Path(folder, "out.cubin")
         source.write_bytes(bytecode)
-        assembler.run([str(source), "-o", str(output)], assembly.flags, timeout)
+        assembler.run([str(source), "-o", str(output)], flags_of(assembly), timeout)
         return output.read_bytes()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cuda.tile import TileCompilerExecutionError, TileCompilerTimeoutError
 
 from cukiln_compilers.tileiras.assemble import with_real_paths
+from cukiln_compilers.tileiras.request import flags_of
 from cukiln_core.mode import Debug
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly
@@ -21,7 +22,8 @@ def stock_error(
     from cuda.tile._compile import _parse_tileir_stderr
 
     level = 0 if isinstance(assembly.mode, Debug) else assembly.mode.level
-    flags = " ".join(assembly._replace(host="").flags).replace(f"--opt-level {level}", f"-O{level}")
+    flags = " ".join(flags_of(assembly._replace(host="")))
+    flags = flags.replace(f"--opt-level {level}", f"-O{level}")
     error: Exception
     if failure.kind == "timeout":
         # Programs and tests match on this text, so it is cuda-tile's to the letter.

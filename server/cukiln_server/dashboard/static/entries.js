@@ -11,7 +11,7 @@ export async function entries() {
     Kernel: (row) => prose(link(to(`entries/${row.key}`), facetValue("kernel", row.kernel)), " ", purged(row)),
     Specialization: ({ facts }) => prose(...Object.entries(facts).map(([heading, words]) => make("div", { title: heading }, words))),
     Frontend: (row) => filterLink("route", row.route), Target: (row) => filterLink("target", row.target), Mode: (row) => filterLink("mode", row.mode),
-    Cubin: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at),
+    Size: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at),
   }, text ? "No entry matches." : "No entry was made in this period.", (row) => row.key);
   return [wide("entries", text ? "Entries of any time that match" : "Entries made in this period", searchBox(text), paged(page, rows))];
 }
@@ -35,7 +35,7 @@ export async function entry(health, start) {
   const noChecks = contents?.checks ? "Not a checked kernel." : "Only an entry made from cuTile source records checks.";
   const checks = { Discharged: "discharged", Hoisted: "hoisted", "In place": "in_place", Unchecked: "unchecked" };
   return [
-    wide("facts", facetValue("kernel", found.kernel), purged(found), facts(found, health), download(found)),
+    wide("facts", facetValue("kernel", found.kernel), purged(found), facts(found, health), ...downloads(found)),
     card("checks", "Checks", table(contents?.checks ?? [],
       Object.fromEntries(Object.entries(checks).map(([heading, name]) => [heading, (row) => row[name]])), absent(noChecks))),
     card("uses", "Uses", table(found.uses, {
@@ -57,7 +57,7 @@ function facts({ contents, ...found }, { toolchains }) {
     ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains)],
     ["Flags", contents?.flags.join(" ")], ["Registers", contents?.registers], ["Load check", loaded && `passed on ${loaded.gpu}`],
     ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => ["Shared memory", `${size(usage.shared_bytes)} in ${name}`]),
-    ["Cubin", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
+    ["Size", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
     ["Stored", contents && size(contents.stored_bytes)], ["SHA-256", found.cubin_sha256],
     ...found.made_from.map(({ key }) => ["Made from", link(to(`entries/${key}`), key.slice(0, 12))]),
     ["Assembled as", found.bytecode_key !== found.key && link(to(`entries/${found.bytecode_key}`), found.bytecode_key.slice(0, 12))],
@@ -65,13 +65,13 @@ function facts({ contents, ...found }, { toolchains }) {
   return make("dl", { className: "facts" }, ...rows.filter(([, value]) => value).flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 }
 
-function download({ key, contents, cubin_bytes }) {
+function downloads({ key, contents }) {
   // A plain link could not carry the token.
-  return contents && cubin_bytes > 0 && action("Download the cubin", async () => {
-    const href = URL.createObjectURL(await (await call(`entries/${key}/cubin`)).blob());
-    make("a", { href, download: `${key.slice(0, 12)}.cubin` }).click();
+  return (contents?.outputs ?? []).map((name) => action(`Download the ${name}`, async () => {
+    const href = URL.createObjectURL(await (await call(`entries/${key}/outputs/${name}`)).blob());
+    make("a", { href, download: `${key.slice(0, 12)}.${name}` }).click();
     URL.revokeObjectURL(href);
-  });
+  }));
 }
 
 function history(found) {
