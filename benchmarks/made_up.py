@@ -13,10 +13,9 @@ import redis
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import OutputEntry, encode_entry
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import FinalKey, Key
 from cukiln_core.mode import MODES
 from cukiln_core.replies import OUTCOMES
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, FinalKey, Key
 from cukiln_server.db import latency, stored_entries, tables, usage
 from cukiln_server.db.database import Batch, Database
 from cukiln_server.db.engine import open_engine, sqlite_file

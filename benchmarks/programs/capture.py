@@ -12,9 +12,8 @@ from cukiln_compilers.cutile.adapter.capture import capture
 from cukiln_compilers.cutile.adapter.snapshot import Snapshots
 from cukiln_compilers.cutile.adapter.versions import oldest_toolchain
 from cukiln_compilers.paths import FileNames
-from cukiln_core.keys import key_of
 from cukiln_core.mode import MODES
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, key_of
 from examples import EXAMPLES
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cukiln_core.keys import HARMLESS_FIELDS
 from cukiln_core.mode import mode_name
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import HARMLESS_FIELDS, Assembly
 from cukiln_core.values import Json, canonical_json, float_from_bits
 
 _MAX_SHOWN = 60

@@ -4,9 +4,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from cukiln_core.keys import KEY_PATTERN
 from cukiln_core.mode import MODES
-from cukiln_core.requests import TARGET_PATTERN
+from cukiln_core.requests import KEY_PATTERN, TARGET_PATTERN
 
 DIGEST_PATTERN = f"^{KEY_PATTERN}$"
 

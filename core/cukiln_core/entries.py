@@ -29,9 +29,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Self, cast
 
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import FinalKey, IntermediateKey, Key
 from cukiln_core.limits import MAX_OUTPUT_BYTES
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, FinalKey, IntermediateKey, Key
 from cukiln_core.values import Json, canonical_json, from_members
 
 _PREFIX = struct.Struct(">4sBcII")

@@ -8,8 +8,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-from cukiln_core.keys import Key
 from cukiln_core.replies import Failure, frame
+from cukiln_core.requests import Key
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json, from_members
 

@@ -1,9 +1,24 @@
-"""What a client asks for. Each request holds all that decides its result, and is sent as JSON."""
+"""A request and its key. A request holds all that decides its result, and is sent as JSON.
 
-from typing import Any, NamedTuple, Protocol, Self
+Its key is a SHA-256 over a list of named parts, each prefixed with its length. Every field is a
+part unless it is listed as harmless, so a new field counts without anyone having to remember it.
+"""
+
+import hashlib
+from typing import Any, NamedTuple, NewType, Protocol, Self
 
 from cukiln_core.mode import MODES, CodegenMode, mode_name
-from cukiln_core.values import Json
+from cukiln_core.values import Json, canonical_json
+
+Key = NewType("Key", str)
+IntermediateKey = NewType("IntermediateKey", Key)
+FinalKey = NewType("FinalKey", Key)  # that of a request with no stage after it
+KEY_PATTERN = "[0-9a-f]{64}"  # a SHA-256, as a compiler's identity is too
+
+# Stored requests and older clients must keep their keys. So another version has to travel in the
+# request, and a new field must stay out of the key while it has its default.
+KEY_VERSION = 1
+HARMLESS_FIELDS = frozenset({"kernel"})
 
 # Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
 TRIAL_FIELD = "trial"
@@ -66,3 +81,26 @@ def flat_json(fields: dict[str, Any]) -> Json:
 def is_shared(request: Request) -> bool:
     """A request has a nonce if its output must never be used again."""
     return not getattr(request, "nonce", "")
+
+
+def key_parts(request: Request) -> list[tuple[str, bytes]]:
+    sent = {"key_version": KEY_VERSION, "route": request.route, **request.to_json()}
+    return [(name, canonical_json(sent[name])) for name in sorted(sent.keys() - HARMLESS_FIELDS)]
+
+
+def final_key(request: FinalRequest) -> FinalKey:
+    return FinalKey(key_of(request))
+
+
+def key_of(request: Request) -> Key:
+    digest = hashlib.sha256()
+    for name, content in key_parts(request):
+        for piece in (name.encode(), content):
+            digest.update(len(piece).to_bytes(8, "big"))
+            digest.update(piece)
+    return Key(digest.hexdigest())
+
+
+def digest_of_key(key: str) -> str:
+    """Names a key to those who have it, and tells it to nobody else."""
+    return hashlib.sha256(key.encode()).hexdigest()

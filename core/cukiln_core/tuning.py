@@ -15,8 +15,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from cukiln_core.entries import TUNING_MAGIC
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
+from cukiln_core.requests import Key
 from cukiln_core.values import Json, canonical_json, from_members
 
 MAX_MESSAGE = 1000

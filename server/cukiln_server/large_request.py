@@ -3,8 +3,7 @@
 import json
 from typing import Any, Self
 
-from cukiln_core.keys import Key, key_of
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.values import Json, canonical_json
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from cachetools import TTLCache
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_store.store import Store, StoreError
 from cukiln_store.write_queue import WriteQueue
 

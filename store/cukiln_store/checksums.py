@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from cukiln_core.entries import check_entry
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP
+from cukiln_core.requests import Key
 from cukiln_store.store import Wrapper
 
 logger = logging.getLogger("cukiln.store")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_store.store import Store, StoreError, StoreTimeout, Wrapper
 
 _PROBED_KEY = Key("0" * 64)

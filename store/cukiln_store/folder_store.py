@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_RESULT_BYTES
+from cukiln_core.requests import Key
 from cukiln_store.object_store import READ_SECONDS, ObjectStore, is_key, path_of, within
 from cukiln_store.store import StoreError
 

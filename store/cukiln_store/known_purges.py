@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 
 # Redis holds the epoch of its last purge here. A snapshot or a replica sets it back.
 EPOCH_NAME = "cukiln:purge-epoch"

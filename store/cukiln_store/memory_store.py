@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from cachetools import LRUCache
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 
 _OVERHEAD_BYTES = 500  # an entry's key and bookkeeping
 

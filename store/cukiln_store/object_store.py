@@ -13,7 +13,7 @@ from obstore.exceptions import BaseError
 from obstore.store import LocalStore, from_url
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import KEY_PATTERN, Key
+from cukiln_core.requests import KEY_PATTERN, Key
 from cukiln_store.object_errors import cause_of, code_of, is_away, may_pass
 from cukiln_store.object_settings import check_variables, explained, relies_on_a_profile
 from cukiln_store.store import NotAllDeleted, StoreError, StoreTimeout

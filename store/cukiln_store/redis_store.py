@@ -8,8 +8,8 @@ import redis.exceptions
 from redis.asyncio import Redis
 
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import Key
 from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_core.requests import Key
 from cukiln_store.known_purges import EPOCH_NAME, KnownPurges
 from cukiln_store.store import StoreError, StoreTimeout
 

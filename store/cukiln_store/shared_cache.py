@@ -9,8 +9,8 @@ from redis.asyncio import Redis
 
 from cukiln_core.entries import Entry, decode_entry, next_key
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP
+from cukiln_core.requests import Key
 from cukiln_store.checksums import Checksums
 from cukiln_store.circuit_breaker import CircuitBreaker
 from cukiln_store.known_purges import KnownPurges

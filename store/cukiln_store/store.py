@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Protocol
 
 from cukiln_core.errors import Error
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 
 
 class StoreError(Error):

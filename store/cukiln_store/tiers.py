@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_store.store import Store, StoreError, Wrapper
 
 

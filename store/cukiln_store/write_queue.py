@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from cachetools import TTLCache
 
-from cukiln_core.keys import Key
 from cukiln_core.limits import MIB
+from cukiln_core.requests import Key
 from cukiln_store.store import Store, StoreError
 
 _WRITERS = 8

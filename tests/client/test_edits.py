@@ -4,8 +4,8 @@ import pytest
 
 from cukiln_compilers.compiler import Change
 from cukiln_compilers.cutile.compiler import FRONTEND
-from cukiln_core.keys import key_of
 from cukiln_core.mode import Debug, Optimized
+from cukiln_core.requests import key_of
 from tests.support.kernels import array, load, signature
 from tests.support.requests import ANY_TOOLCHAIN, source_request
 

@@ -6,9 +6,8 @@ from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.tileiras.request import BytecodeRequest
-from cukiln_core.keys import HARMLESS_FIELDS, key_of, key_parts
 from cukiln_core.mode import MODES, Debug, Optimized
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import HARMLESS_FIELDS, Assembly, key_of, key_parts
 
 pytestmark = pytest.mark.quick
 

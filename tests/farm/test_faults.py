@@ -16,7 +16,7 @@ import redis
 from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
 from tests.support.farm import SERVERS, WORKERS, Farm, is_named

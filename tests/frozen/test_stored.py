@@ -21,7 +21,7 @@ from cukiln._cache.local_cache import LocalCache
 from cukiln._faults import Faults
 from cukiln_compilers.registry import COMPILERS, REQUEST_CLASSES
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_core.tuning import LocalRecord
 from tests.support import network
 from tests.support.kernels import load, signature

@@ -13,9 +13,8 @@ from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import Lease
-from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, key_of
 from cukiln_worker.build import control_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
 from tests.support.kernels import bytecode, signature

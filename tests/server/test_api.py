@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from cukiln_core.keys import key_of
 from cukiln_core.limits import MAX_REQUEST_BYTES, MAX_VALUE_DEPTH
+from cukiln_core.requests import key_of
 from tests.support.kernels import filling, load
 from tests.support.requests import last_line, source_request, toolchain_of
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cukiln_core import limits
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from tests.support.assemblers import wrapper
 from tests.support.kernels import export, signature
 from tests.support.network import Relay

@@ -15,9 +15,8 @@ from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest, flags_of
-from cukiln_core.keys import key_of
 from cukiln_core.mode import Optimized
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, key_of
 from cukiln_core.values import canonical_json
 from cukiln_server.api.validation import describe_problems
 from tests.support.kernels import filling, load

@@ -17,7 +17,7 @@ from sqlalchemy.exc import OperationalError
 
 from cukiln_core.cores import usable_cores
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.background import Outage, keep_running
 from cukiln_server.db import purges

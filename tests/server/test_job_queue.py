@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import TASK_NAME
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.worker_registry import Capacity
 from cukiln_worker.stopping import run_until

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_server.dashboard.entries import contents_of
 from cukiln_server.db.requests import request_row
 from cukiln_server.maintenance.verify import _differences

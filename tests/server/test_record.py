@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 
 import cukiln
 from cukiln_compilers.cutile.request import SourceRequest
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_server.db import tables
 from cukiln_server.db.engine import open_engine
 from tests.support.kernels import filling, signature

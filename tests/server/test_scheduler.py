@@ -11,8 +11,8 @@ from redis.exceptions import RedisError
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat, JobEvent, Lease
-from cukiln_core.keys import key_of
 from cukiln_core.replies import Failure
+from cukiln_core.requests import key_of
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Jobs, Priority
 from cukiln_server.scheduler.single_flight import Flights

@@ -7,7 +7,7 @@ import pytest
 
 from cukiln_core.entries import CachedResult
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from examples import EXAMPLES
 from tests.support.kernels import export, filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of

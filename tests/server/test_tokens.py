@@ -8,8 +8,8 @@ import pytest
 import trustme
 
 import cukiln
-from cukiln_core.keys import key_of
 from cukiln_core.protocol import ROLES
+from cukiln_core.requests import key_of
 from tests.support.kernels import export, signature
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import CUKILN, Service, wait_until

@@ -9,8 +9,8 @@ import pytest
 import cukiln
 from cukiln._transport.api import Api
 from cukiln._transport.http import Http
-from cukiln_core.keys import digest_of_key
 from cukiln_core.protocol import JOB_HEADER
+from cukiln_core.requests import digest_of_key
 from tests.support.assemblers import wrapper
 from tests.support.kernels import filling, load, new_number, signature
 from tests.support.requests import source_request, toolchain_of

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import JobEvent
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine
 from cukiln_server.db.requests import find_request

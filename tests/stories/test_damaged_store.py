@@ -11,7 +11,7 @@ import pytest
 
 import cukiln
 from cukiln_core.jobs import entry_name
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine
 from cukiln_server.storage.indexed_store import IndexedStore

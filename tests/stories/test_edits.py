@@ -125,8 +125,8 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
     from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
     from cukiln_compilers.cutile.adapter.rebuild import compile_source
     from cukiln_compilers.cutile.request import SourceRequest
-    from cukiln_core.keys import key_of
     from cukiln_core.mode import Optimized, with_debug_info
+    from cukiln_core.requests import key_of
     from tests.support.requests import source_request
 
     by_key = {}

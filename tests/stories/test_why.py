@@ -80,7 +80,7 @@ def test_each_kind_of_miss_gets_its_reason(
 
 
 def test_an_evicted_entry_is_named(service, write, name, source):
-    from cukiln_core.keys import key_of
+    from cukiln_core.requests import key_of
 
     request = source_request(write(source).kernel, toolchain=toolchain_of(service))
     for _ in range(2):

@@ -10,8 +10,8 @@ import httpx
 from playwright.sync_api import expect
 
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import key_of
 from cukiln_core.protocol import JOB_HEADER
+from cukiln_core.requests import key_of
 from tests.support import programs
 from tests.support.farm import SERVERS, Farm, free_ports, nginx
 from tests.support.kernels import filling, load

@@ -12,8 +12,8 @@ import redis
 from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_OUTPUT_BYTES, MAX_REQUEST_BYTES
+from cukiln_core.requests import key_of
 from cukiln_server.runtime.embedded_redis import find_program
 from cukiln_worker.queue.connections import connect
 from tests.support.network import unused_url

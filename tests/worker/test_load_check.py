@@ -11,7 +11,7 @@ import pytest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.registry import compiler_of
 from cukiln_core.entries import decode_entry
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from cukiln_worker.build import control_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
 from tests.support.kernels import export

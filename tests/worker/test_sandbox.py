@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import key_of
 from cukiln_core.replies import frame
+from cukiln_core.requests import key_of
 from tests.support.assemblers import wrapper
 from tests.support.kernels import bytecode, filling, load, signature
 from tests.support.requests import last_line, source_request, toolchain_of

@@ -8,7 +8,7 @@ import pytest
 
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import WORKERS_HASH, Lease, attempts_name, entry_name
-from cukiln_core.keys import key_of
+from cukiln_core.requests import key_of
 from tests.support.leases import deliveries, let_leases_lapse
 from tests.support.service import is_gone, wait_until
 from tests.worker.workers import open_farm

@@ -21,10 +21,9 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import DamagedEntry, Error
 from cukiln_core.jobs import UNREADABLE
-from cukiln_core.keys import KEY_PATTERN, Key, key_of
 from cukiln_core.limits import MAX_RESULT_BYTES
 from cukiln_core.replies import frame
-from cukiln_core.requests import Request
+from cukiln_core.requests import KEY_PATTERN, Key, Request, key_of
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 

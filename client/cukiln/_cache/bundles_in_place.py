@@ -12,8 +12,8 @@ from cukiln._cache.bundles import (
 )
 from cukiln_core.entries import PREFIX_BYTES, entry_size, next_key
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_RESULT_BYTES
+from cukiln_core.requests import Key
 from cukiln_core.values import Json
 
 

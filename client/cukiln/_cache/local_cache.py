@@ -13,8 +13,8 @@ from cukiln._faults import Faults
 from cukiln._lookups import Fault, Hit, Miss
 from cukiln_core.entries import ENTRY_MAGIC, TUNING_MAGIC, CachedResult
 from cukiln_core.errors import DamagedEntry, Error
-from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
+from cukiln_core.requests import Key
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 

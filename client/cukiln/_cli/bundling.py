@@ -13,7 +13,7 @@ from cukiln._cli.tables import section
 from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.entries import next_key
 from cukiln_core.errors import Error
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 

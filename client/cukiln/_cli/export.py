@@ -16,9 +16,8 @@ from cukiln._cli.output_files import is_standard_output
 from cukiln._cli.tables import kernel_name
 from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
 from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.keys import Key, key_of
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import churn_lines, printable
-from cukiln_core.keys import KEY_PATTERN
+from cukiln_core.requests import KEY_PATTERN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,8 @@ from cukiln._budget import WaitBudget, as_good_as
 from cukiln._lookups import Fault, Hit
 from cukiln._transport.api import Api, Progress
 from cukiln._transport.remote import Remote, too_slow
-from cukiln_core.keys import Key
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request
 from cukiln_core.values import Json
 
 # With less of a head start than this, a race shows which way is the quicker.

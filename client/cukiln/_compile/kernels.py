@@ -33,11 +33,10 @@ from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.entries import CachedResult, encode_entry
 from cukiln_core.interrupts import pass_on_interrupt
-from cukiln_core.keys import key_of
 from cukiln_core.mode import CodegenMode
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Request
+from cukiln_core.requests import Request, key_of
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
 

@@ -23,9 +23,8 @@ from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
 from cukiln_core.errors import CacheError
-from cukiln_core.keys import final_key, key_of
 from cukiln_core.reasons import Reason
-from cukiln_core.requests import FinalRequest, Request, is_shared
+from cukiln_core.requests import FinalRequest, Request, final_key, is_shared, key_of
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 

@@ -14,8 +14,8 @@ from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import Key
 from cukiln_core.limits import HELD_DIGITS, MAX_HELD_KEYS, MAX_PREFETCH_BYTES
+from cukiln_core.requests import Key
 from cukiln_core.values import Json
 
 

@@ -6,9 +6,8 @@ from cukiln._cache.disk import write_whole
 from cukiln._compile.selection import Selection
 from cukiln._compile.toolchains import Toolchains
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import Key
 from cukiln_core.replies import frame
-from cukiln_core.requests import Request, is_shared
+from cukiln_core.requests import Key, Request, is_shared
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 

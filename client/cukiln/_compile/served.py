@@ -3,11 +3,10 @@
 from typing import NamedTuple, Self
 
 from cukiln_core.entries import CachedResult, OutputEntry
-from cukiln_core.keys import FinalKey, Key
 from cukiln_core.mode import Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, FinalKey, Key
 
 
 class Served(NamedTuple):

@@ -20,9 +20,9 @@ from cukiln_compilers.triton.lowering import lower
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_compilers.triton.variables import MODE_VARIABLES
 from cukiln_core.interrupts import pass_on_interrupt
-from cukiln_core.keys import key_of
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
+from cukiln_core.requests import key_of
 
 
 def selector_for(triton: Imported) -> Selector:

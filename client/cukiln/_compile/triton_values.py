@@ -12,7 +12,7 @@ from cukiln_core.reasons import Reason
 if TYPE_CHECKING:
     from cukiln._compile.pipeline import Lookup
     from cukiln._tasks import TaskPool
-    from cukiln_core.keys import Key
+    from cukiln_core.requests import Key
 
 
 # It takes the options and the IR of a config.

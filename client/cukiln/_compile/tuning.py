@@ -13,9 +13,9 @@ from cukiln._compile.selection import Selection, Selector
 from cukiln._compile.toolchains import TOOLCHAIN_TTL_SECONDS
 from cukiln._lookups import Fault
 from cukiln_core.errors import CacheError
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.reasons import Reason
+from cukiln_core.requests import Key
 from cukiln_core.tuning import LocalRecord, NotShared, SweepReason, TuningRecord
 from cukiln_core.values import Json, canonical_json
 

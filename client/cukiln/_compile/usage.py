@@ -16,12 +16,11 @@ from cukiln._tasks import start_thread
 from cukiln._transport.api import Api
 from cukiln._transport.remote import Remote
 from cukiln_core.errors import CacheError
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES, SILENCE_SECONDS
 from cukiln_core.mode import mode_name
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, Key
 from cukiln_core.values import Json
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")

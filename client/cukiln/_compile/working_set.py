@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from cukiln._settings import Settings
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.mode import CodegenMode, mode_name
 from cukiln_core.replies import Outcome
+from cukiln_core.requests import Key
 from cukiln_core.values import Json, canonical_json
 
 # After this many misses, another would hardly show what has changed.

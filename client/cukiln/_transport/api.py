@@ -14,11 +14,10 @@ from cukiln._transport.reply import CutShort, Reply
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry
-from cukiln_core.keys import Key, digest_of_key
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, digest_of_key
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 

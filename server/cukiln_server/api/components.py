@@ -9,7 +9,7 @@ from fastapi import Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from cukiln_compilers.schema import DIGEST_PATTERN
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.db.database import Database
 from cukiln_server.db.write_buffer import WriteBuffer

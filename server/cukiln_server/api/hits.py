@@ -6,8 +6,8 @@ import time
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cukiln_core.keys import KEY_PATTERN, Key
 from cukiln_core.replies import Outcome
+from cukiln_core.requests import KEY_PATTERN, Key
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
 from cukiln_server.db.working_sets import Owner

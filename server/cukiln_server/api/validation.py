@@ -16,9 +16,9 @@ from pydantic import BaseModel, ValidationError
 
 from cukiln_compilers.registry import REQUEST_CLASSES
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.keys import key_of
 from cukiln_core.limits import MAX_VALUE_DEPTH, MIB
 from cukiln_core.replies import frame
+from cukiln_core.requests import key_of
 from cukiln_core.values import Json, canonical_json
 
 _Body = TypeVar("_Body", bound=BaseModel)

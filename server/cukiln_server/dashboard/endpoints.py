@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Path, Response
 
 from cukiln_compilers.registry import COMPILERS
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_core.values import canonical_json
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
 from cukiln_server.auth.token_cache import has_role, is_operator, require_operator, require_trusted

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.db.tables import packed, purges, unpacked
 
 _KEPT_SECONDS = 86_400

@@ -11,9 +11,8 @@ import sqlalchemy as sa
 
 from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import OutputEntry
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request
 from cukiln_server.db import tables
 from cukiln_server.db.tables import Row, storable
 from cukiln_server.large_request import LargeRequest, encoded, key_for

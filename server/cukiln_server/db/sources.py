@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.db import tables
 from cukiln_server.db.database import Database
 from cukiln_server.schemas import PurgeBody

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 
 from cukiln_core.entries import compiler_in
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.db.tables import in_chunks, insert_for, stored_entries
 from cukiln_server.db.toolchains import read_published, write_published
 

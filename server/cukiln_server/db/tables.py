@@ -6,8 +6,8 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from cukiln_core.keys import Key
 from cukiln_core.replies import OUTCOMES
+from cukiln_core.requests import Key
 
 Row = dict[str, Any]
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from cukiln_core.keys import Key
 from cukiln_core.limits import MAX_LISTED
+from cukiln_core.requests import Key
 from cukiln_core.tuning import TuningRecord
 from cukiln_core.values import Json, canonical_json
 from cukiln_server.db.tables import in_chunks, insert_for, storable, tuning_records, uses

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.db.tables import insert_for, unpacked, working_sets
 
 # Several, since machines differ in their toolchain, and branches in their kernels.

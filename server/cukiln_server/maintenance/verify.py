@@ -9,10 +9,9 @@ from typing import NamedTuple
 from cukiln_compilers.registry import compiler_of
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import DamagedEntry
-from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.replies import REPAIRED, Failure, frame
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.values import canonical_json
 from cukiln_server.db.stored_entries import sizes_of
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch

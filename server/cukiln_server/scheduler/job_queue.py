@@ -23,9 +23,8 @@ from cukiln_core.jobs import (
     awaited_name,
     yielding_name,
 )
-from cukiln_core.keys import Key
 from cukiln_core.limits import REQUEST_SECONDS
-from cukiln_core.requests import TRIAL_FIELD, Request
+from cukiln_core.requests import TRIAL_FIELD, Key, Request
 from cukiln_core.values import canonical_json
 from cukiln_server.large_request import encoded
 from cukiln_server.scheduler.worker_registry import Capacity

@@ -11,10 +11,9 @@ from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import JobEvent, Lease
-from cukiln_core.keys import Key, key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, key_of
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.worker_registry import Capacity, WorkerRegistry

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from cukiln_compilers.registry import compiler_of
 from cukiln_core.entries import OutputEntry
-from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure, Outcome, State
-from cukiln_core.requests import Request, is_shared
+from cukiln_core.requests import Key, Request, is_shared, key_of
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 from cukiln_store.shared_cache import read_entry

@@ -11,8 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from cukiln_compilers.compiler import Change
 from cukiln_compilers.registry import compiler_of, queue_for
 from cukiln_core.errors import Error
-from cukiln_core.keys import Key, key_of
-from cukiln_core.requests import Request
+from cukiln_core.requests import Key, Request, key_of
 from cukiln_server.db.misses import distance
 from cukiln_server.db.requests import find_requests, keys_of_kernel
 from cukiln_server.db.working_sets import Owner, find_working_sets

@@ -12,8 +12,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_compilers.registry import COMPILERS
 from cukiln_core.jobs import INSTALLS_HASH, UNREADABLE, Heartbeat, Install
-from cukiln_core.keys import Key
 from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_core.requests import Key
 from cukiln_server.db import tables
 from cukiln_server.db.database import Database
 from cukiln_server.db.threads import in_sql_thread

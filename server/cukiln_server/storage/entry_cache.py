@@ -12,7 +12,7 @@ from cachetools import TTLCache
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.entries import compiler_in
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.background import Outage
 from cukiln_server.db import stored_entries as index
 from cukiln_server.db.database import Database

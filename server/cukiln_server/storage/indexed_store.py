@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_core.keys import Key
+from cukiln_core.requests import Key
 from cukiln_server.db import stored_entries as index
 from cukiln_server.db.database import Database, Found
 from cukiln_server.db.threads import in_sql_thread

@@ -8,8 +8,8 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_core.jobs import MAX_ATTEMPTS, attempts_name
-from cukiln_core.keys import Key
 from cukiln_core.replies import Failure
+from cukiln_core.requests import Key
 
 # Beyond the job's own time limit: long enough for a dead worker to be replaced.
 _REMEMBER_SECONDS = 600

@@ -15,9 +15,8 @@ from redis.exceptions import RedisError
 
 from cukiln_core.entries import encode_entry
 from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent
-from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
-from cukiln_core.requests import TRIAL_FIELD, Request, is_shared
+from cukiln_core.requests import TRIAL_FIELD, Key, Request, is_shared, key_of
 from cukiln_core.settings import ServiceSettings
 from cukiln_store.failover import database_of
 from cukiln_store.shared_cache import read_entry

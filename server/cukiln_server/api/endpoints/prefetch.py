@@ -7,9 +7,9 @@ import fastapi
 import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
-from cukiln_core.keys import Key
 from cukiln_core.limits import HELD_DIGITS, MAX_LISTED, MAX_PREFETCH_BYTES, MIB
 from cukiln_core.replies import frame
+from cukiln_core.requests import Key
 from cukiln_core.values import Json, canonical_json
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, components_of, streamed

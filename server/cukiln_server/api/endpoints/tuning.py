@@ -9,8 +9,8 @@ from typing import Any
 import fastapi
 from fastapi import APIRouter, HTTPException
 
-from cukiln_core.keys import Key
 from cukiln_core.limits import HEARTBEAT_SECONDS
+from cukiln_core.requests import Key
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import KeyInPath, TextInQuery, components_of
