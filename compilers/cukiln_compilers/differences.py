@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cukiln_core.keys import HARMLESS_FIELDS
 from cukiln_core.mode import mode_name
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import HARMLESS_FIELDS, Assembly
 from cukiln_core.values import Json, canonical_json, float_from_bits
 
 _MAX_SHOWN = 60
@@ -39,11 +38,11 @@ class Difference(NamedTuple):
 
 
 def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> Iterator[Difference]:
-    """`releases` names assemblers by their identity."""
-    if old.assembler != new.assembler:
-        before, after = releases.get(old.assembler), releases.get(new.assembler)
+    """`releases` names compilers by their identity."""
+    if old.compiler != new.compiler:
+        before, after = releases.get(old.compiler), releases.get(new.compiler)
         if before == after or not (before and after):
-            before, after = (f"build {each.assembler[:8]}" for each in (old, new))
+            before, after = (f"build {each.compiler[:8]}" for each in (old, new))
         yield Difference("toolchain", f"assembler {before} → {after}")
     if old.target != new.target:
         yield Difference("target", f"target {old.target} → {new.target}")

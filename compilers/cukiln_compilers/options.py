@@ -11,7 +11,7 @@ from cukiln_core.mode import DEBUG_INFOS, CodegenMode, Debug, DebugInfo, Frozen,
 from cukiln_core.setting_formats import choice, is_on
 
 if TYPE_CHECKING:
-    from cukiln_core.hints import SMHints
+    from cukiln_compilers.cutile.hints import SMHints
 
 _DEBUG, _OPT_LEVEL, _SANITIZE = "CUTILE_JIT_DEBUG", "CUTILE_JIT_OPT_LEVEL", "CUTILE_JIT_SANITIZE"
 MODE_VARIABLES = (_DEBUG, _OPT_LEVEL, _SANITIZE)
@@ -50,7 +50,7 @@ class CompileOptions(Frozen):
 
         Each hint that is set wins over the kernel's own.
         """
-        from cukiln_core.hints import SMHints
+        from cukiln_compilers.cutile.hints import SMHints
 
         if not isinstance(by_target, Mapping):
             raise ConfigurationError(f"hints takes a dictionary by architecture, not {by_target!r}")

@@ -10,8 +10,8 @@ import httpx
 from playwright.sync_api import expect
 
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import key_of
 from cukiln_core.protocol import JOB_HEADER
+from cukiln_core.requests import key_of
 from tests.support import programs
 from tests.support.farm import SERVERS, Farm, free_ports, nginx
 from tests.support.kernels import filling, load
@@ -74,7 +74,7 @@ def work(site, folder):
     good = request_for("good.py", filling().rstrip() + f"  # {HOSTILE}\n")
     site.key = key_of(good)
     site.cached = CachedResult.from_bytes(send(good, "nightly")[1], site.key)
-    other = good.second_stage(site.cached.source.bytecode)
+    other = good.second_stage(site.cached.intermediate.content)
     other = type(other).from_json(other.to_json() | {"kernel": HOSTILE, "target": "sm_100"})
     assert send(other, HOSTILE)[0]["outcome"] == "compiled"
     flush(site)

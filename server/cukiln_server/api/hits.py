@@ -6,8 +6,8 @@ import time
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cukiln_core.keys import Key
 from cukiln_core.replies import Outcome
+from cukiln_core.requests import KEY_PATTERN, Key
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
 from cukiln_server.db.working_sets import Owner
@@ -15,7 +15,7 @@ from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import read_result
 
 ENTRIES_PATH = "/v1/entries/"
-_LOOKUP = re.compile(ENTRIES_PATH + "([0-9a-f]{64})")
+_LOOKUP = re.compile(f"{ENTRIES_PATH}({KEY_PATTERN})")
 
 
 class ServeHits:
