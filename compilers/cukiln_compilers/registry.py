@@ -7,6 +7,7 @@ from cukiln_compilers.cutile.compiler import FRONTEND
 from cukiln_compilers.nvrtc.compiler import NVRTC
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.triton.compiler import TRITON
+from cukiln_core.protocol import PROTOCOL
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
 
@@ -21,9 +22,18 @@ def compiler_of(request: Request) -> Compiler[Any]:
 
 
 def queue_for(request: Request) -> str:
-    return compiler_of(request).queue(request)
+    return _of_this_protocol(compiler_of(request).queue(request))
 
 
 def queues_of(toolchain: Toolchain) -> dict[str, str]:
     """The stage of each queue that a worker with this toolchain consumes."""
-    return {queue: compiler.stage for compiler in _ALL for queue in compiler.queues(toolchain)}
+    return {
+        _of_this_protocol(queue): compiler.stage
+        for compiler in _ALL
+        for queue in compiler.queues(toolchain)
+    }
+
+
+def _of_this_protocol(queue: str) -> str:
+    """A worker of another protocol could misread a job, so each protocol has its own queues."""
+    return f"{queue}-v{PROTOCOL}"

@@ -1,6 +1,7 @@
 """The names and messages by which servers and workers meet in Redis.
 
-A farm runs two releases during an upgrade, so a new member of a message needs a default.
+The names of queues, events and installs hold the protocol's version, so work never passes between
+two versions. All workers share one hash, so that a server can name those that it cannot use.
 """
 
 import hashlib
@@ -9,17 +10,19 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from cukiln_core.keys import Key
+from cukiln_core.protocol import PROTOCOL
 from cukiln_core.replies import Failure, frame
 from cukiln_core.toolchains import Toolchain
-from cukiln_core.values import canonical_json, from_members
+from cukiln_core.values import canonical_json
 
-# What reading a message of a release too far from this one may raise.
+# What reading a malformed message, or one of another protocol, may raise.
 UNREADABLE = (LookupError, TypeError, ValueError)
 
 TASK_NAME = "compile"
-EVENTS_CHANNEL = "cukiln:events"
+ANY_EVENTS = "cukiln:events*"  # the channels of every protocol, as a pattern for Redis
+OUR_EVENTS = f"cukiln:events:v{PROTOCOL}:"  # how those of this protocol begin
 WORKERS_HASH = "cukiln:workers"
-INSTALLS_HASH = "cukiln:installs"
+INSTALLS_HASH = f"cukiln:installs:v{PROTOCOL}"
 VERSION_PATTERN = r"^[0-9][0-9A-Za-z.]{0,31}$"  # of a package to install
 MAX_ATTEMPTS = 3
 
@@ -37,6 +40,11 @@ class Lease(NamedTuple):
     def redelivery_seconds(self) -> float:
         """After this a silent worker's job goes to another, at Docket's next sweep."""
         return self.seconds * 0.8
+
+
+def events_channel(database: int) -> str:
+    """Names the queue's database too, since all the databases of a Redis share their channels."""
+    return f"{OUR_EVENTS}{database}"
 
 
 def entry_name(key: Key) -> str:
@@ -64,31 +72,30 @@ class Heartbeat(NamedTuple):
 
     name: str
     slots: int
-    toolchain: Toolchain
-    missing_confinement: list[str]
-    gpus: Sequence[str] = ()  # the target of each
-    identities: Mapping[str, str] = {}  # of its compilers, by the fingerprint of their files
-    is_ready: bool = True  # False while it can start no job
-    more_toolchains: Sequence[Toolchain] = ()  # those that were added to it
-    installs: bool = False  # whether it installs what a client asks for
-    published: Sequence[str] = ()  # the topics of what it has published
+    toolchains: Sequence[Toolchain]  # its own, and then those that were added to it
+    missing_confinement: Sequence[str]
+    gpus: Sequence[str]  # the target of each
+    identities: Mapping[str, str]  # of its compilers, by the fingerprint of their files
+    is_ready: bool  # False while it can start no job
+    installs: bool  # whether it installs what a client asks for
+    published: Sequence[str]  # the topics of what it has published
 
     @property
-    def toolchains(self) -> list[Toolchain]:
-        return [self.toolchain, *self.more_toolchains]
+    def toolchain(self) -> Toolchain:
+        """The compilers of the worker's own environment."""
+        return self.toolchains[0]
 
     def to_bytes(self) -> bytes:
-        first, *more = (toolchain.to_json() for toolchain in self.toolchains)
-        return canonical_json(self._asdict() | {"toolchain": first, "more_toolchains": more})
+        toolchains = [toolchain.to_json() for toolchain in self.toolchains]
+        return canonical_json(self._asdict() | {"toolchains": toolchains, "protocol": PROTOCOL})
 
     @classmethod
     def from_bytes(cls, sent: bytes) -> Self:
-        members = json.loads(sent)
-        first, *more = map(
-            Toolchain.from_json, [members["toolchain"], *members.get("more_toolchains", ())]
-        )
-        members |= {"toolchain": first, "more_toolchains": tuple(more)}
-        return from_members(cls, members | {"published": tuple(members.get("published", ()))})
+        """Raises one of UNREADABLE unless the worker speaks this protocol."""
+        members = dict(json.loads(sent))
+        if members.pop("protocol") != PROTOCOL:
+            raise ValueError("the heartbeat is of another protocol")
+        return cls(**members | {"toolchains": [*map(Toolchain.from_json, members["toolchains"])]})
 
 
 class Install(NamedTuple):
@@ -118,9 +125,7 @@ class JobEvent(NamedTuple):
     seconds: float
     failure: Failure | None = None
     entry: bytes = b""
-    # How long the compiler itself has been seen to run. None from a worker of release 1.
-    compiler_seconds: float | None = None
-    database: int | None = None  # the queue's, since all of one Redis's share their channels
+    compiler_seconds: float = 0  # how long the compiler itself has been seen to run
 
     @property
     def has_ended(self) -> bool:
@@ -136,4 +141,4 @@ class JobEvent(NamedTuple):
         line, _, entry = sent.partition(b"\n")
         members = json.loads(line)
         failure = members["failure"] and Failure.from_json(members["failure"])
-        return from_members(cls, members | {"failure": failure, "entry": entry})
+        return cls(**members | {"failure": failure, "entry": entry})

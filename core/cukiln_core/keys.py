@@ -14,8 +14,8 @@ Key = NewType("Key", str)
 SourceKey = NewType("SourceKey", Key)
 BytecodeKey = NewType("BytecodeKey", Key)  # that of any request which gives machine code
 
-# Stored requests and older clients must keep their keys. So another version has to travel in the
-# request, and a new field must stay out of the key while it has its default.
+# Stored requests must keep their keys. So another version has to travel in the request, and a new
+# field must stay out of the key while it has its default.
 KEY_VERSION = 1
 HARMLESS_FIELDS = frozenset({"kernel"})
 

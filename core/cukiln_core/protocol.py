@@ -6,10 +6,15 @@ DEFAULT_PORT = 8470
 JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
 PROTOCOL_HEADER = "CuKiln-Protocol"
 
-# Raise this only for a change that an older peer would misread. A new route, or a new member of a
-# reply, is none. A request without the header speaks version 1, for good.
-PROTOCOL = "1"
-
+# A client, a server and a worker work together only if they have the same. Raise it for any change
+# to a message between them, or to the entries that they exchange, that the other end would misread
+# or refuse. A request without the header, such as curl's, is taken to speak this version.
+PROTOCOL = "2"
+# What a server's log, its statistics and its dashboard say after the name of such a worker.
+WORKER_MISMATCH = (
+    f"gets no jobs, since it does not speak protocol {PROTOCOL}: "
+    "give it the same release of cuKiln as the server"
+)
 
 # What a token allows. Each role may do all that the ones before it may.
 Role = Literal["read", "compile", "admin"]

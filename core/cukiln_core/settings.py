@@ -1,6 +1,8 @@
 """The settings of servers and workers, each declared once.
 
 A declaration gives the flag, the CUKILN_* variable, the check, the help and the row in the manual.
+It is not pydantic-settings, since `cukiln --help` builds these flags in an install that has no
+pydantic, and every command would pay 0.15 s to import it.
 """
 
 import os

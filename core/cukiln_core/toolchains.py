@@ -15,7 +15,7 @@ _VIEWS = {"frontend": "", "assembler": "", "nvrtc": None}
 
 
 class Toolchain(NamedTuple):
-    """Stored in bundles and local caches, so a new member needs a default."""
+    """It is stored in SQL, bundles and local caches, so a new member needs a default."""
 
     # By stage: a version, or a hash of the files where different builds print one version.
     compilers: dict[str, str]
@@ -25,7 +25,7 @@ class Toolchain(NamedTuple):
     targets: Sequence[str] = ()
     checks_version: int = CHECKS_VERSION
     listed_versions: str = ""  # what `tileiras --list-versions` prints
-    host: str = ""  # the CPU that the assembler runs on; empty from a worker of release 1
+    host: str = ""  # the CPU that the assembler runs on; a stored toolchain may not name it
 
     @property
     def frontend(self) -> str:

@@ -132,7 +132,7 @@ class Report(Strict):
     """What a client saw and the server could not."""
 
     outcomes: Members[Literal["local_hit", "fallback"], Count]
-    reasons: Members[Name, Count] = Field(description="One that this release lacks is not counted")
+    reasons: Members[Name, Count] = Field(description="An unknown one is not counted")
     uses: Members[Digest, Count] = Field({}, description="Local hits, by key")
     prefetched: Members[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
     tuning: Members[Digest, Count] = Field({}, description="Uses of tuning records, by key")
@@ -167,16 +167,16 @@ class ToolchainView(BaseModel):
     checks_version: int
     listed_versions: str
     nvrtc: str | None
-    host: str = Field("", description="The CPU that the assembler runs on")
+    host: str = Field(description="The CPU that the assembler runs on")
     compilers: dict[str, str] = Field({}, description="The identity of any other, by its stage")
 
 
 class Toolchains(BaseModel):
     chosen: ToolchainView | None
     offered: list[ToolchainView]
-    installs: bool = Field(False, description="Whether a live worker installs toolchains on demand")
+    installs: bool = Field(description="Whether a live worker installs toolchains on demand")
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
-    identity: str | None = Field(None, description="Of the compiler that has the `fingerprint`")
+    identity: str | None = Field(description="Of the compiler that has the `fingerprint`")
 
 
 class InstallBody(Strict):
@@ -199,16 +199,12 @@ class InstallView(BaseModel):
     detail: str = Field(description="Why it failed")
 
 
-class Identity(BaseModel):
-    identity: str | None = Field(description="Null if no worker has these very files")
-
-
 class WorkerView(BaseModel):
     name: str
     slots: int
     toolchain: ToolchainView
     missing_confinement: list[str] = Field(description="Empty when jobs are fully confined")
-    gpus: list[str] = Field([], description="The target of each GPU on which it load-checks cubins")
+    gpus: list[str] = Field(description="The target of each GPU on which it load-checks cubins")
 
 
 class Stats(BaseModel):
@@ -223,6 +219,7 @@ class Stats(BaseModel):
     failed_runs: int
     cubins: int = Field(description="Different cubins ever built")
     workers: list[WorkerView]
+    mismatched_workers: list[str] = Field(description="Of another protocol, so they get no jobs")
 
 
 class Status(BaseModel):
@@ -258,14 +255,13 @@ class Purged(BaseModel):
     keys: int
     stored: int = Field(description="How many of the keys were stored")
     kernels: dict[str, int] = Field(description="Recorded requests, by kernel")
-    tuning: int = Field(0, description="Tuning records")
+    tuning: int = Field(description="Tuning records")
 
 
 class PurgedSince(BaseModel):
     epoch: str
-    keys: list[str] | None = Field(description="Null if there are too many: drop every entry")
     digests: list[str] | None = Field(
-        default=None, description="For a token that may not learn keys: the SHA-256 of each"
+        description="The SHA-256 of each key. Null if there are too many: drop every entry"
     )
 
 

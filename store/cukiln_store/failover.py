@@ -41,5 +41,5 @@ async def follow_failovers(url: str, reconnect: Callable[[], Awaitable[object]])
 
 
 def database_of(redis: Redis) -> int:
-    """Publish and subscribe ignore it, so messages must name it."""
+    """Publish and subscribe ignore it, so a channel's name must hold it."""
     return int(redis.connection_pool.connection_kwargs.get("db") or 0)

@@ -8,9 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from cukiln_core.entries import encode_entry
-from cukiln_core.jobs import WORKERS_HASH, Heartbeat, entry_name
+from cukiln_core.jobs import WORKERS_HASH, entry_name
 from tests.support import dashboard
 from tests.support.dashboard import HOSTILE, column, facts, rows, run_program, sign_in
+from tests.support.heartbeats import heartbeat_of
 from tests.support.kernels import filling
 from tests.support.requests import toolchain_of
 
@@ -288,7 +289,7 @@ def test_a_gpu_workers_record_is_shown(site, page, visit):
     """What such a worker would write, since none runs here."""
     usage = {"kernel": {"registers": 32, "shared_bytes": 2048}}
     cubin = site.cached.cubin._replace(load_check={"gpu": "H100", "driver": 1, "functions": usage})
-    heartbeat = Heartbeat("with-a-gpu", 0, toolchain_of(site), [], ["sm_90"])
+    heartbeat = heartbeat_of("with-a-gpu", 0, toolchain_of(site), gpus=["sm_90"])
     with site.redis("cache") as cache, site.redis("queue") as queue:
         cache.set(entry_name(cubin.key), encode_entry(cubin))
         queue.hset(WORKERS_HASH, heartbeat.name, b"%d %s" % (2**40, heartbeat.to_bytes()))

@@ -15,7 +15,7 @@ import redis
 
 from cukiln_compilers.registry import queues_of
 from cukiln_core.entries import CachedResult, decode_entry
-from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
+from cukiln_core.jobs import JobEvent, entry_name, events_channel
 from cukiln_core.keys import key_of
 from cukiln_core.toolchains import Toolchain
 from examples import EXAMPLES
@@ -169,7 +169,7 @@ def test_a_killed_workers_job_goes_to_the_other(farm, under_load, expect_recover
                     return event
             pytest.fail("the workers fell silent")
 
-        news.subscribe(EVENTS_CHANNEL)
+        news.subscribe(events_channel(0))
         assert news.get_message(timeout=HUNG_SECONDS)["type"] == "subscribe"
         waiting = pool.submit(post, farm, SERVERS[0], request)
         source = hear(lambda event: event.key == key_of(request) and event.has_ended)

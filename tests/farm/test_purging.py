@@ -2,6 +2,7 @@
 
 import httpx
 
+from cukiln_core.keys import digest_of_key
 from tests.stories.test_ci import command
 from tests.support.farm import SERVERS, Farm
 from tests.support.kernels import signature
@@ -31,7 +32,7 @@ def test_a_purge_reaches_the_other_server_and_needs_an_admin(new_client, cold):
 
         conditions = {"kernel": "kernel", "toolchain": assembler[:8], "older_than": 0}
         assert farm.post(asked, "/v1/purges", conditions).json()["stored"] == 2
-        wait_until(lambda: key in farm.get(other, "/v1/purges").json()["keys"])
+        wait_until(lambda: digest_of_key(key) in farm.get(other, "/v1/purges").json()["digests"])
         assert farm.get(other, f"/v1/entries/{key}").status_code == 404
 
         assert farm.sql("SELECT 1 FROM requests")

@@ -21,7 +21,7 @@ from cukiln._cache.local_cache import LocalCache
 from cukiln._faults import Faults
 from cukiln_compilers.registry import COMPILERS, REQUEST_CLASSES
 from cukiln_core.entries import CachedResult
-from cukiln_core.keys import key_of
+from cukiln_core.keys import digest_of_key, key_of
 from cukiln_core.tuning import LocalRecord
 from tests.support import network
 from tests.support.kernels import load, signature
@@ -76,7 +76,8 @@ def test_the_database_keeps_its_tokens_counts_requests_misses_and_purges(reopene
     assert {each["key"] for each in listed} == set(facts["keys"].values())
     misses = reopened.http.get("/v1/misses").json()["misses"]
     assert sorted(miss["reason"] for miss in misses) == facts["misses"]
-    assert reopened.http.get("/v1/purges").json()["keys"] == facts["purged"]
+    purged = reopened.http.get("/v1/purges").json()["digests"]
+    assert purged == [*map(digest_of_key, facts["purged"])]
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])

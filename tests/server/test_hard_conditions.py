@@ -144,7 +144,8 @@ def test_old_purges_that_no_client_is_told_of_are_deleted(tmp_path, monkeypatch)
         service.stop()
         service.start()
         told = [
-            service.http.get("/v1/purges", params={"since": e}).json()["keys"] for e in (epoch, "")
+            service.http.get("/v1/purges", params={"since": e}).json()["digests"]
+            for e in (epoch, "")
         ]
     assert (len(told[0]), told[1]) == (8000, None)
 

@@ -51,7 +51,7 @@ def test_every_hit_is_alike_and_counted(guarded):
     [
         ({"Authorization": "Bearer wrong"}, 401),
         ({"Origin": "https://other.invalid"}, 403),
-        ({"CuKiln-Protocol": "2"}, 400),
+        ({"CuKiln-Protocol": "1"}, 400),
     ],
 )
 def test_a_hit_does_not_let_the_next_request_in(guarded, header, status):

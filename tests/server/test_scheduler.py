@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.registry import queue_for
-from cukiln_core.jobs import WORKERS_HASH, Heartbeat, JobEvent, Lease
+from cukiln_core.jobs import WORKERS_HASH, JobEvent, Lease
 from cukiln_core.keys import key_of
 from cukiln_core.replies import Failure
 from cukiln_server.db.write_buffer import WriteBuffer
@@ -20,6 +20,7 @@ from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_store.memory_store import MemoryStore
 from tests.support import virtual_time
 from tests.support.entries import ASSEMBLY, bytecode_request, cubin_entry, source_entry
+from tests.support.heartbeats import heartbeat_of
 from tests.support.requests import ANY_TOOLCHAIN
 
 pytestmark = pytest.mark.quick
@@ -55,7 +56,7 @@ class Scheduler:
     def __init__(self, limit):
         self.queue, self.store, buffer = Queue(), MemoryStore(1 << 20), WriteBuffer(None)
         self.registry = WorkerRegistry(None, LEASE)
-        self.registry.workers = [Heartbeat("worker", 1, ANY_TOOLCHAIN, [])]
+        self.registry.workers = [heartbeat_of("worker", 1, ANY_TOOLCHAIN)]
         self.jobs = Jobs(self.queue, self.store, self.registry, buffer, LEASE)
         self.flights = Flights(self.store, self.jobs, buffer, limit)
 
@@ -207,7 +208,7 @@ def test_a_worker_is_listed_for_one_lease(redis_url):
     async def main():
         async with contextlib.aclosing(Redis.from_url(redis_url)) as redis:
             registry, slots = WorkerRegistry(redis, LEASE), []
-            heartbeat = Heartbeat("worker", 3, ANY_TOOLCHAIN, []).to_bytes()
+            heartbeat = heartbeat_of("worker", 3, ANY_TOOLCHAIN).to_bytes()
             for age in (LEASE.seconds / 2, LEASE.seconds * 2):
                 await redis.hset(WORKERS_HASH, "worker", b"%d %s" % (time.time() - age, heartbeat))
                 await registry.refresh()

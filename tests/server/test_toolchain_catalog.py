@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
-from cukiln_core.jobs import Heartbeat, Lease
+from cukiln_core.jobs import Lease
 from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_server.db.database import Database
 from cukiln_server.db.engine import open_engine
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
+from tests.support.heartbeats import heartbeat_of
 
 pytestmark = pytest.mark.quick
 
@@ -27,9 +28,7 @@ def server(tmp_path):
     def start(now, *toolchains):
         registry = WorkerRegistry(None, Lease())
         if toolchains:
-            registry.workers = [
-                Heartbeat("w", 1, toolchains[0], [], more_toolchains=toolchains[1:])
-            ]
+            registry.workers = [heartbeat_of("w", 1, *toolchains)]
         catalog = ToolchainCatalog(registry, Database(engine), lambda: now)
         asyncio.run(catalog.sync())
         return catalog

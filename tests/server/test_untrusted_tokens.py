@@ -108,7 +108,7 @@ def test_it_writes_no_tuning_starts_no_install_and_sees_no_dashboard(farm):
 def test_purged_keys_are_not_told_but_leave_its_local_cache(farm, run, cold):
     key = run("admin", "", cold()).key
     farm.http.post("/v1/purges", json={"key": key}).raise_for_status()
-    wait_until(lambda: key in farm.http.get("/v1/purges").json()["keys"])
+    wait_until(lambda: digest_of_key(key) in farm.http.get("/v1/purges").json()["digests"])
     for who in ("reader", "fork"):
         said = ask(farm, who, "/v1/purges")
         assert key not in said.text and digest_of_key(key) in said.json()["digests"]

@@ -20,6 +20,7 @@ from cukiln._compile import toolchains
 from cukiln._faults import Faults
 from cukiln_core.entries import CachedResult, decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
+from cukiln_core.keys import digest_of_key
 from cukiln_server.db.purges import Purge
 from cukiln_server.maintenance.purges import Purges
 from cukiln_server.storage.entry_cache import EntryCache
@@ -168,7 +169,7 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
     ran = command("purge", "--url", own.url, "--kernel", "doomed")
     assert re.search(r"stored +2", ran.stdout), ran.stderr
     assert own.http.get(f"/v1/entries/{key}").status_code == 404
-    wait_until(lambda: key in own.http.get("/v1/purges").json()["keys"])
+    wait_until(lambda: digest_of_key(key) in own.http.get("/v1/purges").json()["digests"])
     monkeypatch.setattr(toolchains, "TOOLCHAIN_TTL_SECONDS", 0)
     with cukiln.Client(own.url) as later:
         outcomes = [
@@ -182,8 +183,8 @@ def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_metadata(tmp_pa
     database = SimpleNamespace(run=lambda *_: log)
     purges = Purges(database, None, EntryCache(0, None, None, database), None)
     asyncio.run(purges.refresh(settle_seconds=0))
-    told = [purges.since(epoch).keys for epoch in ("", "large", "small")]
-    assert told == [None, ["b" * 64], []]
+    told = [purges.since(epoch).digests for epoch in ("", "large", "small")]
+    assert told == [None, [digest_of_key("b" * 64)], []]
     cache = LocalCache(disk := Disk(str(tmp_path), 10_000), Faults(strict=True), WaitBudget())
     disk.write("a" * 64, b"KILN")
     cache.set_metadata("kept", "note")

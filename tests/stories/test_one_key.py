@@ -10,7 +10,7 @@ from tests.support import programs, projects
 from tests.support.kernels import filling, new_number
 from tests.support.projects import checkout, install_wheel, outcome, run
 from tests.support.releases import first_release
-from tests.support.service import CUKILN
+from tests.support.service import CUKILN, Service
 
 UNSENDABLE = "ct.static_eval(print('evaluated', file=__import__('sys').stderr) or {})"
 CUDA_CPP = """
@@ -42,23 +42,28 @@ def test_a_checkout_a_copy_and_a_wheel_share_one_entry(online, route, tmp_path):
     assert runs[0].stderr.count("evaluated") == (route == "bytecode")
 
 
-@each_route
-def test_what_release_1_stored_for_a_checkout_still_hits(online, route, tmp_path, new_cache):
-    (source, code), label = project_for(route, tmp_path / "checkout"), str(tmp_path)
+def test_what_release_1_stored_for_a_checkout_still_hits(tmp_path, monkeypatch, new_cache):
+    routes = [project_for(route, tmp_path / route) for route in ("source", "bytecode", "nvrtc")]
     (tmp_path / "first").mkdir()
-    older = first_release(tmp_path / "first")
-    stored = run(source, older, code=code, CUKILN_JOB=label)
-    assert outcome(stored) == "1 compiled"
-    export = [*CUKILN, "export", bundle := tmp_path / "bundle", "--job", label]
-    subprocess.run(export, env=programs.environment(PYTHONPATH=older), check=True)
+    older, bundle = first_release(tmp_path / "first"), tmp_path / "bundle"
+    monkeypatch.setenv("CUKILN_STRICT", "1")
+    with Service(tmp_path / "data", "--workers", "1", PYTHONPATH=older) as service:
+        monkeypatch.setenv("CUKILN_URL", service.url)
+        stored = [run(source, older, code=code, CUKILN_JOB="old") for source, code in routes]
+        assert [outcome(ran) for ran in stored] == ["1 compiled"] * 3
+        export = [*CUKILN, "export", bundle, "--job", "old"]
+        subprocess.run(export, env=programs.environment(PYTHONPATH=older), check=True)
     in_place = {"CUKILN_URL": "off", "CUKILN_BUNDLES": bundle, "CUKILN_CACHE_DIR": new_cache()}
-    with online.expect_runs(frontend=0, assembler=0):
-        runs = [
-            run(source, code=code, **each)
-            for each in ({}, {"CUKILN_CACHE_DIR": new_cache()}, in_place)
-        ]
-    assert [outcome(ran) for ran in runs] == ["1 local hit", "1 hit", "1 local hit"]
-    assert {ran.stdout for ran in runs} == {stored.stdout}
+    with Service(tmp_path / "data", "--workers", "1") as service:
+        monkeypatch.setenv("CUKILN_URL", service.url)
+        for (source, code), first in zip(routes, stored, strict=True):
+            with service.expect_runs(frontend=0, assembler=0):
+                runs = [
+                    run(source, code=code, **each)
+                    for each in ({}, {"CUKILN_CACHE_DIR": new_cache()}, in_place)
+                ]
+            assert [outcome(ran) for ran in runs] == ["1 local hit", "1 hit", "1 local hit"]
+            assert {ran.stdout for ran in runs} == {first.stdout}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from cukiln_core.keys import digest_of_key
 from tests.support import programs
 from tests.support.assemblers import wrapper
 from tests.support.network import Relay
@@ -111,7 +112,7 @@ def test_a_refresh_replaces_the_record_and_reaches_local_caches(tuner, online, n
     refreshed = tuner.run(CUKILN_TUNING="refresh", **OTHER_TIMINGS)
     assert (refreshed.outcome, refreshed.best, tuner.run().best) == ("recorded", 64, 64)
     key = newest_key(online)
-    wait_until(lambda: key in online.http.get("/v1/purges").json()["keys"])
+    wait_until(lambda: digest_of_key(key) in online.http.get("/v1/purges").json()["digests"])
     for file in machine["CUKILN_CACHE_DIR"].glob("files/*/*"):
         if b"bytecode_version" in file.read_bytes()[:1000]:  # as if five minutes had passed
             file.unlink()

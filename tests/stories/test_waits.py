@@ -17,6 +17,7 @@ import pytest
 
 import cukiln
 from cukiln._budget import WaitBudget
+from cukiln_compilers.registry import queues_of
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult, CubinEntry
 from tests.support import programs
@@ -276,7 +277,8 @@ def test_a_job_that_runs_again_is_told_of(farm, connect, cold, warnings_of):
             worker.send_signal(signal.SIGINT)  # it hands the job back, and is started again
             wait_until(lambda: is_gone(worker))
             with farm.redis("queue") as queue:
-                let_leases_lapse(queue, f"cukiln-assembler-{toolchain_of(farm).assembler}")
+                for name in queues_of(toolchain_of(farm)):
+                    let_leases_lapse(queue, name)
         assert compiling.result().reason is not None
     assert len(warnings_of()) == 1
 

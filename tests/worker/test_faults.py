@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from cukiln_compilers.registry import queues_of
+from cukiln_compilers.registry import queue_for, queues_of
 from cukiln_core.entries import decode_entry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.keys import key_of
@@ -102,7 +102,7 @@ def test_a_running_job_is_not_started_again_when_the_queue_is_emptied(
         farm.queue.flushall()
         farm.await_worker(worker)
         time.sleep(2 * HEARTBEAT_SECONDS)  # the longest pause of a server that looks after a job
-        assert farm.queue.xlen(f"cukiln-assembler-{farm.identity}:stream") == 0
+        assert farm.queue.xlen(f"{queue_for(farm.request(b''))}:stream") == 0
     assert waiting.result(30)[0]["outcome"] == "compiled"
 
 

@@ -36,9 +36,7 @@ def test_a_worker_that_fails_takes_only_assembler_jobs(farm, new_client, cold):
     with farm.worker(prelude=LACKING.format(seccomp_too=True), allow_unconfined=False) as worker:
         toolchain = farm.await_worker(worker)["toolchain"]
         assert (toolchain["frontend"], toolchain["nvrtc"]) == ("", None)
-        assert queues_of(worker.heartbeat(farm.queue).toolchain) == {
-            f"cukiln-assembler-{farm.identity}": "assembler"
-        }
+        assert [*queues_of(worker.heartbeat(farm.queue).toolchain).values()] == ["assembler"]
         for deed in ("read a file", "empty a file", "connect to a listener", "signal a process"):
             assert f"a job could {deed}" in worker.output
         wait_until(lambda: len(farm.service.stats()["workers"]) == 1)

@@ -27,6 +27,7 @@ from cukiln_worker.queue.attempts import Attempts
 from cukiln_worker.queue.connections import check_settings, connect
 from cukiln_worker.queue.consumer import QueueConsumer
 from cukiln_worker.queue.job import JobRunner
+from cukiln_worker.queue.mismatch import keep_watching_for_mismatch
 from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.runner import Sandbox
 from cukiln_worker.stopping import Stop, run_until
@@ -110,7 +111,11 @@ class _Worker:
         added = AddedCompilers(self._settings, own, self._queue)
         await added.refresh()
         async with asyncio.TaskGroup() as tasks:
-            background = self._sandbox.keep_responsive(), added.keep_following()
+            background = (
+                self._sandbox.keep_responsive(),
+                added.keep_following(),
+                keep_watching_for_mismatch(self._queue, self._lease),
+            )
             running = [
                 tasks.create_task(run_until(self._stop.draining, each)) for each in background
             ]
@@ -180,12 +185,11 @@ class _Worker:
         heartbeat = Heartbeat(
             name=self._name,
             slots=self._settings.slots,
-            toolchain=offers[0].toolchain,
+            toolchains=[offer.toolchain for offer in offers],
             missing_confinement=self._sandbox.missing_confinement,
             gpus=self._gpus.targets,
             identities={k: v for offer in offers for k, v in offer.identities.items()},
             is_ready=self._sandbox.is_ready,
-            more_toolchains=[offer.toolchain for offer in offers[1:]],
             installs=bool(self._settings.install_toolchains),
             published=list(published),
         )

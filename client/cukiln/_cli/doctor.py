@@ -16,6 +16,7 @@ from cukiln_compilers.packages import packages_of
 from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CacheError
+from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import ANY, Toolchain
@@ -72,11 +73,14 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     yield Finding("token", "the server lets this client in")
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     own = None if settings.stages_from_server else toolkit
-    yield _fit(offered, bool(said.get("installs")), own)
+    yield _fit(offered, said["installs"], own)
     if settings.hooks("triton") and find_spec("triton"):
-        yield _triton(offered, bool(said.get("installs")), is_needed=bool(settings.frontends))
+        yield _triton(offered, said["installs"], is_needed=bool(settings.frontends))
     try:
-        yield from map(_confinement, api.call("/v1/stats")["workers"])
+        stats = api.call("/v1/stats")
+        yield from map(_confinement, stats["workers"])
+        for name in stats["mismatched_workers"]:
+            yield Finding("worker", f"{name} {WORKER_MISMATCH}", "then restart it")
     except CacheError as fault:
         yield Finding("statistics", fault.detail, "check the server's database")
 

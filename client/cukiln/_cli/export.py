@@ -82,12 +82,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
 
 
 def _tuning(api: "Api", job: str | None, kernels: set[str]) -> Json:
-    try:
-        records = api.call("/v1/tuning" + ("" if job is None else f"?{urlencode({'job': job})}"))
-    except CacheError as error:
-        if error.reason is not Reason.REFUSED:  # as by a server of release 1
-            raise
-        return {}
+    records = api.call("/v1/tuning" + ("" if job is None else f"?{urlencode({'job': job})}"))
     return {key: record for key, record in records.items() if record["kernel"] in kernels}
 
 

@@ -29,11 +29,11 @@ def execute(arguments: argparse.Namespace) -> int:
     }
     if all(value is None for value in given.values()):
         raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
-    body = given | {"dry_run": arguments.dry_run} | ({"source": True} if arguments.source else {})
+    body = given | {"dry_run": arguments.dry_run, "source": arguments.source}
     said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
     rows = [("keys", said["keys"]), ("of them stored", said["stored"])]
-    if said.get("tuning"):
+    if said["tuning"]:
         rows.append(("tuning records", said["tuning"]))
     rows.append(("their source", "erased" if arguments.source else "kept; --source erases it"))
     print(section(title, rows))

@@ -6,6 +6,7 @@ import json
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.tables import OUTCOME_LABELS, section
 from cukiln_compilers.registry import COMPILERS
+from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
@@ -26,11 +27,12 @@ def execute(arguments: argparse.Namespace) -> int:
 def _as_text(stats: Json) -> str:
     rate = "no requests yet" if stats["hit_rate"] is None else f"{stats['hit_rate']:.1%}"
     outcomes = [(label, stats["outcomes"][name]) for name, label in OUTCOME_LABELS.items()]
-    work = [(name.replace("_", " "), stats[name]) for name in _WORK if name in stats]
+    work = [(name.replace("_", " "), stats[name]) for name in _WORK]
     sections = [section("Requests", [*outcomes, ("hit rate", rate)]), section("Work", work)]
     if stats["reasons"]:
         sections.append(section("Left the fast path", stats["reasons"].items()))
     workers = [(worker["name"], _describe(worker)) for worker in stats["workers"]]
+    workers += [(name, WORKER_MISMATCH) for name in stats["mismatched_workers"]]
     sections.append(section("Workers" if workers else "No workers", workers))
     return "\n\n".join(sections)
 

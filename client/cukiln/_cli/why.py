@@ -36,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> int:
             f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
             f"{miss['kernel'] or '(no name)'}: {miss['reason']}"
         )
-        lines += (f"    {line.expandtabs(4)}" for line in miss.get("diff") or ())
+        lines += (f"    {line.expandtabs(4)}" for line in miss["diff"] or ())
     text = "\n".join(map(printable, lines + churn_lines(said["churn"]))) or "No miss is recorded"
     print(json.dumps(said, indent=2) if arguments.json else text)
     return 0

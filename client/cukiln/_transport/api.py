@@ -102,13 +102,10 @@ class Api:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
         with _reading_a_reply():
             said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
-            if digests := set(said.get("digests") or ()):
-                return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
-            if said["keys"] is None:
+            if said["digests"] is None:
                 return None, str(said["epoch"])
-            # Through bytes, since these become the names of files to remove.
-            keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
-            return keys, str(said["epoch"])
+            digests = set(said["digests"])
+            return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
 
     def look_up(self, key: Key) -> CachedResult | None:
         def ask() -> CachedResult | None:

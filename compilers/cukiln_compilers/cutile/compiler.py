@@ -18,7 +18,7 @@ from cukiln_compilers.compiler import (
 )
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.files import package_files
-from cukiln_compilers.tileiras.compiler import ASSEMBLER, require_hosts
+from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.entries import Entry, SourceEntry
@@ -73,14 +73,11 @@ class Frontend(Compiler[SourceRequest]):
 
     def require_workers(self, request: SourceRequest, offered: Sequence[Toolchain]) -> None:
         ASSEMBLER.require_workers(request.second_stage(b""), offered)
-        if not (
-            consumers := [each for each in offered if self.queue(request) in self.queues(each)]
-        ):
+        if not any(self.queue(request) in self.queues(each) for each in offered):
             wanted = f"cuda-tile {request.frontend} on Python {request.python}"
             if request.checks:
                 wanted += f" with version {request.checks['version']} of the checks"
             raise CacheError(Reason.NO_WORKER, f"no worker has {wanted}")
-        require_hosts(request.assembly.host, consumers)
 
     def next_request(self, request: SourceRequest, entry: Entry) -> BytecodeRequest | None:
         return request.second_stage(entry.bytecode) if isinstance(entry, SourceEntry) else None

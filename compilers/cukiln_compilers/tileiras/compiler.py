@@ -49,14 +49,13 @@ class Assembler(Compiler[BytecodeRequest]):
         return f"{self.program} {toolchain.assembler_release}"
 
     def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
-        identity, target, _, _, host = request.assembly
+        identity, target = request.assembly.assembler, request.assembly.target
         if not (fitting := [each for each in offered if self.fits(each, request)]):
             raise CacheError(Reason.NO_WORKER, f"no worker has the assembler {identity[:12]}")
         if target not in (known := fitting[0].targets):
             raise ConfigurationError(
                 f"unknown target {target}: the assembler has {', '.join(known)}"
             )
-        require_hosts(host, fitting)
 
     def preload(self) -> None:
         import cukiln_compilers.tileiras.assemble  # noqa: F401
@@ -82,12 +81,6 @@ class Assembler(Compiler[BytecodeRequest]):
             if module[_BYTECODE_VERSION] == request.bytecode[_BYTECODE_VERSION]:
                 return BytecodeRequest(request.assembly, module, "control")
         return None
-
-
-def require_hosts(host: str, consumers: Sequence[Toolchain]) -> None:
-    """A worker of release 1 would drop the host, and it shares its queues with newer ones."""
-    if host and not all(each.host for each in consumers):
-        raise CacheError(Reason.NO_WORKER, f"a worker is too old to build for {host}")
 
 
 ASSEMBLER = Assembler()

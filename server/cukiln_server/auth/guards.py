@@ -37,7 +37,7 @@ class Guards:
             return JSONResponse({"detail": _NOT_THE_OWNER}, 403)
         if problem := csrf_problem(headers, is_page, loopback_only=is_private):
             return JSONResponse({"detail": problem}, 403)
-        if (theirs := headers.get(_PROTOCOL_HEADER, "1")) != PROTOCOL:
+        if (theirs := headers.get(_PROTOCOL_HEADER, PROTOCOL)) != PROTOCOL:
             return JSONResponse({"detail": mismatch(theirs, PROTOCOL)}, 400)
         if is_page or path in HEALTH_PATHS:
             return None

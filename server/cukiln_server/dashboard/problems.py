@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
+from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.settings import ServiceSettings
 from cukiln_server.stats.health import Health
 
@@ -28,6 +29,8 @@ def problems(health: Health, settings: ServiceSettings) -> Iterator[Problem]:
             yield Problem(loss, _probe_of(part, settings))
     if not health.queue:  # so nothing is known of the workers
         return
+    for name in health.mismatched_workers:
+        yield Problem(f"The worker {name} {WORKER_MISMATCH}.")
     if not health.workers:
         yield Problem("No worker is alive, so misses compile locally.", _worker_command(settings))
     elif not any(worker.is_ready for worker in health.workers):

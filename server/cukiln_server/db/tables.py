@@ -53,7 +53,7 @@ runs = sa.Table(
 _has_failed = runs.c.failure.is_not(None)
 sa.Index("ix_runs_failed", runs.c.ended_at, sqlite_where=_has_failed, postgresql_where=_has_failed)
 
-# Outcomes and reasons by the minute, as release 1 counted them. `usage` has taken its place.
+# Outcomes and reasons by the minute. Nothing adds to it, and retention empties it: see `usage`.
 counts = sa.Table(
     "counts",
     metadata,

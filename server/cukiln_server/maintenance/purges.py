@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from cukiln_core.entries import SourceEntry
-from cukiln_core.keys import Key
+from cukiln_core.keys import Key, digest_of_key
 from cukiln_core.limits import MAX_LISTED
 from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
@@ -72,11 +72,13 @@ class Purges:
         return self._told[-1].epoch if self._told else self._epoch_before
 
     def since(self, epoch: str) -> PurgedSince:
+        """Names the keys by their digests, since a key opens its entry once it is built again."""
         epochs = [self._epoch_before, *(purge.epoch for purge in self._told)]
         if epoch not in epochs and self._epoch_before:
-            return PurgedSince(epoch=self.epoch, keys=None)
+            return PurgedSince(epoch=self.epoch, digests=None)
         later = list(self._told)[epochs.index(epoch) if epoch in epochs else 0 :]
-        return PurgedSince(epoch=self.epoch, keys=[key for each in later for key in each.keys])
+        digests = [digest_of_key(key) for each in later for key in each.keys]
+        return PurgedSince(epoch=self.epoch, digests=digests)
 
     async def purge(self, wanted: PurgeBody) -> Purged:
         """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""

@@ -1,7 +1,8 @@
 """Limits what a connection may send, and how long it may wait, outside a request.
 
-uvicorn's quick parser limits neither. So an asyncio protocol stands in front of uvicorn's, and
-learns from the application when each request begins and ends.
+No setting of uvicorn does this: it never times out a head that has begun, nor a connection that has
+sent nothing, and only its slower parser, h11, limits a head's size. So an asyncio protocol stands
+in front of uvicorn's, and learns from the application when each request begins and ends.
 """
 
 import asyncio

@@ -2,6 +2,10 @@
 
 Docket keeps one job for each key, across all servers. Results come over one shared subscription:
 Docket's own way of waiting takes a connection for each waiter.
+
+Two questions, whether a job is known and how many there are, go straight to Docket's keys, which is
+why its version is pinned. Its `get_execution` and `snapshot` would fetch and unpickle the requests,
+of up to 8 MiB each, and a server asks several times a second.
 """
 
 import asyncio
@@ -16,11 +20,11 @@ from redis.exceptions import RedisError
 
 from cukiln_compilers.registry import queue_for
 from cukiln_core.jobs import (
-    EVENTS_CHANNEL,
     TASK_NAME,
     UNREADABLE,
     JobEvent,
     awaited_name,
+    events_channel,
     yielding_name,
 )
 from cukiln_core.keys import Key
@@ -134,13 +138,11 @@ class JobQueue:
         while True:
             try:
                 async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
-                    await subscription.subscribe(EVENTS_CHANNEL)
+                    await subscription.subscribe(events_channel(database_of(self._redis)))
                     while True:
                         if message := await subscription.get_message(timeout=1):
                             with contextlib.suppress(*UNREADABLE):
-                                event = JobEvent.from_bytes(message["data"])
-                                if event.database in (None, database_of(self._redis)):
-                                    yield event
+                                yield JobEvent.from_bytes(message["data"])
             except RedisError as error:
                 logger.warning("the queue cannot be reached: %s", error)
                 await asyncio.sleep(_RECONNECT_SECONDS)

@@ -104,8 +104,7 @@ class Jobs:
                     watch.queued_seconds = max(0, self._now() - event.seconds - watch.began_at)
                 watch.worker = event.worker
                 watch.runs.update(filter(None, [event.run]))
-                reported = event.compiler_seconds
-                watch.compiler_seconds = event.seconds if reported is None else reported
+                watch.compiler_seconds = event.compiler_seconds
                 # A draining worker has left the registry.
                 watch.last_servable = watch.last_heard = self._now()
                 watch.is_running = True
@@ -115,7 +114,7 @@ class Jobs:
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
         stored = await self._await_job(request, key, watch)
         was_only_found = watch.ended.done() and not watch.ended.result().run
-        # A worker knows nothing of purges, and an older Redis may have brought the entry back.
+        # A worker knows nothing of purges, and a snapshot of Redis may have brought the entry back.
         if was_only_found and not await read_entry(self._store, key):
             watch.ended, watch.last_heard = asyncio.Future(), -math.inf
             return await self._await_job(request, key, watch)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,9 +19,12 @@ from cukiln_core.jobs import (
     Lease,
     published_name,
 )
+from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json
 from cukiln_server.schemas import InstallState
+
+logger = logging.getLogger("cukiln.server")
 
 _MAX_INSTALLS = 16
 
@@ -36,6 +40,7 @@ class WorkerRegistry:
         self._lease = lease
         self._redis = redis
         self.workers: list[Heartbeat] = []
+        self.mismatched: list[str] = []  # the names of live workers of another protocol
 
     @property
     def toolchains(self) -> list[Toolchain]:
@@ -83,18 +88,29 @@ class WorkerRegistry:
         return content if isinstance(content, bytes) else None
 
     async def refresh(self) -> None:
-        workers = []
+        workers, mismatched = [], []
+        for name, heartbeat in (await self._live_heartbeats()).items():
+            try:
+                workers.append(Heartbeat.from_bytes(heartbeat))
+            except UNREADABLE:
+                mismatched.append(name)
+                if name not in self.mismatched:
+                    logger.warning("the worker %s %s", name, WORKER_MISMATCH)
+        self.workers, self.mismatched = workers, mismatched
+
+    async def _live_heartbeats(self) -> dict[str, bytes]:
+        """Gives them by the worker's name, and deletes those that are older than a lease."""
+        live = {}
         with contextlib.suppress(RedisError):
             now, _ = await self._redis.time()
             for name, said in (await self._redis.hgetall(WORKERS_HASH)).items():
-                assert isinstance(said, bytes)
+                assert isinstance(name, bytes) and isinstance(said, bytes)
                 heard_at, _, heartbeat = said.partition(b" ")
                 if now - int(heard_at) <= self._lease.seconds:
-                    with contextlib.suppress(*UNREADABLE):
-                        workers.append(Heartbeat.from_bytes(heartbeat))
+                    live[name.decode(errors="replace")] = heartbeat
                 else:
                     await self._redis.hdel(WORKERS_HASH, name)
-        self.workers = workers
+        return live
 
     async def keep_refreshing(self) -> None:
         while True:

@@ -38,6 +38,7 @@ class Queue(NamedTuple):
 class Health(NamedTuple):
     is_up: dict[str, bool]  # by part
     workers: list[Heartbeat]
+    mismatched_workers: list[str]
     queue: Queue | None
     memory: Memory | None
     store: Memory | None
@@ -65,7 +66,8 @@ class HealthCheck:
         is_up = {"cache_redis": bool(memory), "queue_redis": bool(queue), "sql": sql_is_up}
         store = Memory(self._store.used_bytes, self._store.max_bytes, 0) if self._store else None
         is_up |= {"store": store_is_up} if store else {}
-        return Health(is_up, self._registry.workers, queue, memory, store)
+        workers, mismatched = self._registry.workers, self._registry.mismatched
+        return Health(is_up, workers, mismatched, queue, memory, store)
 
     async def _memory(self) -> Memory | None:
         said = {}

@@ -34,7 +34,7 @@ class _Collector(Collector):
 
 
 def _of_health(health: Health) -> Iterator[Metric]:
-    is_up, workers, queue, memory, store = health
+    is_up, workers, _, queue, memory, store = health
     yield _gauges("up", "Whether this server can use the part", "part", is_up)
     if queue:
         yield _gauge("workers", "Live workers", len(workers))

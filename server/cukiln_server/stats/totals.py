@@ -5,9 +5,10 @@ from cukiln_core.jobs import Heartbeat
 from cukiln_core.replies import OUTCOMES, hit_rate
 from cukiln_server import schemas
 from cukiln_server.db.rollups import Totals
+from cukiln_server.scheduler.worker_registry import WorkerRegistry
 
 
-def stats_of(sums: Totals, workers: list[Heartbeat]) -> schemas.Stats:
+def stats_of(sums: Totals, registry: WorkerRegistry) -> schemas.Stats:
     outcomes = {outcome: sums.counts.get(("outcome", outcome), 0) for outcome in OUTCOMES}
     return schemas.Stats(
         outcomes=outcomes,
@@ -15,6 +16,12 @@ def stats_of(sums: Totals, workers: list[Heartbeat]) -> schemas.Stats:
         reasons=sums.named("reason"),
         failed_runs=sums.failed_runs,
         cubins=sums.cubins,
-        workers=[schemas.WorkerView.model_validate_json(worker.to_bytes()) for worker in workers],
+        workers=[*map(_view_of, registry.workers)],
+        mismatched_workers=registry.mismatched,
         **{f"{stage}_runs": sums.runs.get(stage, 0) for stage in COMPILERS},
     )
+
+
+def _view_of(worker: Heartbeat) -> schemas.WorkerView:
+    members = worker._asdict() | {"toolchain": worker.toolchain.to_json()}
+    return schemas.WorkerView.model_validate(members)

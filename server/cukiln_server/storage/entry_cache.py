@@ -163,7 +163,7 @@ class EntryCache(Wrapper):
             await asyncio.sleep(_STEP_SECONDS)
 
     async def _keep_taking_in(self) -> None:
-        """What only Redis holds: from an earlier release, a killed server, or a long outage."""
+        """Copies what only Redis holds, as when the store is new or has been away for long."""
         assert self.durable and self._backed
         writes, reconciled_at, is_due = self._backed.writes, -math.inf, True
         while True:

@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_core.entries import encode_entry
-from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent
+from cukiln_core.jobs import JobEvent, events_channel
 from cukiln_core.keys import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import TRIAL_FIELD, Request, is_shared
@@ -104,6 +104,4 @@ class JobRunner:
     async def _publish(self, event: JobEvent) -> None:
         # Waiters also poll the cache, so a lost event costs only time.
         with contextlib.suppress(RedisError):
-            await self.queue.publish(
-                EVENTS_CHANNEL, event._replace(database=database_of(self.queue)).to_bytes()
-            )
+            await self.queue.publish(events_channel(database_of(self.queue)), event.to_bytes())

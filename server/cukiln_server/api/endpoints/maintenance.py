@@ -6,13 +6,13 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.registry import compiler_of, queue_for
-from cukiln_core.keys import digest_of_key, key_of
+from cukiln_core.keys import key_of
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
 from cukiln_server.api.endpoints.records import recorded_request
-from cukiln_server.auth.token_cache import has_role, require_operator
+from cukiln_server.auth.token_cache import require_operator
 from cukiln_server.db.requests import shuffled
 from cukiln_server.maintenance.verify import find_copies, verify
 from cukiln_server.schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
@@ -74,9 +74,5 @@ async def add_purge(http: fastapi.Request) -> Purged:
 
 @router.get("/v1/purges")
 async def get_purges(http: fastapi.Request, since: str = "") -> PurgedSince:
-    """The keys purged after the epoch that a client last saw in /v1/toolchains."""
-    purged, token = components_of(http).purges.since(since), http.user
-    if not purged.keys or (has_role(token, "compile") and not token.job_prefix):
-        return purged
-    # A key opens its entry, once that is built again. An older client drops all that it has.
-    return PurgedSince(epoch=purged.epoch, keys=None, digests=[*map(digest_of_key, purged.keys)])
+    """What was purged after the epoch that a client last saw in /v1/toolchains."""
+    return components_of(http).purges.since(since)

@@ -78,7 +78,7 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
     """Totals over all that the database holds, and the workers that are alive now."""
     components = components_of(http)
     await components.registry.refresh()
-    return stats_of(await components.write_buffer.read(totals), components.registry.workers)
+    return stats_of(await components.write_buffer.read(totals), components.registry)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -38,12 +38,6 @@ async def get_toolchains(
     )
 
 
-@router.get("/v1/identities/{stamp}")
-async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
-    """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
-    return schemas.Identity(identity=components_of(http).registry.identity(stamp))
-
-
 @router.get("/v1/toolkit-includes/{nvrtc}")
 async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Response:
     """What each header of this NVRTC's toolkit includes, for a client that has no copy of them."""

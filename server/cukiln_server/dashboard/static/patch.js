@@ -1,4 +1,6 @@
 // Brings the page up to date in place, so that a refresh keeps focus, scroll and open logs.
+// It is not morphdom, which is published only for npm: the dashboard has no build step and loads nothing
+// from outside. Our handlers, open logs and held lists would still need half of this code as its hooks.
 import { make } from "./elements.js";
 import { number } from "./formats.js";
 
