@@ -20,7 +20,7 @@ os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would sta
 os.environ["CUKILN_PREFETCH"] = "0"
 os.environ["CUKILN_STORE_URL"] = "off"  # so that a test can evict an entry by way of Redis
 
-import cukiln._hooks.cutile  # noqa: E402
+import cukiln_compilers.cutile.hook  # noqa: E402
 from tests.support import kernels, network  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 
@@ -101,7 +101,7 @@ def _own_settings(monkeypatch, new_cache):
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
     yield
     # `checked` hooks cuda-tile for the life of a process, and each test is meant to be a new one.
-    cukiln._hooks.cutile._hook.for_checked_kernels = None
+    cukiln_compilers.cutile.hook._hook.for_checked_kernels = None
     cukiln.uninstall()
 
 

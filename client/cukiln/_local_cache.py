@@ -18,7 +18,7 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
 if TYPE_CHECKING:
-    from cukiln._cache.bundles_in_place import BundleInPlace
+    from cukiln._bundles.in_place import BundleInPlace
 
 
 class LocalCache:
@@ -63,14 +63,14 @@ class LocalCache:
         found = [bundle.toolchains for bundle in self._bundles]
         with self._surviving_faults():
             if self._disk and self._disk.has_imports():
-                from cukiln._cache.imported import toolchains_in
+                from cukiln._bundles.imported import toolchains_in
 
                 found += toolchains_in(self._disk)
         return found
 
     def bundled_toolkit_includes(self, identity: str) -> Json:
         """None if no bundle has those of this NVRTC."""
-        from cukiln._cache.imported import toolkit_includes_in
+        from cukiln._bundles.imported import toolkit_includes_in
 
         found = [bundle.toolkit_includes.get(identity) for bundle in self._bundles]
         with self._surviving_faults():
@@ -154,7 +154,7 @@ class LocalCache:
         self._faults.warn(Fault(Reason.LOCAL_CACHE, detail), "going on without the lock")
 
     def _open_bundle(self, path: str) -> "BundleInPlace | None":
-        from cukiln._cache.bundles_in_place import BundleInPlace
+        from cukiln._bundles.in_place import BundleInPlace
 
         try:
             return BundleInPlace(path)

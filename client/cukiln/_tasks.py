@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.log import pass_on_interrupt
 
 # Each holds one connection, and more would only lengthen the server's queue.
 _MAX_THREADS = 64

@@ -25,28 +25,28 @@ class FileNames:
     def __init__(self, path_map: PathMap) -> None:
         self._path_map = path_map
         self._names: dict[str, str] = {}
-        self._older_names: dict[str, str] = {}
+        self._project_names: dict[str, str] = {}
 
     def name(self, path: str) -> str:
         if path not in self._names:
             for names, name in zip(
-                (self._names, self._older_names), self._remap(path), strict=True
+                (self._names, self._project_names), self._remap(path), strict=True
             ):
                 # The real path costs sharing between checkouts, but a debugger cannot mistake it.
                 names[path] = _normalized(path) if name in names.values() else name
         return self._names[path]
 
-    def older_name(self, path: str) -> str:
+    def project_name(self, path: str) -> str:
         self.name(path)
-        return self._older_names[path]
+        return self._project_names[path]
 
     @property
-    def has_older_names(self) -> bool:
-        return self._names != self._older_names
+    def has_project_names(self) -> bool:
+        return self._names != self._project_names
 
     @property
     def real_paths(self) -> dict[str, str]:
-        return {name: path for path, name in (*self._older_names.items(), *self._names.items())}
+        return {name: path for path, name in (*self._project_names.items(), *self._names.items())}
 
     def _remap(self, path: str) -> tuple[str, str]:
         if not self._path_map.enabled:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.log import pass_on_interrupt
 
 _Made = TypeVar("_Made")
 

@@ -6,7 +6,8 @@ import cuda.tile as ct
 import pytest
 from cuda.tile import compilation
 
-from cukiln_core.reasons import Reason
+from cukiln_compilers.cutile import CutileReason
+from cukiln_core.errors import Reason
 from tests.support.kernels import HEADER, array, export, filling, signature
 
 HELPER = "def add(a, b=2, *rest, scale=3, **more):\n    return (a + b) * scale\n"
@@ -40,59 +41,59 @@ SENDABLE = {
 }
 DATACLASS = "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass C:\n    n: int\n"
 UNSENDABLE = {
-    "hash": ("ct.static_eval(hash('a') % 100)", "", Reason.IMPURE_STATIC),
-    "static call": ("ct.static_eval(add(1))", HELPER, Reason.IMPURE_STATIC),
-    "static identity": ("ct.static_eval(A is B)", "A = B = (1, 2)", Reason.IMPURE_STATIC),
-    "static globals": ("ct.static_eval(globals()['N'])", "N = 5", Reason.IMPURE_STATIC),
-    "static set": ("ct.static_eval(max({1, 2}))", "", Reason.IMPURE_STATIC),
+    "hash": ("ct.static_eval(hash('a') % 100)", "", CutileReason.IMPURE_STATIC),
+    "static call": ("ct.static_eval(add(1))", HELPER, CutileReason.IMPURE_STATIC),
+    "static identity": ("ct.static_eval(A is B)", "A = B = (1, 2)", CutileReason.IMPURE_STATIC),
+    "static globals": ("ct.static_eval(globals()['N'])", "N = 5", CutileReason.IMPURE_STATIC),
+    "static set": ("ct.static_eval(max({1, 2}))", "", CutileReason.IMPURE_STATIC),
     "static foreign dtype": (
         "ct.static_eval(np.float32 == ct.float32)",
         "import numpy as np",
-        Reason.IMPURE_STATIC,
+        CutileReason.IMPURE_STATIC,
     ),
-    "dataclass": ("V.n", DATACLASS + "V = C(3)", Reason.UNSENDABLE_VALUE),
-    "dataclass made inside": ("C(4).n", DATACLASS, Reason.UNSENDABLE_VALUE),
-    "numpy scalar": ("V", "import numpy as np\nV = np.float16(0.1)", Reason.UNSENDABLE_VALUE),
-    "int subclass": ("V", "class I(int): pass\nV = I(3)", Reason.UNSENDABLE_VALUE),
+    "dataclass": ("V.n", DATACLASS + "V = C(3)", CutileReason.UNSENDABLE_VALUE),
+    "dataclass made inside": ("C(4).n", DATACLASS, CutileReason.UNSENDABLE_VALUE),
+    "numpy scalar": ("V", "import numpy as np\nV = np.float16(0.1)", CutileReason.UNSENDABLE_VALUE),
+    "int subclass": ("V", "class I(int): pass\nV = I(3)", CutileReason.UNSENDABLE_VALUE),
     "enum with behaviour": (
         "E.A == E.B",
         "import enum\nclass E(enum.Enum):\n    A = 1\n    B = 2\n"
         "    def __eq__(s, o): return True\n    def __hash__(s): return 0",
-        Reason.UNSENDABLE_VALUE,
+        CutileReason.UNSENDABLE_VALUE,
     ),
     "enum of dtypes": (
         "E.A == E.B",
         "import enum, numpy as np\nE = enum.Enum('E', dict(A=np.float32, B=ct.float32))",
-        Reason.UNSENDABLE_VALUE,
+        CutileReason.UNSENDABLE_VALUE,
     ),
     "enum of another enum's members": (
         "E.A == E.B",
         "import enum\nF = enum.Enum('F', 'X Y')\nE = enum.Enum('E', dict(A=F.X, B=F.Y))",
-        Reason.UNSENDABLE_VALUE,
+        CutileReason.UNSENDABLE_VALUE,
     ),
     "enum of tuples with such members": (
         "E.A == E.A",
         "import enum\nF = enum.IntEnum('F', 'X')\nE = enum.Enum('E', dict(A=(1, F.X)))",
-        Reason.UNSENDABLE_VALUE,
+        CutileReason.UNSENDABLE_VALUE,
     ),
     "object that raises when looked at": (
         "1 if True else P",
         "import weakref\nP = weakref.proxy(lambda: 1)",
-        Reason.UNSENDABLE_VALUE,
+        CutileReason.UNSENDABLE_VALUE,
     ),
     "module passed on": (
         "f(math)",
         "import math\ndef f(m):\n    return m.pi",
-        Reason.NAMESPACE_AS_VALUE,
+        CutileReason.NAMESPACE_AS_VALUE,
     ),
-    "getattr": ("getattr(math, 'e')", "import math", Reason.NAMESPACE_AS_VALUE),
+    "getattr": ("getattr(math, 'e')", "import math", CutileReason.NAMESPACE_AS_VALUE),
     "wrapped helper": (
         "outer(1)",
         HELPER + "import functools\n@functools.wraps(add)\ndef outer(a):\n    return add(a) + 1",
-        Reason.UNSENDABLE_FUNCTION,
+        CutileReason.UNSENDABLE_FUNCTION,
     ),
-    "no source, in dead code": ("1 if True else f()", "exec('def f(): pass')", Reason.NO_SOURCE),
-    "printed closure": ("print(lambda: 1) is None", "", Reason.PRINTS_FUNCTION),
+    "no source, in dead code": ("1 if True else f()", "exec('def f(): pass')", CutileReason.NO_SOURCE),
+    "printed closure": ("print(lambda: 1) is None", "", CutileReason.PRINTS_FUNCTION),
 }
 
 
@@ -118,7 +119,7 @@ def test_a_patched_cuda_tile_is_obeyed(client, write, monkeypatch):
     before = client.compile(kernel, signature(), "sm_90")
     monkeypatch.setattr(ct, "maximum", ct.minimum)
     after = client.compile(kernel, signature(), "sm_90")
-    assert after.reason == Reason.PATCHED_FRONTEND
+    assert after.reason == CutileReason.PATCHED_FRONTEND
     assert before.cubin != after.cubin == export(kernel)
 
 
@@ -245,4 +246,4 @@ def test_a_snapshot_keeps_no_unrelated_global_alive(client, write):
 
 def test_values_nested_past_the_limit_take_the_bytecode_route(client, write):
     kernel = write(filling("len(T)", "T = ()\nfor _ in range(40):\n    T = (T,)")).kernel
-    assert client.compile(kernel, signature(), "sm_90").reason == Reason.UNSENDABLE_VALUE
+    assert client.compile(kernel, signature(), "sm_90").reason == CutileReason.UNSENDABLE_VALUE

@@ -44,11 +44,11 @@ def test_a_path_is_relative_to_its_root(tree, path, name):
 
 def test_release_1s_name_is_known_where_it_is_another(tree):
     names = FileNames(parse_path_map(""))
-    assert (names.older_name(str(tree / "repo/tests/k.py")), names.has_older_names) == (
+    assert (names.project_name(str(tree / "repo/tests/k.py")), names.has_project_names) == (
         "tests/k.py",
         False,
     )
-    assert (names.older_name(str(tree / "repo/src/k.py")), names.has_older_names) == (
+    assert (names.project_name(str(tree / "repo/src/k.py")), names.has_project_names) == (
         "src/k.py",
         True,
     )

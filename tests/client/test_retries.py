@@ -1,6 +1,6 @@
 import pytest
 
-from cukiln._retries import retry
+from cukiln_core.retries import retry
 
 pytestmark = pytest.mark.quick
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.main import build_parser
 from cukiln_compilers.checks.report import AxisCheck
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.replies import OUTCOMES
 
 ROOT = Path(__file__).parents[2]

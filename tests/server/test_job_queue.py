@@ -7,7 +7,7 @@ from datetime import timedelta
 from docket import Docket, Worker
 from redis.asyncio import Redis
 
-from cukiln_compilers.registry import queue_for
+from cukiln_compilers.all_compilers import queue_for
 from cukiln_core.jobs import TASK_NAME
 from cukiln_core.requests import key_of
 from cukiln_server.scheduler.job_queue import JobQueue

@@ -122,7 +122,7 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
     """Many more edits, with no assembler: a worker makes stock's bytecode of each request."""
     import json
 
-    from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+    from cukiln_core.errors import CannotCache
     from cukiln_compilers.cutile.adapter.rebuild import compile_source
     from cukiln_compilers.cutile.request import SourceRequest
     from cukiln_core.mode import Optimized, with_debug_info
@@ -135,7 +135,7 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
         mode = with_debug_info(Optimized(3, True), state["debug_info"])
         try:
             request = source_request(kernel, chosen, mode=mode)
-        except Uncapturable:
+        except CannotCache:
             assert state["constant"] == "np.float32(2)"
             continue
         stock = bytecode(kernel, chosen, state["debug_info"])

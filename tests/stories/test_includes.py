@@ -10,7 +10,7 @@ import pytest
 
 import cukiln
 from cukiln import NvrtcOptions
-from cukiln._cache.bundles import decode_bundle, encode_bundle
+from cukiln._bundles.format import decode_bundle, encode_bundle
 from tests.support.kernels import new_number
 from tests.support.network import Relay, unused_url
 from tests.support.nvrtc import direct, storing

@@ -10,7 +10,7 @@ import pytest
 
 import cukiln
 from cukiln._cli.main import build_parser
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.tuning import SweepReason
 from tests.frozen import surface
 from tests.support import kernels

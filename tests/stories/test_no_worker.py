@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import cukiln
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from tests.support.kernels import signature
 from tests.support.nvrtc import storing
 from tests.support.service import CUKILN, Service

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import cukiln
 from cukiln_compilers import variables
-from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.cutile.adapter.rebuild import _Rebuilt
 from cukiln_compilers.cutile.adapter.snapshot import Reach
@@ -257,7 +257,7 @@ def test_a_value_reaches_the_worker_exactly_or_is_not_sent(tmp_path_factory, val
     module.V = value
     try:
         request = source_request(module.kernel)
-    except Uncapturable:
+    except CannotCache:
         flat = json.dumps(value, ensure_ascii=False)
         assert len(flat) > 1000 or "\ud83d" in flat or "\ude00" in flat
         return

@@ -16,7 +16,8 @@ import cuda.tile as ct
 import pytest
 
 import cukiln
-from cukiln._budget import WaitBudget
+from cukiln._faults import WaitBudget
+from cukiln_compilers.all_compilers import queues_of
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult, OutputEntry
 from tests.support import programs
@@ -121,7 +122,7 @@ def test_a_stuck_job_is_waited_for_once_and_hits_go_on(farm, connect, cold, wait
 def test_drop_in_processes_share_one_budget(farm, connect, cold, tmp_path):
     code = """if True:
         import sys
-        from cukiln._budget import WaitBudget
+        from cukiln._faults import WaitBudget
         from cukiln._drop_in.main import main
         from cukiln_core import limits
         limits.WAIT_BUDGET_SECONDS, real = 1.5, WaitBudget.wait
@@ -276,7 +277,8 @@ def test_a_job_that_runs_again_is_told_of(farm, connect, cold, warnings_of):
             worker.send_signal(signal.SIGINT)  # it hands the job back, and is started again
             wait_until(lambda: is_gone(worker))
             with farm.redis("queue") as queue:
-                let_leases_lapse(queue, f"cukiln-assembler-{toolchain_of(farm).assembler}")
+                for name in queues_of(toolchain_of(farm)):
+                    let_leases_lapse(queue, name)
         assert compiling.result().reason is not None
     assert len(warnings_of()) == 1
 
@@ -327,7 +329,7 @@ def test_a_stopped_holder_of_a_kernels_lock_is_waited_for_once(
 ):
     client = new_client()
     outcomes_of(client, [cold()])
-    monkeypatch.setattr("cukiln._cache.disk._acquire", lambda _, seconds: bool(time.sleep(seconds)))
+    monkeypatch.setattr("cukiln._disk._acquire", lambda _, seconds: bool(time.sleep(seconds)))
     assert outcomes_of(client, [cold(), cold()]) == ["fallback"] * 2
     assert waits == [True, False]
 

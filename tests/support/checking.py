@@ -12,7 +12,7 @@ import cuda.tile as ct
 from cuda.tile.compilation import ScalarConstraint
 
 import cukiln
-from cukiln._checks.verifying import verify
+from cukiln_compilers.checks.verifying import verify
 from cukiln_compilers.checks.report import Findings
 from cukiln_compilers.checks.search import Undecided
 from cukiln_compilers.cutile.adapter.calls import KernelCall

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from cukiln_compilers.registry import queue_for
+from cukiln_compilers.all_compilers import queue_for
 from cukiln_core.jobs import WORKERS_HASH, Lease, attempts_name, entry_name
 from cukiln_core.requests import key_of
 from tests.support.leases import deliveries, let_leases_lapse

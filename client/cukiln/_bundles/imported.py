@@ -11,13 +11,13 @@ import time
 import zlib
 from typing import TYPE_CHECKING
 
-from cukiln._cache.disk import Disk, write_whole
+from cukiln._disk import Disk, write_whole
 from cukiln_core.entries import CachedResult
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 
 if TYPE_CHECKING:
-    from cukiln._cache.bundles import Bundle
+    from cukiln._bundles.format import Bundle
 
 
 def keep(disk: Disk, bundle: "Bundle") -> None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 
-from cukiln._cache.bundles import (
+from cukiln._bundles.format import (
     check_first_line,
     reading_a_manifest,
     validated_includes,

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from cukiln._cache.bundles import Bundle, Item, encode_bundle, validated_tuning
+from cukiln._bundles.format import Bundle, Item, encode_bundle, validated_tuning
 from cukiln._cli.output_files import write_output
 from cukiln._cli.tables import section
-from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_compilers.all_compilers import REQUEST_CLASSES
 from cukiln_core.entries import next_key
 from cukiln_core.errors import Error
 from cukiln_core.requests import Key

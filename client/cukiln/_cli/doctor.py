@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from cukiln._cache.bundles import DamagedBundle, decode_bundle
+from cukiln._bundles.format import DamagedBundle, decode_bundle
 from cukiln._cli.arguments import add_server_url, api_at
-from cukiln._jit_variables import check_switches, options_from_environment
+from cukiln_compilers.options import check_switches, options_from_environment
 from cukiln._settings import read_settings
 from cukiln_compilers.packages import packages_of
 from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CacheError
-from cukiln_core.reasons import Reason
+from cukiln_core.protocol import WORKER_MISMATCH
+from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_core.values import Json
@@ -72,11 +73,14 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     yield Finding("token", "the server lets this client in")
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     own = None if settings.stages_from_server else toolkit
-    yield _fit(offered, bool(said.get("installs")), own)
+    yield _fit(offered, said["installs"], own)
     if settings.hooks("triton") and find_spec("triton"):
-        yield _triton(offered, bool(said.get("installs")), is_needed=bool(settings.frontends))
+        yield _triton(offered, said["installs"], is_needed=bool(settings.frontends))
     try:
-        yield from map(_confinement, api.call("/v1/stats")["workers"])
+        stats = api.call("/v1/stats")
+        yield from map(_confinement, stats["workers"])
+        for name in stats["mismatched_workers"]:
+            yield Finding("worker", f"{name} {WORKER_MISMATCH}", "then restart it")
     except CacheError as fault:
         yield Finding("statistics", fault.detail, "check the server's database")
 

@@ -8,15 +8,15 @@ import threading
 from typing import IO, TYPE_CHECKING
 from urllib.parse import urlencode
 
-from cukiln._cache.bundles import Bundle, Item
+from cukiln._bundles.format import Bundle, Item
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, add_selection, add_targets, selected, work_through
 from cukiln._cli.bundling import bundle_of, write_bundle
 from cukiln._cli.output_files import is_standard_output
 from cukiln._cli.tables import kernel_name
-from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
+from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
@@ -81,12 +81,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
 
 
 def _tuning(api: "Api", job: str | None, kernels: set[str]) -> Json:
-    try:
-        records = api.call("/v1/tuning" + ("" if job is None else f"?{urlencode({'job': job})}"))
-    except CacheError as error:
-        if error.reason is not Reason.REFUSED:  # as by a server of release 1
-            raise
-        return {}
+    records = api.call("/v1/tuning" + ("" if job is None else f"?{urlencode({'job': job})}"))
     return {key: record for key, record in records.items() if record["kernel"] in kernels}
 
 

@@ -22,7 +22,7 @@ from cukiln._cli import (
     worker,
 )
 from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 
 
 class _Version(argparse.Action):

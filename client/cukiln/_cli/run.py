@@ -18,7 +18,7 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
-from cukiln._jit_variables import check_switches, options_from_environment
+from cukiln_compilers.options import check_switches, options_from_environment
 from cukiln._run_log import NO_REPLY, RECORDING_VARIABLE, RUN_LOG_VARIABLE, SWEEP_LOG_VARIABLE
 from cukiln._settings import STARTED_AT_VARIABLE, read_settings
 from cukiln_core.errors import ConfigurationError

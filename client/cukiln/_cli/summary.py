@@ -12,7 +12,7 @@ from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, kernel_name, printab
 from cukiln._settings import read_settings
 from cukiln_core.errors import Error
 from cukiln_core.limits import MAX_RUN_COMPILES
-from cukiln_core.reasons import LEFT_TO_TRITON, Reason
+from cukiln_core.errors import LEFT_TO_TRITON, Reason
 from cukiln_core.replies import HITS, hit_rate
 from cukiln_core.values import Json
 

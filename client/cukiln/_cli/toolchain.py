@@ -13,7 +13,7 @@ from cukiln._cli.arguments import needing_extra
 from cukiln._cli.settings import add_settings, service_settings
 from cukiln._cli.tables import section
 from cukiln_compilers.compiler import Compiler
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _NAME_LENGTH = 12
 _LOADING = """
 import json, sys
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.toolkit import Toolkit
 COMPILERS[sys.argv[1]].prepare(Toolkit(*json.loads(sys.argv[2])))
 """

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from cukiln._lookups import Fault, Hit
-from cukiln._retries import retry
+from cukiln_core.retries import retry
 from cukiln._transport.http import Http
 from cukiln._transport.reply import CutShort, Reply
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
 from cukiln_core.requests import Key, Request, digest_of_key
 from cukiln_core.toolchains import Toolchain
@@ -101,13 +101,10 @@ class Api:
         """The keys, or None for all of them, and the epoch that this brings the caller to."""
         with _reading_a_reply():
             said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
-            if digests := set(said.get("digests") or ()):
-                return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
-            if said["keys"] is None:
+            if said["digests"] is None:
                 return None, str(said["epoch"])
-            # Through bytes, since these become the names of files to remove.
-            keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
-            return keys, str(said["epoch"])
+            digests = set(said["digests"])
+            return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
 
     def look_up(self, key: Key) -> CachedResult | None:
         def ask() -> CachedResult | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from cukiln._retries import retry
+from cukiln_core.retries import retry
 from cukiln._tasks import Task
 from cukiln._transport.connection import Connection
 from cukiln._transport.reply import Reply

@@ -13,7 +13,7 @@ from cukiln._transport.reply import Reply
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_core.protocol import JOB_HEADER, PROTOCOL, PROTOCOL_HEADER
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 
 if TYPE_CHECKING:
     from ssl import SSLContext

@@ -16,7 +16,7 @@ from cukiln._transport.proxies import proxy_for
 from cukiln._transport.reply import CutShort, Reply
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import CONNECT_SECONDS
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 
 _is_ours = ContextVar("cuKiln's request", default=False)
 # A program that logs at INFO would otherwise get a line for every kernel.

@@ -8,7 +8,7 @@ import socket
 
 from cukiln._transport.reply import CutShort
 from cukiln_core.errors import CacheError
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.socket_owners import (
     Address,
     describe_user,

@@ -41,7 +41,7 @@ class Copy(NamedTuple):
 
 class Gathered(NamedTuple):
     copy: Copy
-    older_copy: Copy | None  # with release 1's names, if those are others
+    project_copy: Copy | None  # with release 1's names, if those are others
     reads_the_clock: bool
 
 

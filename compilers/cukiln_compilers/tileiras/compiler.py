@@ -9,7 +9,7 @@ from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
 from cukiln_core.entries import OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
@@ -49,14 +49,13 @@ class Assembler(Compiler[BytecodeRequest]):
         return f"{self.program} {toolchain.assembler_release}"
 
     def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
-        identity, target, _, _, host = request.assembly
+        identity, target = request.assembly.assembler, request.assembly.target
         if not (fitting := [each for each in offered if self.fits(each, request)]):
             raise CacheError(Reason.NO_WORKER, f"no worker has the assembler {identity[:12]}")
         if target not in (known := fitting[0].targets):
             raise ConfigurationError(
                 f"unknown target {target}: the assembler has {', '.join(known)}"
             )
-        require_hosts(host, fitting)
 
     def preload(self) -> None:
         import cukiln_compilers.tileiras.assemble  # noqa: F401
@@ -85,12 +84,6 @@ class Assembler(Compiler[BytecodeRequest]):
 
     def unrepeatable_parts(self, request: BytecodeRequest) -> Sequence[str]:
         return ("extras",)  # the remarks may differ from one run to the next
-
-
-def require_hosts(host: str, consumers: Sequence[Toolchain]) -> None:
-    """A worker of release 1 would drop the host, and it shares its queues with newer ones."""
-    if host and not all(each.host for each in consumers):
-        raise CacheError(Reason.NO_WORKER, f"a worker is too old to build for {host}")
 
 
 ASSEMBLER = Assembler()

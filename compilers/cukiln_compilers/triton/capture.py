@@ -8,6 +8,7 @@ import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, getenv_bool, ir
 from triton.backends.nvidia import compiler
 
+from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.files import status
 from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.paths import FileNames
@@ -17,7 +18,7 @@ from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
 from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
 from cukiln_core.mode import CodegenMode, Debug, Optimized
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, has_surrogates
 
@@ -44,12 +45,12 @@ class Call(NamedTuple):
 def capture(call: Call, names: FileNames) -> TritonRequest:
     """It names no compiler yet. Raises Unshareable."""
     if patch := next(find_patches(call.backend, call.hook), None):
-        raise Unshareable(Reason.PATCHED_TRITON, patch)
+        raise Unshareable(TritonReason.PATCHED_TRITON, patch)
     keyed, target = keyed_variables(), call.backend.target
     if not isinstance(call.module, ir.module):
-        raise Unshareable(Reason.TRITON_SETTING, "it starts from LLVM IR or PTX")
+        raise Unshareable(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
     if (call.options.arch, target.warp_size) != (f"sm{target.arch}", WARP_SIZE):
-        raise Unshareable(Reason.TRITON_SETTING, "the architecture is overridden")
+        raise Unshareable(TritonReason.TRITON_SETTING, "the architecture is overridden")
     options, stages = _options(call.options), call.stages
     ptxas = compiler.get_ptxas(target.arch)
     if not _is_the_wheels(ptxas.path, _usual_ptxas(target.arch)):
@@ -57,7 +58,7 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
         version = compiler.get_ptx_version_from_options(call.options, target.arch)
         options, stages = options | {"ptx_version": version}, stages[:-1]
     elif f"release {ptxas.version}" not in compiler.get_ptxas_version(target.arch):
-        raise Unshareable(Reason.PATCHED_TRITON, "the version of ptxas")
+        raise Unshareable(TritonReason.PATCHED_TRITON, "the version of ptxas")
     files, needs_files = {}, "cubin" in stages and looks_at_files(target.arch)
 
     def rename(path: str) -> str:
@@ -69,9 +70,9 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
     has_lines = not triton.knobs.compilation.disable_line_info
     shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
     if shows_every_place and has_unnamed_places(text) and has_lines:
-        raise Unshareable(Reason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
+        raise Unshareable(TritonReason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
     if has_surrogates([*files]):
-        raise Unshareable(Reason.TRITON_SETTING, "the name of a file is not UTF-8")
+        raise Unshareable(TritonReason.TRITON_SETTING, "the name of a file is not UTF-8")
     assembly = Assembly("", f"sm_{target.arch}", current_mode(), False)
     return TritonRequest(assembly, call.language.name.lower(), stages, text, options, keyed, files)
 
@@ -79,7 +80,7 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
 def require_true_places(request: TritonRequest, ptx: str) -> None:
     """Raises Unshareable if the PTX has a line number that is not the kernel's own."""
     if shows_the_text(ptx, request.ir):
-        raise Unshareable(Reason.TRITON_SETTING, "its line info needs more than the IR's text")
+        raise Unshareable(TritonReason.TRITON_SETTING, "its line info needs more than the IR's text")
 
 
 def keyed_variables() -> dict[str, str]:
@@ -96,9 +97,9 @@ def keyed_variables() -> dict[str, str]:
     ):
         others += [name] if bool(knob) != getenv_bool(name, False) else []
     if others:
-        raise Unshareable(Reason.TRITON_SETTING, f"{min(others)} is set")
+        raise Unshareable(TritonReason.TRITON_SETTING, f"{min(others)} is set")
     if library := preloaded_obstacle("triton"):
-        raise Unshareable(Reason.TRITON_SETTING, library)
+        raise Unshareable(TritonReason.TRITON_SETTING, library)
     return {name: os.environ[name] for name in variables.KEYED if name in os.environ}
 
 
@@ -115,15 +116,15 @@ def _options(parsed: Any) -> dict[str, Json]:
     if libraries.keys() != {"libdevice"} or not _is_the_wheels(
         libraries["libdevice"], install.LIBDEVICE
     ):
-        raise Unshareable(Reason.TRITON_SETTING, "extern_libs")
+        raise Unshareable(TritonReason.TRITON_SETTING, "extern_libs")
     for name, value in options.items():
         is_texts = type(value) in (list, tuple) and all(type(each) is str for each in value)
         names_a_file = value and name in ("ir_override", "instrumentation_mode")
         if names_a_file or not (is_texts or value is None or type(value) in (bool, int, str)):
-            raise Unshareable(Reason.TRITON_SETTING, name)
+            raise Unshareable(TritonReason.TRITON_SETTING, name)
         options[name] = list(value) if is_texts else value
     if not re.fullmatch(PTXAS_OPTIONS_PATTERN, options["ptx_options"] or ""):
-        raise Unshareable(Reason.TRITON_SETTING, "ptx_options")
+        raise Unshareable(TritonReason.TRITON_SETTING, "ptx_options")
     return options
 
 

@@ -25,7 +25,7 @@ from cukiln_compilers.triton.purity import is_hashed_whole
 from cukiln_core.tuning import (
     MAX_MESSAGE,
     FailedConfig,
-    NotShared,
+    CannotCache,
     SweepReason,
     Timing,
     TuningRecord,
@@ -53,9 +53,9 @@ class Measurement(NamedTuple):
         return self.timer(*self.given, **self.named)
 
     def identity(self) -> list[Any]:
-        """Names the timer and its settings. Raises NotShared unless it gives Triton's `Times`."""
+        """Names the timer and its settings. Raises CannotCache unless it gives Triton's `Times`."""
         if tuple(self.named.get("quantiles") or ()) != _QUANTILES:
-            raise NotShared(SweepReason.OWN_TIMER)
+            raise CannotCache(SweepReason.OWN_TIMER)
         return [_code_of(self.timer), self.given[1:], sorted(self.named.items())]
 
 
@@ -70,26 +70,26 @@ class Identity(NamedTuple):
 
 
 def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identity:
-    """Raises NotShared, or what the frontend raises. `hook` is our own `add_stages`."""
+    """Raises CannotCache, or what the frontend raises. `hook` is our own `add_stages`."""
     runtime = triton.knobs.runtime
     launch_hooks = (runtime.launch_enter_hook, runtime.launch_exit_hook)
     if any(map(launch.has_hook, configs)) or any(getattr(x, "calls", x) for x in launch_hooks):
-        raise NotShared(SweepReason.HOOK)
+        raise CannotCache(SweepReason.HOOK)
     if launch.meta.get("warmup"):
-        raise NotShared(SweepReason.NOT_LAUNCHED)
+        raise CannotCache(SweepReason.NOT_LAUNCHED)
     with previewing():
         specializations = [launch.specialize(config) for config in configs]
         described = [*map(_describe_config, configs, specializations)]
         compiler, ir = _compiler_of(specializations, hook), _digests_of_ir(specializations)
     if not all(launch.grid_of(specializations[0])):
-        raise NotShared(SweepReason.NOT_LAUNCHED)
+        raise CannotCache(SweepReason.NOT_LAUNCHED)
     named = launch.by_name(launch.meta)
     keys = [named.get(name) for name in launch.tuner.keys]
     return Identity(compiler, ir, described, keys, [*map(_code_of, launch.around_timer)])
 
 
 def require_timed(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
-    """Raises NotShared unless the kernels that have run were made from the IR in the key.
+    """Raises CannotCache unless the kernels that have run were made from the IR in the key.
 
     Triton's own cache may be stale, or the program may change what a kernel reads as it sweeps.
     """
@@ -97,7 +97,7 @@ def require_timed(launch: Launch, configs: Sequence[Any], identity: Identity) ->
         with previewing():
             kernel = launch.specialize(configs[position]).kernel
         if kernel and _digest_of_ir(kernel.asm["source"]) != digest:
-            raise NotShared(SweepReason.OTHER_CODE_TIMED)
+            raise CannotCache(SweepReason.OTHER_CODE_TIMED)
 
 
 def can_run(launch: Launch, config: Any) -> bool:
@@ -186,7 +186,7 @@ def _code_of(function: Any) -> list[Any]:
     """Describes a timer, or a function around one, in the same way on every machine."""
     function = function.func if isinstance(function, functools.partial) else function
     if not isinstance(code := getattr(function, "__code__", function), CodeType):
-        raise NotShared(SweepReason.OWN_TIMER)
+        raise CannotCache(SweepReason.OWN_TIMER)
     constants = [
         _code_of(each) if isinstance(each, CodeType) else repr(each)
         for each in code.co_consts
@@ -198,13 +198,13 @@ def _code_of(function: Any) -> list[Any]:
 def _compiler_of(specializations: Sequence[Specialization], hook: object) -> list[Any]:
     backend = specializations[0].backend
     if patch := next(find_patches(backend, hook), None):
-        raise NotShared(SweepReason.UNKNOWN_CODE, patch)
+        raise CannotCache(SweepReason.UNKNOWN_CODE, patch)
     if any(each.options.ir_override for each in specializations):
-        raise NotShared(SweepReason.UNKNOWN_CODE, "ir_override")
+        raise CannotCache(SweepReason.UNKNOWN_CODE, "ir_override")
     try:
         variables = sorted(keyed_variables().items())
     except Unshareable as obstacle:
-        raise NotShared(SweepReason.UNKNOWN_CODE, str(obstacle)) from obstacle
+        raise CannotCache(SweepReason.UNKNOWN_CODE, str(obstacle)) from obstacle
     ptxas = os.path.realpath(get_ptxas(backend.target.arch).path)
     package = os.path.realpath(FOLDER) + os.sep
     # The files of the wheel are in the compiler's identity already.

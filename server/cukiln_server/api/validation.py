@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from cukiln_compilers.registry import REQUEST_CLASSES
+from cukiln_compilers.all_compilers import REQUEST_CLASSES
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_VALUE_DEPTH, MIB
 from cukiln_core.replies import frame

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import fastapi
 from fastapi import APIRouter, HTTPException, Path, Response
 
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_core.entries import CachedResult
 from cukiln_core.requests import Key
 from cukiln_core.values import canonical_json

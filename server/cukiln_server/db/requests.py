@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_compilers.registry import REQUEST_CLASSES, compiler_of
+from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import OutputEntry
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
 from cukiln_core.requests import Key, Request

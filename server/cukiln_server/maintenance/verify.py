@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
-from cukiln_compilers.registry import compiler_of
+from cukiln_compilers.all_compilers import compiler_of
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.limits import HEARTBEAT_SECONDS

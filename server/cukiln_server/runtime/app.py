@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp
 
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_server.api.components import Components
 from cukiln_server.api.endpoints import (

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from redis.exceptions import RedisError
 
-from cukiln_compilers.registry import queue_for
+from cukiln_compilers.all_compilers import queue_for
 from cukiln_core.jobs import JobEvent, Lease
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS, SILENCE_SECONDS
 from cukiln_core.replies import Failure
@@ -103,8 +103,7 @@ class Jobs:
                     watch.queued_seconds = max(0, self._now() - event.seconds - watch.began_at)
                 watch.worker = event.worker
                 watch.runs.update(filter(None, [event.run]))
-                reported = event.compiler_seconds
-                watch.compiler_seconds = event.seconds if reported is None else reported
+                watch.compiler_seconds = event.compiler_seconds
                 # A draining worker has left the registry.
                 watch.last_servable = watch.last_heard = self._now()
                 watch.is_running = True
@@ -114,7 +113,7 @@ class Jobs:
     async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
         stored = await self._await_job(request, key, watch)
         was_only_found = watch.ended.done() and not watch.ended.result().run
-        # A worker knows nothing of purges, and an older Redis may have brought the entry back.
+        # A worker knows nothing of purges, and a snapshot of Redis may have brought the entry back.
         if was_only_found and not await read_entry(self._store, key):
             watch.ended, watch.last_heard = asyncio.Future(), -math.inf
             return await self._await_job(request, key, watch)

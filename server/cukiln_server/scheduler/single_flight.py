@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cukiln_compilers.registry import compiler_of
+from cukiln_compilers.all_compilers import compiler_of
 from cukiln_core.entries import OutputEntry
 from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Key, Request, is_shared, key_of

@@ -9,7 +9,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_core.replies import OUTCOMES
 from cukiln_server.db import latency
 from cukiln_server.db.rollups import Totals
@@ -34,7 +34,7 @@ class _Collector(Collector):
 
 
 def _of_health(health: Health) -> Iterator[Metric]:
-    is_up, workers, queue, memory, store = health
+    is_up, workers, _, queue, memory, store = health
     yield _gauges("up", "Whether this server can use the part", "part", is_up)
     if queue:
         yield _gauge("workers", "Live workers", len(workers))

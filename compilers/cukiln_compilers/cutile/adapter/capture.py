@@ -1,12 +1,14 @@
 """Builds the source request for one call."""
 
+from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
-from cukiln_compilers.cutile.adapter.capture_values import Describer, Uncapturable
+from cukiln_compilers.cutile.adapter.capture import Describer
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.snapshot import Reach, Snapshots
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.paths import FileNames
 from cukiln_core.mode import debug_info_of
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import has_surrogates
@@ -19,7 +21,7 @@ def capture(
     names: FileNames,
     snapshots: Snapshots,
 ) -> tuple[SourceRequest, list[Reach]]:
-    """Raises Uncapturable unless the request holds all that the frontend could read."""
+    """Raises CannotCache unless the request holds all that the frontend could read."""
     describer = Describer(call.function, snapshots)
     hints = describer.value(call.hints_for_key())
     annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
@@ -50,15 +52,15 @@ def capture(
         checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
     )
     if has_surrogates(request.to_json()):
-        raise Uncapturable(Reason.UNSENDABLE_VALUE, "a string that holds a surrogate")
+        raise CannotCache(CutileReason.UNSENDABLE_VALUE, "a string that holds a surrogate")
     return request, describer.reaches
 
 
-def with_older_names(request: SourceRequest, names: FileNames) -> SourceRequest | None:
+def with_project_names(request: SourceRequest, names: FileNames) -> SourceRequest | None:
     """The request as release 1 would have made it, if that is another."""
-    if not (request.locations and names.has_older_names):
+    if not (request.locations and names.has_project_names):
         return None
     paths = names.real_paths
     return request._replace(
-        locations=[[names.older_name(paths[n]), at] for n, at in request.locations]
+        locations=[[names.project_name(paths[n]), at] for n, at in request.locations]
     )

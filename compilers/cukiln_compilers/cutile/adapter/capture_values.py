@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+from cukiln_compilers.cutile import CutileReason
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter import library
 from cukiln_compilers.cutile.adapter.purity import is_data, is_pure, may_format
 from cukiln_compilers.cutile.adapter.snapshot import (
@@ -20,9 +22,9 @@ from cukiln_compilers.cutile.adapter.snapshot import (
     unwrap,
 )
 from cukiln_compilers.cutile.adapter.uses import Use, Uses, line_of, uses_in
-from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.log import pass_on_interrupt
 from cukiln_core.limits import MAX_VALUE_DEPTH
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.values import Json, float_to_bits
 
 _WHOLE = Use(as_value=True)
@@ -31,21 +33,14 @@ _MAX_INTEGER_BITS = 4096
 _MAX_VALUES = 10_000
 
 
-class Uncapturable(Exception):
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(f"{reason}: {detail}")
-        self.reason = reason
-        self.detail = detail
-
-
 @contextlib.contextmanager
 def _naming(what: str, snapshot: Snapshot, line: int = 1) -> Iterator[None]:
     """Adds to an obstacle where it was met. `line` counts from the function's first."""
     try:
         yield
-    except Uncapturable as obstacle:
+    except CannotCache as obstacle:
         place = f"{snapshot.file}:{snapshot.line + line - 1}"
-        raise Uncapturable(obstacle.reason, f"{what} at {place}: {obstacle.detail}") from obstacle
+        raise CannotCache(obstacle.reason, f"{what} at {place}: {obstacle.detail}") from obstacle
 
 
 class Describer:
@@ -66,17 +61,17 @@ class Describer:
         """The kernel and all that it can reach. Call this last."""
         described = [self._function(reach) for reach in self.reaches]  # the list grows
         if self._makes_text and self._has_function_value:
-            raise Uncapturable(Reason.PRINTS_FUNCTION, _place_of(self.reaches[0].function))
+            raise CannotCache(CutileReason.PRINTS_FUNCTION, _place_of(self.reaches[0].function))
         return described
 
     def value(self, value: Any, use: Use = _WHOLE, depth: int = 0) -> Json:
         if depth > MAX_VALUE_DEPTH:
-            raise Uncapturable(Reason.UNSENDABLE_VALUE, "nested too deep")
+            raise CannotCache(CutileReason.UNSENDABLE_VALUE, "nested too deep")
         # Exact types: a subclass can behave in any way.
         kind = type(value)
         self._values += len(value) if kind in (tuple, list) else 0
         if self._values > _MAX_VALUES:
-            raise Uncapturable(Reason.UNSENDABLE_VALUE, f"over {_MAX_VALUES:,} items in all")
+            raise CannotCache(CutileReason.UNSENDABLE_VALUE, f"over {_MAX_VALUES:,} items in all")
         if value is None or kind in (bool, str):
             return value
         if kind is int and value.bit_length() <= _MAX_INTEGER_BITS:
@@ -100,7 +95,7 @@ class Describer:
             return {"member": [self._enum_index(kind), value._name_]}
         if isinstance(value, ModuleType | type):
             return {"namespace": self._attributes(value, use, depth)}
-        raise Uncapturable(Reason.UNSENDABLE_VALUE, f"an instance of {kind.__qualname__}")
+        raise CannotCache(CutileReason.UNSENDABLE_VALUE, f"an instance of {kind.__qualname__}")
 
     def _note_library_use(self, value: Any, use: Use) -> None:
         self._makes_text |= library.is_formatter(value)
@@ -108,7 +103,7 @@ class Describer:
             # The worker uses its own copy of the module, so ours must hold what NVIDIA put there.
             for name, attribute in self._read_attributes(value, use).items():
                 if not library.is_stock_attribute(name, attribute):
-                    raise Uncapturable(Reason.PATCHED_FRONTEND, f"{value.__name__}.{name}")
+                    raise CannotCache(CutileReason.PATCHED_FRONTEND, f"{value.__name__}.{name}")
                 self._note_library_use(attribute, use.attributes[name])
 
     def _attributes(self, namespace: Any, use: Use, depth: int) -> Json:
@@ -121,8 +116,8 @@ class Describer:
         if use.as_value or use.calls:
             # Any of its attributes could be read through another name.
             is_record = dataclasses.is_dataclass(namespace)
-            reason = Reason.UNSENDABLE_VALUE if is_record else Reason.NAMESPACE_AS_VALUE
-            raise Uncapturable(reason, namespace.__name__)
+            reason = CutileReason.UNSENDABLE_VALUE if is_record else CutileReason.NAMESPACE_AS_VALUE
+            raise CannotCache(reason, namespace.__name__)
         with _looking_at(namespace.__name__):
             return {name: getattr(namespace, name) for name in sorted(use.attributes)}
 
@@ -135,11 +130,11 @@ class Describer:
     def _function(self, reach: Reach) -> tuple[Json, Snapshot]:
         function = reach.function
         if not library.is_plain_function(function):
-            raise Uncapturable(Reason.UNSENDABLE_FUNCTION, _place_of(function))
+            raise CannotCache(CutileReason.UNSENDABLE_FUNCTION, _place_of(function))
         try:
             snapshot = self._snapshots.of(reach)
         except NoSnapshot as error:
-            raise Uncapturable(Reason.NO_SOURCE, f"{_place_of(function)}: {error}") from error
+            raise CannotCache(CutileReason.NO_SOURCE, f"{_place_of(function)}: {error}") from error
         uses = uses_in(snapshot.text)
         self._makes_text |= uses.has_format_string
         self._has_function_value |= uses.has_nested_function
@@ -172,13 +167,13 @@ class Describer:
             for expression in (argument for call in use.calls for argument in call.args[:1]):
                 if not is_pure(expression, uses, snapshot.bindings):
                     with _naming(form, snapshot, line_of(expression)):
-                        raise Uncapturable(Reason.IMPURE_STATIC, ast.unparse(expression))
+                        raise CannotCache(CutileReason.IMPURE_STATIC, ast.unparse(expression))
                 self._makes_text |= may_format(expression)
 
     def _enum_index(self, kind: Any) -> int:
         if kind not in self._enum_indices:
             if not _is_plain_enum(kind):
-                raise Uncapturable(Reason.UNSENDABLE_VALUE, f"the enum {kind.__qualname__}")
+                raise CannotCache(CutileReason.UNSENDABLE_VALUE, f"the enum {kind.__qualname__}")
             members = [[name, self.value(m._value_)] for name, m in kind.__members__.items()]
             self._enum_indices[kind] = len(self.enums)
             self.enums.append(
@@ -200,7 +195,7 @@ def _looking_at(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         pass_on_interrupt(error)
-        raise Uncapturable(Reason.UNSENDABLE_VALUE, f"{what} raises {error!r}") from error
+        raise CannotCache(CutileReason.UNSENDABLE_VALUE, f"{what} raises {error!r}") from error
 
 
 def _place_of(function: FunctionType) -> str:

@@ -44,7 +44,7 @@ class FrontendOutput(NamedTuple):
     link_flags: list[str]
     stock_result: Any
     findings: Json  # the ladder's, for each signature; None for an unchecked kernel
-    older_bytecode: bytes | None  # with release 1's names for its files, if those are others
+    project_bytecode: bytes | None  # with release 1's names for its files, if those are others
 
 
 def run_frontend(
@@ -58,7 +58,7 @@ def run_frontend(
     """Raises what cuda-tile raises. Errors name real paths: only debug info gets `names`."""
     link_flags: list[str] = []
     taken = snapshots or Snapshots()
-    name_file, older_bytecode = names.name if names else str, None
+    name_file, project_bytecode = names.name if names else str, None
 
     def lower(function: Any, mode: Any) -> Any:
         with contextlib.suppress(NoSnapshot):
@@ -80,12 +80,12 @@ def run_frontend(
         return _stock_linkage_name(dataclasses.replace(function, filename=name))
 
     def get_bytecode(*arguments: Any, **options: Any) -> Any:
-        nonlocal name_file, older_bytecode
+        nonlocal name_file, project_bytecode
         options |= releases.bytecode_options(debug_info_of(mode))
         written = _stock_get_bytecode(*arguments, **options)
-        if names and names.has_older_names:  # from the IR that is kept, so no code runs twice
-            name_file = names.older_name
-            older_bytecode = bytes(_stock_get_bytecode(*arguments, **options).bytecode)
+        if names and names.has_project_names:  # from the IR that is kept, so no code runs twice
+            name_file = names.project_name
+            project_bytecode = bytes(_stock_get_bytecode(*arguments, **options).bytecode)
         link_flags.extend(f"--preview={feature}" for feature in written.preview_features)
         link_flags.extend(flag for path, _ in written.linker_inputs for flag in ("-l", str(path)))
         return written
@@ -108,7 +108,7 @@ def run_frontend(
         result.final_ir = None
     symbols = [signature.symbol for signature in result.kernel_signatures]
     return FrontendOutput(
-        bytes(result.bytecode), symbols, link_flags, result, findings, older_bytecode
+        bytes(result.bytecode), symbols, link_flags, result, findings, project_bytecode
     )
 
 

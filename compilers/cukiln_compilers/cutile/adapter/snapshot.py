@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cuda.tile._execution import is_function_wrapper
 
 from cukiln_compilers.cutile.adapter.definitions import parse_definition, text_of_definition
-from cukiln_core.interrupts import pass_on_interrupt
+from cukiln_core.log import pass_on_interrupt
 
 # Through these, a static expression can read a name that the text does not spell.
 _INTROSPECTION = frozenset({"globals", "eval", "exec"})

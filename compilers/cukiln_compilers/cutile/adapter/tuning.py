@@ -12,8 +12,9 @@ from typing import Any
 import cuda.tile as ct
 from cuda.tile.tune import _tune, _tune_utils
 
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
-from cukiln_compilers.cutile.adapter.capture_values import Describer
+from cukiln_compilers.cutile.adapter.capture import Describer
 from cukiln_compilers.cutile.adapter.snapshot import Snapshots
 from cukiln_compilers.cutile.adapter.versions import SUPPORTED, frontend_version
 from cukiln_core.mode import Optimized
@@ -58,7 +59,7 @@ def describe_hints(call: KernelCall) -> Json:
 
 
 def digest_of_source(call: KernelCall) -> str:
-    """All that the function reaches, wherever it lies. Raises Uncapturable."""
+    """All that the function reaches, wherever it lies. Raises CannotCache."""
     describer = Describer(call.function, Snapshots())
     annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
     functions = [described for described, _ in describer.functions()]

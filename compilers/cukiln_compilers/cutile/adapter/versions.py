@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import cuda.tile as ct
 
+from cukiln_compilers.cutile import CutileReason
 from cukiln_core.errors import CacheError
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_core.toolchains import Toolchain, version_numbers
 
 # Each release that the adapter is tested with, and the bytecode versions it writes, newest first.
@@ -33,7 +34,7 @@ def why_unsupported() -> str | None:
 
 def require_supported() -> None:
     if problem := why_unsupported():
-        raise CacheError(Reason.UNKNOWN_FRONTEND, problem)
+        raise CacheError(CutileReason.UNKNOWN_FRONTEND, problem)
 
 
 def bytecode_version_named(name: str) -> object:

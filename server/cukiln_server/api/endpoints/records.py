@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from cukiln_compilers.registry import compiler_of
+from cukiln_compilers.all_compilers import compiler_of
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.mode import MODES

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.limits import SILENCE_SECONDS
-from cukiln_core.reasons import Reason
+from cukiln_core.errors import Reason
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
@@ -78,7 +78,7 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
     """Totals over all that the database holds, and the workers that are alive now."""
     components = components_of(http)
     await components.registry.refresh()
-    return stats_of(await components.write_buffer.read(totals), components.registry.workers)
+    return stats_of(await components.write_buffer.read(totals), components.registry)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -3,7 +3,7 @@
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
 
-from cukiln_compilers.registry import COMPILERS
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_core.jobs import Install
 from cukiln_core.toolchains import ANY
 from cukiln_server import schemas
@@ -36,12 +36,6 @@ async def get_toolchains(
         purge_epoch=components_of(http).purges.epoch,
         identity=registry.identity(fingerprint),
     )
-
-
-@router.get("/v1/identities/{stamp}")
-async def get_identity(http: fastapi.Request, stamp: KeyInPath) -> schemas.Identity:
-    """A compiler's identity, by the hash of its files' paths, inodes, sizes and times."""
-    return schemas.Identity(identity=components_of(http).registry.identity(stamp))
 
 
 @router.get("/v1/toolkit-includes/{nvrtc}")
