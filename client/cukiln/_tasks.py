@@ -5,6 +5,7 @@ Not concurrent.futures, whose threads would hold up a program's exit for work th
 
 import contextlib
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,15 @@ _MAX_THREADS = 64
 
 _Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
+
+# Hold this to import on a background thread. A child that was forked meanwhile would wait for
+# that module for ever.
+holding_off_forks = threading.RLock()
+os.register_at_fork(
+    before=holding_off_forks.acquire,
+    after_in_parent=holding_off_forks.release,
+    after_in_child=holding_off_forks.release,
+)
 
 
 def start_thread(work: Callable[[], object]) -> bool:

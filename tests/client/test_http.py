@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import select
 import socket
 import socketserver
 import ssl
@@ -16,6 +17,7 @@ from cukiln._transport.http import Http
 from cukiln_core.errors import CacheError
 from tests.support import programs
 
+TLS_HANDSHAKE = b"\x16"
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: 7\r\n\r\none\ntwo"
 CHUNKED = OK + b"Transfer-Encoding: Chunked\r\n\r\n"
@@ -61,6 +63,8 @@ class Handler(socketserver.BaseRequestHandler):
         server, connection = self.server, self.request
         server.connections += 1
         with contextlib.suppress(OSError), contextlib.ExitStack() as exits:
+            if server.tls and connection.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+                connection = exits.enter_context(server.tls.wrap_socket(connection, True))
             while head := connection.recv(1 << 16):
                 server.heads.append(head.decode("latin-1"))
                 if head.startswith(b"CONNECT") and server.tls:
@@ -72,11 +76,18 @@ class Handler(socketserver.BaseRequestHandler):
                     break
 
 
-each_transport = pytest.mark.parametrize("is_launch", [True, False], ids=["direct", "httpx"])
+@pytest.fixture
+def context(monkeypatch, tmp_path):
+    """It is a server's TLS context, whose certificate the client trusts."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("cukiln.invalid", "127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
 
 
-def get(url, times=1, is_launch=True, body=None):
-    with contextlib.closing(Http(url, "secret", is_launch=is_launch)) as http:
+def get(url, times=1, body=None):
+    with contextlib.closing(Http(url, "secret")) as http:
         bodies = []
         for _ in range(times):
             with http.request("/path", body) as reply:
@@ -85,11 +96,10 @@ def get(url, times=1, is_launch=True, body=None):
 
 
 @pytest.mark.parametrize(("reply", "connections"), WHOLE.values(), ids=WHOLE)
-@each_transport
 @pytest.mark.quick
-def test_each_framing_is_read_and_a_connection_is_kept_if_it_may_be(reply, connections, is_launch):
+def test_each_framing_is_read_and_a_connection_is_kept_if_it_may_be(reply, connections):
     with Scripted(reply) as server:
-        assert get(server.url, 2, is_launch) == [(b"one", b"two")] * 2
+        assert get(server.url, 2) == [(b"one", b"two")] * 2
         assert server.connections == connections
 
 
@@ -100,11 +110,33 @@ def test_a_server_may_hang_up_after_each_reply(reply):
 
 
 @pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
-@each_transport
 @pytest.mark.quick
-def test_a_broken_reply_is_a_fault_of_the_cache(reply, is_launch):
+def test_a_broken_reply_is_a_fault_of_the_cache(reply):
     with Scripted(reply, hangs_up=True) as server, pytest.raises(CacheError, match="server away"):
-        get(server.url, 1, is_launch)
+        get(server.url)
+
+
+@pytest.mark.quick
+def test_another_kind_of_server_is_named_at_once():
+    with Scripted(BROKEN["not HTTP"]) as server, pytest.raises(CacheError, match="is not HTTP"):
+        get(server.url)
+
+
+@pytest.mark.quick
+def test_a_connection_that_holds_more_than_its_reply_is_not_kept():
+    with Scripted(SIZED + SIZED.replace(b"one", b"old")) as server:
+        assert get(server.url, times=2) == [(b"one", b"two")] * 2
+
+
+@pytest.mark.quick
+def test_a_refusal_is_read_though_the_body_could_not_all_be_sent():
+    refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"
+    with (
+        Scripted(refusal, hangs_up=True) as server,
+        contextlib.closing(Http(server.url, "secret")) as http,
+        http.request("/", bytes(32 << 20)) as reply,
+    ):
+        assert reply.status == 413
 
 
 def redirecting(status, to):
@@ -113,13 +145,29 @@ def redirecting(status, to):
     )
 
 
-@each_transport
 @pytest.mark.quick
-def test_a_redirect_is_followed_and_the_token_stays_behind(is_launch):
+def test_a_redirect_is_followed_and_the_token_stays_behind():
     with Scripted(SIZED) as server, redirecting(308, server.url) as old:
-        assert get(old.url, 2, is_launch, b"") == [(b"one", b"two")] * 2
+        assert get(old.url, 2, body=b"") == [(b"one", b"two")] * 2
         assert "Bearer secret" in old.heads[-1] and "secret" not in str(server.heads)
         assert server.heads[0].startswith("POST /new ")
+
+
+@pytest.mark.parametrize(
+    ("to", "error", "requests"),
+    [
+        ("", "redirects 20 times", 20),
+        ("ftp://127.0.0.1", "leads to no", 1),
+        ("//[", "leads to no", 1),
+    ],
+    ids=["itself", "another scheme", "no URL"],
+)
+@pytest.mark.quick
+def test_a_redirect_that_leads_nowhere_is_a_fault(to, error, requests):
+    with redirecting(307, to) as server, pytest.raises(CacheError, match=error):
+        get(server.url)
+    assert ["Bearer secret" in head for head in server.heads] == [True] * requests
+    assert server.connections == 1
 
 
 def test_a_redirect_that_turns_a_post_into_a_get_is_a_fault():
@@ -129,14 +177,15 @@ def test_a_redirect_that_turns_a_post_into_a_get_is_a_fault():
             get(old.url, body=b"")
 
 
-@each_transport
-def test_only_the_proxy_of_the_urls_own_scheme_counts(monkeypatch, is_launch):
+def test_only_the_proxy_of_the_urls_own_scheme_counts(monkeypatch):
     with Scripted(SIZED) as server, Scripted(SIZED) as proxy:
         monkeypatch.setenv("ALL_PROXY", proxy.url.replace("http", "socks5"))
-        monkeypatch.setenv("http_proxy", proxy.url.removeprefix("http://"))
-        get(server.url, 1, is_launch)
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http://", "me:word@"))
+        get(server.url)
+        assert proxy.heads[0].startswith(f"GET {server.url}/path ")
+        assert base64.b64encode(b"me:word").decode() in proxy.heads[0]
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        get(server.url, 1, is_launch)
+        get(server.url)
         assert (len(proxy.heads), len(server.heads)) == (1, 1)
 
 
@@ -148,11 +197,7 @@ def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch, 
     assert "password" not in str(raised.value)
 
 
-def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("cukiln.invalid").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, context):
     with Scripted(SIZED, tls=context) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace("//", "//me:p%40ss@"))
         assert get("https://cukiln.invalid/prefix") == [(b"one", b"two")]
@@ -160,22 +205,55 @@ def test_https_goes_through_a_proxy_that_never_sees_the_token(monkeypatch, tmp_p
         assert outer.startswith("CONNECT cukiln.invalid:443 ") and "secret" not in outer
         assert base64.b64encode(b"me:p@ss").decode() in outer
         assert inner.startswith("GET /prefix/path ") and "Bearer secret" in inner
+        assert "Proxy-Authorization" not in inner
         with pytest.raises(CacheError, match="CERTIFICATE_VERIFY_FAILED"):
             get("https://other.invalid")
 
 
-def test_a_redirect_never_leaves_tls_and_httpx_logs_nothing_of_ours(monkeypatch, tmp_path, caplog):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("cukiln.invalid").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    caplog.set_level("INFO")
+@contextlib.contextmanager
+def tls_proxy_to(server, context):
+    """Yields the URL of an https:// proxy that makes one tunnel, whatever host it is asked for."""
+
+    def tunnel():
+        with (
+            contextlib.suppress(OSError),
+            context.wrap_socket(listener.accept()[0], True) as near,
+            socket.create_connection(server.server_address) as far,
+        ):
+            assert near.recv(1 << 16).startswith(b"CONNECT ")
+            near.sendall(OK + b"\r\n")
+            while piece := (source := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                (far if source is near else near).sendall(piece)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, daemon=True).start()
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("is_sized", [True, False], ids=["kept", "ended by hanging up"])
+def test_https_goes_through_an_https_proxy(monkeypatch, context, is_sized):
+    body = bytes(range(256)) * 2000
+    head = OK + (b"Content-Length: %d\r\n\r\n" % len(body) if is_sized else b"\r\n")
+    with Scripted(head + body, not is_sized, context) as server:
+        with tls_proxy_to(server, context) as proxy:
+            monkeypatch.setenv("https_proxy", proxy)
+            with contextlib.closing(Http("https://cukiln.invalid", "secret")) as http:
+                for _ in range(1 + is_sized):
+                    with http.request("/", b"{}") as reply:
+                        assert reply.read_rest(len(body)) == body
+        with tls_proxy_to(server, context) as proxy:
+            monkeypatch.setenv("https_proxy", proxy)
+            with pytest.raises(CacheError, match="CERTIFICATE_VERIFY_FAILED"):
+                get("https://other.invalid")
+
+
+def test_a_redirect_never_leaves_tls(monkeypatch, context):
     with Scripted(SIZED) as plain, redirecting(308, plain.url) as proxy:
         proxy.tls = context
         monkeypatch.setenv("https_proxy", proxy.url)
         with pytest.raises(CacheError, match="from https:// to http://"):
             get("https://cukiln.invalid")
-        assert (plain.connections, caplog.messages) == (0, [])
+        assert plain.connections == 0
 
 
 def test_a_proxy_that_refuses_is_named(monkeypatch):
@@ -209,10 +287,9 @@ def test_a_trickle_cannot_hold_the_client(start):
             reply.read_rest(100)
 
 
-@each_transport
-def test_a_connection_that_was_in_use_at_the_close_is_not_kept(is_launch):
+def test_a_connection_that_was_in_use_at_the_close_is_not_kept():
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None, is_launch=is_launch)
+        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", None)
 
         def ask():
             with http.request("/") as reply:
@@ -227,17 +304,35 @@ def test_a_connection_that_was_in_use_at_the_close_is_not_kept(is_launch):
             assert (asking.result(10), connection.recv(1)) == (b"one\ntwo", b"")
 
 
-def test_a_child_forked_while_a_thread_sets_up_tls_can_do_so_too():
-    code = """if True:
-        import os, signal, sys, threading, time
-        from cukiln._transport.http import Http
-        threading.Thread(target=Http, args=("https://cukiln.invalid", None, "")).start()
-        while "ssl" not in sys.modules:
-            time.sleep(0.0001)
-        if not os.fork():
-            signal.alarm(20)
-            Http("https://cukiln.invalid", None, "")
-            os._exit(0)
-        print(os.wait()[1])
-    """
-    assert programs.run_alone(code) == b"0\n"
+def test_a_child_forked_while_a_thread_sets_up_tls_can_do_so_too(context):
+    with Scripted(SIZED, tls=context) as server:
+        code = f"""if True:
+            import os, signal, sys, threading, time
+            from cukiln._transport.http import Http
+            def ask():
+                with Http({server.url.replace("http", "https")!r}, "secret").request("/"):
+                    pass
+            threading.Thread(target=ask).start()
+            while "ssl" not in sys.modules:
+                time.sleep(0.0001)
+            if not os.fork():
+                signal.alarm(20)
+                ask()
+                os._exit(0)
+            print(os.wait()[1])
+        """
+        assert programs.run_alone(code) == b"0\n"
+
+
+@pytest.mark.quick
+def test_a_plain_request_imports_only_the_transport_and_h11():
+    with Scripted(SIZED) as server:
+        code = f"""if True:
+            import sys
+            from cukiln._transport.http import Http
+            with Http({server.url!r}, "secret").request("/", b"") as reply:
+                assert reply.status == 200
+            slow = "cukiln_core.socket_owners email encodings.idna ssl urllib.request"
+            print([name for name in slow.split() if name in sys.modules])
+        """
+        assert programs.run_alone(code) == b"[]\n"

@@ -27,9 +27,9 @@ def _no_toolkit_on_the_path(monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def test_a_bare_install_requires_only_cuda_tile_and_httpx():
+def test_a_bare_install_requires_only_cuda_tile_and_h11():
     required = importlib.metadata.requires("cukiln")
-    assert [name for name in required if "extra ==" not in name] == ["cuda-tile", "httpx>=0.27"]
+    assert [name for name in required if "extra ==" not in name] == ["cuda-tile", "h11>=0.16"]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_run_serves_an_environment_that_has_no_cukiln(online, write, tmp_path):
     assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")
 
 
-def test_run_lends_httpx_only_to_a_program_that_is_behind_a_proxy(online, write, tmp_path):
+def test_run_lends_all_that_a_program_behind_a_proxy_needs_and_no_more(online, write, tmp_path):
     code = f"""if True:
         import importlib.util
         assert not importlib.util.find_spec("httpx")

@@ -13,7 +13,7 @@ import pytest
 import cukiln
 from cukiln._transport.http import Http
 from cukiln_core.errors import CacheError
-from tests.client.test_http import SIZED, Scripted, each_transport, redirecting
+from tests.client.test_http import SIZED, Scripted, redirecting
 from tests.server.test_tokens import bearing, token
 from tests.stories.test_ci import command
 from tests.support.kernels import export, filling, signature
@@ -31,8 +31,8 @@ def status_of(connection, path, method="GET", headers=None):
         return reply.status
 
 
-def get(url, is_launch, secret=None):
-    http = Http(url, secret, is_launch=is_launch)
+def get(url, secret=None):
+    http = Http(url, secret)
     with contextlib.closing(http), http.request("/healthz") as reply:
         return reply.status
 
@@ -167,45 +167,39 @@ def test_the_commands_send_nothing_and_name_the_cause(service, write, monkeypatc
     ],
 )
 @pytest.mark.parametrize("by_proxy", [False, True])
-@each_transport
-def test_no_name_of_this_machine_leads_to_another_user(
-    monkeypatch, bound, host, by_proxy, is_launch
-):
+def test_no_name_of_this_machine_leads_to_another_user(monkeypatch, bound, host, by_proxy):
     with listener_of(NOBODY, bound) as theirs, Scripted(SIZED) as proxy:
         if by_proxy:
             monkeypatch.setenv("http_proxy", proxy.url)
         with pytest.raises(CacheError, match=REASON):
-            get(url_of(theirs, host), is_launch)
+            get(url_of(theirs, host))
         assert not any(received_by(theirs)) and proxy.heads == []
 
 
-@each_transport
-def test_nor_does_the_address_of_any_interface(is_launch):
+def test_nor_does_the_address_of_any_interface():
     interfaces = psutil.net_if_addrs().values()
     hosts = [each.address for some in interfaces for each in some if each.family == socket.AF_INET]
     with listener_of(NOBODY, "0.0.0.0") as theirs:
         for host in hosts:
             with pytest.raises(CacheError, match=REASON):
-                get(url_of(theirs, host), is_launch)
+                get(url_of(theirs, host))
         assert set(received_by(theirs)) == {b""}
 
 
-@each_transport
-def test_nor_does_a_redirect_or_another_users_proxy(monkeypatch, is_launch):
+def test_nor_does_a_redirect_or_another_users_proxy(monkeypatch):
     with listener_of(NOBODY) as theirs, redirecting(307, url_of(theirs)) as ours:
         with pytest.raises(CacheError, match=REASON):
-            get(ours.url, is_launch, "a token that is left behind")
+            get(ours.url, "a token that is left behind")
         monkeypatch.setenv("http_proxy", url_of(theirs))
         with pytest.raises(CacheError, match=REASON):
-            get(ours.url, is_launch)
+            get(ours.url)
         assert received_by(theirs) == [b"", b""]
 
 
-@each_transport
-def test_a_port_that_changes_hands_is_checked_again(monkeypatch, is_launch):
+def test_a_port_that_changes_hands_is_checked_again(monkeypatch):
     monkeypatch.setattr(Scripted, "allow_reuse_address", True)
     with Scripted(SIZED, hangs_up=True) as ours:
-        http = Http(ours.url, None, is_launch=is_launch)
+        http = Http(ours.url, None)
         with http.request("/healthz") as reply:
             reply.read_rest(100)
     with contextlib.closing(http), listener_of(NOBODY, port=ours.server_address[1]) as theirs:
@@ -219,7 +213,7 @@ def test_a_launch_finds_its_own_server_at_the_other_address_of_a_name(monkeypatc
         port, resolve = ours.server_address[1], socket.getaddrinfo
         both = [resolve(host, port, type=socket.SOCK_STREAM)[0] for host in ("::1", "127.0.0.1")]
         monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: both)
-        assert get(f"http://localhost:{port}", is_launch=True) == 200
+        assert get(f"http://localhost:{port}") == 200
         assert received_by(theirs) == [b""]
 
 

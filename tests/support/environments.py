@@ -13,6 +13,6 @@ def environment_with(folder, *packages):
             if ".." not in file.parts and file.locate().exists():
                 (site_packages / file).parent.mkdir(parents=True, exist_ok=True)
                 (site_packages / file).symlink_to(file.locate())
-    for package in packages:
+    for package in (*packages, "h11") if "cukiln" in packages else packages:
         (site_packages / package).symlink_to(Path(importlib.import_module(package).__path__[0]))
     return str(folder / "bin/python")

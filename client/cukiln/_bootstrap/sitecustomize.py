@@ -8,8 +8,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
-_OURS = ("cukiln", "cukiln_compilers", "cukiln_core")
-_FOR_HTTPX = ("certifi", "h11", "httpcore", "httpx", "idna")
+_LENT = ("cukiln", "cukiln_compilers", "cukiln_core", "h11")
 
 
 class _ClientFinder:
@@ -17,8 +16,7 @@ class _ClientFinder:
 
     @staticmethod
     def find_spec(name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        is_behind_a_proxy = "cukiln._transport.httpx_transport" in sys.modules
-        if not (name in _OURS or (is_behind_a_proxy and name in _FOR_HTTPX)):
+        if name not in _LENT:
             return None
         return PathFinder.find_spec(name, os.environ.get("_CUKILN_ROOTS", "").split(os.pathsep))
 

@@ -23,7 +23,7 @@ def api_at(url: str | None, job_label: str = "") -> "Api":
 
     if not (settings := read_settings(url)).url:
         raise ConfigurationError("this command needs a server, and CUKILN_URL is off")
-    return Api(Http(settings.url, settings.token, job_label, is_launch=False))
+    return Api(Http(settings.url, settings.token, job_label))
 
 
 @contextlib.contextmanager

@@ -130,7 +130,7 @@ def _lines_of(log: Path) -> list[Json]:
 
 
 def _environment(run_log: Path, strict: bool) -> dict[str, str]:
-    specs = filter(None, map(find_spec, ("cukiln", "cukiln_compilers", "cukiln_core", "httpx")))
+    specs = filter(None, map(find_spec, ("cukiln", "cukiln_compilers", "cukiln_core", "h11")))
     roots = dict.fromkeys(str(Path(str(spec.origin)).parents[1]) for spec in specs)
     python_path = [os.path.join(cukiln.__path__[0], "_bootstrap"), os.environ.get("PYTHONPATH")]
     return {

@@ -151,7 +151,7 @@ class UsageReporter:
             used = self._working_set.to_json() if self._has_grown else None
             more = {"working_set": used, "failures": (failures := [*self._failures])}
             task = self._remote.task(lambda api: _report(api, batch, more, seconds), False)
-            # By our own clock too, since httpx limits neither a name's lookup nor a trickle.
+            # By our own clock too, since the limits on each step of a request add up.
             said = outage or (task.result() if task.start().wait(2 * seconds) else _no_reply())
             if isinstance(said, Fault):
                 self._unsent.extend(batch)

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 from cukiln._lookups import Fault, Hit
 from cukiln._retries import retry
+from cukiln._transport.connection import CutShort, Reply
 from cukiln._transport.http import Http
-from cukiln._transport.reply import CutShort, Reply
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry
@@ -35,6 +35,8 @@ _Said = TypeVar("_Said")
 
 
 class Offer(NamedTuple):
+    """The toolchains that the workers have, and the one that suits the client."""
+
     chosen: Toolchain | None
     live: list[Toolchain]
     purge_epoch: str
@@ -57,28 +59,32 @@ class _NoRoom(CacheError):
 
 
 class Api:
+    """The methods that wait for a job raise Failure if one of its stages fails on a worker."""
+
     def __init__(self, http: Http) -> None:
         self._http = http
         self.close = http.close
 
     def call(self, path: str, body: Json = None, silence: float = limits.SILENCE_SECONDS) -> Json:
+        """Sends a GET, or a POST of `body`, and returns the JSON of the reply."""
+
         def ask() -> Json:
             with self._exchange(path, body and canonical_json(body), silence) as reply:
                 return json.loads(_accepted(reply).read_rest(_MAX_JSON_BYTES))
 
-        return ask() if body else _asking_again_if_cut(ask)  # only a GET is safe to repeat
+        return ask() if body else _asking_again_if_cut(ask)  # Only a GET is safe to repeat.
 
     def toolchains(self, selector: dict[str, str | None]) -> Offer:
         query = urlencode({name: wanted for name, wanted in selector.items() if wanted})
         with _reading_a_reply():
             said = self.call(f"/v1/toolchains?{query}")
             chosen = said["chosen"] and Toolchain.from_json(said["chosen"])
-            identity = said.get("identity") or ""
+            identity = said["identity"] or ""
             return Offer(
                 chosen,
                 [*map(Toolchain.from_json, said["offered"])],
                 str(said["purge_epoch"]),
-                bool(said.get("installs")),
+                bool(said["installs"]),
                 bytes.fromhex(identity).hex() if len(identity) == 64 else None,
             )
 
@@ -90,27 +96,27 @@ class Api:
                 said = self.call("/v1/installs", body)
                 return str(said["state"]), str(said["detail"])
         except CacheError as error:
-            if (
-                error.reason is not Reason.REFUSED
-            ):  # by an older server, or to a token that only reads
+            if error.reason is not Reason.REFUSED:  # A token that only reads is refused.
                 raise
         return "off", ""
 
     def purged_since(
         self, epoch: str, held: Callable[[], Iterable[str]]
     ) -> tuple[list[str] | None, str]:
-        """The keys, or None for all of them, and the epoch that this brings the caller to."""
+        """Returns the keys purged since `epoch`, or None for all of them, and the new epoch."""
         with _reading_a_reply():
             said = self.call(f"/v1/purges?{urlencode({'since': epoch})}")
-            if digests := set(said.get("digests") or ()):
+            if digests := set(said["digests"] or ()):
                 return [key for key in held() if digest_of_key(key) in digests], str(said["epoch"])
             if said["keys"] is None:
                 return None, str(said["epoch"])
-            # Through bytes, since these become the names of files to remove.
+            # These become the names of files to remove, so they must be hexadecimal.
             keys = [bytes.fromhex(key).hex() for key in said["keys"] if len(key) == 64]
             return keys, str(said["epoch"])
 
     def look_up(self, key: Key) -> CachedResult | None:
+        """Returns what is stored under `key`, and never starts a compile."""
+
         def ask() -> CachedResult | None:
             with self._exchange(f"/v1/entries/{key}") as reply:
                 if reply.status == 404:
@@ -123,6 +129,7 @@ class Api:
         return _asking_again_if_cut(ask)
 
     def prefetch(self, wanted: Json) -> Iterator[Prefetched]:
+        """Yields the tuning records, then each result as it arrives, then whether more remain."""
         room = limits.MAX_PREFETCH_BYTES
         with self._exchange("/v1/prefetch", canonical_json(wanted)) as reply:
             line = _accepted(reply).read_line(_MAX_JSON_BYTES)
@@ -138,12 +145,12 @@ class Api:
             yield Prefetched({}, {}, bool(said["has_more"]))
 
     def tuning_record(self, key: Key, offered: Json = None) -> Json:
-        """The one that stands, or None. It has not been validated."""
+        """Offers a record, if given one, and returns the server's, unvalidated, or None."""
         with _reading_a_reply():
             return self.call(f"/v1/tuning/{key}", offered)["record"]
 
     def compile(self, request: Request, key: Key, query: Json, on_progress: OnProgress) -> Hit:
-        """Raises Failure for a stage that failed on a worker. `on_progress` may raise."""
+        """Returns the result, stored or newly compiled. `on_progress` may raise to stop waiting."""
         body = canonical_json(request.to_json())
         if len(body) > limits.MAX_REQUEST_BYTES:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
@@ -152,16 +159,16 @@ class Api:
         return self._hit(path, body, key, on_progress)
 
     def prewarm(self, request: Request, key: Key) -> Hit:
-        """Raises Failure, as `compile` does."""
+        """Compiles at a lower priority than that of waiting programs."""
         path = f"/v1/compile/{request.route}?priority=prewarm"
         return self._hit(path, canonical_json(request.to_json()), key, None)
 
     def replay(self, key: Key, changes: Json) -> Outcome:
-        """Raises Failure, as `compile` does."""
+        """Compiles a recorded request again, with `changes` to it."""
         return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), None)[1]
 
     def verify(self, key: Key) -> list[str]:
-        """The parts of its entries that a new build gives otherwise. Raises Failure."""
+        """Builds a recorded request anew, and returns the parts that differ from those stored."""
         verdict, _, _ = self._await(f"/v1/requests/{key}/verify", b"{}", None)
         with _reading_a_reply():
             return [str(part) for part in json.loads(verdict)]
@@ -174,7 +181,7 @@ class Api:
     def _await(
         self, path: str, body: bytes, on_progress: OnProgress | None
     ) -> tuple[bytes, Outcome, Fault | None]:
-        """Gives what follows the reply's last line, the outcome, and any warning."""
+        """Waits for a job. Returns the bytes after its last line, the outcome, and any warning."""
         deadline = time.monotonic() + limits.REQUEST_SECONDS
 
         def report(progress: Progress) -> None:
@@ -233,6 +240,7 @@ def _warning_in(last_line: Json) -> Fault | None:
 
 
 def _accepted(reply: Reply) -> Reply:
+    """Returns the reply if its status is 200, and otherwise raises the fault that it reports."""
     if reply.status == 200:
         return reply
     text = reply.read_rest(_MAX_JSON_BYTES).decode(errors="replace")
@@ -240,7 +248,7 @@ def _accepted(reply: Reply) -> Reply:
         detail = json.loads(text)["detail"]
     except (LookupError, TypeError, ValueError):
         detail = f"HTTP {reply.status} {reply.reason}"
-        if reply.status in _TOO_LARGE:  # which says nothing of the next request
+        if reply.status in _TOO_LARGE:  # This is no outage, since the next request may fit.
             raise CacheError(Reason.REFUSED, f"a proxy refuses its size ({detail})") from None
         raise CacheError(Reason.SERVER_AWAY, detail) from None
     if reply.status == 503:
@@ -257,7 +265,7 @@ def _raise_if_no_room(reply: Reply) -> None:
 
 
 def _asking_again_if_cut(ask: Callable[[], _Said]) -> _Said:
-    """Proxies cut long replies. The job goes on, and the next request joins it."""
+    """Asks again when a proxy cuts a long reply. The job goes on, and the next request joins it."""
     quick_cuts, last_cut = 0, time.monotonic()
 
     def may_pass(error: Exception) -> bool:

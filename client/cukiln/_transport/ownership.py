@@ -6,7 +6,7 @@ Anyone may listen on a free port, and would then be sent source and be trusted w
 import os
 import socket
 
-from cukiln._transport.reply import CutShort
+from cukiln._transport.connection import CutShort
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.socket_owners import (
@@ -20,17 +20,17 @@ from cukiln_core.socket_owners import (
 
 
 def require_own_server(connection: socket.socket) -> None:
-    """Call it before anything is sent. Who runs a server on another machine cannot be known."""
+    """Raises if the peer is another user of this machine. Call it before anything is sent."""
     if not is_this_machine(server := connection.getpeername()):
-        return
+        return  # Who runs a server on another machine cannot be known.
     uid = server_owner(connection.getsockname(), server)
     if uid is None and not is_established(connection):
-        raise CutShort  # it has hung up already, as a tunnel does when its far end is away
+        raise CutShort  # It has hung up already, as a tunnel does when its far end is away.
     _require_this_user(server, uid)
 
 
 def require_own_listener(host: str, port: int) -> None:
-    """For a request through a proxy, whose connection to the server we do not see."""
+    """Raises if a proxy, whose own connection we cannot see, would reach another user here."""
     # Any other name is for the proxy to resolve, and looking it up here could take long.
     is_own_name = host.rstrip(".").rpartition(".")[2] == "localhost" or host == socket.gethostname()
     flags = 0 if is_own_name else socket.AI_NUMERICHOST

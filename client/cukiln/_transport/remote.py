@@ -44,7 +44,7 @@ class Remote:
         self._settings = settings
         self.was_asked = False
         self._budget = budget
-        self._apis: dict[bool, Api] = {}
+        self._apis: dict[tuple[int, bool], Api] = {}
         self._closed = threading.Event()
         self.outage: Fault | None = None
         self._watcher_process: int | None = None
@@ -94,17 +94,17 @@ class Remote:
 
     def _api(self, bypass_breaker: bool) -> Api:
         assert self.url
-        if bypass_breaker not in self._apis:
+        if (key := (os.getpid(), bypass_breaker)) not in self._apis:  # a forked child needs its own
             http = Http(
                 self.url,
                 self._settings.token,
                 self._settings.job_label,
                 waits_for_dns=bypass_breaker,
             )
-            self._apis.setdefault(bypass_breaker, Api(http))
+            self._apis.setdefault(key, Api(http))
         if self._closed.is_set():
             self.close()  # so that it keeps no connection
-        return self._apis[bypass_breaker]
+        return self._apis[key]
 
     def _watch(self) -> None:
         if self.outage and self._watcher_process != os.getpid():  # threads do not survive a fork
