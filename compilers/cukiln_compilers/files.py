@@ -4,8 +4,22 @@ import errno
 import os
 import stat
 import sys
+from typing import Protocol
+
+from cukiln_core.values import Json
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
+
+
+class Memo(Protocol):
+    """Keeps what was derived from files for later processes.
+
+    A topic names all that its content depends on. What is missing or damaged reads as None.
+    """
+
+    def metadata(self, *topic: str | None) -> Json: ...
+
+    def set_metadata(self, content: Json, *topic: str | None) -> None: ...
 
 
 def status(path: str) -> os.stat_result | None:
@@ -16,6 +30,13 @@ def status(path: str) -> os.stat_result | None:
         if error.errno in _ABSENT:
             return None
         raise
+
+
+def stamp_of(path: str) -> tuple[int, ...]:
+    """Changes whenever the file does, since ctime cannot be set back. It is empty for no file."""
+    if not (found := status(path)):
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def is_folder(path: str) -> bool:
@@ -29,7 +50,7 @@ def is_program(path: str) -> bool:
 
 
 def files_below(folder: str) -> list[str]:
-    """Links to folders are not followed."""
+    """Follows no link to a folder and leaves nothing out, as a toolkit's identity requires."""
     paths = []
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -1,15 +1,10 @@
-"""Notices what a program has put between itself and a compiler: a function, or a library."""
+"""Looks inside preloaded libraries for functions that would change what a compiler makes."""
 
-import functools
 import os
 import re
 import struct
-import sys
 from collections.abc import Iterator
 
-# They replace `subprocess.run` with one that does the same.
-_EVENT_LOOPS = ("gevent", "eventlet")
-_SYSTEM_LIST = "/etc/ld.so.preload"
 # What a compiler computes or learns through. Allocators, profilers and drivers define none of it.
 _MATH = rb"(?:a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt)[fl]?"
 _COMPILERS = {
@@ -21,25 +16,8 @@ _ELF_START, _DYNAMIC_SYMBOLS = b"\x7fELF\2\1", 11
 _SECTION, _SYMBOL = struct.Struct("<4xI16xQQI20x"), struct.Struct("<I2xH16x")
 
 
-def is_run_replaced() -> bool:
-    """Whether the program has its own `subprocess.run`, by which frontends start an assembler."""
-    if not (run := getattr(sys.modules.get("subprocess"), "run", None)):
-        return False
-    home = getattr(run, "__globals__", {}).get("__name__", "")
-    return home.partition(".")[0] not in ("subprocess", *_EVENT_LOOPS)
-
-
-def preloaded_obstacle(stage: str) -> str | None:
-    """Names a preloaded library that may change what this stage's compiler makes."""
-    variables = (os.environ.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"))
-    return _obstacle(stage, *variables)
-
-
-@functools.lru_cache(maxsize=16)
-def _obstacle(stage: str, preloads: str, library_path: str) -> str | None:
-    if os.access(_SYSTEM_LIST, os.R_OK):
-        with open(_SYSTEM_LIST, errors="surrogateescape") as file:
-            preloads += " " + re.sub("#.*", "", file.read())
+def replaced_function(stage: str, preloads: str, library_path: str) -> str | None:
+    """Describes the first function of these libraries that this stage's compiler could call."""
     for name in filter(None, re.split(r"[\s:]", preloads)):
         matters = re.compile(rb"%b|%b|(?:secure_)?getenv" % (_MATH, _COMPILERS[stage]))
         for path in _files_named(name, library_path):

@@ -11,15 +11,16 @@ from cukiln_core.setting_formats import PathMap
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml")
 # IPython's name holds the number of the execution, and a hash of the cell's text.
-_EXECUTION_NUMBER = re.compile(r"(?<=^<ipython-input-)\d+-")
+_EXECUTION_NUMBER = r"(?<=^<ipython-input-)\d+-"
 # Jupyter has a folder for each process, and Inductor names each file by its content.
-_IN_A_TEMPORARY_FOLDER = re.compile(r"/ipykernel_\d+/[^/]+$|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
+_IN_A_TEMPORARY_FOLDER = r"/ipykernel_\d+/[^/]+$|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$"
 
 
 class FileNames:
     """Names the files of one compile. No two get the same name.
 
-    Each also has the older name that release 1 gave it, under which entries may be stored.
+    A stored entry may be under a second key, whose file names are relative to the project's root.
+    Those are the older names.
     """
 
     def __init__(self, path_map: PathMap) -> None:
@@ -52,7 +53,7 @@ class FileNames:
         if not self._path_map.enabled:
             return path, path
         if path.startswith("<"):
-            return _EXECUTION_NUMBER.sub("", path), path
+            return re.sub(_EXECUTION_NUMBER, "", path), path
         file = _normalized(path)
         for source, replacement in self._path_map.pairs:
             if PurePath(file).parent.is_relative_to(source):
@@ -68,7 +69,7 @@ def _relative_names(file: str) -> tuple[str, str]:
 def package_root(file: str) -> str:
     """The folder that holds the file's top-level package. `file` is absolute and normalized."""
     folders, project = _folders_above(file), _marked_folder(file)
-    if _IN_A_TEMPORARY_FOLDER.search(file):
+    if _is_in_a_temporary_folder(file):
         return folders[0]
     if (
         project
@@ -88,12 +89,20 @@ def project_root(file: str) -> str:
 def is_under_a_debugger() -> bool:
     """gdb searches only its own folder for a relative name, which would miss `src`."""
     try:
-        with open("/proc/self/status", "rb") as ours:
-            tracer = next(line.split()[1] for line in ours if line.startswith(b"TracerPid:"))
+        with open("/proc/self/status", "rb", buffering=0) as ours:
+            tracer = ours.read(4096).partition(b"\nTracerPid:")[2].partition(b"\n")[0].strip()
+        if tracer in (b"", b"0"):
+            return False
         with open(b"/proc/%s/comm" % tracer, "rb") as name:
             return b"gdb" in name.read()
-    except (FileNotFoundError, PermissionError, StopIteration):
+    except (FileNotFoundError, PermissionError):
         return False
+
+
+def _is_in_a_temporary_folder(file: str) -> bool:
+    # Most paths fail the first test, which spares a hit the compiling of the pattern.
+    may_be = "/ipykernel_" in file or len(os.path.basename(os.path.dirname(file))) == 2
+    return may_be and bool(re.search(_IN_A_TEMPORARY_FOLDER, file))
 
 
 def _marked_folder(file: str) -> str | None:

@@ -2,15 +2,18 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from cukiln_compilers.files import files_below, is_folder, status
+from cukiln_compilers.files import files_below, is_folder, stamp_of
 from cukiln_compilers.variables import TOOLKIT_ROOTS
 
 WHEEL_ROOT = "nvidia/cu13"  # where NVIDIA's wheels put a toolkit, below site-packages
 # Files are hashed in pieces, so that every core can help. Each read waits for the interpreter.
 _PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 21
+# They replace `subprocess.run` with one that does the same.
+_EVENT_LOOPS = ("gevent", "eventlet")
 
 
 class Toolkit(NamedTuple):
@@ -21,7 +24,7 @@ class Toolkit(NamedTuple):
     picker: str | None = None  # a program among the files that picks what to run only when it runs
 
     def fingerprint(self) -> str:
-        """Changes whenever a file does, and costs no read. ctime cannot be set back."""
+        """Changes whenever a file does, and costs no read."""
         stats = [(path, *stamp_of(path)) for path in (*self.files, *self.headers())]
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
@@ -50,10 +53,12 @@ class Toolkit(NamedTuple):
         return sorted(files_below(folder)) if folder and is_folder(folder) else []
 
 
-def stamp_of(path: str) -> tuple[int, ...]:
-    if not (found := status(path)):
-        return ()
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+def is_run_replaced() -> bool:
+    """Whether the program has its own `subprocess.run`, by which frontends start an assembler."""
+    if not (run := getattr(sys.modules.get("subprocess"), "run", None)):
+        return False
+    home = getattr(run, "__globals__", {}).get("__name__", "")
+    return home.partition(".")[0] not in ("subprocess", *_EVENT_LOOPS)
 
 
 def digest_of_piece(piece: tuple[str, int]) -> bytes:

@@ -5,8 +5,8 @@ A test traces the installed compilers, and fails if one reads a variable that is
 Another release may read others, so a name of their kind is looked for in the compiler's files.
 """
 
+import functools
 import os
-import re
 
 # They choose the companions of tileiras, whose content is in the key. The first that is set wins.
 TOOLKIT_ROOTS = ("CUDA_ROOT", "CUDA_HOME", "CUDA_PATH")
@@ -39,16 +39,25 @@ NOT_KEYED = {
 }
 
 _KNOWN = frozenset({*HARMLESS, *NOT_KEYED["assembler"], *NOT_KEYED["nvrtc"]})
-_OF_A_COMPILER = re.compile(
-    "CICC|CUBI|EDG_|FINALIZE|JITLINK|KNOB|LLVM|MLIR|NVRTC|NVVM|OCG|PTX|SASS|TILE_?IR", re.IGNORECASE
+_OF_A_COMPILER = (
+    *("CICC", "CUBI", "EDG_", "FINALIZE", "JITLINK", "KNOB", "LLVM", "MLIR", "NVRTC", "NVVM"),
+    *("OCG", "PTX", "SASS", "TILEIR", "TILE_IR"),
 )
 _OF_A_FRONTEND = ("CUKILN_", "CUTILE_", "CUDA_TILE_", "TRITON_")
+_SYSTEM_PRELOADS = "/etc/ld.so.preload"
 
 
 def unknown_variables() -> list[str]:
     """Those that are set, that no traced release reads, and that sound like a compiler's."""
-    names = filter(_OF_A_COMPILER.search, [*os.environ])
-    return sorted(n for n in names if n not in _KNOWN and not n.startswith(_OF_A_FRONTEND))
+    return [*_unknown_among(tuple(os.environ))]
+
+
+@functools.lru_cache(maxsize=1)
+def _unknown_among(names: tuple[str, ...]) -> list[str]:
+    text = " ".join(names).upper()
+    words = [word for word in _OF_A_COMPILER if word in text]
+    suspects = {name for word in words for name in names if word in name.upper()} - _KNOWN
+    return sorted(name for name in suspects if not name.startswith(_OF_A_FRONTEND))
 
 
 def is_named_in(variable: str, files: list[str]) -> bool:
@@ -60,3 +69,21 @@ def is_named_in(variable: str, files: list[str]) -> bool:
             if content.find(os.fsencode(variable) + b"\0") >= 0:
                 return True
     return False
+
+
+def preloaded_obstacle(stage: str) -> str | None:
+    """Names a preloaded library that may change what this stage's compiler makes."""
+    variables = (os.environ.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"))
+    return _preloaded_obstacle(stage, *variables)
+
+
+@functools.lru_cache(maxsize=16)
+def _preloaded_obstacle(stage: str, preloads: str, library_path: str) -> str | None:
+    if os.access(_SYSTEM_PRELOADS, os.R_OK):
+        with open(_SYSTEM_PRELOADS, errors="surrogateescape") as file:
+            preloads += " " + " ".join(line.partition("#")[0] for line in file)
+    if not preloads:
+        return None
+    from cukiln_compilers.interposers import replaced_function
+
+    return replaced_function(stage, preloads, library_path)

@@ -10,8 +10,11 @@ import pytest
 from cuda.tile._passes.ast_util import compute_lexical_scopes
 
 import examples
-from cukiln_compilers.cutile.adapter.definitions import parse_definition, text_of_definition
-from cukiln_compilers.cutile.adapter.scopes import free_names
+from cukiln_compilers.cutile.adapter.definitions import (
+    free_names,
+    lines_of_definition,
+    parse_definition,
+)
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
 FILES = [
@@ -65,7 +68,7 @@ def stock_free_names(definition):
 def test_real_definitions_are_read_as_cuda_tile_reads_them(path):
     for lines, start, node in definitions(path):
         stock = "".join(inspect.getblock(lines[start:]))
-        assert tree_of(text_of_definition(lines, start)) == tree_of(stock)
+        assert tree_of("".join(lines_of_definition(lines, start))) == tree_of(stock)
         if not any(isinstance(inner, REFUSED) for inner in ast.walk(node)):
             assert free_names(node) == stock_free_names(node), node.name
 
@@ -73,7 +76,9 @@ def test_real_definitions_are_read_as_cuda_tile_reads_them(path):
 @pytest.mark.parametrize("source", AWKWARD.values(), ids=AWKWARD)
 def test_a_definition_ends_where_the_tokenizer_ends_it(source):
     lines = [line + "\n" for line in source.removesuffix("\n").split("\n")]
-    assert tree_of(text_of_definition(lines, 0)) == tree_of("".join(inspect.getblock(lines)))
+    assert tree_of("".join(lines_of_definition(lines, 0))) == tree_of(
+        "".join(inspect.getblock(lines))
+    )
 
 
 @pytest.mark.parametrize("source", SCOPING)

@@ -31,7 +31,7 @@ def lenient(service, new_client):
 @pytest.fixture
 def _bug_in_capture(monkeypatch):
     monkeypatch.setattr(
-        "cukiln_compilers.cutile.adapter.capture_values.uses_in", lambda text: 1 / 0
+        "cukiln_compilers.cutile.adapter.library.is_plain_function", lambda _: 1 / 0
     )
 
 
@@ -83,8 +83,8 @@ def test_the_debug_log_shows_lookups_tracebacks_and_slow_paths(online, write):
     unsendable = write(filling("V", "class Half(float): pass\nV = Half(0.5)"))
     impure = write(filling("ct.static_eval(hash(3))"))
     code = programs.compiling(unsendable.__file__) + programs.compiling(impure.__file__)
-    code += "import cukiln_compilers.cutile.adapter.capture_values as values\n"
-    code += "values.uses_in = lambda text: 1 / 0\n"
+    code += "import cukiln_compilers.cutile.adapter.library as library\n"
+    code += "library.is_plain_function = lambda _: 1 / 0\n"
     code += programs.compiling(write(filling()).__file__)
     ran = programs.finish(programs.start(code, CUKILN_STRICT=0, CUKILN_LOG_LEVEL="debug"))
     assert f"`V` at {unsendable.__file__}:6: an instance of Half" in ran.stderr
@@ -128,7 +128,7 @@ def test_an_exception_from_another_thread_reaches_the_program(lenient, cold, mon
         ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(Deadline))
         time.sleep(0)
 
-    monkeypatch.setattr("cukiln_compilers.cutile.adapter.capture_values.uses_in", be_interrupted)
+    monkeypatch.setattr("cukiln_compilers.cutile.adapter.library.is_plain_function", be_interrupted)
     with pytest.raises(Deadline):
         lenient.compile(cold(), signature(), "sm_90")
 

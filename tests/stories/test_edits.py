@@ -122,7 +122,7 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
     """Many more edits, with no assembler: a worker makes stock's bytecode of each request."""
     import json
 
-    from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+    from cukiln_compilers.cutile.adapter.capture import Uncapturable
     from cukiln_compilers.cutile.adapter.rebuild import compile_source
     from cukiln_compilers.cutile.request import SourceRequest
     from cukiln_core.keys import key_of

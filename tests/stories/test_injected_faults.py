@@ -23,8 +23,7 @@ import pytest
 
 import cukiln
 from cukiln_compilers.cutile.adapter import entry_points
-from cukiln_compilers.cutile.adapter.definitions import parse_definition
-from cukiln_compilers.cutile.adapter.uses import uses_in
+from cukiln_compilers.cutile.adapter.definitions import parse_definition, uses_in
 from tests.support.kernels import bytecode, export, filling, launch_compile, load, new_number
 from tests.support.network import unused_url
 from tests.support.nvrtc import direct, storing

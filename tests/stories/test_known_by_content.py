@@ -11,7 +11,7 @@ import cuda.tile as ct
 import pytest
 
 import cukiln
-from cukiln_compilers.cutile.adapter import wheel
+from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.tileiras.install import find_toolkit
 from tests.support import programs, releases
 from tests.support.assemblers import REAL
@@ -120,7 +120,7 @@ def test_an_unedited_copy_has_the_same_key_and_a_rebuilt_extension_does_not(
     with next(package.glob("_cext*.so")).open("ab") as extension:
         extension.write(b"\0")
     assert programs.compile_in_new_process(**there)["reason"] == "cuda.tile is patched"
-    assert not wheel.edited_files()
+    assert not find_patches()
 
 
 def test_a_worker_whose_cuda_tile_is_edited_only_assembles(new_client, write, tmp_path):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import cukiln
 from cukiln_compilers import variables
-from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_compilers.cutile.adapter.capture import Uncapturable
 from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.cutile.adapter.rebuild import _Rebuilt
 from cukiln_compilers.cutile.adapter.snapshot import Reach

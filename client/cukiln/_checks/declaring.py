@@ -32,9 +32,9 @@ def checked(
             checked, requires=requires, deny_in_kernel_checks=deny_in_kernel_checks
         )
     versions.require_supported()
-    from cukiln_compilers.cutile.adapter import kernels, releases
+    from cukiln_compilers.cutile.adapter import kernels
 
-    releases.require_checks()
+    versions.require_checks()
     if not isinstance(deny_in_kernel_checks, bool):
         raise ConfigurationError("deny_in_kernel_checks must be True or False")
     names = kernels.parameter_names(kernel)

@@ -50,12 +50,18 @@ class Hashing:
                 keep(self._identity())
 
 
-def hash_ahead(toolkit: Toolkit | None, settings: Settings) -> Hashing | None:
-    """Begins, unless the local cache has the hash, or could not keep it for the next process."""
-    if not (toolkit and settings.cache_dir and settings.cache_bytes):
+def quiet_cache(settings: Settings) -> LocalCache | None:
+    """Gives the local cache for use before the first compile, which is the one to report faults."""
+    if not (settings.cache_dir and settings.cache_bytes):
         return None
     disk = Disk(settings.cache_dir, settings.cache_bytes, settings.is_cache_private)
-    cache = LocalCache(disk, Faults(False, warns=False), WaitBudget())
+    return LocalCache(disk, Faults(False, warns=False), WaitBudget())
+
+
+def hash_ahead(toolkit: Toolkit | None, settings: Settings) -> Hashing | None:
+    """Begins, unless the local cache has the hash, or could not keep it for the next process."""
+    if not (toolkit and (cache := quiet_cache(settings))):
+        return None
     if cache.identity(fingerprint := toolkit.fingerprint(), settings.url):
         return None
     return Hashing(toolkit, fingerprint, lambda it: cache.set_metadata(it, "identity", fingerprint))

@@ -8,7 +8,7 @@ from cukiln._compile.served import Served
 from cukiln._jit_variables import check_switches, options_from_environment
 from cukiln._options import CompileOptions
 from cukiln._run_log import Work
-from cukiln_compilers.cutile.adapter import releases
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 from cukiln_compilers.cutile.adapter.stock import compile_as_stock
@@ -36,7 +36,7 @@ def start_compile(
     work = Work.begin(call.name, "")
     call, mode, memcheck = resolve(call, options)
     if call.policy:
-        releases.require_checks()
+        versions.require_checks()
     assembly = Assembly("", call.target or "", mode, memcheck)
 
     def by_stock(reason: Reason = Reason.INTERNAL_ERROR) -> KernelOutput:

@@ -18,8 +18,7 @@ from cukiln._lookups import Fault, Hit
 from cukiln._tasks import TaskPool
 from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
-from cukiln_compilers.cutile.adapter.capture import capture, with_older_names
-from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_compilers.cutile.adapter.capture import Uncapturable, capture, with_older_names
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 from cukiln_compilers.cutile.adapter.patches import (
     changes_assembly,
@@ -59,7 +58,7 @@ def start_kernel(
 ) -> "Finish | None":
     """None if the program has replaced a part of cuda-tile that only the stock compiler calls."""
     selector = Selector(ASSEMBLER, versions.frontend_version(), mode_variables=_MODE_VARIABLES)
-    patches = find_patches()
+    patches = find_patches(session.cache)
     replaced = (
         ["compile_tile"] if is_entry_point_replaced() else [*filter(changes_assembly, patches)]
     )
@@ -99,7 +98,7 @@ class _Frontend:
     ) -> None:
         self.call, self.mode, self.wanted = call, mode, wanted
         self.names = session.file_names()
-        self.snapshots = Snapshots()
+        self.snapshots = Snapshots(session.cache)
         self.sent_ahead: tuple[SourceRequest, Toolchain] | None = None
         self._outputs: dict[str, FrontendOutput] = {}
 

@@ -19,8 +19,8 @@ from cukiln._lookups import Fault, Hit
 from cukiln._retries import retry
 from cukiln._tasks import TaskPool
 from cukiln._transport.remote import Remote, too_slow
-from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.toolkit import Toolkit
+from cukiln_compilers.variables import preloaded_obstacle
 from cukiln_core.entries import CachedResult, CubinEntry, encode_entry
 from cukiln_core.errors import CacheError
 from cukiln_core.keys import bytecode_key, key_of

@@ -11,9 +11,9 @@ from cukiln._hooks.shared_boundary import boundary_for, close_boundary
 from cukiln._run_log import Work
 from cukiln._settings import Settings
 from cukiln_compilers.cutile.adapter import other_releases, versions
-from cukiln_compilers.interposers import is_run_replaced
 from cukiln_compilers.paths import FileNames
 from cukiln_compilers.tileiras import command_line, install
+from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_core.errors import CacheError
 from cukiln_core.reasons import Reason
 from cukiln_core.replies import Failure

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cukiln._tasks import TaskPool
     from cukiln_compilers.cutile.adapter.calls import KernelCall
     from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
+    from cukiln_compilers.files import Memo
 
 
 def install(settings: Settings, options: CompileOptions) -> None:
@@ -34,6 +35,7 @@ def install(settings: Settings, options: CompileOptions) -> None:
     # Standing aside would run the kernels unchecked.
     faults = Faults(settings.strict or wants_every_kernel_checked())
     try:
+        from cukiln._compile.hashing import quiet_cache
         from cukiln_compilers.cutile.adapter.versions import require_supported, why_unsupported
         from cukiln_compilers.tileiras.install import find_toolkit
 
@@ -47,7 +49,7 @@ def install(settings: Settings, options: CompileOptions) -> None:
         else:
             destination = _Destination(settings, options)
             destination.boundary.hash_ahead(find_toolkit)
-            _hook.attach()
+            _hook.attach(quiet_cache(settings))
             _hook.installed = destination
     except Exception as error:
         _log.swallow(error, "hooking cuda-tile")
@@ -136,15 +138,15 @@ class _Hook:
         count.report("off")
         return result
 
-    def attach(self) -> None:
+    def attach(self, memo: "Memo | None" = None) -> None:
         # Only now: on a cuda-tile that we do not know, these imports may themselves fail.
-        from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
         from cukiln_compilers.cutile.adapter.entry_points import (
             serve_exports,
             serve_launches,
             serve_sweeps,
         )
         from cukiln_compilers.cutile.adapter.patches import start_watching
+        from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE
 
         # Needed for falling back, and a program that gives up root may be unable to read them.
         for name in ("cukiln._compile.kernel_calls", "cukiln._hooks.sweeps"):
@@ -152,7 +154,7 @@ class _Hook:
         if not self._undo:
             self._undo = contextlib.ExitStack()
             undo = self._undo.callback
-            start_watching()
+            start_watching(memo)
             undo(serve_launches(self.compile))
             undo(serve_sweeps(self.search))
             undo(after_import(COMPILE_MODULE, lambda m: undo(serve_exports(m, self.compile))))

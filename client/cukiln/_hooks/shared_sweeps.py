@@ -16,7 +16,7 @@ from cukiln._options import CompileOptions
 from cukiln._run_log import SweepCount
 from cukiln._tasks import TaskPool
 from cukiln_compilers.cutile.adapter import tuning, versions
-from cukiln_compilers.cutile.adapter.capture_values import Uncapturable
+from cukiln_compilers.cutile.adapter.capture import Uncapturable
 from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_core.mode import mode_name

@@ -72,7 +72,7 @@ def named_program() -> str | None:
 def is_drop_in(program: str) -> bool:
     """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
     files: list[str] = []
-    if status(program):
+    if status(program) and _script_of(program) is not None:
         _collect(program, None, files)
     return any(mark in (_script_of(path) or "") for path in files for mark in _DROP_IN_MARKS)
 

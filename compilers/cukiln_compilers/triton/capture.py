@@ -9,13 +9,13 @@ from triton._C.libtriton import get_cache_invalidating_env_vars, getenv_bool, ir
 from triton.backends.nvidia import compiler
 
 from cukiln_compilers.files import status
-from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.paths import FileNames
 from cukiln_compilers.triton import install, variables
 from cukiln_compilers.triton.locations import has_unnamed_places, shows_the_text, with_renamed_files
 from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
 from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
+from cukiln_compilers.variables import preloaded_obstacle
 from cukiln_core.mode import CodegenMode, Debug, Optimized
 from cukiln_core.reasons import Reason
 from cukiln_core.requests import Assembly

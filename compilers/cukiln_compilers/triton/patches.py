@@ -15,7 +15,7 @@ from typing import Any
 import triton
 from triton.backends.nvidia import compiler
 
-from cukiln_compilers.interposers import is_run_replaced
+from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_compilers.triton.native_patches import replaced_in
 
 FOLDER = os.path.dirname(triton.__file__) + os.sep

@@ -11,8 +11,8 @@ from cuda.tile import _cext, _debug
 from cuda.tile._annotated_function import get_annotated_function
 from cuda.tile._by_target import UNSPECIFIED
 
-from cukiln_compilers.cutile.adapter import releases
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_compilers.cutile.adapter import versions
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Debug, DebugInfo, Optimized
 
@@ -139,7 +139,7 @@ def annotate(function: Any) -> Any:
 
 
 def build_default(level: int = 3, debug_info: DebugInfo | None = None) -> CodegenMode:
-    debug_info = debug_info or releases.default_debug_info()
+    debug_info = debug_info or versions.default_debug_info()
     return Debug() if debug_info == "full" else Optimized(level, debug_info == "line")
 
 

@@ -1,24 +1,31 @@
 """Spells out all that a module of cuda-tile holds, in words that are the same in any Python.
 
 The digest of those words is compared with the wheel's, so it does not matter when a program has
-changed a constant, a default, a table or an attribute of an object.
+changed a constant, a default, a table or an attribute of an object. A function or a class that a
+program has put there is told by where it was defined.
 """
 
 import functools
 import operator
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, ModuleType, NoneType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
 
 from cuda.tile import _cext, _debug
 
-from cukiln_compilers.cutile.adapter import wheel
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
-from cukiln_compilers.cutile.adapter.origins import PACKAGE, is_foreign, is_special
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE, FOLDER, PACKAGE
 
 # They call the compiler or the driver, and the compiler never calls them.
 NOT_REACHED = (
@@ -49,8 +56,10 @@ _DEFAULT_IS_A_SETTING = f"{COMPILE_MODULE}.compile_cubin"
 _SCALARS = frozenset({bool, bytes, float, int, str, NoneType})
 # Most members are of these types, which hold no code. A hit has no time to look further.
 _DATA_TYPES = _SCALARS | {dict, list, tuple, ModuleType, GetSetDescriptorType}
-
-_innards = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+_STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "__main__"}) | {
+    "cutile_cache",
+    "typing_extensions",
+}
 
 
 class Contents:
@@ -64,7 +73,6 @@ class Contents:
         self._containers: list[Iterable[Any]] = []
         self._functions: list[FunctionType] = []
         self._members(self._name, vars(module))
-        self.digest = wheel.digest_of(self._name, ascii(self.words).encode())
         self._state = self._state_now()
 
     def is_current(self) -> bool:
@@ -73,7 +81,10 @@ class Contents:
         return len(now) == len(self._state) and all(map(operator.is_, now, self._state))
 
     def _state_now(self) -> list[Any]:
-        return [*chain(*self._containers, *map(_innards, self._functions))]
+        state = [*chain.from_iterable(self._containers)]
+        for function in self._functions:
+            state += function.__code__, function.__defaults__, function.__kwdefaults__
+        return state
 
     def _members(self, label: str, members: Mapping[str, Any], defines: bool = True) -> None:
         """A function in a module or a class has the name that it was defined with."""
@@ -85,15 +96,23 @@ class Contents:
             names = [*_PUBLIC_NAMES_USED, *classes]
         if label in _HOLDERS_OF_UNREACHED:
             names = [name for name in names if not f"{label}.{name}".startswith(NOT_REACHED)]
+        words = self.words
         for name in names:
-            if (kind := type(value := members.get(name))) is ModuleType:
+            kind = type(value := members.get(name))
+            if kind is FunctionType and name not in _SETTINGS:  # as half of all members are
+                if _is_foreign_function(value, name if defines else None):
+                    self.foreign.append(f"{label}.{name}")
+                elif not name[:1] == name[-1:] == "_" or _is_own_method(value, name):
+                    words.append(name)
+                    self._function(f"{label}.{name}", value)
+            elif kind is ModuleType:
                 continue
-            if kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
+            elif kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
                 self.foreign.append(f"{label}.{name}")
             elif name in _SETTINGS:
                 self.foreign += [f"{label}.{name}"] if value != getattr(_debug, name) else []
-            elif not is_special(name) or (kind is FunctionType and _is_own_method(value, name)):
-                self.words.append(name)
+            elif not name[:1] == name[-1:] == "_":
+                words.append(name)
                 self._value(f"{label}.{name}", value)
 
     def _value(self, label: str, value: Any) -> None:
@@ -189,6 +208,45 @@ class Contents:
         return number == count
 
 
+def is_foreign(value: Any, name: object = None) -> bool:
+    """Whether it was made outside cuda-tile and Python, or in cuda-tile under another name."""
+    kind = type(value)
+    if kind is FunctionType:
+        return _is_foreign_function(value, name)
+    if kind in (staticmethod, classmethod):
+        return is_foreign(value.__func__, name)
+    if kind is property:
+        return is_foreign(value.fget, name)
+    if kind is MethodType:
+        return is_foreign(value.__func__)
+    if kind is BuiltinFunctionType:
+        return not _is_stock_module(value.__module__ or "builtins")
+    if kind.__module__ == "functools":  # a cache, or a partial call
+        return is_foreign(getattr(value, "__wrapped__", None) or getattr(value, "func", None))
+    return not _is_stock_module((value if isinstance(value, type) else kind).__module__)
+
+
+def _is_foreign_function(function: FunctionType, name: object) -> bool:
+    # By its globals and its file, since functools.wraps lets it claim any module and name.
+    module, file = function.__globals__.get("__name__") or "", function.__code__.co_filename
+    if wrapped := getattr(function, "__wrapped__", None):
+        return not _is_stock_module(module) or is_foreign(wrapped, name)
+    if file.startswith(FOLDER):
+        return isinstance(name, str) and function.__name__ not in (name, "<lambda>")
+    if module.startswith(PACKAGE):
+        return not (file.startswith("<") and _is_special(name))  # as dataclasses make them
+    return not (_is_stock_module(module) or module.startswith("namedtuple_"))
+
+
+@functools.cache
+def _is_stock_module(name: str) -> bool:
+    return name.startswith((PACKAGE, "cuda.lang")) or name.partition(".")[0] in _STOCK_PACKAGES
+
+
+def _is_special(name: object) -> bool:
+    return isinstance(name, str) and name[:1] == name[-1:] == "_"
+
+
 def _is_native_class(value: object) -> bool:
     return isinstance(value, type) and value.__module__ == PACKAGE
 
@@ -199,7 +257,7 @@ def _is_foreign_method(value: object, name: str) -> bool:
 
 def _is_own_method(function: Any, name: str) -> bool:
     """Which special members Python adds depends on its release. `__init__` holds the defaults."""
-    return function.__code__.co_filename.startswith(wheel.FOLDER) or (
+    return function.__code__.co_filename.startswith(FOLDER) or (
         name == "__init__" and function.__module__.startswith(PACKAGE)
     )
 

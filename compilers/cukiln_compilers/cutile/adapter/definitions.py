@@ -1,4 +1,8 @@
-"""The text of a def statement, its tree, and the names that it takes from outside."""
+"""Parses a def statement, to learn which names it takes from outside and how it uses them.
+
+What this file finds is kept in a memo under this file's own stamp. So it must depend on nothing
+but the text and Python's release, and a hit need not import it.
+"""
 
 import ast
 import contextlib
@@ -6,9 +10,17 @@ import functools
 import inspect
 import os
 import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
-from cukiln_compilers.cutile.adapter.compiler_lock import compiler_lock
-from cukiln_compilers.cutile.adapter.scopes import free_names
+from cukiln_compilers.cutile.adapter.versions import compiler_lock
+from cukiln_core.values import Json
+
+_COMPREHENSIONS = frozenset({ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp})
+_NOT_ENTERED = frozenset({ast.Constant, ast.ClassDef, ast.AsyncFunctionDef})
+_LEAF_FIELDS = frozenset({"ctx", "op", "ops"})
+_LEAVES_AND_ANNOTATIONS = _LEAF_FIELDS | {"annotation", "returns", "type_params"}
 
 # Python's parser fails if two threads are inside it, as a garbage collection there can bring about.
 _parsing = threading.RLock()
@@ -17,16 +29,29 @@ os.register_at_fork(
 )
 
 
-def text_of_definition(lines: list[str], start: int) -> str:
-    """That which begins at `lines[start]`, perhaps with decorators.
+def outline_of(lines: list[str], start: int) -> Json:
+    """Gives all that a capture needs of the def at `lines[start]`, in the shape of `Outline`."""
+    block = lines_of_definition(lines, start)
+    uses = uses_in("".join(block))
+    return {
+        "line_count": len(block),
+        "free_names": sorted(uses.free_names),
+        "uses": uses.names,
+        "has_nested_function": uses.has_nested_function,
+        "has_format_string": uses.has_format_string,
+    }
+
+
+def lines_of_definition(lines: list[str], start: int) -> list[str]:
+    """Gives the def that begins at `lines[start]`, perhaps with decorators.
 
     cuda-tile tokenizes to find the end, which would be a quarter of a hit. A def that parses by
     itself, and is followed by code that is indented no deeper, ends at that same statement.
     """
     with contextlib.suppress(SyntaxError):
-        parse_definition(text := "".join(lines[start : _end_by_indentation(lines, start)]))
-        return text
-    return "".join(inspect.getblock(lines[start:]))
+        parse_definition("".join(block := lines[start : _end_by_indentation(lines, start)]))
+        return block
+    return inspect.getblock(lines[start:])
 
 
 def _end_by_indentation(lines: list[str], start: int) -> int:
@@ -64,3 +89,136 @@ def parse_definition(text: str) -> tuple[ast.FunctionDef, frozenset[str]]:
 def split_lines(text: str) -> list[str]:
     # str.splitlines would also break at a form feed or U+2028, which Python's parser does not.
     return [line + "\n" for line in text.removesuffix("\n").split("\n")]
+
+
+def free_names(definition: ast.FunctionDef) -> frozenset[str]:
+    """Gives the names that the frontend may look up outside. One too many does no harm.
+
+    cuda-tile's own analysis takes an eighth of a hit to import and run. A test holds the two equal.
+    """
+    declared_global: set[str] = set()
+    return frozenset(_Scope(declared_global).free_in_function(definition) | declared_global)
+
+
+class _Scope:
+    def __init__(self, declared_global: set[str]) -> None:
+        self._declared_global = declared_global
+        self._loaded: set[str] = set()
+        self._stored: set[str] = set()
+        self._nonlocal: set[str] = set()
+
+    def free_in_function(self, function: ast.FunctionDef | ast.Lambda) -> set[str]:
+        self._stored = {node.arg for node in _children(function.args) if isinstance(node, ast.arg)}
+        self._visit(function.body if isinstance(function.body, list) else [function.body])
+        return self._loaded - (self._stored - self._nonlocal)
+
+    def _visit(self, nodes: Iterable[Any]) -> None:
+        for node in nodes:
+            if (kind := type(node)) is ast.Name:
+                (self._loaded if type(node.ctx) is ast.Load else self._stored).add(node.id)
+            elif kind is ast.FunctionDef or kind is ast.Lambda:
+                self._stored.add(getattr(node, "name", ""))
+                self._visit(_children(node, frozenset({"body"})))
+                self._loaded |= _Scope(self._declared_global).free_in_function(node)
+            elif kind in _COMPREHENSIONS:
+                self._visit([node.generators[0].iter])  # the one part that is evaluated outside
+                targets, whole = _Scope(self._declared_global), _Scope(self._declared_global)
+                targets._visit(generator.target for generator in node.generators)
+                whole._visit(_children(node))
+                self._loaded |= whole._loaded - targets._stored
+            elif kind is ast.Global:
+                self._declared_global.update(node.names)
+            elif kind is ast.Nonlocal:
+                self._nonlocal.update(node.names)
+            elif kind not in _NOT_ENTERED:
+                self._visit(_children(node))
+
+
+class Uses:
+    """How the text of one function uses the names that it takes from outside."""
+
+    def __init__(self, free_names: frozenset[str]) -> None:
+        self.free_names = free_names
+        self.names: dict[str, Json] = {}  # each one's use, in the shape of `Use`
+        self.calls: dict[tuple[str, ...], list[ast.Call]] = defaultdict(list)  # by dotted name
+        # An inner scope may bind a name that is free elsewhere in the function.
+        self.bound_names: set[str] = set()
+        self.has_nested_function = False
+        self.has_format_string = False
+
+    def _visit(self, node: Any, call: ast.Call | None = None) -> None:
+        """`call` is given for its callee."""
+        if (kind := type(node)) is ast.Name:
+            if type(node.ctx) is not ast.Load:
+                self.bound_names.add(node.id)
+            elif node.id in self.free_names:
+                self._note_use([node.id], call, line_of(node))
+        elif kind is ast.Attribute:
+            if (chain := dotted_chain(node)) and chain[0] in self.free_names:
+                self._note_use(chain, call, line_of(node))
+            else:
+                self._visit(node.value)
+        elif kind is ast.Call:
+            self._visit(node.func, node)
+            for argument in node.args + node.keywords:
+                self._visit(argument)
+        elif kind is not ast.Constant:
+            if kind is ast.arg:
+                self.bound_names.add(node.arg)
+            elif kind is ast.FunctionDef or kind is ast.Lambda:
+                self.has_nested_function = True
+                self.bound_names.add(getattr(node, "name", ""))
+            elif kind is ast.JoinedStr:
+                self.has_format_string = True
+            for child in _children(node, _LEAVES_AND_ANNOTATIONS):
+                self._visit(child)
+
+    def _note_use(self, chain: list[str], call: ast.Call | None, line: int) -> None:
+        uses = self.names
+        for name in chain:
+            use = uses.get(name) or uses.setdefault(name, _unused(line))
+            uses = use["attributes"]
+        use["is_called" if call else "as_value"] = True
+        if call:
+            self.calls[tuple(chain)].append(call)
+
+
+def _unused(line: int) -> Json:
+    return {"line": line, "as_value": False, "is_called": False, "attributes": {}}
+
+
+@functools.lru_cache(maxsize=256)
+def uses_in(text: str) -> Uses:
+    """Leaves out decorators and defaults: their results are read from the function object."""
+    definition, free_names = parse_definition(text)
+    uses = Uses(free_names)
+    for statement in definition.body:
+        uses._visit(statement)
+    return uses
+
+
+def line_of(node: ast.expr) -> int:
+    return node.lineno - 1  # `parse_definition` puts a line before the text
+
+
+def dotted_chain(node: ast.AST) -> list[str] | None:
+    """["a", "b", "c"] for a read of `a.b.c`."""
+    attributes = []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        return [node.id, *reversed(attributes)]
+    return None
+
+
+def _children(node: ast.AST, skipped: frozenset[str] = _LEAF_FIELDS) -> list[ast.AST]:
+    """Does what `ast.iter_child_nodes` does, in half the time."""
+    found: list[ast.AST] = []
+    for name in node._fields:
+        if name not in skipped:
+            if isinstance(content := getattr(node, name), ast.AST):
+                found.append(content)
+            elif isinstance(content, list):
+                found += [item for item in content if isinstance(item, ast.AST)]
+    return found

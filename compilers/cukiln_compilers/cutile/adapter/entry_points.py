@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cuda.tile as ct
 
 from cukiln_compilers.cutile.adapter.calls import KernelCall, annotate, device_target
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
-from cukiln_compilers.cutile.adapter.origins import is_foreign
-from cukiln_compilers.cutile.adapter.patches import start_watching
-from cukiln_compilers.cutile.adapter.wheel import edited_files
+from cukiln_compilers.cutile.adapter.contents import is_foreign
+from cukiln_compilers.cutile.adapter.patches import is_file_edited, start_watching
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE
 
 if TYPE_CHECKING:
     from cukiln_compilers.checks.report import Findings
@@ -118,7 +117,7 @@ def is_launch_wrapped() -> bool:
 
 
 def _is_stock_launcher(function: Any) -> bool:
-    return not (is_foreign(function, "_compile") or "_execution.py" in edited_files())
+    return not (is_foreign(function, "_compile") or is_file_edited("_execution.py"))
 
 
 def _is_hook_wrapped() -> bool:

@@ -12,8 +12,8 @@ import cuda.tile as ct
 from cuda.tile._ir import arithmetic_ops
 from cuda.tile._passes import ast2hir
 
-from cukiln_compilers.cutile.adapter.compiler_lock import compiler_lock
 from cukiln_compilers.cutile.adapter.frontend import swapped
+from cukiln_compilers.cutile.adapter.versions import compiler_lock
 from cukiln_compilers.cutile.rounding import FUNCTIONS, describe_call
 
 # No kernel can spell this name, so none can hide it.

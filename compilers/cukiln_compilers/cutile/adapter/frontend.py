@@ -16,7 +16,7 @@ from cukiln_compilers.checks.ir.apply import add_checks
 from cukiln_compilers.checks.ir.bounded import LADDER_IS_RUNNING
 from cukiln_compilers.checks.ir.findings import BOUNDED_FILE
 from cukiln_compilers.checks.ir.parameters import Parameters
-from cukiln_compilers.cutile.adapter import releases
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import SWITCHES, KernelCall
 from cukiln_compilers.cutile.adapter.definitions import split_lines
 from cukiln_compilers.cutile.adapter.snapshot import (
@@ -44,7 +44,7 @@ class FrontendOutput(NamedTuple):
     link_flags: list[str]
     stock_result: Any
     findings: Json  # the ladder's, for each signature; None for an unchecked kernel
-    older_bytecode: bytes | None  # with release 1's names for its files, if those are others
+    older_bytecode: bytes | None  # with the older names for its files, if those are others
 
 
 def run_frontend(
@@ -81,7 +81,7 @@ def run_frontend(
 
     def get_bytecode(*arguments: Any, **options: Any) -> Any:
         nonlocal name_file, older_bytecode
-        options |= releases.bytecode_options(debug_info_of(mode))
+        options |= versions.bytecode_options(debug_info_of(mode))
         written = _stock_get_bytecode(*arguments, **options)
         if names and names.has_older_names:  # from the IR that is kept, so no code runs twice
             name_file = names.older_name
@@ -115,7 +115,7 @@ def run_frontend(
 @contextlib.contextmanager
 def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
     """Makes the ladder cuda-tile's last pass. The list gets its findings for each signature."""
-    releases.require_checks()
+    versions.require_checks()
     findings: list[Json] = []
     latest: list[Parameters] = []
     create_parameters, transform = _compile._create_kernel_parameters, _compile._transform_ir

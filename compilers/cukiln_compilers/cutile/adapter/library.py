@@ -2,8 +2,8 @@
 
 import builtins
 import dataclasses
+import functools
 import importlib
-import os
 import sys
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -15,10 +15,9 @@ from cuda.tile._by_target import UNSPECIFIED
 from cuda.tile._compiler_options import CompilerOptions
 from cuda.tile.compilation import _signature
 
-from cukiln_compilers.cutile.adapter import releases
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.snapshot import unwrap
 
-_FOLDER = os.path.dirname(ct.__file__) + os.sep
 _PYTHON_MODULES = ("builtins", "math", "_operator")
 _BOUNDED_NAME, _BOUNDED_MODULE = "cukiln:bounded", "cukiln_compilers.checks.ir.bounded"
 _PLAIN_MARKS = {
@@ -42,11 +41,11 @@ _RECORDS = {
         _stub.ArrayAnnotation,
         _stub.ListAnnotation,
         _stub.ScalarAnnotation,
-        *releases.newer_constraints(),
+        *versions.newer_constraints(),
     )
 }
 _STATIC_FORMS = ("static_eval", "static_assert", "static_iter", "static_exception")
-_FORMATTERS = (print, str, repr, _stub.print, _stub.printf)
+_FORMATTERS = {id(each): each for each in (print, str, repr, _stub.print, _stub.printf)}
 
 
 def name_of(value: object) -> str | None:
@@ -95,8 +94,8 @@ def _is_stock_stub(value: object) -> bool:
     return (
         isinstance(value, FunctionType)
         and _execution.is_stub(value)
-        and value.__code__.co_filename.startswith(_FOLDER)
-        and unwrap(value).__code__.co_filename.startswith(_FOLDER)
+        and value.__code__.co_filename.startswith(versions.FOLDER)
+        and unwrap(value).__code__.co_filename.startswith(versions.FOLDER)
     )
 
 
@@ -112,18 +111,21 @@ def is_plain_function(function: FunctionType) -> bool:
         and _execution.is_function_allowed_in(function, "device")
         and function not in _execution.stub_aliases
         # The frontend takes whatever stands in for `print` at its import for the real one.
-        and not any(function is each for each in vars(builtins).copy().values())
+        and id(function) not in map(id, vars(builtins).copy().values())
         and not (registry and function in registry.op_implementations)
     )
 
 
 def static_form(value: object) -> str | None:
     """The name of the keyword-like function that `value` is, whose arguments Python evaluates."""
-    return next((name for name in _STATIC_FORMS if value is getattr(_stub, name)), None)
+    for name in _STATIC_FORMS:
+        if value is getattr(_stub, name):
+            return name
+    return None
 
 
 def is_formatter(value: object) -> bool:
-    return any(value is formatter for formatter in _FORMATTERS)
+    return id(value) in _FORMATTERS
 
 
 def native_dtype(value: object) -> object | None:
@@ -139,13 +141,24 @@ def record_of(value: Any) -> tuple[str, dict[str, Any]] | None:
         default = [] if value._default is UNSPECIFIED else [("default", value._default)]
         return name, {"items": [*value._by_target.items(), *default]}
     if _RECORDS.get(name) is type(value):
-        return name, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return name, {field: getattr(value, field) for field in _fields_of(name)}
     return None
+
+
+@functools.cache
+def _fields_of(record: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(_RECORDS[record])]
 
 
 def make_record(name: str, fields: dict[str, Any]) -> Any:
     return ct.ByTarget(**dict(fields["items"])) if name == "ByTarget" else _RECORDS[name](**fields)
 
 
-def is_dtype(value: object) -> bool:
-    return isinstance(value, ct.DType)
+def is_data(value: Any) -> bool:
+    """Whether Python itself cannot tell the value from a worker's copy of it."""
+    if type(value) in (tuple, list):
+        return all(map(is_data, value))
+    if type(value) is float:
+        return bool(value == value)  # containers compare NaN by identity
+    is_scalar = value is None or type(value) in (bool, int, str) or isinstance(value, Enum)
+    return is_scalar or isinstance(value, ct.DType)

@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE
 from cukiln_compilers.paths import FileNames
 
 # The names for the debug info of the compile that this thread is running.

@@ -1,6 +1,6 @@
 """Asks an assembler what it can do, beside this cuda-tile."""
 
-from cukiln_compilers.cutile.adapter import releases, versions
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.tileiras.assemble import PROBE_SECONDS, assemble_unchecked, describe_assembler
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError
@@ -36,7 +36,7 @@ def describe_frontend(toolkit: Toolkit) -> dict[str, Json]:
     return {
         "python": versions.python_version(),
         "bytecode_version": _newest_bytecode_version(toolkit),
-        "checks_version": releases.checks_version(),
+        "checks_version": versions.checks_version(),
     }
 
 

@@ -6,12 +6,11 @@ order or a call to user code would silently differ on a worker.
 
 import ast
 import sys
-from enum import Enum
 from types import ModuleType
 from typing import Any
 
 from cukiln_compilers.cutile.adapter import library
-from cukiln_compilers.cutile.adapter.uses import Uses, dotted_chain
+from cukiln_compilers.cutile.adapter.definitions import Uses, dotted_chain
 
 # Not `sum`, whose rounding changed in Python 3.12.
 _PURE_BUILTINS = (
@@ -32,7 +31,7 @@ def is_pure(node: ast.AST, uses: Uses, bindings: dict[str, Any]) -> bool:
     if isinstance(node, ast.Name) and node.id == "__debug__" and sys.flags.optimize:
         return False  # Python's compiler puts in its own value, and no worker runs with -O
     if (chain := dotted_chain(node)) and chain[0] in uses.free_names:
-        return chain[0] not in uses.bound_names and is_data(_resolve(chain, bindings))
+        return chain[0] not in uses.bound_names and library.is_data(_resolve(chain, bindings))
     match node:
         case ast.Name() | ast.Constant():
             return True
@@ -73,13 +72,3 @@ def _resolve(chain: list[str], bindings: dict[str, Any]) -> object:
             return value if attribute in _PURE_ATTRIBUTES else NotImplemented
         value = getattr(value, attribute, NotImplemented)
     return value
-
-
-def is_data(value: Any) -> bool:
-    """Whether Python itself cannot tell the value from a worker's copy of it."""
-    if type(value) in (tuple, list):
-        return all(map(is_data, value))
-    if type(value) is float:
-        return bool(value == value)  # containers compare NaN by identity
-    is_scalar = value is None or type(value) in (bool, int, str) or isinstance(value, Enum)
-    return is_scalar or library.is_dtype(value)

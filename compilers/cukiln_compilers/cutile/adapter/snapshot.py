@@ -5,14 +5,18 @@ each time. Every route compiles from one snapshot, so a key and its cubin cannot
 """
 
 import contextlib
+import hashlib
 import inspect
+import os
+import sys
 from collections import OrderedDict
+from collections.abc import Iterator
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from cuda.tile._execution import is_function_wrapper
 
-from cukiln_compilers.cutile.adapter.definitions import parse_definition, text_of_definition
+from cukiln_compilers.files import Memo, stamp_of
 from cukiln_core.interrupts import pass_on_interrupt
 
 # Through these, a static expression can read a name that the text does not spell.
@@ -20,6 +24,27 @@ _INTROSPECTION = frozenset({"globals", "eval", "exec"})
 # As many as cuda-tile's own cache holds, so that a function thaws here when it would there.
 _MAX_FROZEN = 128
 KERNEL_ROLE = "ENTRY_POINT"
+# Beside a file's text, its outlines depend on the code that makes them and on Python's parser.
+_OUTLINER = f"{stamp_of(os.path.join(os.path.dirname(__file__), 'definitions.py'))} {sys.version}"
+
+if TYPE_CHECKING:  # making these classes would take a hit's time
+
+    class Use(TypedDict):
+        """One outside name, or one attribute reached from it by a chain of dots."""
+
+        line: int  # of its first use, counted from the function's first
+        as_value: bool
+        is_called: bool
+        attributes: dict[str, "Use"]
+
+    class Outline(TypedDict):
+        """What the text of a def says. It holds no value, so it can be kept."""
+
+        line_count: int
+        free_names: list[str]
+        uses: dict[str, Use]
+        has_nested_function: bool
+        has_format_string: bool
 
 
 class Reach(NamedTuple):
@@ -30,8 +55,17 @@ class Reach(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, text: str, file: str, line: int, bindings: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        line: int,
+        bindings: dict[str, Any],
+        outline: "Outline | None" = None,
+    ) -> None:
+        """A worker, which captures nothing, gives no outline."""
         self.text, self.file, self.line, self.bindings = text, file, line, bindings
+        self.outline = outline
         self.lowered: Any = None  # the result of the frontend's first pass
 
 
@@ -52,13 +86,16 @@ class Snapshots:
     A helper behind a branch that is not taken stays free to change, as it does in cuda-tile.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, memo: Memo | None = None) -> None:
         self._taken: dict[Reach, Snapshot] = {}
+        self._memo = memo
+        # The outlines of each file that has gained one, by the digest of its text and then by line.
+        self._unkept: dict[str, dict[str, Outline]] = {}
 
     def of(self, reach: Reach) -> Snapshot:
         """Raises NoSnapshot."""
         if reach not in self._taken:
-            self._taken[reach] = _frozen.get(reach) or _take(unwrap(reach.function))
+            self._taken[reach] = _frozen.get(reach) or self._take(unwrap(reach.function))
         return self._taken[reach]
 
     def freeze(self, reach: Reach) -> None:
@@ -68,22 +105,48 @@ class Snapshots:
             while len(_frozen) > _MAX_FROZEN:
                 _frozen.popitem(last=False)
 
+    def keep_outlines(self) -> None:
+        """Spares later processes the parsing that these snapshots took."""
+        while self._memo and self._unkept:
+            digest, outlines = self._unkept.popitem()
+            self._memo.set_metadata(outlines, "outlines", _OUTLINER, digest)
+
+    def _take(self, function: Any) -> Snapshot:
+        with _reading_source():
+            lines, start = inspect.findsource(function)
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            closure = {name: cell.cell_contents for name, cell in cells}
+        outline = self._outline(lines, start)
+        scopes = function.__builtins__, function.__globals__, closure
+        # Holding every global would keep a notebook's tensors alive.
+        names = set(outline["free_names"])
+        names = names.union(*scopes) if names & _INTROSPECTION else names
+        visible = {name: scope[name] for scope in scopes for name in names if name in scope}
+        text = "".join(lines[start : start + outline["line_count"]])
+        return Snapshot(text, inspect.getfile(function), start + 1, visible, outline)
+
+    def _outline(self, lines: list[str], start: int) -> "Outline":
+        digest = hashlib.sha256("\0".join(lines).encode(errors="surrogatepass")).hexdigest()
+        outlines: dict[str, Outline] = (
+            self._unkept.get(digest)
+            or (self._memo and self._memo.metadata("outlines", _OUTLINER, digest))
+            or {}
+        )
+        if str(start) not in outlines:
+            from cukiln_compilers.cutile.adapter.definitions import outline_of
+
+            with _reading_source():
+                self._unkept[digest] = outlines = outlines | {str(start): outline_of(lines, start)}
+        return outlines[str(start)]
+
 
 _frozen: OrderedDict[Reach, Snapshot] = OrderedDict()
 
 
-def _take(function: Any) -> Snapshot:
+@contextlib.contextmanager
+def _reading_source() -> Iterator[None]:
     try:
-        lines, start = inspect.findsource(function)
-        text = text_of_definition(lines, start)
-        _, free_names = parse_definition(text)
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        closure = {name: cell.cell_contents for name, cell in cells}
+        yield
     except (AttributeError, OSError, SyntaxError, TokenError, TypeError, ValueError) as error:
         pass_on_interrupt(error)
         raise NoSnapshot(f"{type(error).__name__}: {error}") from error
-    scopes = function.__builtins__, function.__globals__, closure
-    # Holding every global would keep a notebook's tensors alive.
-    names = free_names.union(*scopes) if free_names & _INTROSPECTION else free_names
-    visible = {name: scope[name] for scope in scopes for name in names if name in scope}
-    return Snapshot(text, inspect.getfile(function), start + 1, visible)

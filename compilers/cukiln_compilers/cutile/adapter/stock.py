@@ -7,12 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cukiln_compilers.cutile.adapter import releases
+from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
+from cukiln_compilers.cutile.adapter.contents import is_foreign
 from cukiln_compilers.cutile.adapter.entry_points import HOOK_MARK, Compiled, Wanted
-from cukiln_compilers.cutile.adapter.origins import is_foreign
-from cukiln_compilers.cutile.adapter.versions import bytecode_version_named
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE, bytecode_version_named
 from cukiln_compilers.tileiras.install import named_program
 from cukiln_core.mode import CodegenMode, Optimized, debug_info_of
 from cukiln_core.requests import Assembly
@@ -21,7 +20,7 @@ from cukiln_core.requests import Assembly
 def compile_as_stock(call: KernelCall, assembly: Assembly, wanted: Wanted) -> Compiled:
     """In the assembly's mode. Raises what cuda-tile raises."""
     mode = assembly.mode
-    is_beyond_stock = assembly.memcheck or named_program() or not releases.can_select(mode)
+    is_beyond_stock = assembly.memcheck or named_program() or not versions.can_select(mode)
     assembles_apart = bool(wanted.cubin and is_beyond_stock)
     result = call_compile_tile(
         _entry_point(),
@@ -65,7 +64,7 @@ def call_compile_tile(
         compiler_options=hints,
         context=call.context,
         bytecode_version=version and bytecode_version_named(version),
-        **releases.compile_options(debug_info_of(mode)),
+        **versions.compile_options(debug_info_of(mode)),
         **wanted,
     )
 

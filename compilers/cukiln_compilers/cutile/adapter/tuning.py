@@ -13,7 +13,7 @@ import cuda.tile as ct
 from cuda.tile.tune import _tune, _tune_utils
 
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
-from cukiln_compilers.cutile.adapter.capture_values import Describer
+from cukiln_compilers.cutile.adapter.capture import Describer
 from cukiln_compilers.cutile.adapter.snapshot import Snapshots
 from cukiln_compilers.cutile.adapter.versions import SUPPORTED, frontend_version
 from cukiln_core.mode import Optimized
