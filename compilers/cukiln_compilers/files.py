@@ -22,6 +22,25 @@ class Memo(Protocol):
     def set_metadata(self, content: Json, *topic: str | None) -> None: ...
 
 
+class DeferredMemo:
+    """Writes each topic once, at `flush`, so that no compile waits for a memo's writes."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
+        self._unwritten: dict[tuple[str | None, ...], Json] = {}
+
+    def metadata(self, *topic: str | None) -> Json:
+        return self._unwritten.get(topic) or self._memo.metadata(*topic)
+
+    def set_metadata(self, content: Json, *topic: str | None) -> None:
+        self._unwritten[topic] = content
+
+    def flush(self) -> None:
+        unwritten, self._unwritten = self._unwritten, {}
+        for topic, content in unwritten.copy().items():  # another thread may still add to it
+            self._memo.set_metadata(content, *topic)
+
+
 def status(path: str) -> os.stat_result | None:
     """None if this process can reach nothing there."""
     try:

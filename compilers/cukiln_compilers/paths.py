@@ -63,7 +63,8 @@ class FileNames:
 
 @functools.lru_cache(maxsize=256)  # an old name is as good as a new one, since the key holds it
 def _relative_names(file: str) -> tuple[str, str]:
-    return os.path.relpath(file, package_root(file)), os.path.relpath(file, project_root(file))
+    package, project = package_root(file), project_root(file)
+    return file.removeprefix(package).lstrip("/"), file.removeprefix(project).lstrip("/")
 
 
 def package_root(file: str) -> str:

@@ -11,7 +11,7 @@ from cuda.tile._passes.ast_util import compute_lexical_scopes
 
 import examples
 from cukiln_compilers.cutile.adapter.definitions import (
-    free_names,
+    Uses,
     lines_of_definition,
     parse_definition,
 )
@@ -56,7 +56,7 @@ def definitions(path):
 
 
 def tree_of(text):
-    return ast.dump(parse_definition(text)[0], include_attributes=True)
+    return ast.dump(parse_definition(text), include_attributes=True)
 
 
 def stock_free_names(definition):
@@ -70,7 +70,7 @@ def test_real_definitions_are_read_as_cuda_tile_reads_them(path):
         stock = "".join(inspect.getblock(lines[start:]))
         assert tree_of("".join(lines_of_definition(lines, start))) == tree_of(stock)
         if not any(isinstance(inner, REFUSED) for inner in ast.walk(node)):
-            assert free_names(node) == stock_free_names(node), node.name
+            assert Uses(node).free_names == stock_free_names(node), node.name
 
 
 @pytest.mark.parametrize("source", AWKWARD.values(), ids=AWKWARD)
@@ -84,4 +84,4 @@ def test_a_definition_ends_where_the_tokenizer_ends_it(source):
 @pytest.mark.parametrize("source", SCOPING)
 def test_scopes_are_those_of_cuda_tile(source):
     [definition] = ast.parse(source).body
-    assert free_names(definition) == stock_free_names(definition)
+    assert Uses(definition).free_names == stock_free_names(definition)

@@ -1,11 +1,16 @@
 """Files as people save them give what stock cuda-tile gives."""
 
 import linecache
+import os
+from pathlib import Path
 
 import pytest
 
 import cukiln
-from tests.support.kernels import HEADER, export, signature
+from cukiln_compilers.cutile.adapter import definitions
+from cukiln_core.reasons import Reason
+from tests.support import programs
+from tests.support.kernels import HEADER, export, filling, load, new_number, signature
 
 CLEAN = (
     HEADER
@@ -56,3 +61,58 @@ def test_a_notebook_cell_gives_stocks_cubin(client, monkeypatch, cell):
     exec(compile(CLEAN, cell, "exec"), names)
     result = client.compile(names["kernel"], signature(), "sm_90")
     assert (result.route, result.cubin) == ("source", export(names["kernel"]))
+
+
+@pytest.fixture
+def compile_anew(online, monkeypatch):
+    """Compiles a module with a new client of one cache. Gives how many defs that had to parse."""
+    parsed, outline_of = [], definitions.outline_of
+    monkeypatch.setattr(definitions, "outline_of", lambda *a: parsed.append(1) or outline_of(*a))
+
+    def run(module, reason=None):
+        parsed.clear()
+        with cukiln.Client() as client:
+            result = client.compile(module.kernel, signature(), "sm_90")
+        assert (result.reason, result.cubin) == (reason, export(module.kernel))
+        return len(parsed)
+
+    return run
+
+
+def test_a_remembered_file_hides_no_edit_and_no_value(compile_anew, tmp_path):
+    path = tmp_path / "kernels.py"
+    source = filling("f()", f"A, B = {new_number()}, {new_number()}\ndef f():\n    return A")
+    assert [compile_anew(load(path, source)), compile_anew(load(path))] == [2, 0]
+    (module := load(path)).A = new_number()
+    assert compile_anew(module) == 0
+
+    before = path.stat()
+    module = load(path, source.replace("return A", "return B"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    linecache.clearcache()  # as in a new process
+    assert compile_anew(module) == 2
+
+
+def test_a_remembered_file_still_has_its_static_expressions_checked(compile_anew, tmp_path):
+    module = load(tmp_path / "kernels.py", filling("ct.static_eval(f(3, 4))", "f = max"))
+    assert compile_anew(module) == 1
+    (module := load(module.__file__)).f = pow
+    assert compile_anew(module, Reason.IMPURE_STATIC) == 0
+
+
+def test_a_damaged_memo_is_a_miss(compile_anew, tmp_path):
+    path = load(tmp_path / "kernels.py", filling("N", f"N = {new_number()}")).__file__
+    compile_anew(load(path))
+    files = filter(Path.is_file, Path(os.environ["CUKILN_CACHE_DIR"]).rglob("*"))
+    [record] = (file for file in files if b"free_names" in file.read_bytes())
+    record.write_bytes(record.read_bytes().replace(b'"N"', b'"M"'))
+    assert [compile_anew(load(path)), compile_anew(load(path))] == [1, 0]
+
+
+def test_a_local_hit_in_a_new_process_imports_no_parser(compile_anew, tmp_path):
+    compile_anew(module := load(tmp_path / "kernels.py", filling()))
+    code = programs.compiling(module.__file__) + "print(json.dumps([*sys.modules]))"
+    result, modules = programs.reports(programs.start(code))
+    adapter = [name for name in modules if name.startswith("cukiln_compilers.cutile.adapter")]
+    assert (result["outcome"], definitions.__name__ in adapter) == ("local_hit", False)
+    assert len(adapter) <= 10

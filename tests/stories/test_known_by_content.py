@@ -5,6 +5,7 @@ import os
 import py_compile
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import cuda.tile as ct
@@ -121,6 +122,38 @@ def test_an_unedited_copy_has_the_same_key_and_a_rebuilt_extension_does_not(
         extension.write(b"\0")
     assert programs.compile_in_new_process(**there)["reason"] == "cuda.tile is patched"
     assert not find_patches()
+
+
+def test_a_cuda_tile_that_is_remembered_as_unedited_hides_no_change(online, write, tmp_path):
+    package = copy_of_cuda_tile(tmp_path)
+    copied_at = time.monotonic()
+    code = """
+        kernel, opened = load({path!r}).kernel, []
+        sys.addaudithook(lambda event, given: event == "open" and opened.append(str(given[0])))
+        {patch}
+        with cukiln.Client() as client:
+            reason = client.compile(kernel, signature(), "sm_90").reason
+        print(json.dumps([reason, any(name.endswith("tile/VERSION") for name in opened)]))
+    """
+    given = {"path": greater(write).__file__}
+
+    def run(patch=""):
+        """Gives the reason for a slow path, and whether cuda-tile's files were read."""
+        program = code.format(patch=patch, **given)
+        return programs.reports(programs.start(program, PYTHONPATH=releases.path_with(tmp_path)))[0]
+
+    time.sleep(max(0, copied_at + 2.1 - time.monotonic()))  # until then a stamp proves nothing
+    assert [run(), run()] == [[None, True], [None, False]]
+    patched = "cuda.tile is patched"
+    assert run("ct.TiledView.num_tiles = lambda *_: 42") == [patched, False]
+    (added := package / "_ir/added.py").touch()
+    assert run() == [patched, True]
+    added.unlink()
+    before = (package / "_ir/ops.py").stat()
+    edit(package, *EDITS["operation"])
+    os.utime(package / "_ir/ops.py", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (package / "_ir/ops.py").stat().st_size == before.st_size
+    assert [run(), run()] == [[patched, True]] * 2
 
 
 def test_a_worker_whose_cuda_tile_is_edited_only_assembles(new_client, write, tmp_path):

@@ -58,7 +58,7 @@ def start_kernel(
 ) -> "Finish | None":
     """None if the program has replaced a part of cuda-tile that only the stock compiler calls."""
     selector = Selector(ASSEMBLER, versions.frontend_version(), mode_variables=_MODE_VARIABLES)
-    patches = find_patches(session.cache)
+    patches = find_patches(session.memo)
     replaced = (
         ["compile_tile"] if is_entry_point_replaced() else [*filter(changes_assembly, patches)]
     )
@@ -98,7 +98,7 @@ class _Frontend:
     ) -> None:
         self.call, self.mode, self.wanted = call, mode, wanted
         self.names = session.file_names()
-        self.snapshots = Snapshots(session.cache)
+        self.snapshots = Snapshots(session.memo)
         self.sent_ahead: tuple[SourceRequest, Toolchain] | None = None
         self._outputs: dict[str, FrontendOutput] = {}
 

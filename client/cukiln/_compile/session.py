@@ -5,6 +5,7 @@ import os
 import weakref
 from typing import TYPE_CHECKING
 
+from cukiln import _log
 from cukiln._budget import WaitBudget
 from cukiln._cache.disk import Disk
 from cukiln._cache.local_cache import LocalCache
@@ -19,6 +20,7 @@ from cukiln._lookups import Fault
 from cukiln._run_log import RECORDING_VARIABLE
 from cukiln._settings import Settings
 from cukiln._transport.remote import Remote
+from cukiln_compilers.files import DeferredMemo
 from cukiln_core.reasons import Reason
 from cukiln_core.setting_formats import PathMap
 
@@ -43,6 +45,7 @@ class Session:
         self._settings = settings
         self.faults = faults
         self.cache = LocalCache(disk, faults, budget, settings.bundles)
+        self.memo = DeferredMemo(self.cache)
         self.has_bundles = has_bundles = bool(self.cache.bundled_toolchains())
         self.working_set = used = WorkingSet(settings)
         self.usage = UsageReporter(remote, faults, used, bool(settings.job_label), has_bundles)
@@ -57,7 +60,7 @@ class Session:
         parts = remote, self.cache, self.toolchains, faults, budget, prefetch, used
         self.pipeline = Pipeline(*parts, settings.stages_from_server, recorder)
         # Also runs at exit, for a client that nobody closes.
-        self.close = weakref.finalize(self, _close, prefetch, self.usage, remote)
+        self.close = weakref.finalize(self, _close, self.memo, prefetch, self.usage, remote)
 
     @functools.cached_property
     def tuning(self) -> "TuningRecords":
@@ -75,7 +78,9 @@ class Session:
         return FileNames(path_map)
 
 
-def _close(prefetch: Prefetch, usage: UsageReporter, remote: Remote) -> None:
+def _close(memo: DeferredMemo, prefetch: Prefetch, usage: UsageReporter, remote: Remote) -> None:
+    with _log.swallowing("writing the memo"):
+        memo.flush()
     prefetch.close()
     try:
         usage.close()

@@ -80,7 +80,10 @@ def capture(
         locations=locations,
         checks=call.policy and call.policy.to_json() | {"version": CHECKS_VERSION},
     )
-    if has_surrogates(request.to_json()):
+    # The rest of the request is our own words, or has been through Python's parser.
+    texts = [assembly.target, describer.strings, request.enums, locations, request.checks]
+    texts += [each["name"] for each in request.functions], [each["symbol"] for each in signatures]
+    if has_surrogates(texts):
         raise Uncapturable(Reason.UNSENDABLE_VALUE, "a string that holds a surrogate")
     return request, describer.reaches
 
@@ -109,6 +112,7 @@ class Describer:
 
     def __init__(self, kernel: FunctionType, snapshots: Snapshots) -> None:
         self.enums: list[Json] = []
+        self.strings: list[str] = []
         self._enum_indices: dict[type, int] = {}
         self._snapshots = snapshots
         self.reaches = [Reach(kernel, KERNEL_ROLE)]
@@ -121,7 +125,6 @@ class Describer:
     def functions(self) -> list[tuple[Json, Snapshot]]:
         """The kernel and all that it can reach. Call this last."""
         described = [self._function(reach) for reach in self.reaches]  # the list grows
-        self._snapshots.keep_outlines()
         if self._makes_text and self._has_function_value:
             raise Uncapturable(Reason.PRINTS_FUNCTION, _place_of(self.reaches[0].function))
         return described
@@ -131,7 +134,10 @@ class Describer:
             raise Uncapturable(Reason.UNSENDABLE_VALUE, "nested too deep")
         # Exact types: a subclass can behave in any way.
         kind = type(value)
-        if value is None or kind is bool or kind is str:
+        if kind is str:
+            self.strings.append(value)
+            return value
+        if value is None or kind is bool:
             return value
         if kind is int and value.bit_length() <= _MAX_INTEGER_BITS:
             return value

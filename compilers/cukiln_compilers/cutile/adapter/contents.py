@@ -10,7 +10,7 @@ import operator
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum
 from itertools import chain
 from types import (
@@ -54,6 +54,7 @@ _LEFT_OUT = frozenset(
 _SETTINGS = frozenset(name for name in vars(_debug) if name.isupper())
 _DEFAULT_IS_A_SETTING = f"{COMPILE_MODULE}.compile_cubin"
 _SCALARS = frozenset({bool, bytes, float, int, str, NoneType})
+_CONTAINERS = (dict, list, set, frozenset)
 # Most members are of these types, which hold no code. A hit has no time to look further.
 _DATA_TYPES = _SCALARS | {dict, list, tuple, ModuleType, GetSetDescriptorType}
 _STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "__main__"}) | {
@@ -70,21 +71,23 @@ class Contents:
         self.words: list[object] = []
         self._name = module.__name__
         self._seen: dict[int, int] = {}
-        self._containers: list[Iterable[Any]] = []
-        self._functions: list[FunctionType] = []
+        self._containers: list[Collection[Any]] = []
+        self._functions: list[tuple[FunctionType, object, object, object]] = []
         self._members(self._name, vars(module))
-        self._state = self._state_now()
+        self._held = [*chain.from_iterable(self._containers)]
 
     def is_current(self) -> bool:
         """Whether another look would find the same. This takes far less time than one."""
-        now = self._state_now()
-        return len(now) == len(self._state) and all(map(operator.is_, now, self._state))
-
-    def _state_now(self) -> list[Any]:
-        state = [*chain.from_iterable(self._containers)]
-        for function in self._functions:
-            state += function.__code__, function.__defaults__, function.__kwdefaults__
-        return state
+        for function, code, defaults, keyword_defaults in self._functions:
+            if (
+                function.__code__ is not code
+                or function.__defaults__ is not defaults
+                or function.__kwdefaults__ is not keyword_defaults
+            ):
+                return False
+        return sum(map(len, self._containers)) == len(self._held) and all(
+            map(operator.is_, chain.from_iterable(self._containers), self._held)
+        )
 
     def _members(self, label: str, members: Mapping[str, Any], defines: bool = True) -> None:
         """A function in a module or a class has the name that it was defined with."""
@@ -126,7 +129,7 @@ class Contents:
             self.words += kind.__name__, value._name_
         elif kind is _cext.DType:
             self.words.append(value.name)
-        elif kind in (staticmethod, classmethod):
+        elif kind is staticmethod or kind is classmethod:
             self._value(label, value.__func__)
         elif kind is property:
             self._value(label, value.fget)
@@ -140,7 +143,7 @@ class Contents:
             self._items(label, (value.func, value.args))
         elif hasattr(kind, "cache_clear"):
             self._value(label, value.__wrapped__)
-        elif isinstance(value, dict | list | set | frozenset) or _is_object_of_cuda_tile(value):
+        elif isinstance(value, _CONTAINERS) or _is_object_of_cuda_tile(value):
             self._container(label, value)
         elif is_foreign(value):
             self.foreign.append(label)
@@ -167,7 +170,10 @@ class Contents:
     def _items(self, label: str, items: list[Any] | tuple[Any, ...]) -> None:
         self.words.append(len(items))
         for item in items:
-            if type(item) is FunctionType and is_foreign(item):
+            if (kind := type(item)) in _SCALARS:
+                self.words.append(item)
+                continue
+            if kind is FunctionType and is_foreign(item):
                 self.foreign.append(label)
             self._value(label, item)
 
@@ -176,11 +182,12 @@ class Contents:
         # One that wraps a partial call has no module of its own.
         if function.__module__ not in (self._name, "functools") or not self._is_new(function):
             return  # the look at its own module goes on from here
-        self._functions.append(function)
+        code, defaults = function.__code__, (function.__defaults__, function.__kwdefaults__)
+        self._functions.append((function, code, *defaults))
         # Tables hold lambdas, which have one name.
-        self.words.append(function.__name__ == "<lambda>" and function.__code__.co_firstlineno)
-        if (function.__defaults__ or function.__kwdefaults__) and label != _DEFAULT_IS_A_SETTING:
-            self._items(label, (function.__defaults__, function.__kwdefaults__))
+        self.words.append(function.__name__ == "<lambda>" and code.co_firstlineno)
+        if any(defaults) and label != _DEFAULT_IS_A_SETTING:
+            self._items(label, defaults)
         if wrapped := getattr(function, "__wrapped__", None):
             self._value(label, wrapped)
 
@@ -213,7 +220,7 @@ def is_foreign(value: Any, name: object = None) -> bool:
     kind = type(value)
     if kind is FunctionType:
         return _is_foreign_function(value, name)
-    if kind in (staticmethod, classmethod):
+    if kind is staticmethod or kind is classmethod:
         return is_foreign(value.__func__, name)
     if kind is property:
         return is_foreign(value.fget, name)

@@ -19,6 +19,11 @@ from cukiln_core.values import Json
 
 _COMPREHENSIONS = frozenset({ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp})
 _NOT_ENTERED = frozenset({ast.Constant, ast.ClassDef, ast.AsyncFunctionDef})
+# These open a scope, move a name to another, or hold an annotation that `Uses` passes over.
+_NEEDS_SCOPES = frozenset(
+    {"AnnAssign", "AsyncFunctionDef", "ClassDef", "FunctionDef", "Global", "Lambda", "Nonlocal"}
+    | {"TypeAlias", *(kind.__name__ for kind in _COMPREHENSIONS)}
+)
 _LEAF_FIELDS = frozenset({"ctx", "op", "ops"})
 _LEAVES_AND_ANNOTATIONS = _LEAF_FIELDS | {"annotation", "returns", "type_params"}
 
@@ -76,13 +81,13 @@ def _margin_of(line: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_definition(text: str) -> tuple[ast.FunctionDef, frozenset[str]]:
+def parse_definition(text: str) -> ast.FunctionDef:
     """Takes a def at any indentation."""
     with compiler_lock(), _parsing:  # cuda-tile parses under its own lock
         parsed = ast.parse("if True:\n " + " ".join(split_lines(text)))
     match parsed.body:
         case [ast.If(body=[ast.FunctionDef() as definition])]:
-            return definition, free_names(definition)
+            return definition
     raise SyntaxError("the source is not a def statement")
 
 
@@ -108,7 +113,7 @@ class _Scope:
         self._nonlocal: set[str] = set()
 
     def free_in_function(self, function: ast.FunctionDef | ast.Lambda) -> set[str]:
-        self._stored = {node.arg for node in _children(function.args) if isinstance(node, ast.arg)}
+        self._stored = _parameters(function)
         self._visit(function.body if isinstance(function.body, list) else [function.body])
         return self._loaded - (self._stored - self._nonlocal)
 
@@ -135,27 +140,41 @@ class _Scope:
 
 
 class Uses:
-    """How the text of one function uses the names that it takes from outside."""
+    """How the text of one function uses the names that it takes from outside.
 
-    def __init__(self, free_names: frozenset[str]) -> None:
-        self.free_names = free_names
+    It leaves out decorators and defaults, whose results are read from the function object.
+    """
+
+    def __init__(self, definition: ast.FunctionDef) -> None:
         self.names: dict[str, Json] = {}  # each one's use, in the shape of `Use`
         self.calls: dict[tuple[str, ...], list[ast.Call]] = defaultdict(list)  # by dotted name
         # An inner scope may bind a name that is free elsewhere in the function.
         self.bound_names: set[str] = set()
         self.has_nested_function = False
         self.has_format_string = False
+        self._reads: list[tuple[list[str], ast.expr, ast.Call | None]] = []
+        self._is_one_scope = True
+        for statement in definition.body:
+            self._visit(statement)
+        if self._is_one_scope:  # as most kernels are, which spares them a second walk
+            read = frozenset(chain[0] for chain, _, _ in self._reads)
+            self.free_names = read - self.bound_names - _parameters(definition)
+        else:
+            self.free_names = free_names(definition)
+        for chain, node, call in self._reads:
+            if chain[0] in self.free_names:
+                self._note_use(chain, call, line_of(node))
 
     def _visit(self, node: Any, call: ast.Call | None = None) -> None:
         """`call` is given for its callee."""
         if (kind := type(node)) is ast.Name:
-            if type(node.ctx) is not ast.Load:
+            if type(node.ctx) is ast.Load:
+                self._reads.append(([node.id], node, call))
+            else:
                 self.bound_names.add(node.id)
-            elif node.id in self.free_names:
-                self._note_use([node.id], call, line_of(node))
         elif kind is ast.Attribute:
-            if (chain := dotted_chain(node)) and chain[0] in self.free_names:
-                self._note_use(chain, call, line_of(node))
+            if chain := dotted_chain(node):
+                self._reads.append((chain, node, call))
             else:
                 self._visit(node.value)
         elif kind is ast.Call:
@@ -170,6 +189,8 @@ class Uses:
                 self.bound_names.add(getattr(node, "name", ""))
             elif kind is ast.JoinedStr:
                 self.has_format_string = True
+            if kind.__name__ in _NEEDS_SCOPES:
+                self._is_one_scope = False
             for child in _children(node, _LEAVES_AND_ANNOTATIONS):
                 self._visit(child)
 
@@ -189,12 +210,11 @@ def _unused(line: int) -> Json:
 
 @functools.lru_cache(maxsize=256)
 def uses_in(text: str) -> Uses:
-    """Leaves out decorators and defaults: their results are read from the function object."""
-    definition, free_names = parse_definition(text)
-    uses = Uses(free_names)
-    for statement in definition.body:
-        uses._visit(statement)
-    return uses
+    return Uses(parse_definition(text))
+
+
+def _parameters(function: ast.FunctionDef | ast.Lambda) -> set[str]:
+    return {node.arg for node in _children(function.args) if isinstance(node, ast.arg)}
 
 
 def line_of(node: ast.expr) -> int:

@@ -25,7 +25,7 @@ _INTROSPECTION = frozenset({"globals", "eval", "exec"})
 _MAX_FROZEN = 128
 KERNEL_ROLE = "ENTRY_POINT"
 # Beside a file's text, its outlines depend on the code that makes them and on Python's parser.
-_OUTLINER = f"{stamp_of(os.path.join(os.path.dirname(__file__), 'definitions.py'))} {sys.version}"
+_OUTLINER_STAMP = stamp_of(os.path.join(os.path.dirname(__file__), "definitions.py"))
 
 if TYPE_CHECKING:  # making these classes would take a hit's time
 
@@ -88,9 +88,7 @@ class Snapshots:
 
     def __init__(self, memo: Memo | None = None) -> None:
         self._taken: dict[Reach, Snapshot] = {}
-        self._memo = memo
-        # The outlines of each file that has gained one, by the digest of its text and then by line.
-        self._unkept: dict[str, dict[str, Outline]] = {}
+        self._memo = memo if _OUTLINER_STAMP else None  # a frozen program has no such file
 
     def of(self, reach: Reach) -> Snapshot:
         """Raises NoSnapshot."""
@@ -104,12 +102,6 @@ class Snapshots:
             _frozen.move_to_end(reach)
             while len(_frozen) > _MAX_FROZEN:
                 _frozen.popitem(last=False)
-
-    def keep_outlines(self) -> None:
-        """Spares later processes the parsing that these snapshots took."""
-        while self._memo and self._unkept:
-            digest, outlines = self._unkept.popitem()
-            self._memo.set_metadata(outlines, "outlines", _OUTLINER, digest)
 
     def _take(self, function: Any) -> Snapshot:
         with _reading_source():
@@ -126,17 +118,17 @@ class Snapshots:
         return Snapshot(text, inspect.getfile(function), start + 1, visible, outline)
 
     def _outline(self, lines: list[str], start: int) -> "Outline":
-        digest = hashlib.sha256("\0".join(lines).encode(errors="surrogatepass")).hexdigest()
-        outlines: dict[str, Outline] = (
-            self._unkept.get(digest)
-            or (self._memo and self._memo.metadata("outlines", _OUTLINER, digest))
-            or {}
-        )
+        """The memo holds those of one file together, by the line that each starts at."""
+        text = "\0".join(lines).encode(errors="surrogatepass")
+        topic = "outlines", str(_OUTLINER_STAMP), sys.version, hashlib.sha256(text).hexdigest()
+        outlines: dict[str, Outline] = (self._memo and self._memo.metadata(*topic)) or {}
         if str(start) not in outlines:
             from cukiln_compilers.cutile.adapter.definitions import outline_of
 
             with _reading_source():
-                self._unkept[digest] = outlines = outlines | {str(start): outline_of(lines, start)}
+                outlines = outlines | {str(start): outline_of(lines, start)}
+            if self._memo:
+                self._memo.set_metadata(outlines, *topic)
         return outlines[str(start)]
 
 
