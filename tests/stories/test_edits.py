@@ -123,6 +123,7 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
     import json
 
     from cukiln_core.errors import CannotCache
+    from cukiln_core.errors import CannotCache
     from cukiln_compilers.cutile.adapter.rebuild import compile_source
     from cukiln_compilers.cutile.request import SourceRequest
     from cukiln_core.mode import Optimized, with_debug_info

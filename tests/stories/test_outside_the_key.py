@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import cukiln
 from cukiln_compilers import variables
 from cukiln_core.errors import CannotCache
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.cutile.adapter.rebuild import _Rebuilt
 from cukiln_compilers.cutile.adapter.snapshot import Reach

@@ -14,6 +14,9 @@ from cukiln_compilers.tileiras.assemble import with_real_paths
 from cukiln_compilers.tileiras.compilation import SELECTOR, BytecodeCompilation, is_too_new
 from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_core import log
+from cukiln_compilers.paths import FileNames
+from cukiln_compilers.tileiras import command_line, install
+from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_core.errors import CacheError
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly

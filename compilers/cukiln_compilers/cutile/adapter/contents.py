@@ -1,24 +1,31 @@
 """Spells out all that a module of cuda-tile holds, in words that are the same in any Python.
 
 The digest of those words is compared with the wheel's, so it does not matter when a program has
-changed a constant, a default, a table or an attribute of an object.
+changed a constant, a default, a table or an attribute of an object. A function or a class that a
+program has put there is told by where it was defined.
 """
 
 import functools
 import operator
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, ModuleType, NoneType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
 
 from cuda.tile import _cext, _debug
 
-from cukiln_compilers.cutile.adapter import wheel
-from cukiln_compilers.cutile.adapter.compiler_lock import COMPILE_MODULE
-from cukiln_compilers.cutile.adapter.origins import PACKAGE, is_foreign, is_special
+from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE, FOLDER, PACKAGE
 
 # They call the compiler or the driver, and the compiler never calls them.
 NOT_REACHED = (
@@ -47,10 +54,13 @@ _LEFT_OUT = frozenset(
 _SETTINGS = frozenset(name for name in vars(_debug) if name.isupper())
 _DEFAULT_IS_A_SETTING = f"{COMPILE_MODULE}.compile_cubin"
 _SCALARS = frozenset({bool, bytes, float, int, str, NoneType})
+_CONTAINERS = (dict, list, set, frozenset)
 # Most members are of these types, which hold no code. A hit has no time to look further.
 _DATA_TYPES = _SCALARS | {dict, list, tuple, ModuleType, GetSetDescriptorType}
-
-_innards = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+_STOCK_PACKAGES = (sys.stdlib_module_names - {"unittest", "__main__"}) | {
+    "cutile_cache",
+    "typing_extensions",
+}
 
 
 class Contents:
@@ -61,19 +71,23 @@ class Contents:
         self.words: list[object] = []
         self._name = module.__name__
         self._seen: dict[int, int] = {}
-        self._containers: list[Iterable[Any]] = []
-        self._functions: list[FunctionType] = []
+        self._containers: list[Collection[Any]] = []
+        self._functions: list[tuple[FunctionType, object, object, object]] = []
         self._members(self._name, vars(module))
-        self.digest = wheel.digest_of(self._name, ascii(self.words).encode())
-        self._state = self._state_now()
+        self._held = [*chain.from_iterable(self._containers)]
 
     def is_current(self) -> bool:
         """Whether another look would find the same. This takes far less time than one."""
-        now = self._state_now()
-        return len(now) == len(self._state) and all(map(operator.is_, now, self._state))
-
-    def _state_now(self) -> list[Any]:
-        return [*chain(*self._containers, *map(_innards, self._functions))]
+        for function, code, defaults, keyword_defaults in self._functions:
+            if (
+                function.__code__ is not code
+                or function.__defaults__ is not defaults
+                or function.__kwdefaults__ is not keyword_defaults
+            ):
+                return False
+        return sum(map(len, self._containers)) == len(self._held) and all(
+            map(operator.is_, chain.from_iterable(self._containers), self._held)
+        )
 
     def _members(self, label: str, members: Mapping[str, Any], defines: bool = True) -> None:
         """A function in a module or a class has the name that it was defined with."""
@@ -85,15 +99,23 @@ class Contents:
             names = [*_PUBLIC_NAMES_USED, *classes]
         if label in _HOLDERS_OF_UNREACHED:
             names = [name for name in names if not f"{label}.{name}".startswith(NOT_REACHED)]
+        words = self.words
         for name in names:
-            if (kind := type(value := members.get(name))) is ModuleType:
+            kind = type(value := members.get(name))
+            if kind is FunctionType and name not in _SETTINGS:  # as half of all members are
+                if _is_foreign_function(value, name if defines else None):
+                    self.foreign.append(f"{label}.{name}")
+                elif not name[:1] == name[-1:] == "_" or _is_own_method(value, name):
+                    words.append(name)
+                    self._function(f"{label}.{name}", value)
+            elif kind is ModuleType:
                 continue
-            if kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
+            elif kind not in _DATA_TYPES and is_foreign(value, name if defines else None):
                 self.foreign.append(f"{label}.{name}")
             elif name in _SETTINGS:
                 self.foreign += [f"{label}.{name}"] if value != getattr(_debug, name) else []
-            elif not is_special(name) or (kind is FunctionType and _is_own_method(value, name)):
-                self.words.append(name)
+            elif not name[:1] == name[-1:] == "_":
+                words.append(name)
                 self._value(f"{label}.{name}", value)
 
     def _value(self, label: str, value: Any) -> None:
@@ -107,7 +129,7 @@ class Contents:
             self.words += kind.__name__, value._name_
         elif kind is _cext.DType:
             self.words.append(value.name)
-        elif kind in (staticmethod, classmethod):
+        elif kind is staticmethod or kind is classmethod:
             self._value(label, value.__func__)
         elif kind is property:
             self._value(label, value.fget)
@@ -121,7 +143,7 @@ class Contents:
             self._items(label, (value.func, value.args))
         elif hasattr(kind, "cache_clear"):
             self._value(label, value.__wrapped__)
-        elif isinstance(value, dict | list | set | frozenset) or _is_object_of_cuda_tile(value):
+        elif isinstance(value, _CONTAINERS) or _is_object_of_cuda_tile(value):
             self._container(label, value)
         elif is_foreign(value):
             self.foreign.append(label)
@@ -148,7 +170,10 @@ class Contents:
     def _items(self, label: str, items: list[Any] | tuple[Any, ...]) -> None:
         self.words.append(len(items))
         for item in items:
-            if type(item) is FunctionType and is_foreign(item):
+            if (kind := type(item)) in _SCALARS:
+                self.words.append(item)
+                continue
+            if kind is FunctionType and is_foreign(item):
                 self.foreign.append(label)
             self._value(label, item)
 
@@ -157,11 +182,12 @@ class Contents:
         # One that wraps a partial call has no module of its own.
         if function.__module__ not in (self._name, "functools") or not self._is_new(function):
             return  # the look at its own module goes on from here
-        self._functions.append(function)
+        code, defaults = function.__code__, (function.__defaults__, function.__kwdefaults__)
+        self._functions.append((function, code, *defaults))
         # Tables hold lambdas, which have one name.
-        self.words.append(function.__name__ == "<lambda>" and function.__code__.co_firstlineno)
-        if (function.__defaults__ or function.__kwdefaults__) and label != _DEFAULT_IS_A_SETTING:
-            self._items(label, (function.__defaults__, function.__kwdefaults__))
+        self.words.append(function.__name__ == "<lambda>" and code.co_firstlineno)
+        if any(defaults) and label != _DEFAULT_IS_A_SETTING:
+            self._items(label, defaults)
         if wrapped := getattr(function, "__wrapped__", None):
             self._value(label, wrapped)
 
@@ -189,6 +215,45 @@ class Contents:
         return number == count
 
 
+def is_foreign(value: Any, name: object = None) -> bool:
+    """Whether it was made outside cuda-tile and Python, or in cuda-tile under another name."""
+    kind = type(value)
+    if kind is FunctionType:
+        return _is_foreign_function(value, name)
+    if kind is staticmethod or kind is classmethod:
+        return is_foreign(value.__func__, name)
+    if kind is property:
+        return is_foreign(value.fget, name)
+    if kind is MethodType:
+        return is_foreign(value.__func__)
+    if kind is BuiltinFunctionType:
+        return not _is_stock_module(value.__module__ or "builtins")
+    if kind.__module__ == "functools":  # a cache, or a partial call
+        return is_foreign(getattr(value, "__wrapped__", None) or getattr(value, "func", None))
+    return not _is_stock_module((value if isinstance(value, type) else kind).__module__)
+
+
+def _is_foreign_function(function: FunctionType, name: object) -> bool:
+    # By its globals and its file, since functools.wraps lets it claim any module and name.
+    module, file = function.__globals__.get("__name__") or "", function.__code__.co_filename
+    if wrapped := getattr(function, "__wrapped__", None):
+        return not _is_stock_module(module) or is_foreign(wrapped, name)
+    if file.startswith(FOLDER):
+        return isinstance(name, str) and function.__name__ not in (name, "<lambda>")
+    if module.startswith(PACKAGE):
+        return not (file.startswith("<") and _is_special(name))  # as dataclasses make them
+    return not (_is_stock_module(module) or module.startswith("namedtuple_"))
+
+
+@functools.cache
+def _is_stock_module(name: str) -> bool:
+    return name.startswith((PACKAGE, "cuda.lang")) or name.partition(".")[0] in _STOCK_PACKAGES
+
+
+def _is_special(name: object) -> bool:
+    return isinstance(name, str) and name[:1] == name[-1:] == "_"
+
+
 def _is_native_class(value: object) -> bool:
     return isinstance(value, type) and value.__module__ == PACKAGE
 
@@ -199,7 +264,7 @@ def _is_foreign_method(value: object, name: str) -> bool:
 
 def _is_own_method(function: Any, name: str) -> bool:
     """Which special members Python adds depends on its release. `__init__` holds the defaults."""
-    return function.__code__.co_filename.startswith(wheel.FOLDER) or (
+    return function.__code__.co_filename.startswith(FOLDER) or (
         name == "__init__" and function.__module__.startswith(PACKAGE)
     )
 
