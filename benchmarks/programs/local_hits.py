@@ -6,18 +6,16 @@ import sys
 import time
 
 from benchmarks.made_up import key_number
-from cukiln._compile.session import Session
-from cukiln._faults import Faults
-from cukiln._lookups import Hit
+from cukiln._boundary import Boundary
 from cukiln._settings import read_settings
 
 
 def main(count: int) -> None:
-    cache, times = Session(read_settings(), Faults(strict=True)).cache, []
+    cache, times = Boundary(read_settings()).session.cache, []
     for key in map(key_number, random.choices(range(count), k=2000)):
         cache.look_up(key)  # so that what the system's page cache holds does not decide it
         started = time.perf_counter()
-        assert isinstance(cache.look_up(key), Hit)
+        assert cache.look_up(key)
         times.append(time.perf_counter() - started)
     print(statistics.median(times))
 

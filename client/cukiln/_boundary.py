@@ -141,9 +141,12 @@ class Boundary:
     @functools.cached_property
     def memo(self) -> "Memo":
         from cukiln._local_cache import LocalCache
+        from cukiln_compilers.files import DeferredMemo
 
         # Hooks use it before any compile, which is the one to report a cache that does not work.
-        return LocalCache(self.settings, Faults(strict=False, warns=False), WaitBudget(0))
+        memo = DeferredMemo(LocalCache(self.settings, Faults(False, warns=False), WaitBudget(0)))
+        self._closing.append(weakref.finalize(self, memo.flush))
+        return memo
 
     @property
     def session(self) -> "Session":

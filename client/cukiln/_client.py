@@ -61,10 +61,12 @@ class Client:
 
         def begin(kernel: Any, signature: Any, arch: str | None) -> "KernelCompile":
             begun = self._begin(kernel, signature, arch, options, batch)
-            batch.send()
+            if batch:
+                batch.send()
             return begun
 
-        with contextlib.closing(batch := self._boundary.batch()):
+        batch = self._boundary.guard(self._boundary.batch, lambda: None)
+        with contextlib.closing(batch) if batch else contextlib.nullcontext():
             sent = [or_error(begin, *item) for item in items]
             return [s if isinstance(s, Exception) else or_error(_finished, s) for s in sent]
 

@@ -10,9 +10,8 @@ from cukiln._faults import Faults, Waiting
 from cukiln._local_cache import LocalCache
 from cukiln._settings import Settings
 from cukiln_compilers.framework import OwnCompiler, Selection, Selector
-from cukiln_compilers.interposers import preloaded_obstacle
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_compilers.variables import is_named_in, unknown_variables
+from cukiln_compilers.variables import is_named_in, preloaded_obstacle, unknown_variables
 from cukiln_core.errors import CannotCache, Fault, Reason
 from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.toolchains import Toolchain, choose_toolchain

@@ -4,12 +4,13 @@ All three import the subclasses, so those import their heavy parts only inside t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 from cukiln_core.entries import Entry, OutputEntry
-from cukiln_core.errors import CacheError, ConfigurationError
+from cukiln_core.errors import CacheError, CannotCache, ConfigurationError
 from cukiln_core.mode import CodegenMode, debug_info_of
 from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure
@@ -18,6 +19,7 @@ from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
+    from cukiln_compilers.diagnosis import Diagnosis, Farm
     from cukiln_compilers.differences import Difference, LongFields
 
 _Request = TypeVar("_Request", bound=Request)
@@ -68,6 +70,11 @@ class Compiler(ABC, Generic[_Request]):
     wheel_root = WHEEL_ROOT  # where those put it, below site-packages
     chosen_by: Sequence[str] = ()  # the variables that `find` obeys
     unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
+    library_symbols: bytes = b""  # a pattern; so does a preloaded library that defines one of them
+    reasons: Iterable[StrEnum] = ()  # its folder's own, beside the core's
+    # A program that happens to use the framework too must not fail `--min-hit-rate` for these.
+    reasons_outside_hit_rate: Collection[StrEnum] = ()
+    export_variables: Mapping[str, str] = {}  # `cukiln run --export` sets them for the program
     is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
     takes_timeout = True
     targets_a_cpu = False  # whether its output holds code for the CPU that launches it
@@ -90,6 +97,28 @@ class Compiler(ABC, Generic[_Request]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return self.program
+
+    def obstacle_to_sharing(self, toolkit: Toolkit) -> CannotCache | None:
+        """Says why no key can name this installation, if that is so."""
+        return None
+
+    def toolkit_includes(self, toolkit: Toolkit) -> Json:
+        """Says what each of its own headers includes. May be slow."""
+        return None
+
+    def needs_toolkit_includes(self, request: _Request) -> bool:
+        """Whether a client needs those to make this request, so a bundle must hold them."""
+        return False
+
+    def packages_of_version(self, version: str) -> list[str]:
+        """Gives pip's requirements if a bare version means this compiler in `toolchain add`."""
+        return []
+
+    def diagnose_machine(self) -> "Iterator[Diagnosis]":
+        yield from ()
+
+    def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
+        yield from ()
 
     # Routing a request to a worker.
 

@@ -7,19 +7,17 @@ from collections.abc import Iterator
 
 # What a compiler computes or learns through. Allocators, profilers and drivers define none of it.
 _MATH = rb"(?:a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt)[fl]?"
-_COMPILERS = {
-    "assembler": rb"nvvm[A-Z]\w+",
-    "nvrtc": rb"nvrtc[A-Z]\w+",
-    "triton": rb"_ZN4mlir6triton\w+",
-}
 _ELF_START, _DYNAMIC_SYMBOLS = b"\x7fELF\2\1", 11
 _SECTION, _SYMBOL = struct.Struct("<4xI16xQQI20x"), struct.Struct("<I2xH16x")
 
 
-def replaced_function(stage: str, preloads: str, library_path: str) -> str | None:
-    """Describes the first function of these libraries that this stage's compiler could call."""
+def replaced_function(symbols: bytes, preloads: str, library_path: str) -> str | None:
+    """Describes the first function of these libraries that a compiler could call.
+
+    `symbols` is a pattern for those of the compiler's own libraries.
+    """
     for name in filter(None, re.split(r"[\s:]", preloads)):
-        matters = re.compile(rb"%b|%b|(?:secure_)?getenv" % (_MATH, _COMPILERS[stage]))
+        matters = re.compile(rb"%b|%b|(?:secure_)?getenv" % (_MATH, symbols or _MATH))
         for path in _files_named(name, library_path):
             if symbol := next(filter(matters.fullmatch, _defined_symbols(path)), None):
                 return f"the preloaded {name} replaces {symbol.decode()}"

@@ -71,14 +71,14 @@ def is_named_in(variable: str, files: list[str]) -> bool:
     return False
 
 
-def preloaded_obstacle(stage: str) -> str | None:
-    """Names a preloaded library that may change what this stage's compiler makes."""
+def preloaded_obstacle(symbols: bytes) -> str | None:
+    """Names a preloaded library that may change what a compiler with these symbols makes."""
     variables = (os.environ.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"))
-    return _preloaded_obstacle(stage, *variables)
+    return _preloaded_obstacle(symbols, *variables)
 
 
 @functools.lru_cache(maxsize=16)
-def _preloaded_obstacle(stage: str, preloads: str, library_path: str) -> str | None:
+def _preloaded_obstacle(symbols: bytes, preloads: str, library_path: str) -> str | None:
     if os.access(_SYSTEM_PRELOADS, os.R_OK):
         with open(_SYSTEM_PRELOADS, errors="surrogateescape") as file:
             preloads += " " + " ".join(line.partition("#")[0] for line in file)
@@ -86,4 +86,4 @@ def _preloaded_obstacle(stage: str, preloads: str, library_path: str) -> str | N
         return None
     from cukiln_compilers.interposers import replaced_function
 
-    return replaced_function(stage, preloads, library_path)
+    return replaced_function(symbols, preloads, library_path)

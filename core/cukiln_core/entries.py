@@ -149,6 +149,11 @@ class CachedResult(NamedTuple):
     def key(self) -> Key:
         return (self.intermediate or self.final).key
 
+    @property
+    def seconds(self) -> float:
+        """The time that its stages took to compile."""
+        return self.final.seconds + (self.intermediate.seconds if self.intermediate else 0)
+
     def to_bytes(self) -> bytes:
         return b"".join(self.encoded.values())
 

@@ -1,8 +1,7 @@
-"""How clients and servers meet: the port, the headers, the version and the roles."""
+"""How clients and servers meet: the headers, the version and the roles."""
 
 from typing import Literal, get_args
 
-DEFAULT_PORT = 8470
 JOB_HEADER = "CuKiln-Job"  # CUKILN_JOB, percent-encoded
 PROTOCOL_HEADER = "CuKiln-Protocol"
 

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 from cukiln_core.cores import usable_cores
 from cukiln_core.jobs import Lease
-from cukiln_core.protocol import DEFAULT_PORT
+from cukiln_core.limits import DEFAULT_PORT
 from cukiln_core.setting_formats import STORE, SWITCH, Format, amount, number, path, url
 
 _CORES = usable_cores()

@@ -10,7 +10,7 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.main import build_parser
 from cukiln_compilers.checks.report import AxisCheck
-from cukiln_core.errors import Reason
+from cukiln_compilers.all_compilers import REASONS
 from cukiln_core.replies import OUTCOMES
 
 ROOT = Path(__file__).parents[2]
@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 def lines():
     facts = [*_names(), *_commands(build_parser(), "cukiln"), *_variables(), *_install()]
     facts += [f"outcome {outcome}" for outcome in OUTCOMES]
-    facts += [f"reason {reason}" for reason in Reason]
+    facts += [f"reason {reason}" for reason in REASONS]
     facts += [f"python CheckReport.axes[].{name}" for name in AxisCheck._fields]
     return sorted(set(facts))
 

@@ -10,7 +10,8 @@ import pytest
 
 import cukiln
 from cukiln._cli.main import build_parser
-from cukiln_core.errors import Reason
+from cukiln_compilers.all_compilers import REASONS
+from cukiln_compilers.triton import TritonSweepReason
 from cukiln_core.tuning import SweepReason
 from tests.frozen import surface
 from tests.support import kernels
@@ -95,7 +96,7 @@ def test_all_that_is_public_is_in_the_manual():
     flags = {word for word in words if word.startswith("--")} - {"--help"}
     of_flags = {"CUKILN_" + flag[2:].upper().replace("-", "_") for flag in flags}
     variables = {word for word in words if word.startswith(("CUKILN_", "CUTILE_"))} - of_flags
-    reasons = {f"`{reason}`" for reason in (*Reason, *SweepReason)}
+    reasons = {f"`{reason}`" for reason in (*REASONS, *SweepReason, *TritonSweepReason)}
     wanted = {*flags, *variables, *cukiln.__all__, *reasons}
     assert {word for word in wanted if word not in MANUAL} == set()
 

@@ -50,7 +50,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
     work = [*itertools.product(selected(api, arguments), [None, *dict.fromkeys(arguments.target)])]
     fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
 
-    nvrtcs: set[str] = set()  # of requests with include folders
+    with_includes: set[str] = set()  # the compilers whose headers a client must know
 
     def fetch(wanted: tuple[Json, str | None]) -> Verdict:
         (request, toolchains), target = _recorded(api, wanted[0]["key"]), wanted[1]
@@ -62,8 +62,8 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         # As prewarming, so that an evicted entry is built again and no hit is counted.
         cached = api.prewarm(request, key := key_of(request)).cached.to_bytes()
         with appending:
-            if getattr(request, "include_folders", None):
-                nvrtcs.add(request.assembly.compiler)
+            if compiler_of(request).needs_toolkit_includes(request):
+                with_includes.add(request.assembly.compiler)
             if key not in fetched:
                 kept = None if arguments.no_requests else request
                 fetched[key] = Item(key, kept, results.tell(), len(cached)), toolchains
@@ -76,7 +76,7 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
     kernels = {recorded["kernel"] for recorded, _ in work}
     bundle = bundle_of(fetched.values(), results, _tuning(api, arguments.job, kernels))
-    includes = {each: api.call(f"/v1/toolkit-includes/{each}") for each in nvrtcs}
+    includes = {each: api.call(f"/v1/toolkit-includes/{each}") for each in with_includes}
     return bundle._replace(toolkit_includes=includes)
 
 

@@ -18,15 +18,16 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
-from cukiln_compilers.options import check_switches, options_from_environment
-from cukiln._run_log import NO_REPLY, RECORDING_VARIABLE, RUN_LOG_VARIABLE, SWEEP_LOG_VARIABLE
-from cukiln._settings import STARTED_AT_VARIABLE, read_settings
+from cukiln_compilers.options import validate_variables
+from cukiln_compilers import HOOKED
+from cukiln_compilers.all_compilers import BY_FOLDER
+from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX
+from cukiln._settings import RECORDING_VARIABLE, RUN_LOG_VARIABLE, STARTED_AT_VARIABLE, read_settings
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.values import Json
 
 _TOO_COLD_STATUS = 3
 _POLL_SECONDS = 1
-_SWEEPS = ".sweeps"
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
@@ -60,8 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise ConfigurationError("name a program, as in: cukiln run -- python train.py")
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
     settings = read_settings()
-    options_from_environment()
-    check_switches()
+    validate_variables()
     for path in (arguments.json, arguments.markdown):
         # A bad path must not wait for the program's end. But closing a pipe would end its reader.
         if path and not path.is_fifo():
@@ -78,8 +78,8 @@ def execute(arguments: argparse.Namespace) -> int:
             recording.mkdir()
             recording.chmod(0o733)
             environment[RECORDING_VARIABLE] = str(recording)
-            if settings.hooks("triton"):  # or what its own cache holds would be left out
-                environment["TRITON_ALWAYS_COMPILE"] = "1"
+            for folder in filter(settings.hooks, (framework.folder for framework in HOOKED)):
+                environment |= BY_FOLDER[folder].export_variables
         try:
             status = _wait_for(command, environment)
         except OSError as error:
@@ -87,7 +87,7 @@ def execute(arguments: argparse.Namespace) -> int:
             return 127 if isinstance(error, FileNotFoundError) else 126
         lines = _lines_of(log)
         compiles = [line for line in lines if line != NO_REPLY]
-        (summary := Summary(compiles, _lines_of(log.with_suffix(_SWEEPS)))).ask_why()
+        (summary := Summary(compiles, _lines_of(log.with_suffix(SWEEPS_SUFFIX)))).ask_why()
         if NO_REPLY not in lines:
             summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
         print(summary.as_text(), file=sys.stderr)
@@ -111,7 +111,7 @@ def _run_log() -> Iterator[Path]:
     """A program that gives up root can still append to it. Others cannot learn its name."""
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
         log = Path(folder, secrets.token_hex(16))
-        for file in (log, log.with_suffix(_SWEEPS)):
+        for file in (log, log.with_suffix(SWEEPS_SUFFIX)):
             file.touch()
             file.chmod(0o622)
         log.parent.chmod(0o711)
@@ -140,7 +140,6 @@ def _environment(run_log: Path, strict: bool) -> dict[str, str]:
         "_CUKILN_ROOTS": os.pathsep.join(roots),
         STARTED_AT_VARIABLE: str(time.time()),
         RUN_LOG_VARIABLE: str(run_log),
-        SWEEP_LOG_VARIABLE: str(run_log.with_suffix(_SWEEPS)),
     }
 
 

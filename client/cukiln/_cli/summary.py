@@ -12,7 +12,8 @@ from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, kernel_name, printab
 from cukiln._settings import read_settings
 from cukiln_core.errors import Error
 from cukiln_core.limits import MAX_RUN_COMPILES
-from cukiln_core.errors import LEFT_TO_TRITON, Reason
+from cukiln_core.errors import Reason
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_core.replies import HITS, hit_rate
 from cukiln_core.values import Json
 
@@ -42,8 +43,8 @@ class Summary:
         self._kernels = len(compiles)
         self._outcomes = {outcome: seen[outcome] for outcome in OUTCOME_LABELS}
         self._reasons = {reason: count for reason, count in reasons.most_common() if reason}
-        # A program that happens to use Triton too must not fail `--min-hit-rate` for it.
-        left_out = sum(reasons[reason] for reason in LEFT_TO_TRITON)
+        outside = (why for each in COMPILERS.values() for why in each.reasons_outside_hit_rate)
+        left_out = sum(reasons[reason] for reason in outside)
         self.hit_rate = hit_rate(self._outcomes | {"fallback": seen["fallback"] - left_out})
         self._missed = [each["key"] for each in compiles if each["outcome"] == "compiled"]
         self._why: list[str] = []

@@ -118,12 +118,8 @@ def _load(compiler: Compiler[Any], toolkit: Toolkit) -> None:
 
 
 def _requirements(what: list[str]) -> list[str]:
-    if len(what) == 1 and (found := re.fullmatch(r"(\d+\.\d+)(\.\d+)?", what[0])):
-        # Its companions are of the same release, and are published no later.
-        own, *companions = ASSEMBLER.packages
-        most = f",<={what[0]}" if found[2] else ""
-        exact = what[0] if found[2] else f"{found[1]}.*"
-        return [f"{own}=={exact}", *(f"{name}=={found[1]}.*{most}" for name in companions)]
+    if len(what) == 1 and re.fullmatch(r"\d+\.\d+(\.\d+)?", what[0]):
+        return [name for each in COMPILERS.values() for name in each.packages_of_version(what[0])]
     allowed = sorted({name for compiler in COMPILERS.values() for name in compiler.packages})
     for name, _, version in (word.partition("==") for word in what):
         if name not in allowed or not re.fullmatch(VERSION_PATTERN, version):

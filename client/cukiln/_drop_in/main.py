@@ -35,7 +35,7 @@ class _SharingItsBudget(Boundary):
 
     def serve(self, compilation: Compilation) -> Served:
         budget, topic = self.session.budget, ("wait budget", self.settings.url)
-        kept_at, lost, has_lost_a_race = self.memo.metadata(*topic) or (0, 0, False)
+        kept_at, lost, has_lost_a_race = self.session.cache.metadata(*topic) or (0, 0, False)
         if 0 <= time.time() - kept_at < _KEPT_SECONDS:
             budget.lost, budget.has_lost_a_race = lost, has_lost_a_race
         inherited = budget.lost
@@ -43,5 +43,5 @@ class _SharingItsBudget(Boundary):
             return super().serve(compilation)
         finally:
             if budget.lost != inherited and max(budget.lost, inherited) >= _LEAST_KEPT_SECONDS:
-                self.memo.set_metadata([time.time(), budget.lost, budget.has_lost_a_race], *topic)
+                self.session.cache.set_metadata([time.time(), budget.lost, budget.has_lost_a_race], *topic)
             self.session.usage.is_optional |= not budget.left  # or each would wait to report

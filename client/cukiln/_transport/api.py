@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from cukiln._lookups import Fault, Hit
+from cukiln_core.errors import Fault
 from cukiln_core.retries import retry
 from cukiln_core.retries import retry
 from cukiln._transport.connection import CutShort, Reply
@@ -32,6 +32,12 @@ Progress = State | Literal["accepted", "refused"]
 OnProgress = Callable[[Progress], object]
 
 _Said = TypeVar("_Said")
+
+
+class Hit(NamedTuple):
+    cached: CachedResult
+    outcome: Outcome
+    warning: Fault | None = None  # what the server had to work around
 
 
 class Offer(NamedTuple):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -16,6 +16,7 @@ from cukiln_compilers.compiler import (
     newest_with,
     with_assembly,
 )
+from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.files import package_files
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
@@ -31,6 +32,7 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
+    from cukiln_compilers.diagnosis import Diagnosis, Farm
     from cukiln_compilers.differences import Difference
 
 _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_compilers", "cukiln_core")
@@ -41,6 +43,7 @@ class Frontend(Compiler[SourceRequest]):
     request_type = SourceRequest
     schema = f"{__package__}.schema:SourceBody"
     next_stage = ASSEMBLER
+    reasons = CutileReason
 
     def find(self) -> Toolkit | None:
         """The assembler's files too, since they decide which version of bytecode it writes."""
@@ -57,6 +60,16 @@ class Frontend(Compiler[SourceRequest]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.frontend}"
+
+    def diagnose_machine(self) -> "Iterator[Diagnosis]":
+        from cukiln_compilers.cutile.doctor import diagnose_release
+
+        yield diagnose_release()
+
+    def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
+        from cukiln_compilers.cutile.doctor import diagnose_workers
+
+        yield diagnose_workers(farm)
 
     def queue(self, request: SourceRequest) -> str:
         return _queue(
@@ -203,4 +216,4 @@ def _is_texts(value: object, count: int) -> TypeGuard[list[str]]:
     return isinstance(value, list) and [type(item) for item in value] == [str] * count
 
 
-FRONTEND = Frontend()
+COMPILER = FRONTEND = Frontend()

@@ -11,6 +11,7 @@ from cukiln_compilers.compiler import (
     cubin_entry,
     with_assembly,
 )
+from cukiln_compilers.nvrtc import NvrtcReason
 from cukiln_compilers.nvrtc.install import find_nvrtc, nvrtc_in
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.toolkit import Toolkit
@@ -38,6 +39,8 @@ class Nvrtc(Compiler[NvrtcRequest]):
     )
     chosen_by = ("CUDA_HOME",)
     unkeyed_variables = NOT_KEYED["nvrtc"]
+    library_symbols = rb"nvrtc[A-Z]\w+"
+    reasons = NvrtcReason
     takes_timeout = False
     needs_landlock = True  # nothing else would keep an #include from reading the worker's files
     is_quick_to_fingerprint = False  # it has thousands of headers
@@ -49,10 +52,16 @@ class Nvrtc(Compiler[NvrtcRequest]):
         return nvrtc_in(root)
 
     def inspect(self, toolkit: Toolkit) -> Installation:
+        identity, includes = toolkit.identity(), canonical_json(self.toolkit_includes(toolkit))
+        return Installation(identity, published={f"toolkit-includes:{identity}": includes})
+
+    def toolkit_includes(self, toolkit: Toolkit) -> Json:
         from cukiln_compilers.nvrtc.toolkit_includes import index_toolkit
 
-        identity, includes = toolkit.identity(), canonical_json(index_toolkit(toolkit))
-        return Installation(identity, published={f"toolkit-includes:{identity}": includes})
+        return index_toolkit(toolkit)
+
+    def needs_toolkit_includes(self, request: NvrtcRequest) -> bool:
+        return bool(request.include_folders)
 
     def preload(self) -> None:
         import cukiln_compilers.nvrtc.program  # noqa: F401
@@ -107,4 +116,4 @@ class Nvrtc(Compiler[NvrtcRequest]):
         return NvrtcRequest.from_json(merge(old, new, request.to_json(), only_shared=True))
 
 
-NVRTC = Nvrtc()
+COMPILER = NVRTC = Nvrtc()

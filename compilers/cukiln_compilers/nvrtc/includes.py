@@ -19,7 +19,8 @@ from cukiln_compilers.nvrtc.directives import Directives, read_directives, with_
 from cukiln_compilers.nvrtc.flags import Flags
 from cukiln_compilers.nvrtc.macros import HeaderName, Macros, may_ask_about_headers
 from cukiln_compilers.nvrtc.toolkit_includes import Index, names_searched_for
-from cukiln_compilers.nvrtc.tree import Probe, Tree, Unshareable
+from cukiln_core.errors import CannotCache
+from cukiln_compilers.nvrtc.tree import Probe, Tree, cannot_travel
 from cukiln_compilers.paths import package_root, project_root
 from cukiln_core.limits import MAX_REQUEST_BYTES
 
@@ -41,7 +42,7 @@ class Copy(NamedTuple):
 
 class Gathered(NamedTuple):
     copy: Copy
-    project_copy: Copy | None  # with release 1's names, if those are others
+    project_copy: Copy | None  # with names relative to the project's root, if those differ
     reads_the_clock: bool
 
 
@@ -61,9 +62,9 @@ def gather(
     flags: Flags,
     toolkit_includes: Callable[[], Index | None],
 ) -> Gathered:
-    """Raises Unshareable. `headers` are those that were given as text, by name."""
+    """Raises CannotCache. `headers` are those that were given as text, by name."""
     if flags.with_own_files:
-        raise Unshareable(f"the flag {flags.with_own_files[0]} may use this machine's files")
+        raise cannot_travel(f"the flag {flags.with_own_files[0]} may use this machine's files")
     search = _Search(flags, headers)
     search.scan(_as_bytes(source), _Folder("", None))
     for name, text in headers.items():
@@ -84,7 +85,7 @@ def gather(
     for root_of in (package_root, project_root):
         try:
             copies.append(copy(root_of))
-        except Unshareable as obstacle:
+        except CannotCache as obstacle:
             obstacles.append(obstacle)
     if not copies:
         raise obstacles[0]
@@ -186,7 +187,7 @@ class _Search:
             # Were such a name really another, a plain #include would fail, and be run in place.
             may_differ_silently = is_optional or "__" in name.text
             if name.text.startswith("/") or (".." in name.text and may_differ_silently):
-                raise Unshareable(f"macros could make a path such as {name.text}")
+                raise cannot_travel(f"macros could make a path such as {name.text}")
             if os.path.isabs(own_folder.path):
                 self._take_all_below(own_folder)
         self.include(_as_path(name.text), own_folder)
@@ -221,13 +222,13 @@ class _Search:
         if location not in self.files:
             self._bytes += found.st_size
             if self._bytes > _MAX_BYTES:
-                raise Unshareable(f"the headers are over the limit of {_MAX_BYTES >> 20} MiB")
+                raise cannot_travel(f"the headers are over the limit of {_MAX_BYTES >> 20} MiB")
             if not (stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK)):
-                raise Unshareable(f"{path} is not a readable, regular file")
+                raise cannot_travel(f"{path} is not a readable, regular file")
             text = Path(path).read_bytes().removeprefix(BOM_UTF8).decode("latin-1")
             self.files[location] = _File(inode, text)
         if self.files[location].inode != inode:
-            raise Unshareable(f"a symbolic link makes {path} another file than {location}")
+            raise cannot_travel(f"a symbolic link makes {path} another file than {location}")
         # Through links, one file can lie in two folders, and have other neighbours in each.
         own_folder = _Folder(os.path.dirname(path), os.path.dirname(location))
         if (visit := (location, _inode_of(own_folder.path))) not in self._visited:
@@ -241,7 +242,7 @@ class _Search:
             if (first := first_names.setdefault(inode, location)) != location:
                 texts = (*with_lines_joined(text), *self._definitions)
                 if any(map(_BY_IDENTITY.search, texts)):
-                    raise Unshareable(f"{first} and {location} are one file")
+                    raise cannot_travel(f"{first} and {location} are one file")
 
     def _readable(self) -> set[str]:
         """The files that NVRTC could read: one that an earlier folder always hides is not."""
@@ -262,7 +263,7 @@ def _require_absent_everywhere(path: str) -> None:
     """A worker's NVRTC can reach only its own folder, and its toolkit's `include`."""
     steps = os.path.normpath(path).strip("/").split("/")
     if status(path) or "include" in steps or steps[0] == "proc":
-        raise Unshareable(f"{path} is included by its absolute path")
+        raise cannot_travel(f"{path} is included by its absolute path")
 
 
 def _location_of(folder: str) -> str:
@@ -276,7 +277,7 @@ def _names_below(folder: str, above: tuple[_Inode | None, ...] = ()) -> Iterator
     if not is_folder(folder):
         return
     if (inode := _inode_of(folder)) in above:
-        raise Unshareable(f"the symbolic link {folder} makes a loop")
+        raise cannot_travel(f"the symbolic link {folder} makes a loop")
     for name in sorted(os.listdir(folder)):
         if not (found := status(path := os.path.join(folder, name))):
             continue

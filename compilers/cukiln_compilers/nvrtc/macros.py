@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cukiln_compilers.nvrtc.tree import Unshareable
+from cukiln_compilers.nvrtc.tree import cannot_travel
 
 _COMMENT_OR_TOKEN = re.compile(
     r"""/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
@@ -160,9 +160,9 @@ class Macros:
     def _definition_of(self, token: _Token) -> _Macro | None:
         self._steps += 1
         if self._steps > _MAX_STEPS:
-            raise Unshareable("macros could name an include in too many ways")
+            raise cannot_travel("macros could name an include in too many ways")
         if token.text in _NOT_FOLLOWED:
-            raise Unshareable(f"a macro names an include by way of {token.text}")
+            raise cannot_travel(f"a macro names an include by way of {token.text}")
         if token.text in token.hidden or token.text not in self._macros:
             return None
         if token.text not in self._chosen:

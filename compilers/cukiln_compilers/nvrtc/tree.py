@@ -12,12 +12,16 @@ WORKING_FOLDER = "/".join(["empty"] * 16)
 TREE_FOLDER = ".include"
 
 
+from cukiln_compilers.nvrtc import NvrtcReason
+from cukiln_core.errors import CannotCache
+
 _Parts = tuple[str, ...]
 _WORKING: _Parts = tuple(WORKING_FOLDER.split("/"))
 
 
-class Unshareable(Exception):
+def cannot_travel(detail: str) -> CannotCache:
     """The files that would travel may not give the same result as the real folders."""
+    return CannotCache(NvrtcReason.OWN_FILES, detail)
 
 
 class Probe(NamedTuple):
@@ -45,7 +49,7 @@ class Tree:
         filled = [*map(self._parts_of, folders), *(parts[:-1] for parts in self._files), _WORKING]
         self._folders = {parts[:end] for parts in filled for end in range(len(parts) + 1)}
         if clash := self._folders & self._files.keys():
-            raise Unshareable(f"links make {self._files[clash.pop()]} both a file and a folder")
+            raise cannot_travel(f"links make {self._files[clash.pop()]} both a file and a folder")
 
     def name_of(self, location: str) -> str:
         path = PurePath(location)
@@ -55,7 +59,7 @@ class Tree:
     def require_same_result(self, probe: Probe) -> None:
         if self._open(probe) != probe.found:
             where = probe.folder or "the source"
-            raise Unshareable(f"{probe.name} in {where} is not the same file in a copy")
+            raise cannot_travel(f"{probe.name} in {where} is not the same file in a copy")
 
     def _open(self, probe: Probe) -> str | None:
         """Follows the path step by step, as the system does."""
@@ -65,7 +69,7 @@ class Tree:
                 return None
             if step == "..":
                 if not at:
-                    raise Unshareable(f"{probe.name} leads too far up")
+                    raise cannot_travel(f"{probe.name} leads too far up")
                 at = at[:-1]
             elif step not in ("", "."):
                 at += (step,)

@@ -1,8 +1,12 @@
 """tileiras as a Compiler."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
+from cukiln_compilers.tileiras import TileirasReason
+from cukiln_core.errors import CannotCache
+from cukiln_core.replies import Failure
 from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit, toolkit_in
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
@@ -12,6 +16,9 @@ from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.errors import Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
+
+if TYPE_CHECKING:
+    from cukiln_compilers.diagnosis import Diagnosis
 
 _BYTECODE_VERSION = slice(len(TILE_IR_MAGIC), len(TILE_IR_MAGIC) + 2)
 
@@ -24,6 +31,8 @@ class Assembler(Compiler[BytecodeRequest]):
     packages = PACKAGES
     chosen_by = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
     unkeyed_variables = NOT_KEYED["assembler"]
+    library_symbols = rb"nvvm[A-Z]\w+"
+    reasons = TileirasReason
     targets_a_cpu = True
     runs_source = False
 
@@ -47,6 +56,20 @@ class Assembler(Compiler[BytecodeRequest]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.assembler_release}"
+
+    def obstacle_to_sharing(self, toolkit: Toolkit) -> CannotCache | None:
+        return CannotCache(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
+
+    def packages_of_version(self, version: str) -> list[str]:
+        """Its companions are of the same release, and are published no later."""
+        (own, *companions), release = self.packages, ".".join(version.split(".")[:2])
+        exact, most = (f"{release}.*", "") if version == release else (version, f",<={version}")
+        return [f"{own}=={exact}", *(f"{name}=={release}.*{most}" for name in companions)]
+
+    def diagnose_machine(self) -> "Iterator[Diagnosis]":
+        from cukiln_compilers.tileiras.doctor import diagnose_install
+
+        yield diagnose_install(self.find())
 
     def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
         identity, target = request.assembly.assembler, request.assembly.target
@@ -86,4 +109,4 @@ class Assembler(Compiler[BytecodeRequest]):
         return ("extras",)  # the remarks may differ from one run to the next
 
 
-ASSEMBLER = Assembler()
+COMPILER = ASSEMBLER = Assembler()

@@ -17,18 +17,13 @@ from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
 from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
 from cukiln_compilers.variables import preloaded_obstacle
+from cukiln_core.errors import CannotCache
 from cukiln_core.mode import CodegenMode, Debug, Optimized
 from cukiln_core.errors import Reason
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, has_surrogates
 
 _PACKAGE = os.path.dirname(triton.__file__)
-
-
-class Unshareable(Exception):
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(f"{reason}: {detail}")
-        self.reason = reason
 
 
 class Call(NamedTuple):
@@ -43,14 +38,14 @@ class Call(NamedTuple):
 
 
 def capture(call: Call, names: FileNames) -> TritonRequest:
-    """It names no compiler yet. Raises Unshareable."""
+    """It names no compiler yet. Raises CannotCache."""
     if patch := next(find_patches(call.backend, call.hook), None):
-        raise Unshareable(TritonReason.PATCHED_TRITON, patch)
+        raise CannotCache(TritonReason.PATCHED_TRITON, patch)
     keyed, target = keyed_variables(), call.backend.target
     if not isinstance(call.module, ir.module):
-        raise Unshareable(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
+        raise CannotCache(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
     if (call.options.arch, target.warp_size) != (f"sm{target.arch}", WARP_SIZE):
-        raise Unshareable(TritonReason.TRITON_SETTING, "the architecture is overridden")
+        raise CannotCache(TritonReason.TRITON_SETTING, "the architecture is overridden")
     options, stages = _options(call.options), call.stages
     ptxas = compiler.get_ptxas(target.arch)
     if not _is_the_wheels(ptxas.path, _usual_ptxas(target.arch)):
@@ -58,7 +53,7 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
         version = compiler.get_ptx_version_from_options(call.options, target.arch)
         options, stages = options | {"ptx_version": version}, stages[:-1]
     elif f"release {ptxas.version}" not in compiler.get_ptxas_version(target.arch):
-        raise Unshareable(TritonReason.PATCHED_TRITON, "the version of ptxas")
+        raise CannotCache(TritonReason.PATCHED_TRITON, "the version of ptxas")
     files, needs_files = {}, "cubin" in stages and looks_at_files(target.arch)
 
     def rename(path: str) -> str:
@@ -70,21 +65,21 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
     has_lines = not triton.knobs.compilation.disable_line_info
     shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
     if shows_every_place and has_unnamed_places(text) and has_lines:
-        raise Unshareable(TritonReason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
+        raise CannotCache(TritonReason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
     if has_surrogates([*files]):
-        raise Unshareable(TritonReason.TRITON_SETTING, "the name of a file is not UTF-8")
+        raise CannotCache(TritonReason.TRITON_SETTING, "the name of a file is not UTF-8")
     assembly = Assembly("", f"sm_{target.arch}", current_mode(), False)
     return TritonRequest(assembly, call.language.name.lower(), stages, text, options, keyed, files)
 
 
 def require_true_places(request: TritonRequest, ptx: str) -> None:
-    """Raises Unshareable if the PTX has a line number that is not the kernel's own."""
+    """Raises CannotCache if the PTX has a line number that is not the kernel's own."""
     if shows_the_text(ptx, request.ir):
-        raise Unshareable(TritonReason.TRITON_SETTING, "its line info needs more than the IR's text")
+        raise CannotCache(TritonReason.TRITON_SETTING, "its line info needs more than the IR's text")
 
 
 def keyed_variables() -> dict[str, str]:
-    """Raises Unshareable if anything else is set that the stages obey."""
+    """Raises CannotCache if anything else is set that the stages obey."""
     knobs, listed = triton.knobs, dict(get_cache_invalidating_env_vars())
     others = [*(listed.keys() - variables.KEYED), *filter(os.environ.get, variables.LOCAL)]
     others += filter(os.environ.__contains__, variables_named_in_the_back_end() - variables.KEYED)
@@ -97,9 +92,9 @@ def keyed_variables() -> dict[str, str]:
     ):
         others += [name] if bool(knob) != getenv_bool(name, False) else []
     if others:
-        raise Unshareable(TritonReason.TRITON_SETTING, f"{min(others)} is set")
-    if library := preloaded_obstacle("triton"):
-        raise Unshareable(TritonReason.TRITON_SETTING, library)
+        raise CannotCache(TritonReason.TRITON_SETTING, f"{min(others)} is set")
+    if library := preloaded_obstacle(install.LIBRARY_SYMBOLS):
+        raise CannotCache(TritonReason.TRITON_SETTING, library)
     return {name: os.environ[name] for name in variables.KEYED if name in os.environ}
 
 
@@ -116,15 +111,15 @@ def _options(parsed: Any) -> dict[str, Json]:
     if libraries.keys() != {"libdevice"} or not _is_the_wheels(
         libraries["libdevice"], install.LIBDEVICE
     ):
-        raise Unshareable(TritonReason.TRITON_SETTING, "extern_libs")
+        raise CannotCache(TritonReason.TRITON_SETTING, "extern_libs")
     for name, value in options.items():
         is_texts = type(value) in (list, tuple) and all(type(each) is str for each in value)
         names_a_file = value and name in ("ir_override", "instrumentation_mode")
         if names_a_file or not (is_texts or value is None or type(value) in (bool, int, str)):
-            raise Unshareable(TritonReason.TRITON_SETTING, name)
+            raise CannotCache(TritonReason.TRITON_SETTING, name)
         options[name] = list(value) if is_texts else value
     if not re.fullmatch(PTXAS_OPTIONS_PATTERN, options["ptx_options"] or ""):
-        raise Unshareable(TritonReason.TRITON_SETTING, "ptx_options")
+        raise CannotCache(TritonReason.TRITON_SETTING, "ptx_options")
     return options
 
 

@@ -6,12 +6,15 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import Allowance, Change, Compiler, Installation, Output, cubin_entry
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_compilers.triton.install import find_triton, triton_at
+from cukiln_compilers.triton import TritonReason
+from cukiln_compilers.triton.install import LIBRARY_SYMBOLS, find_triton, triton_at
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core.entries import OutputEntry
 from cukiln_core.errors import ConfigurationError
@@ -21,6 +24,7 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
+    from cukiln_compilers.diagnosis import Diagnosis, Farm
     from cukiln_compilers.differences import Difference
 
 _LOWERING = f"{__package__}.lowering"
@@ -38,6 +42,11 @@ class Triton(Compiler[TritonRequest]):
     wheel_root = ""
     takes_timeout = False
     is_optional = True
+    library_symbols = LIBRARY_SYMBOLS
+    reasons = TritonReason
+    reasons_outside_hit_rate = frozenset(TritonReason) - {TritonReason.OWN_PTXAS}
+    # Or what its own cache holds would be left out of the bundle.
+    export_variables = MappingProxyType({"TRITON_ALWAYS_COMPILE": "1"})
     is_quick_to_fingerprint = False
 
     def find(self) -> Toolkit | None:
@@ -64,6 +73,12 @@ class Triton(Compiler[TritonRequest]):
             last_line = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise Failure(self.stage, last_line or f"importing it gave status {ran.returncode}")
         return Installation(toolkit.identity())
+
+    def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
+        from cukiln_compilers.triton.doctor import diagnose_workers
+
+        if find_spec("triton"):
+            yield diagnose_workers(farm, self.stage, self.packages)
 
     def prepare(self, toolkit: Toolkit) -> Allowance:
         os.environ["TRITON_BACKENDS_IN_TREE"] = "1"  # not those that other packages declare
@@ -125,4 +140,4 @@ class Triton(Compiler[TritonRequest]):
         return [*of_triton_requests(old, new)]
 
 
-TRITON = Triton()
+COMPILER = TRITON = Triton()

@@ -11,6 +11,7 @@ from cukiln_compilers.toolkit import Toolkit
 SUPPORTED = ("3.6", "3.7", "3.8", "3.9")
 LIBDEVICE = "backends/nvidia/lib/libdevice.10.bc"
 ASSEMBLERS = ("backends/nvidia/bin/ptxas", "backends/nvidia/bin/ptxas-blackwell")
+LIBRARY_SYMBOLS = rb"_ZN4mlir6triton\w+"
 _LIBRARY = "_C/libtriton.so"
 
 

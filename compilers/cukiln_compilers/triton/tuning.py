@@ -15,7 +15,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_compilers.triton.capture import Unshareable, keyed_variables
+from cukiln_compilers.triton.capture import keyed_variables
 from cukiln_compilers.triton.launch import Launch, Specialization
 from cukiln_compilers.triton.locations import without_locations
 from cukiln_compilers.triton.lowering import WARP_SIZE
@@ -201,10 +201,7 @@ def _compiler_of(specializations: Sequence[Specialization], hook: object) -> lis
         raise CannotCache(SweepReason.UNKNOWN_CODE, patch)
     if any(each.options.ir_override for each in specializations):
         raise CannotCache(SweepReason.UNKNOWN_CODE, "ir_override")
-    try:
-        variables = sorted(keyed_variables().items())
-    except Unshareable as obstacle:
-        raise CannotCache(SweepReason.UNKNOWN_CODE, str(obstacle)) from obstacle
+    variables = sorted(keyed_variables().items())
     ptxas = os.path.realpath(get_ptxas(backend.target.arch).path)
     package = os.path.realpath(FOLDER) + os.sep
     # The files of the wheel are in the compiler's identity already.

@@ -7,6 +7,8 @@ import inspect
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from cukiln_compilers.cutile import CutileReason
+from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter import library
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
 from cukiln_compilers.cutile.adapter.snapshot import (

@@ -13,6 +13,7 @@ from typing import Any
 
 import cuda.tile as ct
 
+from cukiln_compilers.cutile import CutileReason
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.mode import CodegenMode, DebugInfo, debug_info_of
 from cukiln_core.errors import Reason

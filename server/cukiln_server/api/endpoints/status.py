@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.limits import SILENCE_SECONDS
-from cukiln_core.errors import Reason
+from cukiln_compilers.all_compilers import REASONS
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
@@ -37,7 +37,7 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
         keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
         if keyless > 0:
             write_buffer.count_served(outcome, job, "", keyless)
-    for reason in report.reasons.keys() & {known.value for known in Reason}:
+    for reason in report.reasons.keys() & {known.value for known in REASONS}:
         write_buffer.count("reason", reason, report.reasons[reason])
         write_buffer.count_for("reason", reason, job, times=report.reasons[reason])
     for failure in report.failures:
