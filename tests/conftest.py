@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 import uuid
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -184,6 +185,17 @@ def write(tmp_path_factory):
 def cold(write):
     """Makes kernels that nothing has compiled yet."""
     return lambda: write(kernels.filling()).kernel
+
+
+@pytest.fixture
+def an_hour_passes(monkeypatch):
+    """Moves this process's clocks on, so that what a client knows of its server is out of date."""
+
+    def skip():
+        for clock in (time.time, time.monotonic):
+            monkeypatch.setattr(time, clock.__name__, lambda clock=clock: clock() + 3600)
+
+    return skip
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import cukiln
 from cukiln import CompileOptions, SMHints
 from cukiln_compilers.cutile.adapter.encodings import ENCODINGS, encoding_mismatches
 from tests.support.checking import disassemble
-from tests.support.kernels import HEADER, array, bytecode, export, signature
+from tests.support.kernels import HEADER, array, bytecode, export, signature, stock
 
 
 def text_of(write, body, parameters="x", chosen=None, decorator="@ct.kernel", **options):
@@ -64,7 +64,7 @@ def test_hints_reach_a_worker_and_equal_the_kernels_own(client, cold):
     own = kernel.replace_hints(occupancy=ct.ByTarget(sm_90=2))
     assert client.compile(own, signature(), "sm_90").key == by_options.key
     assert client.compile(kernel, signature(), "sm_90").key != by_options.key
-    assert by_options.cubin == export(own)
+    assert by_options.cubin == stock(own)
 
 
 def test_empty_hints_and_absent_hints_are_one_key(client, cold):

@@ -1,12 +1,14 @@
 """Checked kernels through the cache, and that no path serves one unchecked."""
 
+import hashlib
+
 import cuda.tile as ct
 import pytest
 
 import cukiln
 from tests.support import programs
 from tests.support.checking import SIGNATURE, source
-from tests.support.kernels import export, launch_compile, new_number
+from tests.support.kernels import export, launch_compile, new_number, stock
 
 ASSERT = b"cuKiln: kernel: A, axis 0"
 
@@ -23,9 +25,7 @@ def fresh(write):
 def test_a_worker_checks_and_a_hit_brings_the_findings(online, new_client, fresh):
     module = fresh()
     with online.expect_runs(frontend=1, assembler=1):
-        results = [
-            new_client(CUKILN_PATH_MAP="").compile(module.kernel, SIGNATURE, "sm_90") for _ in "12"
-        ]
+        results = [new_client().compile(module.kernel, SIGNATURE, "sm_90") for _ in "12"]
     assert [(r.route, r.outcome) for r in results] == [("source", "compiled"), ("source", "hit")]
     assert results[1].checks == cukiln.explain(module.kernel, SIGNATURE)
     assert {row.file for row in results[1].checks.axes} == {module.__file__}
@@ -38,11 +38,12 @@ def test_a_bounded_view_takes_the_source_route_to_the_local_frontends_cubin(clie
     )
     kernel = write(source(body, "@cukiln.checked")).kernel
     result = client.compile(kernel, SIGNATURE, "sm_90")
-    assert (result.route, result.cubin) == ("source", export(kernel, SIGNATURE))
+    assert (result.route, result.cubin) == ("source", stock(kernel, SIGNATURE))
 
 
-def test_policy_preconditions_and_version_are_in_the_key(client, fresh, write, monkeypatch):
-    plain = write(source("touch(A, 0, 0)")).kernel
+def test_policy_preconditions_and_version_are_in_the_key(client, write):
+    module = write(source("touch(A, 0, 0)"))
+    plain = module.kernel
     kernels = [
         plain,
         cukiln.checked(plain),
@@ -54,9 +55,16 @@ def test_policy_preconditions_and_version_are_in_the_key(client, fresh, write, m
     assert len({result.key for result in results}) == len(kernels)
     assert (results[0].checks, ASSERT in results[0].cubin) == (None, False)
 
-    monkeypatch.setattr("cukiln._compile.kernels.CHECKS_VERSION", 2)
-    newer = client.compile(kernels[1], SIGNATURE, "sm_90")
-    assert (newer.reason, newer.cubin) == ("no worker has this frontend", results[1].cubin)
+    with_newer_checks = f"""
+        import cukiln_core.toolchains
+        cukiln_core.toolchains.CHECKS_VERSION += 1
+        from tests.support.checking import SIGNATURE
+        kernel = cukiln.checked(load({module.__file__!r}).kernel)
+        report(cukiln.Client().compile(kernel, SIGNATURE, "sm_90"))
+    """
+    [newer] = programs.reports(programs.start(with_newer_checks))
+    assert newer["reason"] == "no worker has this frontend"
+    assert newer["cubin"] == hashlib.sha256(results[1].cubin).hexdigest()
 
 
 @pytest.mark.parametrize("where", ["server", "bytecode route", "fallback", "never", "uninstalled"])

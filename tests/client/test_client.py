@@ -6,7 +6,7 @@ import pytest
 import cukiln
 from cukiln import CompileOptions, Debug, Optimized
 from tests.support import programs
-from tests.support.kernels import bytecode, export, filling, signature
+from tests.support.kernels import bytecode, filling, signature, stock
 
 pytestmark = pytest.mark.quick
 
@@ -42,7 +42,7 @@ def test_ready_made_bytecode_takes_options(client, cold):
     kernel = cold()
     options = CompileOptions().debug_info("full")
     result = client.compile_tileir(bytecode(kernel, debug_info="full"), "sm_90", options)
-    assert (result.mode, result.cubin) == (Debug(), export(kernel, debug_info="full"))
+    assert (result.mode, result.cubin) == (Debug(), stock(kernel, debug_info="full"))
 
 
 def test_the_kernels_own_level_is_the_default_and_shares_with_a_setter(client, cold):
@@ -50,14 +50,14 @@ def test_the_kernels_own_level_is_the_default_and_shares_with_a_setter(client, c
     own = client.compile(kernel.replace_hints(opt_level=1), signature(), "sm_90")
     by_setter = client.compile(kernel, signature(), "sm_90", CompileOptions().opt_level(1))
     assert (own.mode, own.key) == (Optimized(1, True), by_setter.key)
-    assert own.cubin == export(kernel.replace_hints(opt_level=1))
+    assert own.cubin == stock(kernel.replace_hints(opt_level=1))
 
 
 def test_one_client_serves_many_threads(client, cold):
     kernels = [cold() for _ in range(4)]
     with ThreadPoolExecutor(16) as pool:
         results = list(pool.map(lambda k: client.compile(k, signature(), "sm_90"), kernels * 4))
-    assert [result.cubin for result in results] == [export(kernel) for kernel in kernels] * 4
+    assert [result.cubin for result in results] == [stock(kernel) for kernel in kernels] * 4
 
 
 def test_one_client_serves_both_sides_of_a_fork(online, write):
@@ -69,7 +69,7 @@ def test_one_client_serves_both_sides_of_a_fork(online, write):
         child = os.fork()
         kernel = others[bool(child)]
         cubins = {{client.compile(kernel, signature(), "sm_90").cubin for _ in range(3)}}
-        same = cubins == {{export(kernel)}}
+        same = cubins == {{stock(kernel)}}
         if not child:
             os._exit(not same)
         print(json.dumps([same, os.waitpid(child, 0)[1]]))

@@ -13,27 +13,33 @@ from tests.support.kernels import (
     export,
     filling,
     launch_compile,
+    remapped_names,
     signature,
+    stock,
 )
 
 
 @pytest.mark.quick
 def test_a_launch_and_its_new_hints_are_served(online, cold):
     kernel = cold()
-    stock = [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))]
+    with remapped_names():
+        expected = [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))]
     cukiln.install()
     with online.expect_runs(frontend=2, assembler=2):
-        assert [launch_compile(kernel), launch_compile(kernel.replace_hints(occupancy=4))] == stock
+        assert [
+            launch_compile(kernel),
+            launch_compile(kernel.replace_hints(occupancy=4)),
+        ] == expected
 
 
 @pytest.mark.parametrize("version", [None, "13.2"])
 def test_an_export_of_several_signatures_is_served(online, cold, version):
     kernel = cold()
     signatures = [signature(symbol="named"), signature(array(base_addr_divisible_by=16))]
-    stock = export(kernel, signatures, "none", bytecode_version=version)
+    expected = export(kernel, signatures, "none", bytecode_version=version)
     cukiln.install()
     with online.expect_runs(frontend=1, assembler=1):
-        assert export(kernel, signatures, "none", bytecode_version=version) == stock
+        assert export(kernel, signatures, "none", bytecode_version=version) == expected
 
 
 @pytest.mark.quick
@@ -45,13 +51,12 @@ def test_a_launch_an_export_and_the_client_share_one_entry(online, client, cold)
         assert launch_compile(kernel)[0] == export(kernel) == cubin
 
 
-def test_exported_bytecode_is_stocks_with_real_paths(online, cold, monkeypatch):
+def test_exported_bytecode_is_stocks_with_real_paths(online, cold):
     kernel = cold()
-    stock = bytecode(kernel, debug_info="line")
-    monkeypatch.delenv("CUKILN_PATH_MAP")
+    expected = bytecode(kernel, debug_info="line")
     cukiln.install()
     with online.expect_runs(frontend=0, assembler=0):
-        assert bytecode(kernel, debug_info="line") == stock
+        assert bytecode(kernel, debug_info="line") == expected
 
 
 def test_a_call_that_wants_ir_gets_it_with_a_shared_cubin(online, cold):
@@ -62,7 +67,7 @@ def test_a_call_that_wants_ir_gets_it_with_a_shared_cubin(online, cold):
     with online.expect_runs(frontend=0, assembler=1):
         result = _compile.compile_tile(kernel._pyfunc, [signature()], "sm_90", return_final_ir=True)
     cukiln.uninstall()
-    assert (len(result.final_ir), result.bytecode, result.cubin) == (1, None, export(kernel))
+    assert (len(result.final_ir), result.bytecode, result.cubin) == (1, None, stock(kernel))
 
 
 def test_dumps_are_written_also_when_the_cubin_is_cached(client, write, tmp_path):
@@ -77,12 +82,12 @@ def test_dumps_are_written_also_when_the_cubin_is_cached(client, write, tmp_path
 def test_uninstall_undoes_any_number_of_installs(online, cold):
     from cuda.tile import _compile
 
-    stock = ct.kernel._compile, _compile.compile_tile
+    expected = ct.kernel._compile, _compile.compile_tile
     cukiln.install()
     cukiln.install(options=cukiln.CompileOptions().opt_level(1))
     imported_meanwhile = _compile.compile_tile
     cukiln.uninstall()
-    assert (ct.kernel._compile, _compile.compile_tile) == stock
+    assert (ct.kernel._compile, _compile.compile_tile) == expected
     with online.expect_runs(frontend=0, assembler=0):
         assert imported_meanwhile(cold()._pyfunc, [signature()], "sm_90").cubin
 
@@ -119,11 +124,11 @@ def test_a_later_cuda_tile_is_cached_at_the_assembler(online, cold, monkeypatch,
     from cuda.tile import _compile
 
     kernels, stock_compile = [cold(), cold()], ct.kernel._compile
-    stock, before = [export(kernel) for kernel in kernels], dict(vars(_compile))
+    expected, before = [stock(kernel) for kernel in kernels], dict(vars(_compile))
     monkeypatch.setattr(ct, "__version__", "99.0.0")
     cukiln.install()
     with online.expect_runs(frontend=0, assembler=2):
-        assert [export(kernel) for kernel in kernels * 2] == stock * 2
+        assert [export(kernel) for kernel in kernels * 2] == expected * 2
     assert ct.kernel._compile is stock_compile
     assert len(warnings_of()) == 1
     cukiln.uninstall()
@@ -140,7 +145,7 @@ def test_a_frontend_that_no_worker_has_takes_the_bytecode_route(
     kernel = cold()
     result = new_client().compile(kernel, signature(), "sm_90")
     assert (result.reason, result.outcome) == ("no worker has this frontend", "compiled")
-    assert result.cubin == export(kernel)
+    assert result.cubin == stock(kernel)
 
 
 def test_a_foreign_call_is_assembled_here_and_never_stored(online, client, cold, monkeypatch):
@@ -178,10 +183,10 @@ def test_a_patch_to_the_compile_module_is_obeyed(online, cold, name):
 
     patch = {"side_effect": oldest if "version" in name else _compile._transform_ir}
     with mock.patch.object(_compile, name, **patch):
-        stock = export(kernel := cold())
+        expected = stock(kernel := cold())
     cukiln.install()
     with mock.patch.object(_compile, name, **patch) as spy, online.expect_runs(0, 1):
-        assert launch_compile(kernel)[0] == stock
+        assert launch_compile(kernel)[0] == expected
     assert spy.called
     with online.expect_runs(1, 1):
         launch_compile(cold())

@@ -10,7 +10,7 @@ import cukiln
 from cukiln._cache.disk import Disk
 from tests.support import programs
 from tests.support.assemblers import logging_wrapper
-from tests.support.kernels import export, filling, signature
+from tests.support.kernels import filling, signature, stock
 from tests.support.network import Relay
 
 
@@ -120,7 +120,7 @@ def test_a_file_in_the_folders_place_does_not_stop_a_fallback(new_client, cold, 
     (tmp_path / "file").touch()
     kernel = cold()
     result = new_client(CUKILN_CACHE_DIR=tmp_path / "file").compile(kernel, signature(), "sm_90")
-    assert (result.outcome, result.cubin) == ("fallback", export(kernel))
+    assert (result.outcome, result.cubin) == ("fallback", stock(kernel))
 
 
 def test_a_stopped_holder_of_a_lock_is_not_waited_for_forever(tmp_path):

@@ -42,7 +42,7 @@ def test_a_path_is_relative_to_its_root(tree, path, name):
     assert FileNames(parse_path_map("")).name(str(tree / path)) == name
 
 
-def test_release_1s_name_is_known_where_it_is_another(tree):
+def test_the_older_name_is_known_where_it_is_another(tree):
     names = FileNames(parse_path_map(""))
     assert (names.older_name(str(tree / "repo/tests/k.py")), names.has_older_names) == (
         "tests/k.py",

@@ -1,10 +1,10 @@
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from cukiln._tasks import map_ahead
 from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.toolkit import Toolkit
 from tests.support.assemblers import REAL, wrapper
@@ -54,7 +54,8 @@ def test_every_byte_and_the_end_of_each_file_count_toward_the_identity(tmp_path)
         for file, content in zip(files, contents, strict=True):
             file.write_bytes(content)
         toolkit = Toolkit("", list(map(str, files)), None)
-        assert toolkit.identity(map_ahead) == toolkit.identity()
+        with ThreadPoolExecutor(2) as pool:
+            assert toolkit.identity(pool.map) == toolkit.identity()
         return toolkit.identity()
 
     places = (0, piece - 1, piece, piece + 9)

@@ -1,8 +1,8 @@
 """What each release stored must open, whole. A release's folder is never edited or made again.
 
 Each holds what a server and a client left after compiling `kernel.py` by the source and bytecode
-routes and a CUDA C++ kernel, and `facts.json`: what they said of it at the time. From release 2
-on, the same run also autotuned a Triton kernel.
+routes and a CUDA C++ kernel, and `facts.json`: what they said of it at the time. Where those name
+tuning records, the same run also autotuned a Triton kernel.
 """
 
 import hashlib
@@ -14,15 +14,13 @@ from pathlib import Path
 import pytest
 
 import cukiln
-from cukiln._budget import WaitBudget
 from cukiln._cache.bundles import decode_bundle
 from cukiln._cache.disk import Disk
-from cukiln._cache.local_cache import LocalCache
-from cukiln._faults import Faults
 from cukiln_compilers.registry import COMPILERS, REQUEST_CLASSES
-from cukiln_core.entries import CachedResult
+from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.keys import key_of
 from cukiln_core.tuning import LocalRecord
+from cukiln_core.values import canonical_json
 from tests.support import network
 from tests.support.kernels import load, signature
 from tests.support.requests import last_line, toolchain_of
@@ -80,7 +78,7 @@ def test_the_database_keeps_its_tokens_counts_requests_misses_and_purges(reopene
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])
-def test_the_durable_store_and_the_tables_of_release_2_are_whole(release, tmp_path):
+def test_the_durable_store_and_the_later_tables_are_whole(release, tmp_path):
     stored = shutil.copytree(Path(__file__).with_name(release), tmp_path / "data")
     facts = json.loads((stored / "facts.json").read_text())
     flags = "--workers=0", "--require-tokens", f"--store-url={stored / 'store'}"
@@ -121,15 +119,27 @@ def test_redis_entries_are_served(stored, facts, tmp_path):
             assert (line["outcome"], sent) == ("hit", looked_up)
 
 
-def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path):
-    folder = shutil.copytree(stored / "local-cache", tmp_path / "cache")
-    cache = LocalCache(Disk(str(folder), 1 << 30), Faults(strict=True), WaitBudget())
+def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path, monkeypatch):
+    def name_of(topic):
+        return digest(canonical_json(topic))
+
+    disk = Disk(str(shutil.copytree(stored / "local-cache", tmp_path / "cache")), 1 << 30)
+    # The note on the farm is filed under its URL, which is not this test's to use.
+    kind, _, *rest = facts["farm_note"]
+    note, url = disk.read(name_of(facts["farm_note"])), network.unused_url()
+    disk.write(name_of([kind, url, *rest]), note)
+    monkeypatch.setenv("CUKILN_CACHE_DIR", disk.folder)
+    monkeypatch.setenv("CUKILN_PATH_MAP", f"{stored}=release")
+    with cukiln.Client(url) as client:  # only the note can tell it the source route's key
+        result = client.compile(load(stored / "kernel.py").kernel, signature(), "sm_90")
+    assert (result.outcome, result.key) == ("local_hit", facts["keys"]["source"])
     for route, key in facts["keys"].items():
-        assert digest(cache.look_up(key).cached.cubin.cubin) == facts["cubins"][route]
-    _, toolchain = cache.metadata(*facts["farm_note"])
-    assert toolchain["assembler"] == recorded(stored, "source")["assembler"]
+        entry = decode_entry(disk.read(key), key)
+        if route == "source":
+            entry = decode_entry(disk.read(entry.bytecode_key), entry.bytecode_key)
+        assert digest(entry.cubin) == facts["cubins"][route]
     for key, record in facts.get("tuning", {}).items():
-        assert as_json(LocalRecord.from_bytes(cache.tuning(key), key).record) == record
+        assert as_json(LocalRecord.from_bytes(disk.read(key), key).record) == record
 
 
 def test_a_bundle_serves_a_program_that_has_no_server_and_no_compiler(

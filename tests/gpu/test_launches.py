@@ -25,7 +25,7 @@ MODE_VARIABLES = {
 def run(*command, **variables):
     ran = subprocess.run(
         [*CUKILN, "run", "--strict", "--", *command],
-        env=programs.environment(CUKILN_PATH_MAP="", **variables),
+        env=programs.environment(**variables),
         cwd=programs.ROOT,
         capture_output=True,
         text=True,

@@ -16,7 +16,7 @@ from cukiln_compilers.triton.install import ASSEMBLERS, LIBDEVICE
 from cukiln_core.jobs import INSTALLS_HASH
 from tests.support import programs
 from tests.support.network import Relay
-from tests.support.projects import checkout, outcome, run
+from tests.support.projects import checkout, outcome, run, run_stock
 from tests.support.releases import (
     OLDER_TILEIRAS,
     older_tileiras,
@@ -89,13 +89,13 @@ def test_a_clients_tileiras_is_installed_while_the_client_goes_on(
         [own] = offered(service)
         assert "will install" in command("doctor", PYTHONPATH=path_with(older)).stdout
         ran = run(older, first)
-        assert (outcome(ran), ran.stdout) == ("1 fallback", run(older, first, flags=None).stdout)
+        assert (outcome(ran), ran.stdout) == ("1 fallback", run_stock(older, first).stdout)
         assert "one is installing it" in ran.stderr
 
         with service.expect_runs(frontend=1, assembler=1):
             ran = run(older, second, flags=["--strict"])
-        assert (outcome(ran), ran.stdout) == ("1 compiled", run(older, second, flags=None).stdout)
-        assert ran.stdout != run(second, flags=None).stdout
+        assert (outcome(ran), ran.stdout) == ("1 compiled", run_stock(older, second).stdout)
+        assert ran.stdout != run_stock(second).stdout
         assert service.output.count("installing nvidia") == 1
         assert (
             f"on demand  nvidia-cuda-nvcc=={OLDER_TILEIRAS}" in command("toolchain", "list").stdout
@@ -207,10 +207,10 @@ def test_a_client_may_take_the_servers_assembler_and_keeps_its_own_for_an_outage
     first, second = checkout(tmp_path / "first"), checkout(tmp_path / "second")
     with Relay(online.port) as relay:
         ran = run(older, first, CUKILN_URL=relay.url, CUKILN_STRICT=0)
-        assert (outcome(ran), ran.stdout) == ("1 compiled", run(first, flags=None).stdout)
+        assert (outcome(ran), ran.stdout) == ("1 compiled", run_stock(first).stdout)
         relay.fault = "refuse"
         ran = run(older, second, CUKILN_URL=relay.url, CUKILN_STRICT=0)
-        assert (outcome(ran), ran.stdout) == ("1 fallback", run(older, second, flags=None).stdout)
+        assert (outcome(ran), ran.stdout) == ("1 fallback", run_stock(older, second).stdout)
 
 
 def test_a_damaged_toolchain_is_named_and_installed_again(start, older, tmp_path):

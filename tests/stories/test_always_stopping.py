@@ -48,7 +48,7 @@ def test_a_server_whose_greeting_cannot_be_written_ends(tmp_path):
     [
         "import cukiln_server.db.toolchains as it; it.read_toolchains = stuck",
         "import cukiln_server.db.write_buffer as it; it.forget_details = stuck",
-        "import cukiln._cli.serve as it; it._greet = stuck",
+        "import io, sys; sys.stdout = type('Unread', (io.StringIO,), {'write': stuck})()",
     ],
     ids=["SQL at the start", "SQL later", "the loop"],
 )

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import programs
 from tests.support.environments import environment_with
-from tests.support.kernels import export, filling
+from tests.support.kernels import filling, stock
 from tests.support.network import Relay
 from tests.support.service import CUKILN
 
@@ -43,8 +43,8 @@ def test_a_client_with_no_assembler_gets_stocks_cubin(online, bare_python, write
         cukiln.install()
         print(json.dumps(hashlib.sha256(export(load({module.__file__!r}).kernel)).hexdigest()))
     """
-    stock = hashlib.sha256(export(module.kernel)).hexdigest()
-    assert programs.reports(programs.start(code, bare_python)) == [stock]
+    expected = hashlib.sha256(stock(module.kernel)).hexdigest()
+    assert programs.reports(programs.start(code, bare_python)) == [expected]
 
 
 def test_with_no_assembler_and_no_server_the_error_says_both(bare_python, write):

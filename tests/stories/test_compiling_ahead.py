@@ -6,16 +6,11 @@ import pytest
 
 import cukiln
 from tests.support.assemblers import wrapper
-from tests.support.kernels import HEADER, array, export, load, new_number, signature
+from tests.support.kernels import HEADER, array, load, new_number, signature, stock
 from tests.support.nvrtc import storing
 from tests.support.service import Service, wait_until
 
 SIZES = (16, 32, 64)
-
-
-@pytest.fixture(autouse=True)
-def _on(monkeypatch):
-    monkeypatch.delenv("CUKILN_PREFETCH")
 
 
 @pytest.fixture
@@ -61,7 +56,7 @@ def test_the_rest_is_compiled_with_the_same_change(online, new_client, edited, c
         results += compile_all(client, kernel, SIZES[1:], **settings)
     assert [result.outcome for result in results] == ["compiled", "hit", "hit"]
     assert [result.cubin for result in results] == [
-        export(kernel, signature(array(), size), debug, gpu_code=target) for size in SIZES
+        stock(kernel, signature(array(), size), debug, gpu_code=target) for size in SIZES
     ]
     assert misses(online) == (before[0] + 1, before[1] + 1)
 
@@ -115,5 +110,5 @@ def test_a_wrong_guess_gives_up_its_slot_and_a_right_one_keeps_it(
             gate.touch()
         [result] = joined.result()
         assert (result.outcome, queued.result().outcome) == ("joined", "compiled")
-        assert result.cubin == export(kernel, signature(array(), 32), gpu_code="sm_80")
+        assert result.cubin == stock(kernel, signature(array(), 32), gpu_code="sm_80")
         assert (service.stats()["failed_runs"], warnings_of()) == (0, [])

@@ -18,7 +18,7 @@ from cukiln_server.storage.indexed_store import IndexedStore
 from cukiln_store.folder_store import FolderStore
 from cukiln_store.known_purges import EPOCH_NAME
 from cukiln_store.store import StoreError
-from tests.stories.test_durable_store import KEYS, made_up, stored
+from tests.stories.test_durable_store import KEYS, made_up
 from tests.stories.test_durable_store import cukiln as command
 from tests.support.assemblers import wrapper
 from tests.support.nvrtc import storing
@@ -55,7 +55,7 @@ DAMAGES = (
 
 @pytest.fixture(scope="module")
 def _own(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("damaged"), "--workers=1", CUKILN_STORE_URL="") as service:
+    with Service(tmp_path_factory.mktemp("damaged"), "--workers=1") as service:
         yield service
 
 
@@ -74,11 +74,6 @@ def build(own, new_client):
     return build
 
 
-def file_of(service, key):
-    wait_until(lambda: service.sql("SELECT 1 FROM stored_entries WHERE key = ?", key))
-    return stored(service)[key]
-
-
 def holds(file, content):
     with contextlib.suppress(OSError):
         return file.stat().st_size == len(content) and file.read_bytes() == content
@@ -86,7 +81,7 @@ def holds(file, content):
 
 
 def test_verify_names_and_repairs_every_kind_of_damage(own, build):
-    files = [file_of(own, build(storing()).key) for _ in range(len(DAMAGES) + 2)]
+    files = [own.stored_file(build(storing()).key) for _ in range(len(DAMAGES) + 2)]
     contents = [file.read_bytes() for file in files]
     *only_in_the_store, in_redis, in_both = files
     for damage, file in zip(DAMAGES, only_in_the_store, strict=True):
@@ -103,7 +98,7 @@ def test_verify_names_and_repairs_every_kind_of_damage(own, build):
 
 
 def test_a_hit_from_redis_has_the_damaged_file_behind_it_repaired(own, build):
-    files = [file_of(own, build(storing()).key) for _ in DAMAGES]
+    files = [own.stored_file(build(storing()).key) for _ in DAMAGES]
     contents = [file.read_bytes() for file in files]
     for damage, file in zip(DAMAGES, files, strict=True):
         damage(file)
@@ -152,12 +147,11 @@ def test_a_purge_can_erase_the_source_and_the_logs_that_quote_it(own, build):
 
 def test_a_source_whose_assembler_failed_is_erased_too(tmp_path, cold):
     failing = wrapper(tmp_path / "tileiras", "grep -q kernel $1 && echo confidential >&2 && exit 1")
-    variables = {"CUTILE_TILEIRAS_PATH": failing, "CUKILN_STORE_URL": ""}
-    with Service(tmp_path / "data", "--workers=1", **variables) as own:
+    with Service(tmp_path / "data", "--workers=1", CUTILE_TILEIRAS_PATH=failing) as own:
         request = source_request(cold(), toolchain=toolchain_of(own))
         said, _ = last_line(own.http.post("/v1/compile/source", json=request.to_json()))
         assert "confidential" in said["failure"]["log"]
-        file = file_of(own, key_of(request))
+        file = own.stored_file(key_of(request))
         command(own, "purge", "--source", "--kernel", request.kernel).check_returncode()
         assert not file.exists()
         assert b"confidential" not in (own.data_dir / "cukiln.sqlite").read_bytes()

@@ -13,7 +13,7 @@ from cukiln_compilers.cutile.adapter.versions import empty_modules
 from tests.support import programs
 from tests.support.assemblers import REAL
 from tests.support.environments import environment_with
-from tests.support.kernels import bytecode, export, filling, signature
+from tests.support.kernels import bytecode, export, filling, remapped_names, signature
 from tests.support.network import Relay
 from tests.support.releases import older_tileiras
 from tests.support.service import CUKILN
@@ -138,7 +138,8 @@ def test_it_answers_for_the_assembler_that_really_compiles(online, run, without_
 def test_it_shares_entries_with_a_python_client(online, client, run, cold, new_cache):
     kernel = cold()
     cubin = client.compile(kernel, signature(), "sm_90").cubin
-    module = bytecode(kernel, debug_info="line")
+    with remapped_names():
+        module = bytecode(kernel, debug_info="line")
     with online.expect_runs(frontend=0, assembler=0):
         served = run(DROP_IN, CACHED["cuda-tile"], module, CUKILN_CACHE_DIR=new_cache())
     assert served == run([REAL], CACHED["cuda-tile"], module)

@@ -12,15 +12,14 @@ from cukiln_core.entries import decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
 from tests.support import programs
 from tests.support.entries import ASSEMBLY, cubin_entry
-from tests.support.kernels import export, signature
+from tests.support.kernels import signature, stock
 from tests.support.service import CUKILN, Service, wait_until
 
 KEYS = [f"{number:02x}" * 32 for number in range(1, 201)]
 
 
 @pytest.fixture(autouse=True)
-def _on(monkeypatch):
-    monkeypatch.delenv("CUKILN_STORE_URL")
+def _strict(monkeypatch):
     monkeypatch.setenv("CUKILN_STRICT", "1")
 
 
@@ -66,7 +65,7 @@ def test_nothing_is_compiled_again_when_redis_is_lost_or_frozen(tmp_path, new_cl
     assert [(each.outcome, each.cubin) for each in results] == [("hit", first.cubin)] * 2
 
 
-def test_what_an_earlier_release_left_in_redis_is_taken_in(tmp_path):
+def test_what_a_server_with_no_store_left_in_redis_is_taken_in(tmp_path):
     with Service(tmp_path, "--workers=0", "--store-url=off") as service, service.redis() as cache:
         cache.mset({entry_name(key): made_up(key, 100) for key in KEYS})
     with Service(tmp_path, "--workers=0") as service:
@@ -138,7 +137,7 @@ def test_a_store_that_cannot_be_written_is_named_and_catches_up(tmp_path, new_cl
     with Service(tmp_path, "--workers=1") as service:
         (tmp_path / "store/entries").touch()
         result = new_client(service.url).compile(kernel := cold(), signature(), "sm_90")
-        assert (result.cubin, result.reason) == (export(kernel), None)
+        assert (result.cubin, result.reason) == (stock(kernel), None)
         wait_until(lambda: "the durable store cannot be written" in service.output)
         (tmp_path / "store/entries").unlink()
         wait_until(lambda: result.key in stored(service))
@@ -151,14 +150,14 @@ def test_verify_and_purge_reach_the_store(tmp_path, new_client, cold):
         wait_until(lambda: len(stored(service)) == 2)
         assert cukiln(service, "verify").returncode == 0
         [(cubin_key, file)] = (each for each in stored(service).items() if each[0] != key)
-        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(cubin=export(cold()))
+        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(cubin=stock(cold()))
         file.write_bytes(encode_entry(wrong))
         verified = cukiln(service, "verify")
         assert (verified.returncode, key in verified.stdout + verified.stderr) == (1, True)
         cukiln(service, "purge", "--key", key).check_returncode()
         assert not stored(service)
         again = new_client(service.url).compile(kernel, signature(), "sm_90")
-        assert (again.outcome, again.cubin) == ("compiled", export(kernel))
+        assert (again.outcome, again.cubin) == ("compiled", stock(kernel))
 
 
 @pytest.mark.parametrize("store", [[], ["--store-url=off"]], ids=["store", "no store"])

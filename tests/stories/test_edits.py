@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cukiln import CompileOptions
-from tests.support.kernels import array, bytecode, export, load, signature
+from tests.support.kernels import array, bytecode, load, signature, stock
 
 LIBRARY = """{library_lines}import enum
 import cuda.tile as ct
@@ -112,7 +112,7 @@ def test_no_edit_gets_a_stale_cubin(client, tmp_path, monkeypatch):
         kernel, chosen = apply(state, tmp_path, monkeypatch)
         options = CompileOptions().debug_info(state["debug_info"])
         result = client.compile(kernel, chosen, "sm_90", options)
-        assert result.cubin == export(kernel, chosen, state["debug_info"]), state
+        assert result.cubin == stock(kernel, chosen, state["debug_info"]), state
         outcomes.add((result.route, result.outcome))
     assert {("source", "compiled"), ("source", "local_hit"), ("bytecode", "compiled")} <= outcomes
 
@@ -138,8 +138,8 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
         except Uncapturable:
             assert state["constant"] == "np.float32(2)"
             continue
-        stock = bytecode(kernel, chosen, state["debug_info"])
+        expected = bytecode(kernel, chosen, state["debug_info"])
         received = SourceRequest.from_json(json.loads(json.dumps(request.to_json())))
-        assert compile_source(received)[0].bytecode == stock, state
-        assert by_key.setdefault(key_of(request), stock) == stock
+        assert compile_source(received)[0].bytecode == expected, state
+        assert by_key.setdefault(key_of(request), expected) == expected
     assert by_key

@@ -8,7 +8,7 @@ import pytest
 from cukiln import CompileOptions
 from examples import EXAMPLES
 from tests.support import programs
-from tests.support.kernels import export
+from tests.support.kernels import stock
 from tests.support.service import CUKILN
 
 
@@ -17,7 +17,10 @@ from tests.support.service import CUKILN
 def test_each_example_takes_the_source_route_to_stocks_cubin(client, name, info):
     kernel, signature = EXAMPLES[name].kernel, EXAMPLES[name].signature()
     result = client.compile(kernel, signature, "sm_90", CompileOptions().debug_info(info))
-    assert (result.route, result.cubin) == ("source", export(kernel, signature, info))
+    assert (result.route, result.cubin) == (
+        "source",
+        stock(kernel, signature, info, root=programs.ROOT),
+    )
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -30,7 +33,7 @@ def test_an_untouched_output_would_fail_its_reference(name):
 @pytest.mark.quick
 def test_a_newcomer_sees_a_miss_become_a_hit(online):
     command = [*CUKILN, "run", "--", sys.executable, "-m", "examples", "vector_add", "transpose"]
-    environment = programs.environment(CUDA_VISIBLE_DEVICES="", CUKILN_PATH_MAP="")
+    environment = programs.environment(CUDA_VISIBLE_DEVICES="")
     first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
     assert b"No GPU here, so the kernels are compiled" in first.stdout
     assert first.stderr.startswith(b"cuKiln: 2 kernels: 2 compiled\n")

@@ -9,7 +9,7 @@ import cukiln
 from tests.stories.test_one_key import each_route, project_for
 from tests.support import farm, programs
 from tests.support.environments import environment_with
-from tests.support.kernels import export, signature
+from tests.support.kernels import signature, stock
 from tests.support.network import Relay
 from tests.support.projects import checkout, install_wheel, outcome, run
 from tests.support.releases import OLDEST_TILEIRAS, older_cuda_tile, older_tileiras
@@ -22,8 +22,7 @@ sys.addaudithook(lambda event, _: event.startswith("socket.") and __import__("os
 
 
 @pytest.fixture(autouse=True)
-def _remapped_and_off(monkeypatch):
-    monkeypatch.delenv("CUKILN_PATH_MAP")
+def _no_server(monkeypatch):
     monkeypatch.setenv("CUKILN_URL", "off")
 
 
@@ -102,10 +101,10 @@ def test_a_damaged_bundle_gives_no_cubin_and_fails_only_strict_mode(bundled, new
 
 @pytest.mark.quick
 def test_with_the_server_off_a_compile_is_local_and_silent(new_client, cold, warnings_of):
-    client, kernel = new_client(CUKILN_PATH_MAP="off"), cold()
+    client, kernel = new_client(), cold()
     results = [client.compile(kernel, signature(), "sm_90") for _ in range(2)]
     assert [result.outcome for result in results] == ["fallback", "local_hit"]
-    assert (results[0].reason, results[0].cubin, warnings_of()) == ("no server", export(kernel), [])
+    assert (results[0].reason, results[0].cubin, warnings_of()) == ("no server", stock(kernel), [])
     with pytest.raises(cukiln.CacheError, match="CUKILN_URL is off"):
         new_client(CUKILN_STRICT=1).compile(cold(), signature(), "sm_90")
 

@@ -1,30 +1,24 @@
 """Bundles, verification and purging, on a service of their own."""
 
-import asyncio
 import hashlib
 import io
 import os
 import re
 import subprocess
 import uuid
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 
 import cukiln
-from cukiln._budget import WaitBudget
 from cukiln._cache.bundles import DamagedBundle, Item, decode_bundle, encode_bundle
 from cukiln._cache.disk import Disk
-from cukiln._cache.local_cache import LocalCache
-from cukiln._compile import toolchains
-from cukiln._faults import Faults
-from cukiln_core.entries import CachedResult, decode_entry, encode_entry
+from cukiln_core.entries import ENTRY_MAGIC, CachedResult, decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
-from cukiln_server.db.purges import Purge
-from cukiln_server.maintenance.purges import Purges
-from cukiln_server.storage.entry_cache import EntryCache
+from cukiln_core.limits import MAX_LISTED
 from tests.stories.test_ci import command
 from tests.support import network
+from tests.support.entries import ASSEMBLY, cubin_entry
 from tests.support.kernels import filling, load, signature
 from tests.support.service import CUKILN, Service, wait_until
 
@@ -155,7 +149,7 @@ def test_verify_finds_a_wrong_cubin_and_leaves_it(own, new_client, cold):
         assert (cache.get(entry_name(second)), len(cache.keys(entry_name("*")))) == (wrong, 2)
 
 
-def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path, monkeypatch):
+def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path, an_hour_passes):
     doomed = load(tmp_path / "k.py", filling().replace("def kernel", "def doomed")).doomed
     spared, client = cold(), new_client(own.url)
     key, _ = (client.compile(kernel, signature(), "sm_90").key for kernel in (doomed, spared))
@@ -169,7 +163,7 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
     assert re.search(r"stored +2", ran.stdout), ran.stderr
     assert own.http.get(f"/v1/entries/{key}").status_code == 404
     wait_until(lambda: key in own.http.get("/v1/purges").json()["keys"])
-    monkeypatch.setattr(toolchains, "TOOLCHAIN_TTL_SECONDS", 0)
+    an_hour_passes()
     with cukiln.Client(own.url) as later:
         outcomes = [
             later.compile(k, signature(), "sm_90").outcome for k in (doomed, spared, doomed)
@@ -177,18 +171,28 @@ def test_a_purge_reaches_memory_and_local_caches(own, new_client, cold, tmp_path
     assert outcomes == ["compiled", "local_hit", "local_hit"]
 
 
-def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_metadata(tmp_path):
-    log = [Purge(1, "large", ["a" * 64] * 10_001), Purge(2, "small", ["b" * 64])]
-    database = SimpleNamespace(run=lambda *_: log)
-    purges = Purges(database, None, EntryCache(0, None, None, database), None)
-    asyncio.run(purges.refresh(settle_seconds=0))
-    told = [purges.since(epoch).keys for epoch in ("", "large", "small")]
-    assert told == [None, ["b" * 64], []]
-    cache = LocalCache(disk := Disk(str(tmp_path), 10_000), Faults(strict=True), WaitBudget())
-    disk.write("a" * 64, b"KILN")
-    cache.set_metadata("kept", "note")
-    assert cache.purge(None)
-    assert (disk.read("a" * 64), LocalCache(disk, Faults(True), WaitBudget()).metadata("note")) == (
-        None,
-        "kept",
-    )
+def test_a_client_too_far_behind_drops_its_entries_and_keeps_its_metadata(
+    own, new_client, cold, an_hour_passes
+):
+    def epoch():
+        return own.http.get("/v1/toolchains").json()["purge_epoch"]
+
+    def told_since(seen):
+        return own.http.get("/v1/purges", params={"since": seen}).json()["keys"]
+
+    with new_client(own.url) as client:
+        client.compile(kernel := cold(), signature(), "sm_90")
+    files = [*Path(os.environ["CUKILN_CACHE_DIR"]).glob("files/*/*")]
+    notes = [file for file in files if not file.read_bytes().startswith(ENTRY_MAGIC)]
+    with own.redis() as cache:
+        keys = [f"{number:08x}" * 8 for number in range(MAX_LISTED + 1)]
+        cache.mset({entry_name(key): cubin_entry(key) for key in keys})
+    epochs = [epoch()]
+    for conditions in ({"toolchain": ASSEMBLY.assembler}, {"key": "b" * 64}):
+        purge(own, **conditions)
+        epochs.append(wait_until(lambda: (now := epoch()) not in epochs and now))
+    assert [told_since(each) for each in epochs] == [None, ["b" * 64], []]
+    an_hour_passes()
+    with cukiln.Client(own.url) as later:
+        assert later.compile(kernel, signature(), "sm_90").outcome == "hit"
+    assert notes and all(file.exists() for file in notes)

@@ -6,7 +6,7 @@ import pytest
 import cukiln
 from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import array, export, filling, signature
+from tests.support.kernels import array, export, filling, signature, stock
 from tests.support.service import Service, wait_until
 
 MISTAKES = {
@@ -30,11 +30,11 @@ def raised_by(compile_it):
 @pytest.mark.quick
 def test_a_frontend_error_is_stocks_with_the_users_path(online, new_client, write, mistake):
     source, expected = MISTAKES[mistake]
-    module, client = write(source), new_client(CUKILN_PATH_MAP="")
+    module, client = write(source), new_client()
     before = online.stats()["cubins"]
     ours = raised_by(lambda: client.compile(module.kernel, signature(), "sm_90"))
-    stock = raised_by(lambda: export(module.kernel))
-    assert (type(ours), str(ours)) == (type(stock), str(stock))
+    stocks = raised_by(lambda: export(module.kernel))
+    assert (type(ours), str(ours)) == (type(stocks), str(stocks))
     assert isinstance(ours, expected)
     assert f'"{module.__file__}", line ' in str(ours)
     assert online.stats()["cubins"] == before
@@ -51,16 +51,16 @@ def test_an_assembler_error_is_stocks_with_the_users_path(
     online, new_client, write, monkeypatch, has_assembler, warnings_of
 ):
     kernel = write(TOO_LARGE, "été/kernels.py").kernel
-    stock = raised_by(lambda: export(kernel))
+    stocks = raised_by(lambda: export(kernel))
     if not has_assembler:
         monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
-    client = new_client(CUKILN_PATH_MAP="")
+    client = new_client()
     for _ in range(2):
         before = online.runs()[1]
         ours = raised_by(lambda: client.compile(kernel, signature(), "sm_90"))
         assert online.runs()[1] == before + 1
         assert type(ours) is ct.TileCompilerExecutionError
-        assert vars(ours) == vars(stock)
+        assert vars(ours) == vars(stocks)
     assert warnings_of() == []
 
 
@@ -68,7 +68,7 @@ def test_a_place_in_the_assemblers_message_gets_its_real_path_back(new_client, w
     """No kernel that we know of makes this tileiras print a place, so a wrapper does."""
     complaint = r"""printf '%s\n' 'loc("\C3\A9t\C3\A9.py":4:2): error: no' >&2; exit 5"""
     assembler, module = wrapper(tmp_path / "tileiras", complaint), write(filling(), "été.py")
-    client = new_client(CUKILN_PATH_MAP="", CUTILE_TILEIRAS_PATH=assembler)
+    client = new_client(CUTILE_TILEIRAS_PATH=assembler)
     error = raised_by(lambda: client.compile(module.kernel, signature(), "sm_90"))
     assert (error.loc.filename, error.loc.line) == (module.__file__, 4)
 
@@ -127,7 +127,7 @@ def test_a_broken_assembler_is_neither_stored_nor_believed(
     before = service.stored_cubins()
     result = client.compile(kernel, signature(), "sm_90")
     assert (result.outcome, result.reason) == ("fallback", "worker failed")
-    assert result.cubin == export(kernel)
+    assert result.cubin == stock(kernel)
     assert sorted(service.stored_cubins()) == sorted(before)
     assert len(warnings_of()) == 1
 
@@ -152,11 +152,11 @@ def test_a_broken_local_assembler_stores_nothing(new_client, cold, tmp_path, fau
 def test_a_timeout_is_the_waiters_own_and_the_job_goes_on(with_fault, cold):
     (service, client, _), kernel = with_fault("slow"), cold()
     with ct.compiler_timeout(0.001):
-        stock = raised_by(lambda: export(kernel))
+        stocks = raised_by(lambda: export(kernel))
     with service.expect_runs(frontend=1, assembler=1):
         with ct.compiler_timeout(0.001):
             ours = raised_by(lambda: client.compile(kernel, signature(), "sm_90"))
-        assert (type(ours), vars(ours)) == (ct.TileCompilerTimeoutError, vars(stock))
+        assert (type(ours), vars(ours)) == (ct.TileCompilerTimeoutError, vars(stocks))
         # Longer than the limit on silence, so only heartbeats keep this client waiting.
         assert client.compile(kernel, signature(), "sm_90").outcome == "joined"
 

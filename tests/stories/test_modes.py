@@ -8,7 +8,7 @@ import pytest
 from cukiln_core.entries import CachedResult
 from tests.support import programs
 from tests.support.assemblers import logging_wrapper
-from tests.support.kernels import bytecode, export, filling
+from tests.support.kernels import bytecode, filling, stock
 
 DEV_BUILD = {"EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD": "1"}
 FLAGS = [
@@ -116,13 +116,13 @@ def test_processes_share_an_entry_exactly_when_their_modes_agree(online, write, 
 
     with online.expect_runs(frontend=0, assembler=0):
         for info, result in by_variable.items():
-            stock = hashlib.sha256(export(module.kernel, debug_info=info)).hexdigest()
+            expected = hashlib.sha256(stock(module.kernel, debug_info=info)).hexdigest()
             by_code = compile_with(f"cukiln.CompileOptions().debug_info({info!r})")
             launcher = programs.start(
                 launching(module.__file__), CUKILN_CACHE_DIR=new_cache(), CUTILE_JIT_DEBUG=info
             )
             assert by_code["key"] == result["key"]
-            assert [result["cubin"]] == [stock] == programs.reports(launcher)
+            assert [result["cubin"]] == [expected] == programs.reports(launcher)
 
 
 def test_a_worker_records_its_flags_and_sql_holds_only_real_modes(online, write):

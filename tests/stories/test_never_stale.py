@@ -13,7 +13,7 @@ import pytest
 from cukiln import CompileOptions
 from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import HEADER, export, filling, load, new_number, signature
+from tests.support.kernels import HEADER, filling, load, new_number, signature, stock
 from tests.support.service import Service, wait_until
 
 NO_LINES = CompileOptions().debug_info("none")
@@ -25,9 +25,7 @@ def digest(cubin):
 
 def compile_and_compare(path, **variables):
     """In a new process, through the cache and then directly. Gives the outcome."""
-    code = (
-        programs.compiling(path) + "print(json.dumps(hashlib.sha256(export(kernel)).hexdigest()))"
-    )
+    code = programs.compiling(path) + "print(json.dumps(hashlib.sha256(stock(kernel)).hexdigest()))"
     served, direct = programs.reports(programs.start(code, **variables))
     assert served["cubin"] == direct
     return served["outcome"]
@@ -68,7 +66,7 @@ def test_one_factory_with_two_helpers_makes_two_cubins(client, write):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda k: client.compile(k, signature(), "sm_90"), kernels)
     assert first.key != second.key
-    assert export(kernels[0]) == first.cubin != second.cubin == export(kernels[1])
+    assert stock(kernels[0]) == first.cubin != second.cubin == stock(kernels[1])
 
 
 CHANGES_THE_KEY = {
@@ -78,7 +76,7 @@ CHANGES_THE_KEY = {
     "CUTILE_JIT_DEBUG": "none",
     "CUTILE_JIT_OPT_LEVEL": "1",
     "CUTILE_JIT_SANITIZE": "memcheck",
-    "CUKILN_PATH_MAP": "",
+    "CUKILN_PATH_MAP": "off",
 }
 HARMLESS = {
     "CUDA_TILE_CACHE_SIZE": "1000",
@@ -118,11 +116,11 @@ def test_a_worker_obeys_the_clients_switches(online, write, name):
 
 
 def test_a_workers_own_environment_changes_nothing(tmp_path, new_client, cold):
-    variables = {name: value for name, value in CHANGES_THE_KEY.items() if value}
-    with Service(tmp_path, "--workers", "1", CUDA_HOME="/", CUDA_ROOT="/", **variables) as service:
+    variables = CHANGES_THE_KEY | {"CUDA_HOME": "/", "CUDA_ROOT": "/"}
+    with Service(tmp_path, "--workers", "1", **variables) as service:
         kernel = cold()
         result = new_client(service.url, CUKILN_STRICT=1).compile(kernel, signature(), "sm_90")
-        assert result.cubin == export(kernel)
+        assert result.cubin == stock(kernel)
 
 
 def test_assemblers_with_one_version_share_nothing_even_when_swapped_live(
@@ -174,7 +172,7 @@ def test_moving_a_kernel_matters_only_with_line_info(online, client, tmp_path):
     moved = load(tmp_path / "k.py", b"\n" * 5 + source.encode()).kernel
     after = [client.compile(moved, signature(), "sm_90", o) for o in (NO_LINES, None)]
     assert [result.outcome for result in after] == ["local_hit", "compiled"]
-    assert before[1].cubin != after[1].cubin == export(moved)
+    assert before[1].cubin != after[1].cubin == stock(moved)
 
 
 @pytest.mark.quick
@@ -209,7 +207,7 @@ def test_two_checkouts_with_two_environments_compile_once(online, tmp_path, new_
             for info in ("none", "line", "full")
         )
         python = checkout / ".venv/bin/python"
-        started = programs.start(code, python, CUKILN_PATH_MAP="", CUKILN_CACHE_DIR=new_cache())
+        started = programs.start(code, python, CUKILN_CACHE_DIR=new_cache())
         results.append(programs.reports(started))
     assert [[r["outcome"] for r in each] for each in results] == [["compiled"] * 3, ["hit"] * 3]
 
@@ -218,7 +216,7 @@ def test_two_checkouts_with_two_environments_compile_once(online, tmp_path, new_
 def test_both_routes_remap_alike_and_leave_no_real_path(online, new_client, tmp_path):
     (tmp_path / "pyproject.toml").touch()
     module = load(tmp_path / "ops/k.py", filling())
-    by_source = new_client(CUKILN_PATH_MAP="").compile(module.kernel, signature(), "sm_90")
+    by_source = new_client().compile(module.kernel, signature(), "sm_90")
     by_bytecode = programs.compile_in_new_process(module.__file__, CUDA_TILE_LOGS="CUTILEIR")
     assert (by_bytecode["route"], by_bytecode["cubin"]) == ("bytecode", digest(by_source.cubin))
     assert b"\0ops\0" in by_source.cubin.replace(b"\x01", b"\0")
@@ -247,10 +245,10 @@ def test_a_helper_in_another_projects_file_of_the_same_name(online, new_client, 
     app = load(tmp_path / "app/kernels.py", filling("theirs()", "def value():\n    return -1"))
     app.theirs = library.value
     options = CompileOptions().debug_info(info)
-    result = new_client(CUKILN_PATH_MAP="").compile(app.kernel, signature(), "sm_90", options)
+    result = new_client().compile(app.kernel, signature(), "sm_90", options)
     assert result.route == "source"
     if info == "none":
-        assert result.cubin == export(app.kernel, debug_info="none")
+        assert result.cubin == stock(app.kernel, debug_info="none")
     else:
         # The disassembly in the cubin's debug info shows the constant, and each file has its name.
         assert f"<i32: {right}>".encode() in result.cubin

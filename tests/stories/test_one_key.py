@@ -1,4 +1,4 @@
-"""A kernel has one key wherever its code lives, and release 1's keys are still looked for."""
+"""A kernel has one key wherever its code lives, and its entry under an older key still hits."""
 
 import shutil
 import subprocess
@@ -20,11 +20,6 @@ options = cukiln.NvrtcOptions("sm_90", extra=[f"-I{shop.__path__[0]}/include"])
 print(cukiln.Client().compile_nvrtc(source, options).key)
 """
 each_route = pytest.mark.parametrize("route", ["source", "bytecode", "nvrtc"])
-
-
-@pytest.fixture(autouse=True)
-def _remapped(monkeypatch):
-    monkeypatch.delenv("CUKILN_PATH_MAP")
 
 
 def project_for(route, root):

@@ -11,7 +11,7 @@ from tests.support import programs, projects
 from tests.support.assemblers import wrapper
 from tests.support.environments import environment_with
 from tests.support.network import unused_url
-from tests.support.projects import checkout, outcome, run
+from tests.support.projects import checkout, outcome, run, run_stock
 from tests.support.releases import older_cuda_tile, older_tileiras, path_with
 from tests.support.service import CUKILN
 
@@ -30,7 +30,7 @@ def test_it_gets_stocks_cubin_and_a_second_process_hits(
     online, release, source, new_cache, tmp_path
 ):
     stock, disk = (
-        run(release, source, flags=None).stdout,
+        run_stock(release, source).stdout,
         {"CUDA_TILE_CACHE_DIR": tmp_path / "theirs"},
     )
     with online.expect_runs(frontend=0, assembler=1):
@@ -45,21 +45,21 @@ def test_it_gets_stocks_cubin_and_a_second_process_hits(
 
 def test_checkouts_share_and_exported_bytecode_keeps_real_paths(online, release, source, tmp_path):
     other = shutil.copytree(source.parent, tmp_path / "other") / "src"
-    first, second = (run(release, each, CUKILN_PATH_MAP="") for each in (source, other))
+    first, second = (run(release, each) for each in (source, other))
     assert (outcome(first), outcome(second)) == ("1 compiled", "1 local hit")
-    as_bytecode = {"arguments": ["sm_90", "tileir_bytecode"], "CUKILN_PATH_MAP": ""}
+    as_bytecode = {"arguments": ["sm_90", "tileir_bytecode"]}
     ours, stock = (run(release, source, flags=flags, **as_bytecode) for flags in ((), None))
     assert ours.stdout == stock.stdout != ""
 
 
 def test_an_outage_ends_in_stocks_cubin(release, source):
     ran = run(release, source, CUKILN_URL=unused_url())
-    assert (outcome(ran), ran.stdout) == ("1 fallback", run(release, source, flags=None).stdout)
+    assert (outcome(ran), ran.stdout) == ("1 fallback", run_stock(release, source).stdout)
 
 
 @pytest.mark.parametrize("fault", ["kernel", "timeout"])
 def test_the_assemblers_errors_are_stocks(online, release, source, fault):
-    file, variables = source / "shop/ops/fill.py", {"CUKILN_PATH_MAP": ""}
+    file, variables = source / "shop/ops/fill.py", {}
     if fault == "timeout":  # a worker's result could come before the limit is noticed
         variables |= {"CUKILN_URL": "off", "CUKILN_STRICT": 0}
     else:
@@ -83,14 +83,14 @@ except ct.TileError as error:
 def test_a_place_in_the_assemblers_message_gets_its_real_path_back(release, source, tmp_path):
     complaint = """echo 'loc("shop/ops/fill.py":4:2): error: no' >&2; exit 5"""
     assembler = wrapper(tmp_path / "tileiras", complaint)
-    ran = run(release, source, CUKILN_PATH_MAP="", CUTILE_TILEIRAS_PATH=assembler)
+    ran = run(release, source, CUTILE_TILEIRAS_PATH=assembler)
     assert f"{source}/shop/ops/fill.py" in ran.stderr.partition("TileCompilerExecutionError: ")[2]
 
 
 def test_with_no_tileiras_the_drop_in_on_the_path_serves_it(
     online, release, source, tmp_path, monkeypatch
 ):
-    stock = run(release, source, flags=None).stdout
+    stock = run_stock(release, source).stdout
     python = environment_with(tmp_path / "bare", "cukiln", "cukiln_compilers", "cukiln_core")
     monkeypatch.delenv("CUDA_HOME", raising=False)
     shim = subprocess.check_output([python, "-m", "cukiln", "tileiras-dir"], text=True, env={})
@@ -105,7 +105,7 @@ def test_the_drop_in_on_the_path_still_leads_to_the_named_real_one(release, sour
     variables = {"PATH": f"{shim.strip()}:{os.defpath}", "CUDA_HOME": ""}
     variables["CUKILN_REAL_TILEIRAS"] = older / "nvidia/cu13/bin/tileiras"
     ran = run(release, source, python=python, **variables)
-    assert ran.stdout == run(release, older, source, flags=None).stdout != ""
+    assert ran.stdout == run_stock(release, older, source).stdout != ""
 
 
 def test_the_doctor_says_what_it_lacks_and_finds_no_fault(online, release):

@@ -16,7 +16,7 @@ from cukiln_core.errors import CacheError
 from tests.client.test_http import SIZED, Scripted, each_transport, redirecting
 from tests.server.test_tokens import bearing, token
 from tests.stories.test_ci import command
-from tests.support.kernels import export, filling, signature
+from tests.support.kernels import filling, signature, stock
 from tests.support.network import Relay
 from tests.support.service import CUKILN, Service, wait_until
 from tests.support.users import NOBODY, http_of, listener_of, received_by, relay_of
@@ -78,10 +78,10 @@ def test_sharing_takes_require_tokens_and_files_stay_private(tmp_path):
     (folder := tmp_path / "data").mkdir(mode=0o755)
     secret = token(folder, "create", "colleague").stdout.strip()
     assert readable_by_others() == []
-    # As an earlier release left them.
+    # A data directory may hold files that others can read.
     (folder / "store").mkdir(mode=0o755)
     (folder / "cukiln.sqlite").chmod(0o644)
-    with Service(folder, "--workers", "0", CUKILN_STORE_URL=str(folder / "store")) as private:
+    with Service(folder, "--workers", "0") as private:
         with http_of(NOBODY, private.port) as other:
             assert status_of(other, "/v1/stats", headers=bearing(secret)) == 403
         assert private.http.get("/v1/stats").status_code == 200
@@ -113,11 +113,11 @@ def test_the_default_local_cache_is_private_and_a_named_one_is_not(tmp_path, new
 
 def test_a_program_compiles_locally_with_one_warning(service, new_client, cold, warnings_of):
     with relay_of(NOBODY, service.port) as theirs:
-        client = new_client(theirs.url, CUKILN_PREFETCH=1, CUKILN_JOB="nightly")
+        client = new_client(theirs.url)
         for kernel in (cold(), cold()):
             result = client.compile(kernel, signature(), "sm_90")
             assert (result.outcome, result.reason) == ("fallback", REASON)
-            assert result.cubin == export(kernel, signature())
+            assert result.cubin == stock(kernel, signature())
         client.close()
         [warning] = warnings_of()
         assert "belongs to nobody (uid 65534)" in warning

@@ -7,7 +7,7 @@ import pytest
 import cukiln
 from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import export, filling, signature
+from tests.support.kernels import export, filling, signature, stock
 from tests.support.network import Relay, unused_url
 from tests.support.service import Service, wait_until
 
@@ -30,7 +30,7 @@ def test_an_outage_costs_one_warning_and_one_wait(relay, new_client, cold, warni
     relay.requests.clear()
     results += [client.compile(kernel, signature(), "sm_90") for kernel in kernels[1:]]
     assert set(relay.paths()) <= {"/healthz"}
-    assert [(r.outcome, r.cubin) for r in results] == [("fallback", export(k)) for k in kernels]
+    assert [(r.outcome, r.cubin) for r in results] == [("fallback", stock(k)) for k in kernels]
 
     relay.fault = None
     wait_until(lambda: client.compile(cold(), signature(), "sm_90").outcome == "compiled")
@@ -44,11 +44,11 @@ def test_strict_mode_raises_instead(relay, new_client, cold, fault):
         new_client(relay.url, CUKILN_STRICT=1).compile(cold(), signature(), "sm_90")
 
 
-def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, monkeypatch):
+def test_local_entries_serve_while_the_server_is_away(relay, new_client, cold, an_hour_passes):
     kernel = cold()
     new_client(relay.url, CUKILN_STRICT=1).compile(kernel, signature(), "sm_90")
     relay.fault = "refuse"
-    monkeypatch.setattr("cukiln._compile.toolchains.TOOLCHAIN_TTL_SECONDS", 0)
+    an_hour_passes()
     with cukiln.Client(relay.url) as later:
         result = later.compile(kernel, signature(), "sm_90")
     assert (result.outcome, result.route) == ("local_hit", "source")
@@ -116,11 +116,11 @@ def test_a_thread_that_outlives_the_main_one_can_compile(write):
 
 def test_exporting_bytecode_needs_no_server_and_no_assembler(cold, monkeypatch):
     kernel, wanted = cold(), {"output_format": "tileir_bytecode", "bytecode_version": "13.3"}
-    stock = export(kernel, **wanted)
+    expected = export(kernel, **wanted)
     monkeypatch.setenv("CUKILN_STRICT", "1")
     monkeypatch.setattr("cukiln_compilers.tileiras.compiler.find_toolkit", lambda: None)
     cukiln.install()
-    assert export(kernel, **wanted) == stock
+    assert export(kernel, **wanted) == expected
 
 
 def test_a_client_with_no_assembler_follows_the_farm_to_a_new_one(

@@ -26,7 +26,16 @@ from cukiln_core.values import canonical_json
 from examples import EXAMPLES
 from tests.support import programs
 from tests.support.assemblers import REAL
-from tests.support.kernels import HEADER, bytecode, export, filling, launch_compile, load, signature
+from tests.support.kernels import (
+    HEADER,
+    bytecode,
+    export,
+    filling,
+    launch_compile,
+    load,
+    signature,
+    stock,
+)
 from tests.support.nvrtc import direct, storing
 from tests.support.requests import source_request
 
@@ -81,7 +90,7 @@ def test_every_variable_that_nvrtc_reads_is_accounted_for(traced):
 
 def test_the_harmless_variables_are(new_client, cold, tmp_path, monkeypatch):
     kernel, source = cold(), storing()
-    plain = export(kernel), direct(source, "-arch=sm_90")[1]
+    plain = stock(kernel), direct(source, "-arch=sm_90")[1]
     for name in set(variables.HARMLESS) - {"PATH"}:
         is_path = name in ("HOME", "AS_SECURE_LOG_FILE") or name.startswith(("TEMP", "TMP"))
         monkeypatch.setenv(name, str(tmp_path) if is_path else "1")
@@ -110,9 +119,9 @@ def test_another_variable_gives_stocks_cubin_and_shares_nothing(
     for _ in range(2):  # before the plain entries are there, and after
         with monkeypatch.context() as changed:
             changed.setenv(CHANGES_THE_CUBIN, "1")
-            results, stock = compile_each(), export(kernel)
+            results, expected = compile_each(), stock(kernel)
         assert {(r.outcome, r.reason) for r in results} == {("fallback", "compiler variable set")}
-        assert results[0].cubin == stock != export(kernel) == compile_each()[0].cubin
+        assert results[0].cubin == expected != stock(kernel) == compile_each()[0].cubin
 
 
 def test_cuda_root_picks_the_companions_as_it_does_for_stock(
@@ -128,7 +137,7 @@ def test_cuda_root_picks_the_companions_as_it_does_for_stock(
     monkeypatch.setenv("CUDA_ROOT", str(tmp_path))
     with cukiln.Client() as client:
         other = client.compile(kernel, signature(), "sm_90")
-    assert plain.cubin != other.cubin == export(kernel)
+    assert plain.cubin != other.cubin == stock(kernel)
 
 
 # The members of sys.flags that the frontend could feel, with the arguments that set them.
@@ -156,7 +165,7 @@ from tests.support.kernels import *
 import cukiln
 for path in {[write(filling(value)).__file__ for value in values]}:
     result = cukiln.Client().compile(load(path).kernel, signature(), "sm_90")
-    print(result.route, result.cubin == export(load(path).kernel))
+    print(result.route, result.cubin == stock(load(path).kernel))
 """
     together = [word for words in INTERPRETER_FLAGS.values() for word in words]
     for flags, route in (([], "source"), (together, "bytecode")):
@@ -205,7 +214,7 @@ if child := os.fork():
     assert not find_patches()
 {PATCHES[patch]}
 result = cukiln.Client().compile(module.kernel, signature(), "sm_90")
-print(json.dumps([result.reason, result.cubin == export(module.kernel)]), flush=True)
+print(json.dumps([result.reason, result.cubin == stock(module.kernel)]), flush=True)
 child or os._exit(0)
 """
     assert programs.reports(programs.start(code)) == [["cuda.tile is patched", True]] * 2
@@ -229,10 +238,10 @@ def test_a_patch_that_changes_the_assembly_goes_to_stock(online, cold, monkeypat
     without_lines = functools.wraps(real)(lambda *a, **k: real(*a, **k | {"debug_info": "none"}))
     plain = export(kernel)
     monkeypatch.setattr(_compile, name, without_lines)
-    stock = export(kernel)
+    patched = export(kernel)
     cukiln.install()
     with online.expect_runs(0, 0):
-        assert launch_compile(kernel)[0] == export(kernel) == stock != plain
+        assert launch_compile(kernel)[0] == export(kernel) == patched != plain
     cukiln.uninstall()
 
 
@@ -269,7 +278,7 @@ def test_a_value_reaches_the_worker_exactly_or_is_not_sent(tmp_path_factory, val
 def test_a_long_list_is_left_to_the_frontend(client, write):
     kernel = write(filling("ct.static_eval(TABLE[3])", "TABLE = [*range(1_000_000)]")).kernel
     result = client.compile(kernel, signature(), "sm_90")
-    assert (result.reason, result.cubin) == ("value that cannot be sent", export(kernel))
+    assert (result.reason, result.cubin) == ("value that cannot be sent", stock(kernel))
 
 
 @pytest.mark.parametrize("value", ["7", "ct.static_eval(hash(7))"], ids=["source", "bytecode"])
@@ -278,7 +287,7 @@ def test_a_client_on_another_cpu_gets_host_code_for_its_own(
 ):
     kernel = write(HEADER + filling(value)).kernel
     other = "aarch64" if os.uname().machine == "x86_64" else "x86_64"
-    (tmp_path / "in").write_bytes(bytecode(kernel, debug_info="line"))
+    (tmp_path / "in").write_bytes(stock(kernel, output_format="tileir_bytecode"))
     flags = ["--gpu-name", "sm_90", "--lineinfo", f"--host-arch={other}"]
     subprocess.run([REAL, tmp_path / "in", "-o", tmp_path / "out", *flags], check=True)
     with_own = client.compile(kernel, signature(), "sm_90")

@@ -6,20 +6,14 @@ import subprocess
 
 import pytest
 
-from cukiln._compile import prefetch
 from cukiln._transport.api import Api
 from cukiln._transport.http import Http
 from cukiln_core import limits
 from cukiln_core.jobs import entry_name
 from tests.support.entries import cubin_entry
-from tests.support.kernels import HEADER, export, new_number, signature
+from tests.support.kernels import HEADER, new_number, signature, stock
 from tests.support.network import Relay
 from tests.support.service import CUKILN, Service
-
-
-@pytest.fixture(autouse=True)
-def _on(monkeypatch):
-    monkeypatch.delenv("CUKILN_PREFETCH")
 
 
 @pytest.fixture
@@ -66,7 +60,7 @@ def test_a_new_machine_looks_nothing_up_and_only_what_it_uses_is_counted(
     before, cache = online.stats()["outcomes"], new_cache()
     results = run(new_client(relay.url, CUKILN_CACHE_DIR=cache), kernels[:2])
     assert [(each.outcome, each.cubin) for each in results] == [
-        ("hit", export(kernel)) for kernel in kernels[:2]
+        ("hit", stock(kernel)) for kernel in kernels[:2]
     ]
     assert (lookups(relay), relay.paths().count("/v1/prefetch")) == ([], 1)
     assert online.stats()["outcomes"] == before | {"hit": before["hit"] + 2}
@@ -129,17 +123,20 @@ def test_a_prefetch_that_fails_holds_up_nothing(
     assert (lookups(relay), warnings_of()) == (keys, [])
 
 
-def test_a_damaged_or_expired_entry_is_looked_up_again(relay, new_client, new_kernels, monkeypatch):
-    kernels = new_kernels()
+def test_a_damaged_or_expired_entry_is_looked_up_again(
+    relay, new_client, new_kernels, an_hour_passes
+):
+    first, damaged, _, expired = kernels = new_kernels(4)
     keys = [each.key for each in run(new_client(), kernels)]
+    # The reply lists its keys first, so the third kernel's entry arrives as the second's.
+    relay.edit_reply = lambda reply: reply.replace(keys[2].encode(), keys[1].encode(), 1)
     with new_client(relay.url) as client:
-        client.compile(kernels[0], signature(), "sm_90")
-        held = client._boundary._session.prefetch._batch.results
-        held[keys[1]] = held[keys[2]]
-        assert client.compile(kernels[1], signature(), "sm_90").cubin == export(kernels[1])
-        monkeypatch.setattr(prefetch, "TOOLCHAIN_TTL_SECONDS", 0)
-        client.compile(kernels[2], signature(), "sm_90")
-    assert lookups(relay) == keys[1:]
+        client.compile(first, signature(), "sm_90")
+        relay.edit_reply = None
+        assert client.compile(damaged, signature(), "sm_90").cubin == stock(damaged)
+        an_hour_passes()
+        client.compile(expired, signature(), "sm_90")
+    assert lookups(relay) == [keys[1], keys[3]]
 
 
 def report(service, keys, program):

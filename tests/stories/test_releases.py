@@ -29,10 +29,14 @@ UNSENDABLE = "7 + ct.static_eval(hash(0))"
 # Not `export`, whose `debug_info` the older release does not take.
 STOCK = """
 import io
-def stock(kernel):
+def exported(kernel):
     file = io.BytesIO()
     compilation.export_kernel(kernel, [signature()], file, gpu_code="sm_90", output_format="cubin")
     return hashlib.sha256(file.getvalue()).hexdigest()
+
+def stock(kernel):
+    with remapped_names():
+        return exported(kernel)
 """
 
 
@@ -163,9 +167,9 @@ kernel = load({write(filling()).__file__!r}).kernel
 cukiln.install()
 launched = hashlib.sha256(launch_compile(kernel)[0]).hexdigest()
 imported = "cuda.tile._compile" in sys.modules
-exported = stock(kernel)
+hooked = exported(kernel)
 cukiln.uninstall()
-print(json.dumps([imported, launched == exported == stock(kernel)]))
+print(json.dumps([imported, launched == hooked == stock(kernel)]))
 """
     with farm.expect_runs(frontend=1, assembler=1):
         said = on_farm(farm, paths["old"], code, EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD=1)
@@ -193,7 +197,7 @@ for attempt in (
     lambda: cukiln.explain(kernel, signature()),
     lambda: cukiln.Client().compile(kernel, signature(), "sm_90"),
     lambda: launch_compile(kernel),
-    lambda: stock(kernel),
+    lambda: exported(kernel),
 ):
     try:
         attempt()
@@ -212,10 +216,8 @@ def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold
         with pytest.raises(cukiln.CacheError, match="none has this machine's tileiras"):
             client.compile(cold(), signature(), "sm_90")
         # Only a compile can wait for a worker.
-        assert [path.split("/")[2].partition("?")[0] for path in relay.paths()] == [
-            "toolchains",
-            "toolchains",
-        ]
+        asked = [path.split("/")[2].partition("?")[0] for path in relay.paths()]
+        assert [what for what in asked if what != "prefetch"] == ["toolchains", "toolchains"]
 
 
 def test_a_rolling_upgrade_loses_no_request(paths, write, tmp_path, monkeypatch):

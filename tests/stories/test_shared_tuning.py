@@ -245,7 +245,7 @@ def test_bundles_carry_records(tuner, online, tmp_path, new_cache):
 
 
 def test_records_are_prefetched_with_the_winners_alone(tuner, online, tmp_path):
-    on = {"CUKILN_PREFETCH": 1, "CUKILN_JOB": tmp_path.name}
+    on = {"CUKILN_JOB": tmp_path.name}
     tuner.run(**on)
     tuner.run(**on)
     [[entries, records]] = online.sql(

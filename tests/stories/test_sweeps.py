@@ -11,7 +11,14 @@ from cuda.tile.tune import exhaustive_search
 
 import cukiln
 from tests.support.assemblers import wrapper
-from tests.support.kernels import HEADER, array, export, launch_compile, signature
+from tests.support.kernels import (
+    HEADER,
+    array,
+    launch_compile,
+    remapped_names,
+    signature,
+    stock,
+)
 from tests.support.network import Relay
 from tests.support.service import Service, wait_until
 
@@ -77,13 +84,14 @@ def sweep(module, sizes, calls):
 @pytest.mark.parametrize("with_server", [True, False])
 def test_a_sweep_gives_what_it_gives_without_cukiln(request, write, timed, with_server):
     module, sizes, stock_calls, calls = write(SIZED), [64, 3, 16, 32], Counter(), Counter()
-    stock, stock_cubins = sweep(module, sizes, stock_calls), dict(timed)
+    with remapped_names():
+        expected, stock_cubins = sweep(module, sizes, stock_calls), dict(timed)
     timed.clear()
     if with_server:
         request.getfixturevalue("online")
     cukiln.install()
-    assert sweep(module, sizes, calls) == stock
-    assert (stock.best.config, [failure[0] for failure in stock.failures]) == (16, [3])
+    assert sweep(module, sizes, calls) == expected
+    assert (expected.best.config, [failure[0] for failure in expected.failures]) == (16, [3])
     assert timed == stock_cubins
     assert calls == stock_calls + Counter(args=len(sizes))
 
@@ -157,10 +165,10 @@ def test_an_error_that_comes_only_once_is_met_as_in_stock(online, write, timed, 
             found = repr(error)
         return found, [call for call in calls if call[0] != "args"], sorted(timed)
 
-    stock = search()
+    expected = search()
     timed.clear()
     cukiln.install()
-    assert search() == stock
+    assert search() == expected
 
 
 @pytest.mark.parametrize("comes_first", [False, True])
@@ -204,8 +212,9 @@ def test_a_compile_that_falls_back_late_has_the_values_of_its_own_turn(
             module.Settings.VALUE = size + 1000
             yield module.make(), signature(array(), size), "sm_90"
 
-    expected = [export(kernel, chosen, gpu_code=arch) for kernel, chosen, arch in items()]
-    sweep(module, sizes, Counter())
+    expected = [stock(kernel, chosen, gpu_code=arch) for kernel, chosen, arch in items()]
+    with remapped_names():
+        sweep(module, sizes, Counter())
     stock_cubins = dict(timed)
     with Relay(service.port) as relay:
         relay.refused_path = b"/v1/compile"
@@ -240,5 +249,5 @@ def test_compile_many_keeps_the_order_and_gives_each_item_its_error(
     results = new_client().compile_many([*good[:2], *bad, *good[2:]])
     assert [type(error) for error in results[2:5]] == [ct.TileTypeError, TypeError, TypeError]
     assert [result.cubin for result in results[:2] + results[5:]] == [
-        export(kernel, chosen, gpu_code=arch) for _, chosen, arch in good
+        stock(kernel, chosen, gpu_code=arch) for _, chosen, arch in good
     ]

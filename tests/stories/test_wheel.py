@@ -39,7 +39,7 @@ def test_a_service_and_a_thin_client_do_the_readmes_job(wheel, tmp_path, monkeyp
 
     def said(programs, *words):
         variables = {"PATH": f"{programs}:{os.defpath}", "CUKILN_CACHE_DIR": f"{programs}/cache"}
-        variables |= {"CUKILN_URL": service.url, "CUKILN_PATH_MAP": "", "CUDA_HOME": ""}
+        variables |= {"CUKILN_URL": service.url, "CUDA_HOME": ""}
         ran = subprocess.run(
             [programs / "cukiln", *words],
             env=os.environ | variables,

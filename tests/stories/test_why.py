@@ -6,7 +6,6 @@ import uuid
 import pytest
 
 import cukiln
-from cukiln_core.jobs import entry_name
 from tests.support import programs
 from tests.support.kernels import signature
 from tests.support.requests import last_line, source_request, toolchain_of
@@ -72,7 +71,7 @@ def reasons(service, name):
 def test_each_kind_of_miss_gets_its_reason(
     online, new_client, write, name, source, edit, changes, reason
 ):
-    client = new_client(CUKILN_PATH_MAP="")
+    client = new_client()
     client.compile(write(source).kernel, signature(), "sm_90")
     client.compile(write(source.replace(*edit)).kernel, signature(), **{"arch": "sm_90"} | changes)
     first, second = reasons(online, name)
@@ -86,8 +85,7 @@ def test_an_evicted_entry_is_named(service, write, name, source):
     for _ in range(2):
         last_line(service.http.post("/v1/compile/source", json=request.to_json()))
         [(cubin,)] = service.sql("SELECT bytecode_key FROM requests WHERE key = ?", key_of(request))
-        with service.redis() as cache:
-            cache.delete(entry_name(cubin))
+        service.evict(cubin)
     assert reasons(service, name) == ["first seen", "evicted"]
 
 

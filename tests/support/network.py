@@ -29,6 +29,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.slow_path = self.stalled_path = None
         self.delay = 0  # before each request
         self.longest_reply = None  # in seconds; then the connection is cut
+        self.edit_reply = None  # a function that changes each piece of a reply
         self.requests = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -80,5 +81,5 @@ class _Connection(socketserver.BaseRequestHandler):
                     break
                 if len(data) > _CUT_AFTER_BYTES and self.server.fault == "corrupt":
                     data = data[:-200] + bytes([data[-200] ^ 1]) + data[-199:]
-                self.request.sendall(data)
+                self.request.sendall((self.server.edit_reply or bytes)(data))
             self.request.shutdown(socket.SHUT_RDWR)

@@ -65,6 +65,12 @@ def run(*path, code=PROGRAM, flags=(), arguments=(), python=sys.executable, **va
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+def run_stock(*path, **variables):
+    """Runs the program without cuKiln, but with files named from the last folder of `path`."""
+    naming = f"from tests.support.kernels import *\nwith remapped_names({str(path[-1])!r}):\n"
+    return run(*path, code=f"{naming}    exec({PROGRAM!r})", flags=None, **variables)
+
+
 def outcome(ran):
     assert ran.returncode == 0, ran.stderr
     return re.search(r"^cuKiln: \d+ kernels?: (.*)", ran.stderr, re.M)[1]
