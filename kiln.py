@@ -15,6 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
+# The slow tests often wait, so four at once keep two cores busy. conftest.py orders the files.
+PARALLEL = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
 
 
 def set_up() -> None:
@@ -42,8 +44,7 @@ def main(arguments: list[str]) -> None:
         sys.exit(max(subprocess.call(linter, cwd=ROOT) != 0 for linter in LINTERS))
     if arguments[0] == "test":
         os.chdir(ROOT)
-        # Most of the slow tests wait for other processes, so a few run side by side.
-        parallel = ["--numprocesses=2", "--dist=loadfile"] if "--all" in arguments else []
+        parallel = PARALLEL if "--all" in arguments else []
         os.execvp("pytest", ["pytest", *parallel, *arguments[1:]])
     os.execvp("cukiln", ["cukiln", *arguments])
 

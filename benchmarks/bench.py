@@ -58,7 +58,6 @@ class Bench:
         self.plot, self.postgres_url = plot, postgres_url
         self.environment = {
             **{name: text for name, text in os.environ.items() if not name.startswith(_DROPPED)},
-            "PYTHONPYCACHEPREFIX": str(root / "bytecode"),
             "CUKILN_STRICT": "1",
             "no_proxy": "*",
         }

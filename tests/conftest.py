@@ -33,6 +33,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These run first, so that no long file is left to run alone at the end.
+_WITH_LONG_FILES = ("farm", "stories", "triton")
 _IMPORTED_BY_CHILDREN = (
     *("client", "compilers", "core", "migrations", "server", "store", "worker"),
     *("benchmarks", "examples", "tests/support"),
@@ -60,6 +62,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.parent.name not in _WITH_LONG_FILES)
     if not (config.getoption("--all") or config.args_source is config.ArgsSource.ARGS):
         config.hook.pytest_deselected(items=[i for i in items if not i.get_closest_marker("quick")])
         items[:] = [item for item in items if item.get_closest_marker("quick")]

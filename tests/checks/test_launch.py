@@ -10,7 +10,7 @@ import cukiln
 from cukiln_compilers.checks import search
 from examples import EXAMPLES
 from tests.support.checking import SIGNATURE, source
-from tests.support.kernels import array, export, launch_compile, signature
+from tests.support.kernels import array, launch_compile, signature, stock
 
 
 def tensor(*shape, dtype=ct.float32):
@@ -52,7 +52,7 @@ def test_a_failed_check_raises_before_anything_runs(write, launched):
         with pytest.raises(cukiln.BoundsError, match=message):
             cukiln.launch(0, grid, kernel, args)
     cukiln.launch(0, (4,), kernel, arguments())
-    assert launched == [export(kernel, SIGNATURE)] * 2
+    assert launched == [stock(kernel, SIGNATURE)] * 2
 
 
 def test_a_false_precondition_shows_its_numbers(write, launched):

@@ -8,7 +8,7 @@ import pytest
 import cukiln
 from tests.support import programs
 from tests.support.checking import SIGNATURE, source
-from tests.support.kernels import export, launch_compile, new_number, stock
+from tests.support.kernels import export, launch_compile, new_number
 
 ASSERT = b"cuKiln: kernel: A, axis 0"
 
@@ -38,7 +38,7 @@ def test_a_bounded_view_takes_the_source_route_to_the_local_frontends_cubin(clie
     )
     kernel = write(source(body, "@cukiln.checked")).kernel
     result = client.compile(kernel, SIGNATURE, "sm_90")
-    assert (result.route, result.cubin) == ("source", stock(kernel, SIGNATURE))
+    assert (result.route, result.cubin) == ("source", export(kernel, SIGNATURE))
 
 
 def test_policy_preconditions_and_version_are_in_the_key(client, write):

@@ -1,14 +1,16 @@
 """The wheel, installed into new virtual environments and used away from the checkout."""
 
+import hashlib
 import os
 import shutil
 import subprocess
-import sys
+import tomllib
 import venv
 
 import pytest
 
 from tests.support.programs import ROOT
+from tests.support.releases import cached, pip, pip_with_our_backend
 from tests.support.service import Service
 
 pytestmark = pytest.mark.timeout(1200)
@@ -17,17 +19,39 @@ pytestmark = pytest.mark.timeout(1200)
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True
-    )
+    pip_with_our_backend("wheel", "--wheel-dir", folder, ROOT)
     return next(folder.glob("cukiln-*.whl"))
 
 
 def installed(folder, *requirements):
+    """Installs into a new environment. Only the dependencies are kept from an earlier run."""
+
+    def install(environment, *flags):
+        pip("--python", environment / "bin/python", "install", *flags, *requirements)
+
+    def install_dependencies(kept):
+        venv.create(environment := kept.with_name("environment"), symlinks=True)
+        install(environment)
+        pip("--python", environment / "bin/python", "uninstall", "--yes", "cukiln")
+        next(environment.glob("lib/*/site-packages")).rename(kept)
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [project["dependencies"], project["optional-dependencies"]]
+    wanted += map(os.path.basename, requirements)
+    name = f"dependencies-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]}"
     venv.create(folder, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    subprocess.run([*pip, "install", "-q", "--no-compile", *requirements], check=True)
+    [site_packages] = folder.glob("lib/*/site-packages")
+    kept = cached(name, install_dependencies)
+    shutil.copytree(kept, site_packages, copy_function=link_or_copy, dirs_exist_ok=True)
+    install(folder, "--no-index")
     return folder / "bin"
+
+
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:  # they are on different file systems
+        shutil.copy(source, target)
 
 
 def test_a_service_and_a_thin_client_do_the_readmes_job(wheel, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import sys
 
 from tests.support import programs
 from tests.support.kernels import HEADER, new_number
+from tests.support.releases import pip_with_our_backend
 from tests.support.service import CUKILN
 
 # It needs nothing of the tests, and runs on every cuda-tile from 1.3 on.
@@ -51,8 +52,7 @@ def install_wheel(source, site_packages):
     """Builds it with the backend that builds cuKiln, and installs it."""
     with (source.parent / "pyproject.toml").open("a") as file:
         file.write('[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n')
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
-    subprocess.run([*pip, site_packages, source.parent], check=True, capture_output=True)
+    pip_with_our_backend("install", "--target", site_packages, source.parent)
     return site_packages
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 from cukiln_compilers.tileiras.install import PACKAGES
@@ -25,7 +27,7 @@ def older_tileiras(version=OLDER_TILEIRAS):
 
 
 def older_tileiras_wheels():
-    return _installed(OLDER_TILEIRAS, *PACKAGES, how=("download", "--dest"))
+    return _wheels(OLDER_TILEIRAS, *PACKAGES)
 
 
 def triton(version=TRITON):
@@ -33,7 +35,7 @@ def triton(version=TRITON):
 
 
 def triton_wheels():
-    return _installed(TRITON, "triton", how=("download", "--dest"))
+    return _wheels(TRITON, "triton")
 
 
 def first_release(folder):
@@ -49,17 +51,55 @@ def path_with(*folders):
     return os.pathsep.join([*map(str, folders), programs.environment()["PYTHONPATH"]])
 
 
-def _installed(version, *packages, how=("install", "--target")):
+def pip(*words, **variables):
+    command = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *words]
+    subprocess.run(command, env=os.environ | variables, check=True)
+
+
+def pip_with_our_backend(command, *words):
+    """Runs a pip command that builds a project, without installing hatchling for it again."""
+    backend = cached("hatchling", lambda folder: pip("install", "--target", folder, "hatchling"))
+    pip(command, "--no-build-isolation", "--no-deps", "--no-index", *words, PYTHONPATH=backend)
+
+
+def cached(name, fill):
+    """Gives a folder that `fill` makes once on this machine. It must hold none of our own code."""
     cache = Path.home() / ".cache/cukiln-tests"
-    folder = cache / f"{packages[0]}-{version.rstrip('.*')}-{sys.implementation.cache_tag}-{how[0]}"
-    if not folder.exists():
+    if not (folder := cache / f"{name}-{sys.implementation.cache_tag}-install").exists():
         cache.mkdir(parents=True, exist_ok=True)
         # Staged, so that neither an interrupted run nor a parallel one can leave half a release.
         with tempfile.TemporaryDirectory(dir=cache) as staging:
-            staged = Path(staging, "release")
-            pip = [sys.executable, "-m", "pip", how[0], "--quiet", "--no-deps", how[1]]
-            subprocess.run([*pip, staged, *(f"{name}=={version}" for name in packages)], check=True)
+            fill(staged := Path(staging, "release"))
             with contextlib.suppress(OSError):  # another run got there first
                 staged.rename(folder)
     assert folder.is_dir()
     return folder
+
+
+def _installed(version, *packages):
+    def install(folder):
+        pip("install", "--no-deps", "--target", folder, *(f"{p}=={version}" for p in packages))
+
+    return cached(f"{packages[0]}-{version.rstrip('.*')}", install)
+
+
+def _wheels(version, *packages):
+    """Gives a folder of the published wheels, uncompressed, since tests install them many times."""
+
+    def download(folder):
+        zipped = folder.with_name("zipped")
+        pip("download", "--no-deps", "--dest", zipped, *(f"{p}=={version}" for p in packages))
+        folder.mkdir()
+        for wheel in zipped.iterdir():
+            _copy_uncompressed(wheel, folder / wheel.name)
+
+    return cached(f"wheels-of-{packages[0]}-{version}", download)
+
+
+def _copy_uncompressed(wheel, target):
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as copy:
+        for member in source.infolist():
+            plain = zipfile.ZipInfo(member.filename)
+            plain.external_attr = member.external_attr
+            with source.open(member) as reading, copy.open(plain, "w") as writing:
+                shutil.copyfileobj(reading, writing)
