@@ -2,7 +2,10 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
+import uuid
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import pytest
@@ -16,12 +19,10 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
-# Or tests would count each other's kernels, since all their programs have the same few names.
-os.environ["CUKILN_PREFETCH"] = "0"
-os.environ["CUKILN_STORE_URL"] = "off"  # so that a test can evict an entry by way of Redis
 
 import cukiln._hooks.cutile  # noqa: E402
-from tests.support import kernels, network  # noqa: E402
+from cukiln_core.entries import ENTRY_MAGIC  # noqa: E402
+from tests.support import kernels, network, programs  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and would pass that on to every child of a test.
@@ -29,6 +30,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_MEET_THE_COMPILERS = """
+import cukiln, tempfile
+from tests.support.kernels import filling, load, signature
+from tests.support.nvrtc import storing
+
+with tempfile.TemporaryDirectory() as folder, cukiln.Client() as client:
+    client.compile(load(f"{folder}/kernels.py", filling()).kernel, signature(), "sm_90")
+    client.compile_nvrtc(storing(before="#include <vector_types.h>"), cukiln.NvrtcOptions("sm_90"))
+"""
 
 
 def pytest_addoption(parser):
@@ -69,18 +80,12 @@ def redis_url(_redis_url):
 @pytest.fixture(scope="session")
 def cache_that_knows_the_assembler(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
-    from cukiln._compile.cuda_cpp import toolkit_includes
-    from cukiln._compile.selection import Selector
-    from cukiln._compile.session import Session
-    from cukiln._faults import Faults
-    from cukiln._settings import read_settings
-    from cukiln_compilers.nvrtc.compiler import NVRTC
-    from cukiln_compilers.tileiras.compiler import ASSEMBLER
-
     folder = tmp_path_factory.mktemp("cache")
-    session = Session(read_settings()._replace(url=None, cache_dir=str(folder)), Faults(True))
-    session.toolchains.own(Selector(ASSEMBLER))
-    toolkit_includes(session, session.pipeline.select(Selector(NVRTC)))
+    programs.run_alone(_MEET_THE_COMPILERS, CUKILN_URL="off", CUKILN_CACHE_DIR=folder)
+    shutil.rmtree(folder / "locks")
+    for file in folder.glob("files/*/*"):
+        if file.read_bytes().startswith(ENTRY_MAGIC):
+            file.unlink()
     return folder
 
 
@@ -95,14 +100,38 @@ def new_cache(tmp_path_factory, cache_that_knows_the_assembler):
 
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, new_cache):
-    """No server, real paths so that cubins equal stock's, and a local cache for this test alone."""
+    """Gives a test no server, and a local cache, a job label and a program name of its own.
+
+    A server prefetches and compiles ahead by those two names, so it keeps the tests apart.
+    """
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    monkeypatch.setenv("CUKILN_JOB", name)
+    monkeypatch.setenv("TEST_PROGRAM", f"{name}.__main__")
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", ModuleSpec(f"{name}.__main__", None))
     monkeypatch.setenv("CUKILN_URL", network.unused_url())
-    monkeypatch.setenv("CUKILN_PATH_MAP", "off")
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(new_cache()))
     yield
     # `checked` hooks cuda-tile for the life of a process, and each test is meant to be a new one.
     cukiln._hooks.cutile._hook.for_checked_kernels = None
     cukiln.uninstall()
+
+
+@pytest.fixture
+def real_paths(monkeypatch):
+    """Turns path remapping off. A comparison with `kernels.stock` does not need that."""
+    monkeypatch.setenv("CUKILN_PATH_MAP", "off")
+
+
+@pytest.fixture
+def no_prefetch(monkeypatch):
+    """Turns prefetch off, so that every entry which a client gets is one that it asked for."""
+    monkeypatch.setenv("CUKILN_PREFETCH", "0")
+
+
+@pytest.fixture
+def no_store(monkeypatch):
+    """Turns the durable store off, in the services that the test starts."""
+    monkeypatch.setenv("CUKILN_STORE_URL", "off")
 
 
 @pytest.fixture

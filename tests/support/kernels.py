@@ -1,8 +1,10 @@
 """Small kernels written to real files, and stock cuda-tile's answer to compare with."""
 
+import contextlib
 import importlib.util
 import io
 import itertools
+import os
 import textwrap
 from pathlib import Path
 
@@ -66,6 +68,36 @@ def export(kernel, signatures=None, debug_info="line", output_format="cubin", **
         **{"gpu_code": "sm_90", "output_format": output_format, "debug_info": debug_info} | options,
     )
     return output.getvalue()
+
+
+def stock(kernel, *arguments, root=None, **options):
+    """Gives stock cuda-tile's output with the file names that path remapping gives."""
+    with remapped_names(root):
+        return export(kernel, *arguments, **options)
+
+
+@contextlib.contextmanager
+def remapped_names(root=None):
+    """Makes stock cuda-tile's debug info name files from `root`, or else by their last part."""
+    from cuda.tile._bytecode.debug_info import DebugAttrTable as Table
+
+    def name(path):
+        if "/site-packages/" in path:
+            return path.rpartition("/site-packages/")[2]
+        return os.path.relpath(path, root) if root else os.path.basename(path)
+
+    def named_file(table, base, folder):
+        return file(table, *reversed(os.path.split(name(os.path.join(folder, base)))))
+
+    def named_loc(table, scope, path, *position):
+        return loc(table, scope, name(path), *position)
+
+    file, loc = Table.file, Table.loc
+    Table.file, Table.loc = named_file, named_loc
+    try:
+        yield
+    finally:
+        Table.file, Table.loc = file, loc
 
 
 def bytecode(kernel, signatures=None, debug_info="none"):

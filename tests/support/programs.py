@@ -9,7 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 _PRELUDE = """
-import hashlib, json, os, sys
+import hashlib, importlib.machinery, json, os, sys
+__spec__ = importlib.machinery.ModuleSpec(os.environ.get("TEST_PROGRAM", "__main__"), None)
 import cukiln
 from tests.support.kernels import *
 

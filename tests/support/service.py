@@ -14,6 +14,8 @@ import httpx
 import psutil
 import redis
 
+from cukiln_core.jobs import entry_name
+
 CUKILN = [sys.executable, "-P", "-m", "cukiln"]
 
 
@@ -117,6 +119,21 @@ class Service:
     def stored_cubins(self):
         with self.redis() as cache:
             return [name for name in cache.keys() if cache.getrange(name, 5, 5) == b"C"]  # noqa: SIM118
+
+    def stored_file(self, key):
+        """Gives the entry's file in the durable store, once the server has written it."""
+        wait_until(lambda: self.sql("SELECT key FROM stored_entries WHERE key = ?", key))
+        return self.data_dir / "store/entries" / key[:2] / key
+
+    def evict(self, *keys):
+        """Takes entries out of every tier. Only a purge reaches one that is in memory."""
+        for key in keys:
+            if (self.data_dir / "store").exists():
+                self.stored_file(key).unlink(missing_ok=True)
+            with self.redis() as cache:
+                cache.delete(entry_name(key))
+            if self.http.get(f"/v1/entries/{key}").status_code == 200:
+                self.http.post("/v1/purges", json={"key": key}).raise_for_status()
 
     def sql(self, query, *parameters):
         self.stats()  # flushes the write buffer
