@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import os
 import shutil
@@ -31,6 +32,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_IMPORTED_BY_CHILDREN = (
+    *("client", "compilers", "core", "migrations", "server", "store", "worker"),
+    *("benchmarks", "examples", "tests/support"),
+)
 _MEET_THE_COMPILERS = """
 import cukiln, tempfile
 from tests.support.kernels import filling, load, signature
@@ -44,6 +49,13 @@ with tempfile.TemporaryDirectory() as folder, cukiln.Client() as client:
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every test, not only the quick ones")
+
+
+def pytest_configure(config):
+    """Compiles our code once, since each child would if PYTHONDONTWRITEBYTECODE is set."""
+    if not hasattr(config, "workerinput"):
+        for folder in _IMPORTED_BY_CHILDREN:
+            compileall.compile_dir(programs.ROOT / folder, quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):
