@@ -36,7 +36,7 @@ CALLS = {
     io: "open",
     fcntl: "flock",
     socket: "getaddrinfo",
-    socket.socket: "__init__ connect recv_into send",
+    socket.socket: "__init__ connect recv send",
     subprocess.Popen: "__init__",
     ast: "parse",
     inspect: "findsource",

@@ -129,7 +129,7 @@ def test_a_program_compiles_locally_with_one_warning(service, new_client, cold, 
 def test_a_client_with_a_token_is_left_to_the_server(service, new_client, cold, warnings_of):
     """Compose's port belongs to root, so a token must be let through to another user."""
     with relay_of(NOBODY, service.port) as theirs:
-        assert get(theirs.url, True, "cukiln_any") == get(theirs.url, False, "cukiln_any") == 200
+        assert get(theirs.url, "cukiln_any") == 200
         client = new_client(theirs.url, CUKILN_TOKEN="cukiln_any")
         result = client.compile(cold(), signature(), "sm_90")
         assert (result.outcome, result.reason) == ("fallback", "request refused")
