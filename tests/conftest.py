@@ -22,6 +22,7 @@ for _name in list(os.environ):
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
 
+import cukiln  # noqa: E402
 import cukiln_compilers.cutile.hook  # noqa: E402
 from cukiln_core.entries import ENTRY_MAGIC  # noqa: E402
 from tests.support import kernels, network, programs  # noqa: E402

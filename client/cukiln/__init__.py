@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from cukiln._checks import checked, explain, launch
     from cukiln._client import Client
     from cukiln._install import install, uninstall
-    from cukiln_compilers.options import CompileOptions
     from cukiln._result import CompileResult
     from cukiln_compilers.checks.ir.bounded import bounded
     from cukiln_compilers.checks.report import CheckReport
-    from cukiln_compilers.nvrtc.options import NvrtcOptions
-    from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
     from cukiln_compilers.cutile.hints import SMHints
+    from cukiln_compilers.nvrtc.options import NvrtcOptions
+    from cukiln_compilers.options import CompileOptions
+    from cukiln_core.errors import BoundsError, CacheError, ConfigurationError, Error, NvrtcError
     from cukiln_core.mode import CodegenMode, Debug, Optimized
 
 __all__ = [

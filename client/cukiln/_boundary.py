@@ -56,7 +56,11 @@ class Boundary:
             return ours()
         except Exception as error:
             log.pass_on_interrupt(error)
-            if not stock or isinstance(error, Error | Failure) or (is_verdict and is_verdict(error)):
+            if (
+                not stock
+                or isinstance(error, Error | Failure)
+                or (is_verdict and is_verdict(error))
+            ):
                 raise
             log.swallow(error, "a compile through the cache")
             fault = Fault.of(error)
@@ -127,7 +131,11 @@ class Boundary:
         from cukiln_compilers.paths import FileNames, is_under_a_debugger
 
         path_map = self.settings.path_map
-        if path_map == PathMap(True) and not self.session.cache.has_bundles and is_under_a_debugger():
+        if (
+            path_map == PathMap(True)
+            and not self.session.cache.has_bundles
+            and is_under_a_debugger()
+        ):
             path_map = PathMap(False)
         return FileNames(path_map)
 

@@ -80,7 +80,9 @@ class Client:
         from cukiln_compilers.cutile.bytecode import compile_bytecode
 
         bytecode, options = bytes(memoryview(bytecode)), validated_options(options)
-        return result_of(compile_bytecode(self._boundary, bytecode, _validated_target(arch), options))
+        return result_of(
+            compile_bytecode(self._boundary, bytecode, _validated_target(arch), options)
+        )
 
     def compile_nvrtc(
         self,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from cukiln._faults import is_confirmed
 from cukiln._session import Session
-from cukiln_compilers.framework import Compilation, OwnCompiler, Selection, Served
-from cukiln_compilers.processes import Cancelled, IsCancelled
+from cukiln_compilers.framework import Compilation, IsCancelled, OwnCompiler, Selection, Served
+from cukiln_compilers.processes import Cancelled
 from cukiln_core import log
 from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
 from cukiln_core.errors import CannotCache, Fault, Reason

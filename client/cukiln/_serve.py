@@ -142,11 +142,11 @@ class Lookup:
             return
         log.debug("%s: not in the local cache", self.key)
         if not isinstance(selection.server, Fault):
-            from cukiln._remote.fetching import Fetch, take_prefetched
+            from cukiln._remote import fetching
 
-            self.found = take_prefetched(session, keys)
+            self.found = fetching.take_prefetched(session, keys)
             if not self.found:
-                self.fetch = Fetch(session, compilation, selection, request, keys)
+                self.fetch = fetching.Fetch(session, compilation, selection, request, keys)
 
     def wait(self) -> Served | Fault:
         if self.fetch:

@@ -26,7 +26,11 @@ _NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that 
 
 class Toolchains:
     def __init__(
-        self, settings: Settings, farm: "Callable[[], FarmToolchains]", cache: LocalCache, faults: Faults
+        self,
+        settings: Settings,
+        farm: "Callable[[], FarmToolchains]",
+        cache: LocalCache,
+        faults: Faults,
     ) -> None:
         self._settings, self._farm, self._cache, self._faults = settings, farm, cache, faults
         self._found: dict[tuple[str | None, ...], OwnCompiler] = {}
@@ -81,7 +85,9 @@ class Toolchains:
         if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
         fingerprint = toolkit.fingerprint()
-        identity = self._known_identity(fingerprint) or self._identify(selector, toolkit, fingerprint)
+        identity = self._known_identity(fingerprint) or self._identify(
+            selector, toolkit, fingerprint
+        )
         read = [name for name in unknown if self._may_read(toolkit, identity, name)]
         self._found[which] = OwnCompiler(toolkit, fingerprint, identity, read)
         return self._found[which]

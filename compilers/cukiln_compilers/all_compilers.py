@@ -6,10 +6,6 @@ from typing import Any
 from cukiln_compilers import FRAMEWORKS
 from cukiln_compilers.compiler import Compiler
 from cukiln_core.errors import Reason
-from cukiln_compilers.cutile.compiler import FRONTEND
-from cukiln_compilers.nvrtc.compiler import NVRTC
-from cukiln_compilers.tileiras.compiler import ASSEMBLER
-from cukiln_compilers.triton.compiler import TRITON
 from cukiln_core.protocol import PROTOCOL
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain

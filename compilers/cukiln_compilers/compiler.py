@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 from cukiln_core.entries import Entry, OutputEntry
-from cukiln_core.errors import CacheError, CannotCache, ConfigurationError
+from cukiln_core.errors import CacheError, CannotCache, ConfigurationError, Reason
 from cukiln_core.mode import CodegenMode, debug_info_of
-from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.requests import FinalRequest, Request, final_key
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain

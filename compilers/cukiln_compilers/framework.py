@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
-from cukiln_core.errors import CannotCache
 from cukiln_core.entries import CachedResult, OutputEntry
 from cukiln_core.errors import Fault
 from cukiln_core.mode import CodegenMode, Optimized
@@ -114,10 +113,13 @@ class Served(NamedTuple):
     reason: StrEnum | None = None  # why it left the fast path
 
     @classmethod
-    def by_stock(cls, reason: StrEnum, assembly: Assembly | None = None, made: Made = Made({})) -> Self:  # noqa: B008
+    def by_stock(
+        cls, reason: StrEnum, assembly: Assembly | None = None, made: Made | None = None
+    ) -> Self:
         """Stands for a compile outside the cache. It has no key, since its inputs are unknown."""
         assembly = assembly or Assembly("", "", Optimized(3, False), False)
-        entry = OutputEntry(FinalKey(Key("")), assembly, [], made.log, 0, made.outputs)
+        outputs, log = made or Made({})
+        entry = OutputEntry(FinalKey(Key("")), assembly, [], log, 0, outputs)
         return cls(CachedResult(None, entry, {}), "fallback", reason)
 
     @property

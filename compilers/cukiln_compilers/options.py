@@ -7,7 +7,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.mode import DEBUG_INFOS, CodegenMode, Debug, DebugInfo, Frozen, with_debug_info, with_opt_level
+from cukiln_core.mode import (
+    DEBUG_INFOS,
+    CodegenMode,
+    Debug,
+    DebugInfo,
+    Frozen,
+    with_debug_info,
+    with_opt_level,
+)
 from cukiln_core.setting_formats import choice, is_on
 
 if TYPE_CHECKING:

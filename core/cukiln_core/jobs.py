@@ -9,7 +9,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-from cukiln_core.requests import Key
 from cukiln_core.protocol import PROTOCOL
 from cukiln_core.replies import Failure, frame
 from cukiln_core.requests import Key

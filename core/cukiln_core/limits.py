@@ -19,7 +19,7 @@ MAX_PREFETCH_BYTES = 64 * MIB
 HELD_DIGITS, MAX_HELD_KEYS = 8, 100_000
 
 DEFAULT_PORT = 8470
-# How long a client uses the server's toolchain without asking again. A purge takes as long to arrive.
+# A client uses the server's toolchain this long without asking again, so a purge takes as long.
 TOOLCHAIN_TTL_SECONDS = 300
 
 CONNECT_SECONDS = 2.0

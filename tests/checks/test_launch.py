@@ -98,8 +98,8 @@ def test_a_launch_compiles_once_and_shares_its_twins_cubin(online, client, write
 @pytest.mark.parametrize("name", ["swizzled_matmul", "persistent_matmul"])
 @pytest.mark.parametrize("tiles", [(1, 1), (13, 7), (64, 64), (1001, 999)])
 def test_a_swizzle_is_decided_on_the_host_for_any_grid(name, tiles):
-    from cukiln_compilers.checks.verifying import verify
     from cukiln_compilers.checks.report import Findings
+    from cukiln_compilers.checks.verifying import verify
     from cukiln_compilers.cutile.adapter.calls import KernelCall
     from cukiln_compilers.cutile.adapter.frontend import run_frontend
 

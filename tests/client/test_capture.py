@@ -7,7 +7,6 @@ import pytest
 from cuda.tile import compilation
 
 from cukiln_compilers.cutile import CutileReason
-from cukiln_core.errors import Reason
 from tests.support.kernels import HEADER, array, export, filling, signature
 
 HELPER = "def add(a, b=2, *rest, scale=3, **more):\n    return (a + b) * scale\n"
@@ -92,7 +91,11 @@ UNSENDABLE = {
         HELPER + "import functools\n@functools.wraps(add)\ndef outer(a):\n    return add(a) + 1",
         CutileReason.UNSENDABLE_FUNCTION,
     ),
-    "no source, in dead code": ("1 if True else f()", "exec('def f(): pass')", CutileReason.NO_SOURCE),
+    "no source, in dead code": (
+        "1 if True else f()",
+        "exec('def f(): pass')",
+        CutileReason.NO_SOURCE,
+    ),
     "printed closure": ("print(lambda: 1) is None", "", CutileReason.PRINTS_FUNCTION),
 }
 

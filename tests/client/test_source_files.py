@@ -9,7 +9,6 @@ import pytest
 import cukiln
 from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter import definitions
-from cukiln_core.errors import Reason
 from tests.support import programs
 from tests.support.kernels import HEADER, export, filling, load, new_number, signature
 

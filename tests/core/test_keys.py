@@ -2,9 +2,9 @@ import hashlib
 
 import pytest
 
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
-from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.mode import MODES, Debug, Optimized
 from cukiln_core.requests import HARMLESS_FIELDS, Assembly, key_of, key_parts

@@ -15,8 +15,6 @@ import redis
 
 from cukiln_compilers.all_compilers import queues_of
 from cukiln_core.entries import CachedResult, decode_entry
-from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent, entry_name
-from cukiln_core.requests import key_of
 from cukiln_core.jobs import JobEvent, entry_name, events_channel
 from cukiln_core.requests import key_of
 from cukiln_core.toolchains import Toolchain

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import cukiln
 from cukiln._cli.main import build_parser
-from cukiln_compilers.checks.report import AxisCheck
 from cukiln_compilers.all_compilers import REASONS
+from cukiln_compilers.checks.report import AxisCheck
 from cukiln_core.replies import OUTCOMES
 
 ROOT = Path(__file__).parents[2]

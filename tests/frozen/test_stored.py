@@ -14,20 +14,11 @@ from pathlib import Path
 import pytest
 
 import cukiln
-from cukiln._faults import WaitBudget
-from cukiln._bundles.format import decode_bundle
-from cukiln._disk import Disk
-from cukiln._local_cache import LocalCache
-from cukiln._faults import Faults
-from cukiln_compilers.all_compilers import COMPILERS, REQUEST_CLASSES
-from cukiln_core.entries import CachedResult
-from cukiln_core.requests import key_of
-from cukiln_core.requests import digest_of_key, key_of
 from cukiln._bundles.format import decode_bundle
 from cukiln._disk import Disk
 from cukiln_compilers.all_compilers import COMPILERS, REQUEST_CLASSES
 from cukiln_core.entries import CachedResult, decode_entry
-from cukiln_core.requests import key_of
+from cukiln_core.requests import digest_of_key, key_of
 from cukiln_core.tuning import LocalRecord
 from cukiln_core.values import canonical_json
 from tests.support import network

@@ -6,8 +6,8 @@ import struct
 
 import pytest
 
-from cukiln_compilers.cubin import is_whole_cubin
 from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.cubin import is_whole_cubin
 from cukiln_compilers.tileiras.assemble import assemble
 from cukiln_compilers.tileiras.install import find_toolkit
 from cukiln_compilers.tileiras.request import BytecodeRequest

@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.nvrtc.request import NvrtcRequest
-from cukiln_compilers.all_compilers import COMPILERS
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest, flags_of
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly, key_of

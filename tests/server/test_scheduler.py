@@ -8,11 +8,9 @@ import pytest
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.all_compilers import queue_for
-from cukiln_core.jobs import WORKERS_HASH, Heartbeat, JobEvent, Lease
+from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_core.jobs import WORKERS_HASH, JobEvent, Lease
-from cukiln_core.requests import key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import key_of
 from cukiln_server.db.write_buffer import WriteBuffer

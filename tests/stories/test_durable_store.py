@@ -150,7 +150,9 @@ def test_verify_and_purge_reach_the_store(tmp_path, new_client, cold):
         wait_until(lambda: len(stored(service)) == 2)
         assert cukiln(service, "verify").returncode == 0
         [(cubin_key, file)] = (each for each in stored(service).items() if each[0] != key)
-        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(outputs={"cubin": stock(cold())})
+        wrong = decode_entry(file.read_bytes(), cubin_key)._replace(
+            outputs={"cubin": stock(cold())}
+        )
         file.write_bytes(encode_entry(wrong))
         verified = cukiln(service, "verify")
         assert (verified.returncode, key in verified.stdout + verified.stderr) == (1, True)

@@ -122,10 +122,9 @@ def test_a_source_key_decides_the_bytecode(tmp_path, monkeypatch, seed):
     """Many more edits, with no assembler: a worker makes stock's bytecode of each request."""
     import json
 
-    from cukiln_core.errors import CannotCache
-    from cukiln_core.errors import CannotCache
     from cukiln_compilers.cutile.adapter.rebuild import compile_source
     from cukiln_compilers.cutile.request import SourceRequest
+    from cukiln_core.errors import CannotCache
     from cukiln_core.mode import Optimized, with_debug_info
     from cukiln_core.requests import key_of
     from tests.support.requests import source_request

@@ -11,23 +11,12 @@ from pathlib import Path
 import pytest
 
 import cukiln
-from cukiln._faults import WaitBudget
-from cukiln._bundles.format import DamagedBundle, Item, decode_bundle, encode_bundle
-from cukiln._disk import Disk
-from cukiln._local_cache import LocalCache
-from cukiln._compile import toolchains
-from cukiln._faults import Faults
-from cukiln_core.entries import CachedResult, decode_entry, encode_entry
-from cukiln_core.jobs import entry_name
-from cukiln_core.requests import digest_of_key
-from cukiln_server.db.purges import Purge
-from cukiln_server.maintenance.purges import Purges
-from cukiln_server.storage.entry_cache import EntryCache
 from cukiln._bundles.format import DamagedBundle, Item, decode_bundle, encode_bundle
 from cukiln._disk import Disk
 from cukiln_core.entries import ENTRY_MAGIC, CachedResult, decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
 from cukiln_core.limits import MAX_LISTED
+from cukiln_core.requests import digest_of_key
 from tests.stories.test_ci import command
 from tests.support import network
 from tests.support.entries import ASSEMBLY, cubin_entry

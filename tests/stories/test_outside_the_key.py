@@ -16,13 +16,12 @@ from hypothesis import strategies as st
 
 import cukiln
 from cukiln_compilers import variables
-from cukiln_core.errors import CannotCache
-from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.patches import find_patches
 from cukiln_compilers.cutile.adapter.rebuild import _Rebuilt
 from cukiln_compilers.cutile.adapter.snapshot import Reach
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.cutile.schema import SourceBody
+from cukiln_core.errors import CannotCache
 from cukiln_core.values import canonical_json
 from examples import EXAMPLES
 from tests.support import programs

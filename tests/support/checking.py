@@ -12,9 +12,9 @@ import cuda.tile as ct
 from cuda.tile.compilation import ScalarConstraint
 
 import cukiln
-from cukiln_compilers.checks.verifying import verify
 from cukiln_compilers.checks.report import Findings
 from cukiln_compilers.checks.search import Undecided
+from cukiln_compilers.checks.verifying import verify
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.frontend import loads_left_in_place, run_frontend
 from tests.support import oracle

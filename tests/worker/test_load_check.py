@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_core.entries import decode_entry
 from cukiln_core.requests import key_of
 from cukiln_worker.build import control_for

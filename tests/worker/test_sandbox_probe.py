@@ -2,8 +2,8 @@
 
 import asyncio
 
-from cukiln_compilers.cutile.compiler import FRONTEND
 from cukiln_compilers.all_compilers import queues_of
+from cukiln_compilers.cutile.compiler import FRONTEND
 from cukiln_worker.sandbox.confinement import Limits
 from cukiln_worker.sandbox.probe import find_escapes
 from cukiln_worker.sandbox.runner import Sandbox

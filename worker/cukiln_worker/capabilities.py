@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from cukiln_compilers.compiler import Compiler, Installation
 from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.compiler import Compiler, Installation
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.replies import Failure

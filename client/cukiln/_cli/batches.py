@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
 from cukiln._cli.tables import printable
-from cukiln_core.errors import CacheError, ConfigurationError
+from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.limits import MAX_LISTED
-from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure, Outcome
 from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.values import Json

@@ -2,27 +2,19 @@
 
 import argparse
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
-from importlib.util import find_spec
-from typing import NamedTuple
 
 from cukiln._bundles.format import DamagedBundle, decode_bundle
 from cukiln._cli.arguments import add_server_url, api_at
-from cukiln_compilers.options import validate_variables
+from cukiln._settings import read_settings
 from cukiln_compilers import FRAMEWORKS
 from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_compilers.diagnosis import Diagnosis, Farm
-from cukiln._settings import read_settings
-from cukiln_compilers.packages import packages_of
-from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit
-from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.errors import CacheError
+from cukiln_compilers.options import validate_variables
+from cukiln_core.errors import CacheError, Reason
 from cukiln_core.protocol import WORKER_MISMATCH
-from cukiln_core.errors import Reason
-from cukiln_core.replies import Failure
-from cukiln_core.toolchains import ANY, Toolchain
+from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
 
@@ -69,7 +61,9 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Diagnosis]:
     yield Diagnosis("token", "the server lets this client in")
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     for folder, hooks, *_ in FRAMEWORKS:
-        farm = Farm(offered, said["installs"], settings.stages_from_server, folder in settings.frontends)
+        farm = Farm(
+            offered, said["installs"], settings.stages_from_server, folder in settings.frontends
+        )
         if not hooks or settings.hooks(folder):
             yield from BY_FOLDER[folder].diagnose_workers(farm)
     try:

@@ -15,8 +15,7 @@ from cukiln._cli.bundling import bundle_of, write_bundle
 from cukiln._cli.output_files import is_standard_output
 from cukiln._cli.tables import kernel_name
 from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
-from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.errors import Reason
+from cukiln_core.errors import CacheError, ConfigurationError, Error, Reason
 from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json

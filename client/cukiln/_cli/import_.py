@@ -8,12 +8,12 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 from cukiln._bundles.format import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
-from cukiln._disk import Disk
 from cukiln._bundles.imported import keep
 from cukiln._cli.arguments import add_server_url, api_at
 from cukiln._cli.batches import Verdict, verdict_of, work_through
 from cukiln._cli.bundling import tuning_rows
 from cukiln._cli.tables import section
+from cukiln._disk import Disk
 from cukiln._settings import read_settings
 from cukiln_core.errors import ConfigurationError, Error
 

@@ -21,8 +21,7 @@ from cukiln._cli import (
     why,
     worker,
 )
-from cukiln_core.errors import CacheError, ConfigurationError, Error
-from cukiln_core.errors import Reason
+from cukiln_core.errors import CacheError, ConfigurationError, Error, Reason
 
 
 class _Version(argparse.Action):

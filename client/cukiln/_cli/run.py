@@ -18,11 +18,16 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
-from cukiln_compilers.options import validate_variables
+from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX
+from cukiln._settings import (
+    RECORDING_VARIABLE,
+    RUN_LOG_VARIABLE,
+    STARTED_AT_VARIABLE,
+    read_settings,
+)
 from cukiln_compilers import HOOKED
 from cukiln_compilers.all_compilers import BY_FOLDER
-from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX
-from cukiln._settings import RECORDING_VARIABLE, RUN_LOG_VARIABLE, STARTED_AT_VARIABLE, read_settings
+from cukiln_compilers.options import validate_variables
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.values import Json
 

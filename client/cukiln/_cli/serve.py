@@ -13,8 +13,8 @@ from cukiln._cli.arguments import needing_extra
 from cukiln._cli.logs import log_to_stderr
 from cukiln._cli.settings import add_settings, service_settings, variable_of
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.private_files import OTHERS, make_private
 from cukiln_core.limits import DEFAULT_PORT
+from cukiln_core.private_files import OTHERS, make_private
 from cukiln_core.settings import ServiceSettings
 
 # What holds source or entries. The data folder itself may be one that others use too.

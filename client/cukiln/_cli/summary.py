@@ -10,10 +10,9 @@ from urllib.parse import urlencode
 from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, kernel_name, printable
 from cukiln._settings import read_settings
-from cukiln_core.errors import Error
-from cukiln_core.limits import MAX_RUN_COMPILES
-from cukiln_core.errors import Reason
 from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_core.errors import Error, Reason
+from cukiln_core.limits import MAX_RUN_COMPILES
 from cukiln_core.replies import HITS, hit_rate
 from cukiln_core.values import Json
 

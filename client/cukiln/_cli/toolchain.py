@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 from cukiln._cli.arguments import needing_extra
 from cukiln._cli.settings import add_settings, service_settings
 from cukiln._cli.tables import section
-from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.all_compilers import COMPILERS
-from cukiln_compilers.tileiras.compiler import ASSEMBLER
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.jobs import VERSION_PATTERN

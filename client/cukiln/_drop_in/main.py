@@ -43,5 +43,7 @@ class _SharingItsBudget(Boundary):
             return super().serve(compilation)
         finally:
             if budget.lost != inherited and max(budget.lost, inherited) >= _LEAST_KEPT_SECONDS:
-                self.session.cache.set_metadata([time.time(), budget.lost, budget.has_lost_a_race], *topic)
+                self.session.cache.set_metadata(
+                    [time.time(), budget.lost, budget.has_lost_a_race], *topic
+                )
             self.session.usage.is_optional |= not budget.left  # or each would wait to report

@@ -7,18 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from cukiln_core.errors import Fault
-from cukiln_core.retries import retry
-from cukiln_core.retries import retry
 from cukiln._transport.connection import CutShort, Reply
 from cukiln._transport.http import Http
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
-from cukiln_core.errors import CacheError, DamagedEntry
+from cukiln_core.errors import CacheError, DamagedEntry, Fault, Reason
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
-from cukiln_core.errors import Reason
 from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
 from cukiln_core.requests import Key, Request, digest_of_key
+from cukiln_core.retries import retry
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
 

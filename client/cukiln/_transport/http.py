@@ -14,10 +14,9 @@ from urllib.parse import SplitResult, quote, unquote_to_bytes, urljoin, urlsplit
 
 from cukiln._tasks import Task, holding_off_forks
 from cukiln._transport.connection import Connection, Reply
-from cukiln_core.errors import CacheError
+from cukiln_core.errors import CacheError, Reason
 from cukiln_core.limits import CONNECT_SECONDS, MIB, SILENCE_SECONDS
 from cukiln_core.protocol import JOB_HEADER, PROTOCOL, PROTOCOL_HEADER
-from cukiln_core.errors import Reason
 
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS_OF_A_POST = (307, 308)

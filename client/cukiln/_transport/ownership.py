@@ -7,8 +7,7 @@ import os
 import socket
 
 from cukiln._transport.connection import CutShort
-from cukiln_core.errors import CacheError
-from cukiln_core.errors import Reason
+from cukiln_core.errors import CacheError, Reason
 from cukiln_core.socket_owners import (
     Address,
     describe_user,

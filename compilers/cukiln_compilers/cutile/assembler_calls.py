@@ -14,9 +14,6 @@ from cukiln_compilers.tileiras.assemble import with_real_paths
 from cukiln_compilers.tileiras.compilation import SELECTOR, BytecodeCompilation, is_too_new
 from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_core import log
-from cukiln_compilers.paths import FileNames
-from cukiln_compilers.tileiras import command_line, install
-from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_core.errors import CacheError
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly
@@ -55,9 +52,7 @@ class AssemblerCalls:
             raise ran
         return ran or by_stock()
 
-    def _serve(
-        self, words: list[str], options: dict[str, Any]
-    ) -> _Ran | Exception | None:
+    def _serve(self, words: list[str], options: dict[str, Any]) -> _Ran | Exception | None:
         """Gives what `subprocess.run` would return or raise, or None to have it run."""
         work = Work.begin("", "bytecode")
         try:
@@ -85,14 +80,18 @@ class AssemblerCalls:
         assembly = Assembly("", command.target, command.mode, command.memcheck)
         kernel, names = other_releases.kernel_name(command.input), other_releases.FILE_NAMES.get()
         try:
-            served = self._cache.serve(BytecodeCompilation(bytecode, assembly, toolkit, kernel, timeout))
+            served = self._cache.serve(
+                BytecodeCompilation(bytecode, assembly, toolkit, kernel, timeout)
+            )
         except Failure as failure:
             if failure.kind == "timeout":
                 return subprocess.TimeoutExpired(words, timeout or 0)
             said = with_real_paths(failure.log, names.real_paths if names else {})
             return subprocess.CalledProcessError(failure.exit_code or 1, words, b"", said.encode())
         command.write_output(served.outputs["cubin"], served.outputs["extras"])
-        self._cache.count(served.because(CutileReason.UNKNOWN_FRONTEND), work._replace(kernel=kernel))
+        self._cache.count(
+            served.because(CutileReason.UNKNOWN_FRONTEND), work._replace(kernel=kernel)
+        )
         return subprocess.CompletedProcess(words, 0, b"", served.log.encode())
 
     def _say_what_is_lacking(self) -> None:

@@ -103,7 +103,9 @@ class KernelCompilation(Compilation):
         """Runs the frontend here, which raises what cuda-tile raises for a mistake."""
         assembly, version = self._assembly_for(selection), self._bytecode_version(selection)
         try:
-            self._output = self._outputs[version] = self._outputs.get(version) or self._run_frontend(version)
+            self._output = self._outputs[version] = self._outputs.get(
+                version
+            ) or self._run_frontend(version)
         except Exception as error:
             log.pass_on_interrupt(error)
             if selection.is_bundled:  # the kernel may need a newer version than the bundle's

@@ -23,9 +23,8 @@ from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.entries import Entry, IntermediateEntry
-from cukiln_core.errors import CacheError
+from cukiln_core.errors import CacheError, Reason
 from cukiln_core.mode import CodegenMode, debug_info_of
-from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure
 from cukiln_core.requests import IntermediateKey, final_key, key_of
 from cukiln_core.toolchains import Toolchain

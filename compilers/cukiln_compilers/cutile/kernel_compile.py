@@ -1,8 +1,7 @@
 """Takes a call to cuda-tile's compiler to the cache, or else to cuda-tile itself."""
 
-from collections.abc import Callable
+import functools
 from enum import StrEnum
-from typing import TypeVar
 
 import cuda.tile as ct
 
@@ -22,8 +21,6 @@ from cukiln_core.requests import Assembly
 # Nothing is served when no cubin is wanted.
 KernelOutput = tuple[Compiled, Served | None]
 
-_Made = TypeVar("_Made")
-
 
 class KernelCompile:
     def __init__(
@@ -40,11 +37,15 @@ class KernelCompile:
         self._call, self._assembly = resolve(call, options)
         if self._call.policy:
             versions.require_checks()
-        self._begun = self._guard(self._begin) or self._by_stock(CutileReason.PATCHED_FRONTEND)
+        self._stock = None if self._call.policy else self._by_stock  # it would leave out checks
+        begun = cache.guard(self._begin, self._stock, _is_verdict)
+        self._begun = begun or self._by_stock(CutileReason.PATCHED_FRONTEND)
 
     def finish(self) -> KernelOutput:
         if isinstance(begun := self._begun, KernelCompilation):
-            compiled, served = self._guard(lambda: begun.result((self._batch or self._cache).serve))
+            result = functools.partial(begun.result, (self._batch or self._cache).serve)
+            output: KernelOutput = self._cache.guard(result, self._stock, _is_verdict)
+            compiled, served = output
         else:
             compiled, served = begun
         route = "source" if served and served.cached.intermediate else "bytecode"
@@ -66,11 +67,6 @@ class KernelCompile:
             self._batch.add(compilation)
         return compilation
 
-    def _guard(self, ours: Callable[[], _Made]) -> _Made | KernelOutput:
-        stock = None if self._call.policy else self._by_stock  # stock would leave out the checks
-        made: _Made | KernelOutput = self._cache.guard(ours, stock, is_verdict)
-        return made
-
     def _by_stock(self, reason: StrEnum = Reason.INTERNAL_ERROR) -> KernelOutput:
         compiled = compile_as_stock(self._call, self._assembly, self._wanted)
         if not compiled.cubin:
@@ -91,7 +87,7 @@ def resolve(call: KernelCall, options: CompileOptions) -> tuple[KernelCall, Asse
     return call.with_hints(options._hints), Assembly("", call.target or "", mode, memcheck)
 
 
-def is_verdict(error: Exception) -> bool:
+def _is_verdict(error: Exception) -> bool:
     """Whether cuda-tile has refused the kernel, as opposed to something breaking."""
     # In its internal error the frontend wraps whatever it did not expect, which may be our fault.
     return isinstance(error, ct.TileError) and type(error) is not ct.TileInternalError

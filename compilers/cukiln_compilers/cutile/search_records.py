@@ -1,4 +1,4 @@
-"""Describes an `exhaustive_search` for shared tuning, and turns its result into a record and back."""
+"""Describes an `exhaustive_search` for shared tuning, and converts its results and records."""
 
 from typing import Any
 

@@ -82,7 +82,10 @@ class _NvrtcCompilation(Compilation):
             raise CannotCache(NvrtcReason.OWN_FILES, "it failed, and the log must have real paths")
         as_given, flags = self._as_given, parse_flags(self._as_given.extra)
         copy, project_copy, self._reads_the_clock = gather(
-            as_given.source, as_given.headers, flags, lambda: self._cache.toolkit_includes(selection)
+            as_given.source,
+            as_given.headers,
+            flags,
+            lambda: self._cache.toolkit_includes(selection),
         )
         if has_surrogates([flags.others, copy.include_folders, *copy.files]):
             raise CannotCache(NvrtcReason.OWN_FILES, "the name of a file is not UTF-8")

@@ -19,9 +19,9 @@ from cukiln_compilers.nvrtc.directives import Directives, read_directives, with_
 from cukiln_compilers.nvrtc.flags import Flags
 from cukiln_compilers.nvrtc.macros import HeaderName, Macros, may_ask_about_headers
 from cukiln_compilers.nvrtc.toolkit_includes import Index, names_searched_for
-from cukiln_core.errors import CannotCache
 from cukiln_compilers.nvrtc.tree import Probe, Tree, cannot_travel
 from cukiln_compilers.paths import package_root, project_root
+from cukiln_core.errors import CannotCache
 from cukiln_core.limits import MAX_REQUEST_BYTES
 
 # These know a file by its inode, and a copy has one for each name.

@@ -9,8 +9,9 @@ from pathlib import Path
 import cukiln_compilers
 import cukiln_core
 from cukiln_compilers.files import absolute, import_path
+from cukiln_compilers.framework import IsCancelled
 from cukiln_compilers.nvrtc.request import NvrtcRequest
-from cukiln_compilers.processes import Assembled, IsCancelled, run_process
+from cukiln_compilers.processes import Assembled, run_process
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.replies import Failure
 from cukiln_core.values import canonical_json

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
+from cukiln_compilers.nvrtc import NvrtcReason
+from cukiln_core.errors import CannotCache
+
 # NVRTC searches the folder that it runs in. That is empty, and so are the folders above it, as far
 # up as any `..` in a shared request can reach.
 WORKING_FOLDER = "/".join(["empty"] * 16)
 # Inside the working folder. Debug info and `__FILE__` show this name.
 TREE_FOLDER = ".include"
 
-
-from cukiln_compilers.nvrtc import NvrtcReason
-from cukiln_core.errors import CannotCache
 
 _Parts = tuple[str, ...]
 _WORKING: _Parts = tuple(WORKING_FOLDER.split("/"))

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cukiln_compilers.cubin import is_whole_cubin
-from cukiln_compilers.processes import Assembled, IsCancelled, run_process
+from cukiln_compilers.framework import IsCancelled
+from cukiln_compilers.processes import Assembled, run_process
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import version_numbers

@@ -1,7 +1,6 @@
 """Assembles ready-made Tile IR: for `Client.compile_tileir`, the drop-in, and any frontend."""
 
 from cukiln_compilers.framework import Compilation, IsCancelled, Label, Made, Selection, Selector
-
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit

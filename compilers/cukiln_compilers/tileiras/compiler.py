@@ -5,15 +5,12 @@ from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
 from cukiln_compilers.tileiras import TileirasReason
-from cukiln_core.errors import CannotCache
-from cukiln_core.replies import Failure
 from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit, toolkit_in
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
 from cukiln_core.entries import OutputEntry
-from cukiln_core.errors import CacheError, ConfigurationError
-from cukiln_core.errors import Reason
+from cukiln_core.errors import CacheError, CannotCache, ConfigurationError, Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
@@ -58,7 +55,9 @@ class Assembler(Compiler[BytecodeRequest]):
         return f"{self.program} {toolchain.assembler_release}"
 
     def obstacle_to_sharing(self, toolkit: Toolkit) -> CannotCache | None:
-        return CannotCache(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
+        return (
+            CannotCache(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
+        )
 
     def packages_of_version(self, version: str) -> list[str]:
         """Its companions are of the same release, and are published no later."""
@@ -72,7 +71,7 @@ class Assembler(Compiler[BytecodeRequest]):
         yield diagnose_install(self.find())
 
     def require_workers(self, request: BytecodeRequest, offered: Sequence[Toolchain]) -> None:
-        identity, target = request.assembly.assembler, request.assembly.target
+        identity, target = request.assembly.compiler, request.assembly.target
         if not (fitting := [each for each in offered if self.fits(each, request)]):
             raise CacheError(Reason.NO_WORKER, f"no worker has the assembler {identity[:12]}")
         if target not in (known := fitting[0].targets):

@@ -44,7 +44,9 @@ class DropIn:
         if member := _QUESTIONS.get(self._arguments[0]):
             sys.stdout.write(getattr(self._toolchain(), member))
         else:
-            print("usage: cukiln-tileiras INPUT -o OUTPUT --gpu-name sm_XX [tileiras's other flags]")
+            print(
+                "usage: cukiln-tileiras INPUT -o OUTPUT --gpu-name sm_XX [tileiras's other flags]"
+            )
             print("Compiles Tile IR through the cuKiln server at $CUKILN_URL.")
         return 0
 

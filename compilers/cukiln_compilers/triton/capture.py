@@ -8,10 +8,9 @@ import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, getenv_bool, ir
 from triton.backends.nvidia import compiler
 
-from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.files import status
 from cukiln_compilers.paths import FileNames
-from cukiln_compilers.triton import install, variables
+from cukiln_compilers.triton import TritonReason, install, variables
 from cukiln_compilers.triton.locations import has_unnamed_places, shows_the_text, with_renamed_files
 from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
 from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
@@ -19,7 +18,6 @@ from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
 from cukiln_compilers.variables import preloaded_obstacle
 from cukiln_core.errors import CannotCache
 from cukiln_core.mode import CodegenMode, Debug, Optimized
-from cukiln_core.errors import Reason
 from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, has_surrogates
 
@@ -75,7 +73,9 @@ def capture(call: Call, names: FileNames) -> TritonRequest:
 def require_true_places(request: TritonRequest, ptx: str) -> None:
     """Raises CannotCache if the PTX has a line number that is not the kernel's own."""
     if shows_the_text(ptx, request.ir):
-        raise CannotCache(TritonReason.TRITON_SETTING, "its line info needs more than the IR's text")
+        raise CannotCache(
+            TritonReason.TRITON_SETTING, "its line info needs more than the IR's text"
+        )
 
 
 def keyed_variables() -> dict[str, str]:

@@ -80,7 +80,7 @@ def lower_through(cache: Cache, triton: Imported, call: Call) -> Lowered:
         require_true_places(lowering.captured, extras["stages"].get("ptx", ""))
     except CannotCache as obstacle:
         log.debug("leaving a kernel to Triton: %s", obstacle)
-        return by_triton(obstacle.reason, lowering and lowering.workers_failure)
+        return by_triton(obstacle.reason, lowering.workers_failure if lowering else None)
     except Failure as failure:  # from the text, so the real paths may be missing from its message
         return by_triton(Reason.INTERNAL_ERROR, Fault(Reason.INTERNAL_ERROR, failure.first_line))
     stages, cubin = lowering.captured.stages, served.outputs["cubin"]
@@ -102,7 +102,9 @@ class _Lowering(Compilation):
 
     def request(self, selection: Selection) -> TritonRequest:
         if not (selection.own and selection.own.fingerprint == self._triton.fingerprint):
-            raise CannotCache(TritonReason.PATCHED_TRITON, "its files have changed since its import")
+            raise CannotCache(
+                TritonReason.PATCHED_TRITON, "its files have changed since its import"
+            )
         return with_assembly(self.captured, compiler=selection.identity)
 
     def before_fallback(self, selection: Selection, fault: Fault) -> None:

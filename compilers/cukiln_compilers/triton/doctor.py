@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from cukiln_compilers.diagnosis import Diagnosis, Farm
 from cukiln_compilers.packages import packages_of
-from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton.install import SUPPORTED, find_triton, version_of
 
 

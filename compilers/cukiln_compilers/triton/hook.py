@@ -1,6 +1,6 @@
 """Makes Triton lower its kernels through cuKiln, by answering for its back end's stages.
 
-PyTorch imports Triton whether or not it compiles, so most of our code is imported only when it does.
+PyTorch imports Triton whether or not it compiles, so we import most of our code only then.
 """
 
 import contextlib

@@ -9,7 +9,8 @@ from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions, get_ptxas
 
-from cukiln_compilers.processes import Assembled, Cancelled, IsCancelled
+from cukiln_compilers.framework import IsCancelled
+from cukiln_compilers.processes import Assembled, Cancelled
 from cukiln_compilers.triton.locations import with_pinned_files
 from cukiln_compilers.triton.patches import find_patches
 from cukiln_compilers.triton.request import TritonRequest

@@ -181,7 +181,7 @@ class TritonSweep:
             raise CannotCache(SweepReason.NO_TIMINGS) from error
 
     def _adopt(self, record: TuningRecord) -> None:
-        """Changes the times in place, since Triton holds these lists and has yet to compare them."""
+        """Changes the times in place, since Triton holds these lists and will compare them."""
         recorded = tuning.times_of(record)
         for position, times in enumerate(self._given):
             if math.isfinite(times[0]):

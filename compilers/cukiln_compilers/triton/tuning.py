@@ -22,10 +22,10 @@ from cukiln_compilers.triton.lowering import WARP_SIZE
 from cukiln_compilers.triton.patches import FOLDER, find_patches
 from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_compilers.triton.purity import is_hashed_whole
+from cukiln_core.errors import CannotCache
 from cukiln_core.tuning import (
     MAX_MESSAGE,
     FailedConfig,
-    CannotCache,
     SweepReason,
     Timing,
     TuningRecord,

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
+from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_compilers.checks.report import Findings, Placement
 from cukiln_compilers.cubin import register_counts
-from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import CachedResult
 from cukiln_core.mode import MODES
 from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN

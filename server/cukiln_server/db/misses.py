@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cukiln_compilers.differences import Difference, changed_lines, of_assembly
 from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.differences import Difference, changed_lines, of_assembly
 from cukiln_core.requests import Request
 from cukiln_server.db import tables
 from cukiln_server.db.requests import find_requests, small_request_of

@@ -11,10 +11,8 @@ from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from cukiln_core.entries import IntermediateEntry
-from cukiln_core.entries import SourceEntry
-from cukiln_core.requests import Key, digest_of_key
 from cukiln_core.limits import MAX_LISTED
-from cukiln_core.requests import Key
+from cukiln_core.requests import Key, digest_of_key
 from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
 from cukiln_server.db.purges import (

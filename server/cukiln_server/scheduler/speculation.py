@@ -8,8 +8,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_compilers.compiler import Change
 from cukiln_compilers.all_compilers import compiler_of, queue_for
+from cukiln_compilers.compiler import Change
 from cukiln_core.errors import Error
 from cukiln_core.requests import Key, Request, key_of
 from cukiln_server.db.misses import distance

@@ -14,9 +14,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cukiln_core.entries import encode_entry
-from cukiln_core.jobs import EVENTS_CHANNEL, JobEvent
 from cukiln_core.jobs import JobEvent, events_channel
-from cukiln_core.requests import Key, key_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import TRIAL_FIELD, Key, Request, is_shared, key_of
 from cukiln_core.settings import ServiceSettings

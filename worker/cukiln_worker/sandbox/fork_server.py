@@ -15,8 +15,8 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.replies import Failure, frame
 from cukiln_core.values import Json, canonical_json

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cukiln_compilers.processes import IsCancelled, run_process
+from cukiln_compilers.framework import IsCancelled
+from cukiln_compilers.processes import run_process
 from cukiln_worker.toolchains.folder import CannotAdd
 from cukiln_worker.toolchains.pip_settings import pip_environment
 

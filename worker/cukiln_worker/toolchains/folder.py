@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import Error
 from cukiln_core.limits import MIB

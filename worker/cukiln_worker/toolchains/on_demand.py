@@ -10,8 +10,8 @@ import threading
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cukiln_compilers.processes import Cancelled
 from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.processes import Cancelled
 from cukiln_core.jobs import INSTALLS_HASH, UNREADABLE, VERSION_PATTERN, Install
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings

@@ -8,7 +8,6 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cukiln_compilers.cutile import CutileReason
-from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter import library
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
 from cukiln_compilers.cutile.adapter.snapshot import (
@@ -21,10 +20,10 @@ from cukiln_compilers.cutile.adapter.snapshot import (
 )
 from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.paths import FileNames
-from cukiln_core.log import pass_on_interrupt
+from cukiln_core.errors import CannotCache
 from cukiln_core.limits import MAX_VALUE_DEPTH
+from cukiln_core.log import pass_on_interrupt
 from cukiln_core.mode import debug_info_of
-from cukiln_core.errors import Reason
 from cukiln_core.requests import Assembly
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json, float_to_bits, has_surrogates
@@ -141,7 +140,9 @@ class Describer:
         if kind is tuple or kind is list:
             self._values += len(value)
             if self._values > _MAX_VALUES:
-                raise CannotCache(CutileReason.UNSENDABLE_VALUE, f"over {_MAX_VALUES:,} items in all")
+                raise CannotCache(
+                    CutileReason.UNSENDABLE_VALUE, f"over {_MAX_VALUES:,} items in all"
+                )
             return {kind.__name__: [self.value(item, _WHOLE, depth + 1) for item in value]}
         try:
             isinstance(value, type)  # asks a proxy for its class

@@ -16,8 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from cuda.tile._execution import is_function_wrapper
 
-from cukiln_compilers.cutile.adapter.definitions import parse_definition, text_of_definition
-from cukiln_core.log import pass_on_interrupt
 from cukiln_compilers.files import Memo, stamp_of
 from cukiln_core.log import pass_on_interrupt
 

@@ -16,7 +16,6 @@ import cuda.tile as ct
 from cukiln_compilers.cutile import CutileReason
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_core.mode import CodegenMode, DebugInfo, debug_info_of
-from cukiln_core.errors import Reason
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain, version_numbers
 
 PACKAGE, COMPILE_MODULE = "cuda.tile", "cuda.tile._compile"

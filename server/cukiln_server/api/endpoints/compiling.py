@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.all_compilers import COMPILERS, compiler_of, queue_for
+from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.schema import DIGEST_PATTERN
+from cukiln_core.errors import Reason
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.mode import mode_name
-from cukiln_core.errors import Reason
 from cukiln_core.replies import Failure, Outcome, frame
 from cukiln_core.requests import Request
 from cukiln_server.api.bodies import documented, read_request

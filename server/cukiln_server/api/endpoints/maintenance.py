@@ -6,9 +6,8 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.all_compilers import compiler_of, queue_for
-from cukiln_core.requests import key_of
 from cukiln_core.limits import MAX_LISTED
-from cukiln_core.requests import Request, digest_of_key, key_of
+from cukiln_core.requests import Request, key_of
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
 from cukiln_server.api.endpoints.records import recorded_request

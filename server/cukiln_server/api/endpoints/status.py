@@ -9,8 +9,8 @@ from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_compilers.all_compilers import REASONS
+from cukiln_core.limits import SILENCE_SECONDS
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
