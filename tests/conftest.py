@@ -204,4 +204,8 @@ def an_hour_passes(monkeypatch):
 
 @pytest.fixture
 def warnings_of(caplog):
-    return lambda: [record.getMessage() for record in caplog.records if record.name == "cukiln"]
+    return lambda: [
+        record.getMessage()
+        for record in caplog.records
+        if (record.name, record.levelname) == ("cukiln", "WARNING")
+    ]

@@ -121,13 +121,9 @@ def test_run_counts_a_program_that_gives_up_root(online, write):
         kernel, log = load({write(filling()).__file__!r}).kernel, os.environ["_CUKILN_RUN_LOG"]
         launch_compile(kernel)
         assert os.stat(log).st_mode & stat.S_IWOTH
-        line = open(log, "rb").read()
         if os.getuid() == 0:
             os.setuid(65534)
-        try:
-            launch_compile(kernel.replace_hints())
-        except Exception:  # this user may be unable to read the compiler
-            os.write(os.open(log, os.O_WRONLY | os.O_APPEND), line)
+        launch_compile(kernel)
     """
     assert (
         "cuKiln: 2 kernels"

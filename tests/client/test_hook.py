@@ -1,5 +1,7 @@
 import dataclasses
+import json
 import os
+import textwrap
 from unittest import mock
 
 import cuda.tile as ct
@@ -190,3 +192,19 @@ def test_a_patch_to_the_compile_module_is_obeyed(online, cold, name):
     assert spy.called
     with online.expect_runs(1, 1):
         launch_compile(cold())
+
+
+@pytest.mark.quick
+def test_a_local_hit_loads_at_most_50_of_our_modules(online, write):
+    code = f"""
+        kernel = load({write(filling()).__file__!r}).kernel
+        cukiln.install()
+        launch_compile(kernel)
+        print(json.dumps([name for name in sys.modules if name.startswith("cukiln")]))
+    """
+    code = "import json, sys, cukiln\nfrom tests.support.kernels import *\n" + textwrap.dedent(code)
+    programs.run_alone(code)
+    before = online.stats()["outcomes"]["local_hit"]
+    loaded = json.loads(programs.run_alone(code))
+    assert online.stats()["outcomes"]["local_hit"] == before + 1
+    assert len(loaded) <= 50, loaded

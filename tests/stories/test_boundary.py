@@ -17,7 +17,7 @@ import pytest
 import cukiln
 from cukiln import CompileOptions
 from tests.support import programs
-from tests.support.kernels import export, filling, launch_compile, signature
+from tests.support.kernels import export, filling, launch_compile, signature, stock
 from tests.support.network import Relay
 from tests.support.nvrtc import storing
 from tests.support.service import wait_until
@@ -59,7 +59,7 @@ def test_a_bug_costs_one_warning_and_a_counted_reason(service, lenient, cold, wa
     ],
     ids=["debug", "level", "memcheck", "hints"],
 )
-def test_the_stock_compiler_is_given_the_mode(request, lenient, cold, options):
+def test_the_stock_compiler_is_given_the_mode(request, real_paths, lenient, cold, options):
     served = lenient.compile(kernel := cold(), signature(), "sm_90", options)
     request.getfixturevalue("_bug_in_capture")
     by_stock = lenient.compile(kernel, signature(), "sm_90", options)
@@ -114,7 +114,7 @@ def test_forbidden_sockets_are_tried_once(lenient, cold, monkeypatch, warnings_o
 
     monkeypatch.setattr(socket, "getaddrinfo", forbid)
     for kernel in (cold(), cold()):
-        assert lenient.compile(kernel, signature(), "sm_90").cubin == export(kernel)
+        assert lenient.compile(kernel, signature(), "sm_90").cubin == stock(kernel)
     [warning] = warnings_of()
     assert "no network in this test" in warning
 
@@ -188,7 +188,7 @@ def test_with_no_home_there_is_no_local_cache(online, cold, tmp_path, monkeypatc
 
 
 def test_a_report_that_fails_is_sent_again(service, new_client, cold, monkeypatch, warnings_of):
-    monkeypatch.setattr("cukiln._compile.usage._BATCH_SECONDS", 0.1)
+    monkeypatch.setattr("multiprocessing.parent_process", lambda: True)  # a child reports sooner
     kernel, job = cold(), f"resent-{time.time()}"
     with Relay(service.port) as relay:
         new_client(relay.url).compile(kernel, signature(), "sm_90")

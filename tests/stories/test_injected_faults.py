@@ -100,8 +100,11 @@ def open_descriptors():
 
 
 @pytest.fixture(params=["hit", "local hit", "bytecode route", "no server", "tile ir", "cuda c++"])
-def program(request, service, tmp_path, new_cache, monkeypatch):
-    """Gives a function that runs a new program, and the cubin that it must get."""
+def program(request, real_paths, service, tmp_path, new_cache, monkeypatch):
+    """Gives a function that runs a new program, and the cubin that it must get.
+
+    Paths are real, so that the cubin is the same whether the cache or the stock compiler makes it.
+    """
     way, path, warm = request.param, tmp_path / "k.py", new_cache()
     unsendable = " + ct.static_eval(hash(0))" if way == "bytecode route" else ""
     kernel = load(path, filling("one()" + unsendable, f"def one(): return {new_number()}")).kernel

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import fcntl
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cuda.tile as ct
 import pytest
@@ -18,15 +20,16 @@ import pytest
 import cukiln
 from cukiln._faults import WaitBudget
 from cukiln_compilers.all_compilers import queues_of
-from cukiln_core import limits
 from cukiln_core.entries import CachedResult, OutputEntry
 from tests.support import programs
 from tests.support.assemblers import wrapper
-from tests.support.kernels import bytecode, export, filling, signature
+from tests.support.kernels import bytecode, filling, signature, stock
 from tests.support.leases import let_leases_lapse
 from tests.support.network import Relay
 from tests.support.requests import toolchain_of
 from tests.support.service import Service, is_gone, wait_until
+
+DROP_IN = [sys.executable, "-P", "-m", "cukiln._drop_in"]
 
 
 @pytest.fixture(scope="module")
@@ -68,37 +71,34 @@ def frozen(process):
 
 
 @pytest.fixture
-def connect(farm, new_client, cold, monkeypatch):
-    def make(url=None, **variables):
+def connect(farm, new_client, cold):
+    """Makes clients that know the farm. A busy machine must not use up a small budget on that."""
+
+    def make(url=None, budget=""):
         wait_until(lambda: farm.http.get("/readyz").is_success)
-        client = new_client(url or farm.url, CUTILE_TILEIRAS_PATH=farm.assembler, **variables)
-        with monkeypatch.context() as patches:  # or a busy machine could use up a small budget
-            patches.setattr(WaitBudget, "charge", lambda *_: None)
-            assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
-        return client
+        given = {"CUTILE_TILEIRAS_PATH": farm.assembler, "CUKILN_WAIT_SECONDS": ""}
+        with new_client(url or farm.url, **given) as first:
+            assert first.compile(cold(), signature(), "sm_90").outcome == "compiled"
+        given |= {"CUKILN_CACHE_DIR": os.environ["CUKILN_CACHE_DIR"], "CUKILN_WAIT_SECONDS": budget}
+        return new_client(url or farm.url, **given)
 
     return make
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    """Makes the budget small, and lists whether each wait had any of it left."""
-    real, had_budget = WaitBudget.wait, []
+def waits(monkeypatch, caplog):
+    """Lists, for each wait that was given up, whether it had any of the budget."""
+    monkeypatch.setenv("CUKILN_LOG_LEVEL", "debug")
+    return lambda: had_budget_in(caplog.text)
 
-    def wait(budget, wait_up_to):
-        had_some = budget.left > 0
-        if not (is_done := real(budget, wait_up_to)):
-            had_budget.append(had_some)
-        return is_done
 
-    monkeypatch.setattr(WaitBudget, "wait", wait)
-    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 1.5)
-    return had_budget
+def had_budget_in(log):
+    return [said == "has run out" for said in re.findall("the wait budget (.*)", log)]
 
 
 def outcomes_of(client, kernels):
     results = [client.compile(kernel, signature(), "sm_90") for kernel in kernels]
-    assert [result.cubin for result in results] == [export(kernel) for kernel in kernels]
+    assert [result.cubin for result in results] == [stock(kernel) for kernel in kernels]
     return [result.outcome for result in results]
 
 
@@ -110,33 +110,24 @@ def fork_server_of(farm):
 def test_a_stuck_job_is_waited_for_once_and_hits_go_on(farm, connect, cold, waits, warnings_of):
     known, other = cold(), connect()
     outcomes_of(other, [known])
-    client = connect()
+    client = connect(budget=1.5)
     with sleeping(farm, "workers", 600):
         assert outcomes_of(client, [cold() for _ in range(3)]) == ["fallback"] * 3
         assert outcomes_of(client, [known]) == ["hit"]
-    assert waits[:3] == [True, False, False]
+    assert waits()[:3] == [True, False, False]
     wait_until(lambda: outcomes_of(client, [cold()]) == ["compiled"], 60)
     assert len(warnings_of()) == 1
 
 
 def test_drop_in_processes_share_one_budget(farm, connect, cold, tmp_path):
-    code = """if True:
-        import sys
-        from cukiln._faults import WaitBudget
-        from cukiln._drop_in.main import main
-        from cukiln_core import limits
-        limits.WAIT_BUDGET_SECONDS, real = 1.5, WaitBudget.wait
-        WaitBudget.wait = lambda budget, wait: print(budget.left > 0) or real(budget, wait)
-        main()
-    """
-
     def had_budget():
         (tmp_path / "in").write_bytes(bytecode(cold()))
-        command = [sys.executable, "-c", code, "in", "-o", "out", "--gpu-name", "sm_90"]
-        variables = programs.environment(CUKILN_URL=farm.url)
-        return b"True" in subprocess.check_output(command, cwd=tmp_path, env=variables)
+        command = [*DROP_IN, "in", "-o", "out", "--gpu-name", "sm_90"]
+        variables = programs.environment(CUKILN_URL=farm.url, CUKILN_LOG_LEVEL="debug")
+        ran = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, check=True)
+        return False not in had_budget_in(ran.stderr.decode())
 
-    connect()
+    connect(budget=1.5)
     with sleeping(farm, "workers", 600):
         assert [had_budget() for _ in range(3)] == [True, False, False]
     wait_until(had_budget, 60)
@@ -147,7 +138,7 @@ def test_an_outage_is_told_of_even_if_the_local_cache_has_the_bytecode(
 ):
     source = filling()
     with Relay(farm.port) as relay:
-        client = connect(relay.url, CUKILN_PATH_MAP="")
+        client = connect(relay.url)
         assert outcome_and_reason(client, write(source)) == ("compiled", None)
         relay.fault = "refuse"
         commented = write(source.replace("(x):", "(x):  # the same bytecode"))
@@ -160,51 +151,49 @@ def outcome_and_reason(client, module):
     return result.outcome, result.reason
 
 
-def test_a_request_that_nobody_waits_for_is_ended(farm, connect, cold, monkeypatch):
+def test_a_request_that_nobody_waits_for_is_ended(farm, connect, cold):
     def threads():
         return {thread for thread in threading.enumerate() if thread.name == "cukiln"}
 
-    def interrupt(*_):
+    def interrupt():
         wait_until(lambda: farm.running("sleep"))
-        raise KeyboardInterrupt
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    client, before = connect(), threads()
-    monkeypatch.setattr(WaitBudget, "wait", interrupt)
+    client, before = connect(budget=60), threads()
+    threading.Thread(target=interrupt).start()
     with sleeping(farm, "workers", 600):
         with pytest.raises(KeyboardInterrupt):
             client.compile(cold(), signature(), "sm_90")
         wait_until(lambda: threads() <= before)
 
 
-def test_a_job_that_has_begun_is_not_called_queued(farm, connect, cold, monkeypatch):
-    client = connect()
-    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 0.5)  # over before the first heartbeat
+def test_a_job_that_has_begun_is_not_called_queued(farm, connect, cold):
+    client = connect(budget=0.5)  # over before the first heartbeat
     with sleeping(farm, "workers", 600):
         assert client.compile(cold(), signature(), "sm_90").reason == "server too slow"
 
 
-def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, monkeypatch, warnings_of):
-    client = connect()
-    monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 7)
+def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, warnings_of):
+    client = connect(budget=7)
     with sleeping(farm, "workers", 3):
         outcomes = outcomes_of(client, [cold() for _ in range(4)])
     assert (outcomes[0], outcomes[-2:], len(warnings_of())) == ("compiled", ["fallback"] * 2, 1)
 
 
 def test_a_compile_that_is_slow_everywhere_is_no_fault(farm, connect, cold, waits, warnings_of):
-    client = connect()
+    client = connect(budget=1.5)
     with sleeping(farm, "all", 3):
         assert outcomes_of(client, [cold(), cold()]) == ["compiled"] * 2
-    assert (waits[0], warnings_of()) == (True, [])
+    assert (waits()[0], warnings_of()) == (True, [])
 
 
 def test_a_slow_link_is_given_up(farm, connect, cold, waits, warnings_of):
     with Relay(farm.port) as relay:
-        client = connect(relay.url)
+        client = connect(relay.url, budget=1.5)
         relay.delay = 1
         assert outcomes_of(client, [cold() for _ in range(3)]) == ["fallback"] * 3
     [warning] = warnings_of()
-    assert (waits, "server too slow" in warning) == ([True, False, False], True)
+    assert (waits(), "server too slow" in warning) == ([True, False, False], True)
 
 
 def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, cold, warnings_of):
@@ -314,24 +303,29 @@ def test_a_slow_name_lookup_counts_as_connecting(
 def test_a_stopped_holder_of_the_size_lock_is_waited_for_once(
     client, cold, monkeypatch, warnings_of
 ):
-    from cukiln._cache import disk
-
-    real, limits_given, kernels = disk._acquire, [], [cold(), cold()]
-    monkeypatch.setattr(disk, "_acquire", lambda fd, s: limits_given.append(s) or real(fd, s))
+    real, tries, kernels = fcntl.flock, [], [cold(), cold()]
     with open(os.path.join(os.environ["CUKILN_CACHE_DIR"], "size")) as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        assert outcomes_of(client, kernels * 2) == ["compiled"] * 2 + ["local_hit"] * 2
-    assert (sum(map(bool, limits_given)), len(warnings_of())) == (1, 1)
+        assert outcomes_of(client, kernels[:1]) == ["compiled"]
+        monkeypatch.setattr(fcntl, "flock", lambda *given: tries.append(given[1]) or real(*given))
+        assert outcomes_of(client, [kernels[1], *kernels]) == ["compiled"] + ["local_hit"] * 2
+    # The second kernel has two entries, and the lock is tried once for each.
+    assert (tries.count(fcntl.LOCK_EX | fcntl.LOCK_NB), len(warnings_of())) == (2, 1)
 
 
-def test_a_stopped_holder_of_a_kernels_lock_is_waited_for_once(
-    new_client, cold, waits, monkeypatch
-):
-    client = new_client()
-    outcomes_of(client, [cold()])
-    monkeypatch.setattr("cukiln._disk._acquire", lambda _, seconds: bool(time.sleep(seconds)))
-    assert outcomes_of(client, [cold(), cold()]) == ["fallback"] * 2
-    assert waits == [True, False]
+def test_a_stopped_holder_of_a_kernels_lock_is_waited_for_once(new_client, cold, waits):
+    kernels = [cold(), cold()]
+    keys = [new_client().compile(kernel, signature(), "sm_90").key for kernel in kernels]
+    client, locks = (
+        new_client(CUKILN_WAIT_SECONDS=1.5),
+        Path(os.environ["CUKILN_CACHE_DIR"], "locks"),
+    )
+    locks.mkdir()
+    with contextlib.ExitStack() as held:
+        for name in {key[:3] for key in keys}:
+            fcntl.flock(held.enter_context((locks / name).open("w")), fcntl.LOCK_EX)
+        assert outcomes_of(client, kernels) == ["fallback"] * 2
+    assert waits() == [True, False]
 
 
 def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
@@ -343,15 +337,15 @@ def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
             wait_until(lambda: is_gone(worker), 30)
 
 
-def test_results_pay_back_what_they_saved_and_no_more(monkeypatch):
+def test_results_pay_back_what_they_saved_and_no_more():
     def cached(seconds, cpu_seconds):
         return CachedResult(None, OutputEntry("", None, [], "", seconds, {}, None, cpu_seconds), {})
 
-    budget = WaitBudget()
+    budget = WaitBudget(12)
     budget.charge(time.monotonic() - 10)
     budget.charge(time.monotonic() - 10)  # another thread, which waited at the same time
     assert budget.left == pytest.approx(2, abs=0.5)
     budget.pay_back(cached(seconds=8, cpu_seconds=0.8))
     assert budget.left == pytest.approx(3, abs=0.5)
     budget.pay_back(cached(seconds=100, cpu_seconds=None))
-    assert budget.left == limits.WAIT_BUDGET_SECONDS
+    assert budget.left == 12

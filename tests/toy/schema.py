@@ -1,0 +1,6 @@
+from cukiln_compilers.schema import AssemblyBody, Name
+
+
+class ToyBody(AssemblyBody):
+    kernel: Name
+    text: str
