@@ -145,7 +145,7 @@ def test_a_cuda_tile_that_is_remembered_as_unedited_hides_no_change(online, writ
     time.sleep(max(0, copied_at + 2.1 - time.monotonic()))  # until then a stamp proves nothing
     assert [run(), run()] == [[None, True], [None, False]]
     patched = "cuda.tile is patched"
-    assert run("ct.TiledView.num_tiles = lambda *_: 42") == [patched, False]
+    assert run("ct.TiledView.num_tiles = lambda self, axis: 42") == [patched, False]
     (added := package / "_ir/added.py").touch()
     assert run() == [patched, True]
     added.unlink()
