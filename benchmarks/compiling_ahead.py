@@ -8,7 +8,6 @@ from benchmarks.figures import Figure, Target
 from benchmarks.start_up import Launches
 from examples import EXAMPLES, matmul
 
-_SLOTS = min(CORES, 8)
 _DEBUG = {"EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD": "1"}
 _BEFORE, _AFTER = "number % (BAND * columns)", "number - band_start * columns"
 
@@ -34,7 +33,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     ):
 
         def ours(run: _Run = run) -> float:
-            with bench.service(_SLOTS) as service:
+            with bench.service(CORES) as service:
                 run("cukiln", False, service.variables)
                 return run("cukiln", True, service.variables)
 
@@ -42,4 +41,4 @@ def measure(bench: Bench) -> Iterator[Figure]:
             return run("stock", True, {})
 
         sides = interleaved(bench.rounds, ours, stock)
-        yield Figure(f"{work}, {_SLOTS} slots", "s", Target("less", 3), *sides)
+        yield Figure(f"{work}, {CORES} slots", "s", Target("less", 3), *sides)

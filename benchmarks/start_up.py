@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
         ways: dict[str, tuple[float, Outcome, dict[str, str]]] = {
             "local cache": (12, "local_hit", warm),
-            "server, local cache empty": (5, "hit", {}),
+            "server, local cache empty": (6, "hit", {}),
             "server, tileiras to hash": (5, "hit", elsewhere),
             "server 20 ms away, local cache empty": (1, "hit", {"CUKILN_URL": far_url}),
             "server 20 ms away, tileiras to hash": (

@@ -13,7 +13,7 @@ from cukiln_core.errors import CannotCache, Fault, Reason
 from cukiln_core.requests import FinalRequest, final_key, is_shared
 
 if TYPE_CHECKING:
-    from cukiln._remote.fetching import Fetch
+    from cukiln._fetching import Fetch
 
 
 def compile_here(

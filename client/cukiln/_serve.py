@@ -15,7 +15,7 @@ from cukiln_core.errors import CacheError, CannotCache, Fault, Reason
 from cukiln_core.requests import FinalRequest, Key, Request, key_of
 
 if TYPE_CHECKING:
-    from cukiln._remote.fetching import Fetch
+    from cukiln._fetching import Fetch
 
 
 def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = None) -> Served:
@@ -142,11 +142,11 @@ class Lookup:
             return
         log.debug("%s: not in the local cache", self.key)
         if not isinstance(selection.server, Fault):
-            from cukiln._remote import fetching
+            from cukiln import _fetching
 
-            self.found = fetching.take_prefetched(session, keys)
+            self.found = _fetching.take_prefetched(session, keys)
             if not self.found:
-                self.fetch = fetching.Fetch(session, compilation, selection, request, keys)
+                self.fetch = _fetching.Fetch(session, compilation, selection, request, keys)
 
     def wait(self) -> Served | Fault:
         if self.fetch:

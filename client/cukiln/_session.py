@@ -14,9 +14,9 @@ from cukiln_core import log
 
 if TYPE_CHECKING:
     from cukiln._bundles.recording import Recorder
-    from cukiln._remote.link import Link
-    from cukiln._remote.prefetch import Prefetch
-    from cukiln._remote.toolchains import FarmToolchains
+    from cukiln._farm_toolchains import FarmToolchains
+    from cukiln._prefetch import Prefetch
+    from cukiln._transport.link import Link
 
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -44,7 +44,7 @@ class Session:
     def link(self) -> "Link":
         with holding_off_forks:
             if not self._link:
-                from cukiln._remote.link import Link
+                from cukiln._transport.link import Link
 
                 self._link = Link(self.settings, self.budget)
             return self._link
@@ -53,7 +53,7 @@ class Session:
     def prefetch(self) -> "Prefetch":
         with holding_off_forks:
             if not self._prefetch:
-                from cukiln._remote.prefetch import Prefetch
+                from cukiln._prefetch import Prefetch
 
                 self._prefetch = Prefetch(self.link, self.cache, self.working_set)
             return self._prefetch
@@ -62,7 +62,7 @@ class Session:
     def farm(self) -> "FarmToolchains":
         with holding_off_forks:
             if not self._farm:
-                from cukiln._remote.toolchains import FarmToolchains
+                from cukiln._farm_toolchains import FarmToolchains
 
                 parts = self.link, self.prefetch, self.cache, self.faults
                 self._farm = FarmToolchains(self.settings.url, *parts)

@@ -17,8 +17,8 @@ from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.toolchains import Toolchain, choose_toolchain
 
 if TYPE_CHECKING:
+    from cukiln._farm_toolchains import FarmToolchains
     from cukiln._hashing import Hashing
-    from cukiln._remote.toolchains import FarmToolchains
 
 _NO_WORKER = -1  # in place of the time of asking, once a compile has found no worker
 _NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is remembered

@@ -15,16 +15,16 @@ from cukiln._faults import Faults
 from cukiln._local_cache import LocalCache
 from cukiln._settings import Settings
 from cukiln._tasks import start_thread
-from cukiln_compilers.framework import Label, Work
+from cukiln_compilers.framework import Work
 from cukiln_core import limits, log
 from cukiln_core.errors import Fault, Reason
 from cukiln_core.mode import mode_name
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import Assembly, Key
+from cukiln_core.requests import Assembly, Key, Label
 from cukiln_core.values import Json, canonical_json
 
 if TYPE_CHECKING:
-    from cukiln._remote.link import Link
+    from cukiln._transport.link import Link
 
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
 _SEEN_BY_SERVER = ("hit", "joined", "compiled")

@@ -10,12 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
-from cukiln_core.errors import CannotCache
 from cukiln_core.entries import CachedResult, OutputEntry
 from cukiln_core.errors import Fault
 from cukiln_core.mode import CodegenMode, Optimized
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import Assembly, FinalKey, FinalRequest, Key, Request
+from cukiln_core.requests import Assembly, FinalKey, FinalRequest, Key, Label, Request
 from cukiln_core.toolchains import ANY, Toolchain
 from cukiln_core.values import Json
 
@@ -89,14 +88,6 @@ class Selection(NamedTuple):
         import platform
 
         return "" if platform.machine() == (self.server.host or "x86_64") else platform.machine()
-
-
-class Label(NamedTuple):
-    """Names a compile. The first one of a program tells the server what to prefetch."""
-
-    kernel: str
-    target: str
-    mode: CodegenMode
 
 
 class Made(NamedTuple):

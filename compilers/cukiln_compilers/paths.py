@@ -20,7 +20,7 @@ class FileNames:
     """Names the files of one compile. No two get the same name.
 
     A stored entry may be under a second key, whose file names are relative to the project's root.
-    Those are the older names.
+    Those are its project names.
     """
 
     def __init__(self, path_map: PathMap) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from cukiln_compilers.framework import Label
 from cukiln_core.errors import CannotCache
+from cukiln_core.requests import Label
 from cukiln_core.tuning import SweepReason, TuningRecord
 from cukiln_core.values import Json, float_to_bits
 

@@ -47,6 +47,14 @@ class Assembly(NamedTuple):
         return cls(sent["assembler"], sent["target"], mode, sent["memcheck"], host)
 
 
+class Label(NamedTuple):
+    """Names a compile. The first one of a program tells the server what to prefetch."""
+
+    kernel: str
+    target: str
+    mode: CodegenMode
+
+
 class Request(Protocol):
     """Each compiler has a NamedTuple of its own, whose first field is the assembly."""
 

@@ -2,9 +2,10 @@
 
 import toylang
 
-from cukiln_compilers.framework import Compilation, Label, Made, Selector, Served, Work
+from cukiln_compilers.framework import Compilation, Made, Selector, Served, Work
 from cukiln_core.errors import CannotCache, Reason
 from cukiln_core.mode import Optimized
+from cukiln_core.requests import Label
 
 from . import ToyReason
 from .compiler import COMPILER, ToyRequest, run_toyc

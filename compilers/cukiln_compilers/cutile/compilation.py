@@ -19,7 +19,6 @@ from cukiln_compilers.framework import (
     Cache,
     Compilation,
     IsCancelled,
-    Label,
     Made,
     OwnCompiler,
     Selection,
@@ -35,7 +34,7 @@ from cukiln_core import log
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CannotCache, Fault
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Assembly, Request, key_of
+from cukiln_core.requests import Assembly, Label, Request, key_of
 from cukiln_core.toolchains import CHECKS_VERSION, Toolchain
 from cukiln_core.values import Json
 

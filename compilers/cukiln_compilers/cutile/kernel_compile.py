@@ -3,14 +3,16 @@
 import functools
 from enum import StrEnum
 
-import cuda.tile as ct
-
 from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import Compiled, Wanted
 from cukiln_compilers.cutile.adapter.patches import changes_assembly, find_patches
-from cukiln_compilers.cutile.adapter.stock import compile_as_stock, is_entry_point_replaced
+from cukiln_compilers.cutile.adapter.stock import (
+    compile_as_stock,
+    is_entry_point_replaced,
+    is_verdict,
+)
 from cukiln_compilers.cutile.compilation import KernelCompilation, kernel_selector
 from cukiln_compilers.framework import Batch, Cache, Made, Served, Work
 from cukiln_compilers.options import CompileOptions, check_switches, options_from_environment
@@ -38,13 +40,13 @@ class KernelCompile:
         if self._call.policy:
             versions.require_checks()
         self._stock = None if self._call.policy else self._by_stock  # it would leave out checks
-        begun = cache.guard(self._begin, self._stock, _is_verdict)
+        begun = cache.guard(self._begin, self._stock, is_verdict)
         self._begun = begun or self._by_stock(CutileReason.PATCHED_FRONTEND)
 
     def finish(self) -> KernelOutput:
         if isinstance(begun := self._begun, KernelCompilation):
             result = functools.partial(begun.result, (self._batch or self._cache).serve)
-            output: KernelOutput = self._cache.guard(result, self._stock, _is_verdict)
+            output: KernelOutput = self._cache.guard(result, self._stock, is_verdict)
             compiled, served = output
         else:
             compiled, served = begun
@@ -85,9 +87,3 @@ def resolve(call: KernelCall, options: CompileOptions) -> tuple[KernelCall, Asse
         call = call.checked(disable_hoisting=True)
     mode, memcheck = options._mode_over(call.default_mode()), bool(options._memcheck)
     return call.with_hints(options._hints), Assembly("", call.target or "", mode, memcheck)
-
-
-def _is_verdict(error: Exception) -> bool:
-    """Whether cuda-tile has refused the kernel, as opposed to something breaking."""
-    # In its internal error the frontend wraps whatever it did not expect, which may be our fault.
-    return isinstance(error, ct.TileError) and type(error) is not ct.TileInternalError

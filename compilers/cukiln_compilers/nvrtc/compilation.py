@@ -9,7 +9,6 @@ from cukiln_compilers.framework import (
     Cache,
     Compilation,
     IsCancelled,
-    Label,
     Made,
     Selection,
     Selector,
@@ -29,7 +28,7 @@ from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CannotCache, ConfigurationError, NvrtcError, Reason
 from cukiln_core.mode import Optimized
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Assembly, Request
+from cukiln_core.requests import Assembly, Label, Request
 from cukiln_core.values import has_surrogates
 
 

@@ -1,10 +1,10 @@
 """Assembles ready-made Tile IR: for `Client.compile_tileir`, the drop-in, and any frontend."""
 
-from cukiln_compilers.framework import Compilation, IsCancelled, Label, Made, Selection, Selector
+from cukiln_compilers.framework import Compilation, IsCancelled, Made, Selection, Selector
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, Label
 from cukiln_core.toolchains import Toolchain, version_numbers
 
 SELECTOR = Selector(ASSEMBLER)

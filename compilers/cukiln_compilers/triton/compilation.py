@@ -14,7 +14,6 @@ from cukiln_compilers.framework import (
     Cache,
     Compilation,
     IsCancelled,
-    Label,
     Made,
     Selection,
     Selector,
@@ -32,6 +31,7 @@ from cukiln_compilers.triton.variables import MODE_VARIABLES
 from cukiln_core import log
 from cukiln_core.errors import CannotCache, Fault, Reason
 from cukiln_core.replies import Failure
+from cukiln_core.requests import Label
 
 
 class RunningSweep(Protocol):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from cukiln_compilers.framework import Cache, Label
+from cukiln_compilers.framework import Cache
 from cukiln_compilers.sweeps import SweepDescription, describe_argument
 from cukiln_compilers.triton import TritonSweepReason, tuning
 from cukiln_compilers.triton.capture import current_mode
@@ -20,6 +20,7 @@ from cukiln_compilers.triton.launch import Launch
 from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_core import log
 from cukiln_core.errors import CannotCache
+from cukiln_core.requests import Label
 from cukiln_core.tuning import FailedConfig, SweepReason, TuningRecord
 
 # If only some ranks stored their timings, they would later skip a sweep in which the others wait.

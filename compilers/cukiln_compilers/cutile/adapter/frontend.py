@@ -44,7 +44,7 @@ class FrontendOutput(NamedTuple):
     link_flags: list[str]
     stock_result: Any
     findings: Json  # the ladder's, for each signature; None for an unchecked kernel
-    project_bytecode: bytes | None  # with the older names for its files, if those are others
+    project_bytecode: bytes | None  # with file names relative to the project, if those differ
 
 
 def run_frontend(

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import cuda.tile as ct
+
 from cukiln_compilers.cutile.adapter import versions
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.contents import is_foreign
@@ -79,3 +81,9 @@ def _entry_point() -> Any:
     from cuda.tile import _compile
 
     return getattr(_compile, HOOK_MARK, (None, _compile.compile_tile))[1]
+
+
+def is_verdict(error: Exception) -> bool:
+    """Whether cuda-tile has refused the kernel, as opposed to something breaking."""
+    # In its internal error the frontend wraps whatever it did not expect, which may be our fault.
+    return isinstance(error, ct.TileError) and type(error) is not ct.TileInternalError

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from cukiln._faults import Faults, Waiting
 from cukiln._local_cache import LocalCache
-from cukiln._remote.link import Link
-from cukiln._remote.prefetch import Prefetch
+from cukiln._prefetch import Prefetch
 from cukiln._transport.api import Api, Offer
+from cukiln._transport.link import Link
 from cukiln_compilers.framework import OwnCompiler, Selector
 from cukiln_core.errors import CacheError, Fault, Reason
 from cukiln_core.retries import retry

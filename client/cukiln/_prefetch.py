@@ -4,9 +4,9 @@ import time
 from itertools import chain, islice
 
 from cukiln._local_cache import LocalCache
-from cukiln._remote.link import Link
 from cukiln._tasks import start_thread
 from cukiln._transport.api import Api
+from cukiln._transport.link import Link
 from cukiln._usage import WorkingSet
 from cukiln_core import log
 from cukiln_core.entries import CachedResult
