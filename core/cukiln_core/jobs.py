@@ -72,7 +72,7 @@ class Heartbeat(NamedTuple):
 
     name: str
     slots: int
-    toolchains: Sequence[Toolchain]  # its own, and then those that were added to it
+    toolchains: list[Toolchain]  # its own, and then those that were added to it
     missing_confinement: Sequence[str]
     gpus: Sequence[str]  # the target of each
     identities: Mapping[str, str]  # of its compilers, by the fingerprint of their files
@@ -95,7 +95,8 @@ class Heartbeat(NamedTuple):
         members = dict(json.loads(sent))
         if members.pop("protocol") != PROTOCOL:
             raise ValueError("the heartbeat is of another protocol")
-        return cls(**members | {"toolchains": [*map(Toolchain.from_json, members["toolchains"])]})
+        members["toolchains"] = [*map(Toolchain.from_json, members["toolchains"])]
+        return cls(**members)
 
 
 class Install(NamedTuple):
