@@ -79,10 +79,10 @@ class Session:
 
 
 def _close(memo: DeferredMemo, prefetch: Prefetch, usage: UsageReporter, remote: Remote) -> None:
-    with _log.swallowing("writing the memo"):
-        memo.flush()
     prefetch.close()
     try:
+        with _log.swallowing("writing the memo"):
+            memo.flush()
         usage.close()
     finally:
         remote.close()

@@ -101,8 +101,10 @@ class Contents:
             names = [name for name in names if not f"{label}.{name}".startswith(NOT_REACHED)]
         words = self.words
         for name in names:
-            kind = type(value := members.get(name))
-            if kind is FunctionType and name not in _SETTINGS:  # as half of all members are
+            value: Any = members.get(name)
+            if (
+                kind := type(value)
+            ) is FunctionType and name not in _SETTINGS:  # as half of all members are
                 if _is_foreign_function(value, name if defines else None):
                     self.foreign.append(f"{label}.{name}")
                 elif not name[:1] == name[-1:] == "_" or _is_own_method(value, name):

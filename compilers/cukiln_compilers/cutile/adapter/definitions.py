@@ -197,15 +197,13 @@ class Uses:
     def _note_use(self, chain: list[str], call: ast.Call | None, line: int) -> None:
         uses = self.names
         for name in chain:
-            use = uses.get(name) or uses.setdefault(name, _unused(line))
+            if name not in uses:
+                uses[name] = {"line": line, "as_value": False, "is_called": False, "attributes": {}}
+            use = uses[name]
             uses = use["attributes"]
         use["is_called" if call else "as_value"] = True
         if call:
             self.calls[tuple(chain)].append(call)
-
-
-def _unused(line: int) -> Json:
-    return {"line": line, "as_value": False, "is_called": False, "attributes": {}}
 
 
 @functools.lru_cache(maxsize=256)
