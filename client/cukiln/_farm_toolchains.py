@@ -105,8 +105,7 @@ class FarmToolchains:
         """Also gives the purge epoch."""
         compiler, required = selector.compiler, selector.required(own)
         offer = api.toolchains({"frontend": selector.frontend, **required})
-        # A server that does not know of this compiler chooses without regard to it.
-        chosen, live = choose_toolchain(filter(None, [offer.chosen]), None, required), offer.live
+        chosen, live = offer.chosen, offer.live
         whose = "this machine's " if own else ""
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
         is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)

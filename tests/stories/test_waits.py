@@ -196,14 +196,17 @@ def test_a_slow_link_is_given_up(farm, connect, cold, waits, warnings_of):
     assert (waits(), "server too slow" in warning) == ([True, False, False], True)
 
 
-def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(farm, connect, cold, warnings_of):
-    client = connect()
-    with frozen(farm.redis_process("cache")):
-        assert outcomes_of(client, [cold() for _ in range(3)]) == ["compiled"] * 3
-        assert "nor stored in Redis: the cache's Redis does not answer" in farm.output
-    [warning] = warnings_of()
-    assert "shared cache unusable" in warning
-    wait_until(lambda: client.compile(cold(), signature(), "sm_90").reason is None)
+def test_a_frozen_cache_is_waited_for_once_and_compiles_go_on(
+    no_store, tmp_path, new_client, cold, warnings_of
+):
+    with Service(tmp_path, "--workers", "1") as service, new_client(service.url) as client:
+        assert outcomes_of(client, [cold()]) == ["compiled"]
+        with frozen(service.redis_process("cache")):
+            assert outcomes_of(client, [cold() for _ in range(3)]) == ["compiled"] * 3
+            assert "nor stored in Redis: the cache's Redis does not answer" in service.output
+        [warning] = warnings_of()
+        assert "shared cache unusable" in warning
+        wait_until(lambda: client.compile(cold(), signature(), "sm_90").reason is None)
 
 
 def test_a_frozen_fork_server_is_replaced_and_readiness_says_so(farm, connect, cold, monkeypatch):
