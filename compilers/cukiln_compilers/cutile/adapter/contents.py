@@ -102,12 +102,11 @@ class Contents:
         words = self.words
         for name in names:
             value: Any = members.get(name)
-            if (
-                kind := type(value)
-            ) is FunctionType and name not in _SETTINGS:  # as half of all members are
+            kind = type(value)
+            if kind is FunctionType and name not in _SETTINGS:  # a short cut for the commonest
                 if _is_foreign_function(value, name if defines else None):
                     self.foreign.append(f"{label}.{name}")
-                elif not name[:1] == name[-1:] == "_" or _is_own_method(value, name):
+                elif not _is_special(name) or _is_own_method(value, name):
                     words.append(name)
                     self._function(f"{label}.{name}", value)
             elif kind is ModuleType:
@@ -116,7 +115,7 @@ class Contents:
                 self.foreign.append(f"{label}.{name}")
             elif name in _SETTINGS:
                 self.foreign += [f"{label}.{name}"] if value != getattr(_debug, name) else []
-            elif not name[:1] == name[-1:] == "_":
+            elif not _is_special(name):
                 words.append(name)
                 self._value(f"{label}.{name}", value)
 
