@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
-from cukiln_core.errors import CannotCache
 from cukiln_core.entries import CachedResult, OutputEntry
 from cukiln_core.errors import Fault
 from cukiln_core.mode import CodegenMode, Optimized

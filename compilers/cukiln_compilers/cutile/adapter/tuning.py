@@ -12,7 +12,6 @@ from typing import Any
 import cuda.tile as ct
 from cuda.tile.tune import _tune, _tune_utils
 
-from cukiln_core.errors import CannotCache
 from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
 from cukiln_compilers.cutile.adapter.capture import Describer
 from cukiln_compilers.cutile.adapter.snapshot import Snapshots
