@@ -8,8 +8,7 @@ from importlib.util import find_spec
 
 from cukiln._boundary import Boundary
 from cukiln._settings import RUN_LOG_VARIABLE, read_settings
-from cukiln_compilers import HOOKED, Framework
-from cukiln_compilers.after_import import after_import
+from cukiln_compilers import HOOKED, Framework, after_import
 from cukiln_compilers.options import CompileOptions, validated_options
 
 # Set by `install`, for the processes in which a framework has its kernels compiled.

@@ -1,9 +1,14 @@
-"""The registry of frameworks. Each is one folder of this package, and one line below.
+"""The registry of frameworks, and the wait for a program to import one.
 
-Every Python child of `cukiln run` imports this, so it only names the folders' modules.
+Each framework is one folder of this package, and one line in FRAMEWORKS. Every Python child of
+`cukiln run` imports this, so it only names the folders' modules.
 """
 
-import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any, NamedTuple
 
 
@@ -26,3 +31,45 @@ FRAMEWORKS = (
     Framework("triton", hooks="triton", compiles_in_children=True),
 )
 HOOKED = tuple(framework for framework in FRAMEWORKS if framework.hooks)
+
+
+def after_import(name: str, then: Callable[[], object]) -> Callable[[], None]:
+    """Calls `then` once the module is imported. Gives a function that calls the wait off."""
+    watcher = _Watcher(name, then)
+    if name in sys.modules:
+        importlib.import_module(name)  # which waits if another thread is still importing it
+        then()
+    else:
+        sys.meta_path.insert(0, watcher)
+    return watcher.stop
+
+
+class _Watcher:
+    def __init__(self, name: str, then: Callable[[], object]) -> None:
+        self._name = name
+        self._then = then
+        self._is_searching = False
+
+    def stop(self) -> None:
+        # Rebound, not mutated: another thread may be part of the way through the list.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec and (loader := spec.loader):
+            execute = loader.exec_module
+
+            def execute_then_call(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name and self in sys.meta_path:
+                    self.stop()
+                    self._then()
+
+            vars(loader)["exec_module"] = execute_then_call
+        return spec

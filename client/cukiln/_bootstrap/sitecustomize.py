@@ -23,8 +23,7 @@ class _ClientFinder:
 
 
 def _hook_on_import() -> None:
-    from cukiln_compilers import HOOKED, Framework
-    from cukiln_compilers.after_import import after_import
+    from cukiln_compilers import HOOKED, Framework, after_import
 
     def install(framework: Framework) -> None:
         from cukiln._install import install_on_import

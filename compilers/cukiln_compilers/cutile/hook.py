@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cukiln_compilers.after_import import after_import
+from cukiln_compilers import after_import
 from cukiln_compilers.framework import Cache
 from cukiln_compilers.options import CompileOptions, wants_every_kernel_checked
 from cukiln_compilers.tileiras.install import find_toolkit
