@@ -3,12 +3,12 @@
 from cukiln._faults import Waiting
 from cukiln._session import Session
 from cukiln_compilers.framework import Selection
-from cukiln_core.errors import Fault
+from cukiln_core.errors import Fault, Reason
 from cukiln_core.values import Json
 
 
 def toolkit_includes(session: Session, selection: Selection) -> Json:
-    """Gives None if neither this machine, a bundle nor the server can say."""
+    """Gives None if neither this machine, a bundle nor the server knows. May raise CacheError."""
     identity, cache = selection.identity, session.cache
     index = cache.metadata("toolkit includes", identity)
     if index is None and not selection.own:
@@ -27,4 +27,8 @@ def _find(session: Session, selection: Selection) -> Json:
         return None
     path, link = f"/v1/toolkit-includes/{selection.identity}", session.link
     said = link.ask(lambda api: dict(api.call(path)), Waiting.of(bool(link.outage)))
-    return None if isinstance(said, Fault) else said
+    if not isinstance(said, Fault):
+        return said
+    if said.reason is not Reason.REFUSED:  # as it is if no worker has published them
+        selection.require_own(said)
+    return None
