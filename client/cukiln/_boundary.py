@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cukiln._faults import Faults, WaitBudget
 from cukiln._settings import RUN_LOG_VARIABLE, Settings
+from cukiln_compilers.files import DeferredMemo
 from cukiln_compilers.framework import Compilation, OwnCompiler, Selection, Selector, Served, Work
 from cukiln_core import log
 from cukiln_core.errors import Error, Fault
@@ -26,7 +27,6 @@ if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable
 
 if TYPE_CHECKING:
     from cukiln._session import Session
-    from cukiln_compilers.files import Memo
     from cukiln_compilers.framework import Batch
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
@@ -147,9 +147,8 @@ class Boundary:
         return self.session.cache.has_bundles_in_place or not self.settings.url
 
     @functools.cached_property
-    def memo(self) -> "Memo":
+    def memo(self) -> DeferredMemo:
         from cukiln._local_cache import LocalCache
-        from cukiln_compilers.files import DeferredMemo
 
         # Hooks use it before any compile, which is the one to report a cache that does not work.
         memo = DeferredMemo(LocalCache(self.settings, Faults(False, warns=False), WaitBudget(0)))

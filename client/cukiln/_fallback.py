@@ -9,7 +9,7 @@ from cukiln_compilers.framework import Compilation, IsCancelled, OwnCompiler, Se
 from cukiln_compilers.processes import Cancelled
 from cukiln_core import log
 from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
-from cukiln_core.errors import CannotCache, Fault, Reason
+from cukiln_core.errors import Fault, Reason
 from cukiln_core.requests import FinalRequest, final_key, is_shared
 
 if TYPE_CHECKING:
@@ -52,9 +52,10 @@ def compile_here(
             session.budget.pay_back(cached)
             return Served(cached, "local_hit")
         if rival:
-            if isinstance(answer := rival.end_race(), Served):
+            if isinstance(answer := rival.end_race(), Fault):
+                fault = answer
+            elif not compilation.objection_to(answer.cached):
                 return answer
-            fault = answer
         elif not is_held:
             cache.warn_of_stuck_lock()
         made = made or _run(compilation, own, request, None)
@@ -65,13 +66,11 @@ def compile_here(
     return Served(made, "fallback", fault.reason)
 
 
-def compile_uncached(
-    compilation: Compilation, selection: Selection, obstacle: CannotCache
-) -> Served:
+def compile_uncached(compilation: Compilation, selection: Selection, obstacle: Fault) -> Served:
     """Stores nothing, since the result depends on something that is not in the key."""
     request = compilation.uncached_request(selection)
     log.debug("compiling here, and storing nothing: %s", obstacle)
-    own = selection.require_own(Fault(obstacle.reason, obstacle.detail))
+    own = selection.require_own(obstacle)
     return Served(_run(compilation, own, request, None), "fallback", obstacle.reason)
 
 

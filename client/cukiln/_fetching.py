@@ -3,12 +3,12 @@
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cukiln._faults import Waiting, as_good_as
 from cukiln._session import Session
 from cukiln._transport.api import Api, Hit, Progress
-from cukiln_compilers.framework import Compilation, Selection, Served
+from cukiln_compilers.framework import Selection, Served
 from cukiln_core import log
 from cukiln_core.errors import Fault, Reason
 from cukiln_core.requests import Key, Request, is_shared
@@ -36,13 +36,13 @@ class Fetch:
     def __init__(
         self,
         session: Session,
-        compilation: Compilation,
         selection: Selection,
         request: Request,
         keys: Sequence[Key],
+        timeout: float | None,
     ) -> None:
         """The first of `keys` is the request's own. An entry under any of them will do."""
-        self._session, self._compilation, self._selection = session, compilation, selection
+        self._session, self._selection, self._timeout = session, selection, timeout
         self._request, self._keys, self._budget = request, keys, session.budget
         has_compiler = bool(selection.own or selection.can_retry_with_own)
         self._waiting = Waiting.of(has_compiler and not session.faults.strict)
@@ -55,9 +55,9 @@ class Fetch:
     def is_racing(self) -> bool:
         return self._race_started_at < math.inf
 
-    def wait(self) -> Served | Fault:
+    def wait(self, meanwhile: Callable[[], None] | None) -> Served | Fault:
         """If the budget runs out, the request goes on and `is_racing`."""
-        meanwhile, key = self._compilation.while_waiting, self._keys[0]
+        key = self._keys[0]
         if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
             meanwhile()
         if not self._session.link.wait(self.task, self._waiting):
@@ -113,7 +113,7 @@ class Fetch:
 
     def _query(self) -> Json:
         set_by = ",".join(filter(os.environ.get, self._selection.selector.mode_variables))
-        given = {"timeout": self._compilation.timeout, "mode_set_by": set_by}
+        given = {"timeout": self._timeout, "mode_set_by": set_by}
         return {k: v for k, v in given.items() if v} | self._session.working_set.query_for_a_miss()
 
     def _keep(self, hit: Hit) -> Served:

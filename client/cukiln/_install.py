@@ -50,7 +50,8 @@ def install_on_import(framework: Framework) -> None:
     is_wanted = framework.compiles_in_children or RUN_LOG_VARIABLE in os.environ or not parents_url
     if _has_chosen or not is_wanted:
         return
-    if not (settings := read_settings(parents_url)).hooks(framework.folder):
+    settings = read_settings(parents_url if framework.compiles_in_children else None)
+    if not settings.hooks(framework.folder):
         return
     # The program may have set a variable since it imported another framework.
     if not _boundary or _boundary.settings._replace(started_at=settings.started_at) != settings:

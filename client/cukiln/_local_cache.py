@@ -1,6 +1,7 @@
 """The client's disk cache: entries, tuning records and metadata. Damage is only a miss."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import json
@@ -43,6 +44,12 @@ class LocalCache:
     @property
     def has_bundles_in_place(self) -> bool:
         return bool(self._bundles)
+
+    def quietly(self) -> "LocalCache":
+        """Gives the same cache, for a caller that leaves any fault to a compile to report."""
+        quiet = copy.copy(self)
+        quiet._faults = Faults(strict=False, warns=False)
+        return quiet
 
     def look_up(self, key: Key) -> CachedResult | None:
         """A fault is reported here, and is then a miss."""

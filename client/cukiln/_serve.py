@@ -58,7 +58,8 @@ class Attempt:
             self._source = self._source_request()
             self.lookup = self._look_up(self._source or compilation.request(selection))
         except CannotCache as obstacle:
-            self._obstacle = obstacle
+            # The exception itself would keep its callers' frames alive, and so their tensors.
+            self._obstacle = Fault(obstacle.reason, obstacle.detail)
 
     def finish(self) -> Served:
         if not self.lookup:
@@ -70,7 +71,7 @@ class Attempt:
                 try:
                     request = self._compilation.request(self.selection)  # runs the frontend here
                 except CannotCache as obstacle:
-                    return self._compile_uncached(obstacle)
+                    return self._compile_uncached(Fault(obstacle.reason, obstacle.detail))
                 if self._is_worth_asking_again(answer):
                     self.lookup = self._look_up(request)
                     answer = self.lookup.wait()
@@ -118,7 +119,7 @@ class Attempt:
 
         return compile_here(self._session, self._compilation, self.selection, request, fault, rival)
 
-    def _compile_uncached(self, obstacle: CannotCache) -> Served:
+    def _compile_uncached(self, obstacle: Fault) -> Served:
         from cukiln._fallback import compile_uncached
 
         return compile_uncached(self._compilation, self.selection, obstacle)
@@ -146,11 +147,11 @@ class Lookup:
 
             self.found = _fetching.take_prefetched(session, keys)
             if not self.found:
-                self.fetch = _fetching.Fetch(session, compilation, selection, request, keys)
+                self.fetch = _fetching.Fetch(session, selection, request, keys, compilation.timeout)
 
     def wait(self) -> Served | Fault:
         if self.fetch:
-            return self.fetch.wait()
+            return self.fetch.wait(self._compilation.while_waiting)
         return self.found or cast(Fault, self._selection.server)
 
     @property

@@ -44,7 +44,7 @@ class Toolchains:
             if isinstance(server, Toolchain) and own.identity not in server.compilers.values():
                 return Selection(selector, None, server, can_retry_with_own=not strict)
         if own and (obstacle := selector.compiler.obstacle_to_sharing(own.toolkit)):
-            return Selection(selector, own, Fault(obstacle.reason, obstacle.detail))
+            return Selection(selector, own, obstacle)
         server = self._of_server(selector, own, Waiting.of(bool(own and not strict)))
         selection = Selection(selector, own, server)
         if isinstance(server, Fault):
@@ -85,15 +85,14 @@ class Toolchains:
         if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
         fingerprint = toolkit.fingerprint()
-        identity = self._known_identity(fingerprint) or self._identify(
-            selector, toolkit, fingerprint
-        )
+        identity = self._known_identity(fingerprint, self._cache)
+        identity = identity or self._identify(selector, toolkit, fingerprint)
         read = [name for name in unknown if self._may_read(toolkit, identity, name)]
         self._found[which] = OwnCompiler(toolkit, fingerprint, identity, read)
         return self._found[which]
 
     def hash_ahead(self, toolkit: Toolkit) -> None:
-        if not self._known_identity(fingerprint := toolkit.fingerprint()):
+        if not self._known_identity(fingerprint := toolkit.fingerprint(), self._cache.quietly()):
             self._hashing_of(toolkit, fingerprint)
 
     def note_no_worker(self, selection: Selection) -> None:
@@ -142,10 +141,10 @@ class Toolchains:
         stage = selector.compiler.stage
         return "farm", self._settings.url, stage, selector.frontend, own and own.identity
 
-    def _known_identity(self, fingerprint: str) -> str | None:
+    def _known_identity(self, fingerprint: str, cache: LocalCache) -> str | None:
         """Gives it as it was hashed here, or as this server has named it."""
         topic = "identity", fingerprint
-        found = self._cache.metadata(*topic) or self._cache.metadata(*topic, self._settings.url)
+        found = cache.metadata(*topic) or cache.metadata(*topic, self._settings.url)
         return str(found) if found else None
 
     def _identify(self, selector: Selector, toolkit: Toolkit, fingerprint: str) -> str:
@@ -164,7 +163,7 @@ class Toolchains:
         from cukiln._hashing import Hashing
 
         def keep(identity: str) -> None:
-            self._cache.set_metadata(identity, "identity", fingerprint)
+            self._cache.quietly().set_metadata(identity, "identity", fingerprint)
 
         begun = self.hashings.get(fingerprint)
         return begun or self.hashings.setdefault(fingerprint, Hashing(toolkit, keep))
@@ -183,6 +182,6 @@ def require_shareable(selection: Selection) -> None:
     if name := next(filter(os.environ.__contains__, names), None):
         raise CannotCache(Reason.COMPILER_VARIABLE, f"{name} may change the output")
     if own and (obstacle := compiler.obstacle_to_sharing(own.toolkit)):
-        raise obstacle
+        raise CannotCache(obstacle.reason, obstacle.detail)
     if own and (library := preloaded_obstacle(compiler.library_symbols)):
         raise CannotCache(Reason.PRELOADED_LIBRARY, library)

@@ -150,7 +150,7 @@ class UsageReporter:
     def close(self) -> None:
         """Sends the last report, and warns if counts that matter are lost."""
         self._closed.set()
-        if not (self._unsent or self._sending.locked()):
+        if not (self._unsent or self._dropped or self._sending.locked()):
             return
         link, has_label = self._link(), bool(self._settings.job_label)
         # A program that runs from bundles may well have no server, and has nothing to lose.

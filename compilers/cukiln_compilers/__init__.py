@@ -36,7 +36,7 @@ HOOKED = tuple(framework for framework in FRAMEWORKS if framework.hooks)
 def after_import(name: str, then: Callable[[], object]) -> Callable[[], None]:
     """Calls `then` once the module is imported. Gives a function that calls the wait off."""
     watcher = _Watcher(name, then)
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:  # a program may block an import with None
         importlib.import_module(name)  # which waits if another thread is still importing it
         then()
     else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cukiln_compilers.toolkit import WHEEL_ROOT, Toolkit
 from cukiln_core.entries import Entry, OutputEntry
-from cukiln_core.errors import CacheError, CannotCache, ConfigurationError, Reason
+from cukiln_core.errors import CacheError, ConfigurationError, Fault, Reason
 from cukiln_core.mode import CodegenMode, debug_info_of
 from cukiln_core.replies import Failure
 from cukiln_core.requests import FinalRequest, Request, final_key
@@ -98,7 +98,7 @@ class Compiler(ABC, Generic[_Request]):
     def describe(self, toolchain: Toolchain) -> str:
         return self.program
 
-    def obstacle_to_sharing(self, toolkit: Toolkit) -> CannotCache | None:
+    def obstacle_to_sharing(self, toolkit: Toolkit) -> Fault | None:
         """Says why no key can name this installation, if that is so."""
         return None
 

@@ -20,7 +20,7 @@ from cukiln_core.values import Json
 
 if TYPE_CHECKING:
     from cukiln_compilers.compiler import Compiler
-    from cukiln_compilers.files import Memo
+    from cukiln_compilers.files import DeferredMemo
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
@@ -221,7 +221,7 @@ class Cache(Protocol):
         """The value of CUKILN_TUNING."""
 
     @property
-    def memo(self) -> "Memo":
+    def memo(self) -> "DeferredMemo":
         """Keeps what is slow to derive in the local cache. Its faults are only misses."""
 
     def is_named(self, framework: str) -> bool:

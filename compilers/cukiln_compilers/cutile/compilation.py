@@ -70,12 +70,13 @@ class KernelCompilation(Compilation):
         self._early: tuple[SourceRequest, Toolchain] | None = None
         self._reaches: list[Reach] | None = None  # once the source has been captured
         self._outputs: dict[str, FrontendOutput] = {}  # by bytecode version
+        self._has_run_frontend = False  # in the latest try. The server may still win a race
         # These are of the latest try that has run the frontend.
         self._selection: Selection
         self._output: FrontendOutput
 
     def source_request(self, selection: Selection) -> SourceRequest | None:
-        call, server = self._call, selection.server
+        call, server, self._has_run_frontend = self._call, selection.server, False
         if self._wanted != Wanted() or call.wants_dumps:
             raise CannotCache(CutileReason.WANTS_DUMPS, "a worker gives only the cubin")
         if self._patches:
@@ -102,9 +103,7 @@ class KernelCompilation(Compilation):
         """Runs the frontend here, which raises what cuda-tile raises for a mistake."""
         assembly, version = self._assembly_for(selection), self._bytecode_version(selection)
         try:
-            self._output = self._outputs[version] = self._outputs.get(
-                version
-            ) or self._run_frontend(version)
+            self._output = self._outputs.get(version) or self._run_frontend(version)
         except Exception as error:
             log.pass_on_interrupt(error)
             if selection.is_bundled:  # the kernel may need a newer version than the bundle's
@@ -112,7 +111,8 @@ class KernelCompilation(Compilation):
             if self._reaches is None:  # no worker has seen it, so only we can tell the server
                 self._cache.count_failure(Work.begin(self._call.name, "source"), assembly, error)
             raise
-        self._selection = selection
+        self._outputs[version] = self._output
+        self._selection, self._has_run_frontend = selection, True
         return BytecodeRequest(assembly, self._output.bytecode, self._call.name)
 
     def project_request(self, request: Request) -> Request | None:
@@ -146,6 +146,7 @@ class KernelCompilation(Compilation):
         toolchain = describe_toolchain(own.toolkit, own.identity)
         if not own.toolkit.picker:
             self._cache.memo.set_metadata(toolchain.to_json(), *topic)
+            self._cache.memo.flush()  # this process may never close, and others need it now
         return toolchain
 
     def result(self, serve: Callable[[Compilation], Served]) -> tuple[Compiled, Served]:
@@ -155,7 +156,7 @@ class KernelCompilation(Compilation):
         except Failure as failure:
             raise self._stock_error(failure) from None
         cubin = served.outputs["cubin"]
-        if not served.cached.intermediate:
+        if self._has_run_frontend or not served.cached.intermediate:
             return _as_compiled(self._output, cubin), served
         said = served.cached.intermediate.details
         assert self._reaches is not None

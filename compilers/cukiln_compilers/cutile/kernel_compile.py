@@ -1,7 +1,8 @@
 """Takes a call to cuda-tile's compiler to the cache, or else to cuda-tile itself."""
 
-import functools
+from collections.abc import Callable
 from enum import StrEnum
+from typing import TypeVar
 
 from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter import versions
@@ -23,6 +24,8 @@ from cukiln_core.requests import Assembly
 # Nothing is served when no cubin is wanted.
 KernelOutput = tuple[Compiled, Served | None]
 
+_Made = TypeVar("_Made")
+
 
 class KernelCompile:
     def __init__(
@@ -39,19 +42,22 @@ class KernelCompile:
         self._call, self._assembly = resolve(call, options)
         if self._call.policy:
             versions.require_checks()
-        self._stock = None if self._call.policy else self._by_stock  # it would leave out checks
-        begun = cache.guard(self._begin, self._stock, is_verdict)
+        begun = self._guarded(self._begin)
         self._begun = begun or self._by_stock(CutileReason.PATCHED_FRONTEND)
 
     def finish(self) -> KernelOutput:
         if isinstance(begun := self._begun, KernelCompilation):
-            result = functools.partial(begun.result, (self._batch or self._cache).serve)
-            output: KernelOutput = self._cache.guard(result, self._stock, is_verdict)
-            compiled, served = output
+            serve = (self._batch or self._cache).serve
+            compiled, served = self._guarded(lambda: begun.result(serve))
         else:
             compiled, served = begun
         route = "source" if served and served.cached.intermediate else "bytecode"
         return compiled, served and self._cache.count(served, self._work._replace(route=route))
+
+    def _guarded(self, ours: Callable[[], _Made]) -> _Made | KernelOutput:
+        stock = None if self._call.policy else self._by_stock  # it would leave out the checks
+        made: _Made | KernelOutput = self._cache.guard(ours, stock, is_verdict)
+        return made
 
     def _begin(self) -> KernelCompilation | KernelOutput | None:
         """Gives None if the program has replaced a part that only the stock compiler calls."""

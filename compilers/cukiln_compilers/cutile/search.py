@@ -6,12 +6,12 @@ raised where cuda-tile would have met it.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 from cukiln_compilers.cutile.adapter import kernels
-from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import is_launch_wrapped
 from cukiln_compilers.cutile.candidates import Candidate
 from cukiln_compilers.cutile.compilation import kernel_selector
@@ -31,8 +31,10 @@ class Search:
         given: dict[str, Any],
     ) -> None:
         """`given` holds the search's arguments by name."""
-        self._cache, self._options, self._stock, self._given = cache, options, stock, given
+        self._stock, self._given = stock, given
         self._sweep, self._batch = cache.sweep(kernel_selector()), cache.batch()
+        # A candidate lasts until a garbage collection, so it must not lead to the given tensors.
+        self._begin = functools.partial(KernelCompile, cache, options=options, batch=self._batch)
         self._candidates: list[Candidate] = []
         self._records = SearchRecords(self._sweep, given, self._candidates, options, cache.memo)
         self._fatal: Exception | None = None  # what a function of the program ends the search with
@@ -58,9 +60,6 @@ class Search:
         others = sweep.record(lambda compiler: records.record_of(result, compiler))
         sweep.report()
         return records.result_of(others) if others else result
-
-    def _begin(self, call: KernelCall) -> KernelCompile:
-        return KernelCompile(self._cache, call, self._options, batch=self._batch)
 
     def _prepare(self, space: list[Any]) -> None:
         given = self._given

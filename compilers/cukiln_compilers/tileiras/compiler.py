@@ -10,7 +10,7 @@ from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
 from cukiln_core.entries import OutputEntry
-from cukiln_core.errors import CacheError, CannotCache, ConfigurationError, Reason
+from cukiln_core.errors import CacheError, ConfigurationError, Fault, Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
@@ -54,10 +54,8 @@ class Assembler(Compiler[BytecodeRequest]):
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.assembler_release}"
 
-    def obstacle_to_sharing(self, toolkit: Toolkit) -> CannotCache | None:
-        return (
-            CannotCache(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
-        )
+    def obstacle_to_sharing(self, toolkit: Toolkit) -> Fault | None:
+        return Fault(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
 
     def packages_of_version(self, version: str) -> list[str]:
         """Its companions are of the same release, and are published no later."""

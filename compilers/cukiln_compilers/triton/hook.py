@@ -32,9 +32,8 @@ def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
         toolkit = triton_at(os.path.dirname(str(triton.__file__)))
         imported = Imported(toolkit, toolkit.fingerprint()) if toolkit else None
         for name, backend in triton.backends.backends.items():
-            served = imported if name == "nvidia" else TritonReason.OTHER_BACK_END
-            which = served if imported and served else TritonReason.UNKNOWN_TRITON
-            _wrap_stages(cache, which, backend.compiler, undo)
+            which = imported if name == "nvidia" or not imported else TritonReason.OTHER_BACK_END
+            _wrap_stages(cache, which or TritonReason.UNKNOWN_TRITON, backend.compiler, undo)
         if imported:
             backend_class = triton.backends.backends["nvidia"].compiler
             _follow_sweeps(cache, imported, backend_class.add_stages, undo)

@@ -1,0 +1,54 @@
+"""`install` and the hooks cost a program nothing until it compiles."""
+
+import json
+import sys
+
+import pytest
+
+import cukiln
+from tests.support import programs
+from tests.support.kernels import export, filling, stock
+
+
+@pytest.mark.quick
+def test_a_framework_that_the_program_has_blocked_is_passed_over(online, cold, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    expected = stock(kernel := cold())
+    cukiln.install()
+    with online.expect_runs(frontend=1, assembler=1):
+        assert export(kernel) == expected
+
+
+@pytest.mark.quick
+def test_a_broken_local_cache_is_not_reported_before_a_compile(
+    cold, tmp_path, monkeypatch, warnings_of
+):
+    (not_a_folder := tmp_path / "file").touch()
+    monkeypatch.setenv("CUKILN_CACHE_DIR", str(not_a_folder))
+    monkeypatch.setenv("CUKILN_URL", "off")
+    cukiln.install()
+    assert not warnings_of()
+    export(cold())
+    assert ["local cache unusable" in each for each in warnings_of()] == [True]
+
+
+def test_cuda_tile_under_run_takes_no_url_from_an_outer_install(online, write, tmp_path):
+    code = f"export(load({write(filling()).__file__!r}).kernel)"
+    inherited = {"_CUKILN_PARENTS_URL": "off", "_CUKILN_RUN_LOG": tmp_path / "log"}
+    path = f"{cukiln.__path__[0]}/_bootstrap:{programs.ROOT}"
+    programs.reports(programs.start(code, PYTHONPATH=path, **inherited))
+    assert json.loads((tmp_path / "log").read_text())["outcome"] == "compiled"
+
+
+def test_a_process_that_ends_abruptly_has_kept_what_it_learnt_of_the_assembler(write, tmp_path):
+    """The children of multiprocessing end in this way."""
+    code = f"""
+        started = []
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
+        cukiln.Client().compile(load({write(filling()).__file__!r}).kernel, signature(), "sm_90")
+        print(len(started), flush=True)
+        os._exit(0)
+    """
+    variables = {"CUKILN_URL": "off", "CUKILN_CACHE_DIR": tmp_path}
+    [[first], [second]] = (programs.reports(programs.start(code, **variables)) for _ in range(2))
+    assert (first > 0, second) == (True, 0)
