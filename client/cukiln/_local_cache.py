@@ -1,7 +1,6 @@
 """The client's disk cache: entries, tuning records and metadata. Damage is only a miss."""
 
 import contextlib
-import copy
 import functools
 import hashlib
 import json
@@ -47,6 +46,8 @@ class LocalCache:
 
     def quietly(self) -> "LocalCache":
         """Gives the same cache, for a caller that leaves any fault to a compile to report."""
+        import copy  # the drop-in's hit does not need it
+
         quiet = copy.copy(self)
         quiet._faults = Faults(strict=False, warns=False)
         return quiet

@@ -162,8 +162,10 @@ class Toolchains:
     def _hashing_of(self, toolkit: Toolkit, fingerprint: str) -> "Hashing":
         from cukiln._hashing import Hashing
 
+        cache = self._cache.quietly()
+
         def keep(identity: str) -> None:
-            self._cache.quietly().set_metadata(identity, "identity", fingerprint)
+            cache.set_metadata(identity, "identity", fingerprint)
 
         begun = self.hashings.get(fingerprint)
         return begun or self.hashings.setdefault(fingerprint, Hashing(toolkit, keep))

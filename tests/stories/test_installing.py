@@ -1,12 +1,13 @@
 """`install` and the hooks cost a program nothing until it compiles."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 
 import cukiln
-from tests.support import programs
+from tests.support import programs, releases
 from tests.support.kernels import export, filling, stock
 
 
@@ -52,3 +53,27 @@ def test_a_process_that_ends_abruptly_has_kept_what_it_learnt_of_the_assembler(w
     variables = {"CUKILN_URL": "off", "CUKILN_CACHE_DIR": tmp_path}
     [[first], [second]] = (programs.reports(programs.start(code, **variables)) for _ in range(2))
     assert (first > 0, second) == (True, 0)
+
+
+def test_a_triton_sweep_goes_on_if_our_code_can_no_longer_be_imported(tmp_path):
+    """A program that has given up root may be unable to read it."""
+    (program := tmp_path / "program.py").write_text("""
+import sys
+from tests.support.with_triton import *
+
+cukiln.install()
+sys.modules["cukiln._serve"] = None
+use_mock_gpu(events := [])
+
+@triton.autotune([triton.Config({}, warps) for warps in (2, 1)], [])
+@triton.jit
+def kernel(x):
+    tl.store(x, 1)
+
+kernel[(1,)](Tensor(events))
+print(kernel.best_config.num_warps)
+""")
+    variables = {"PYTHONPATH": releases.path_with(releases.triton()), "CUKILN_URL": "off"}
+    environment = programs.environment(TRITON_CACHE_DIR=tmp_path / "triton", **variables)
+    ran = subprocess.run([sys.executable, program], env=environment, capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr.count("using the stock compiler")) == ("1\n", 1), ran.stderr

@@ -54,10 +54,9 @@ class KernelCompile:
         route = "source" if served and served.cached.intermediate else "bytecode"
         return compiled, served and self._cache.count(served, self._work._replace(route=route))
 
-    def _guarded(self, ours: Callable[[], _Made]) -> _Made | KernelOutput:
+    def _guarded(self, ours: Callable[[], _Made | KernelOutput]) -> _Made | KernelOutput:
         stock = None if self._call.policy else self._by_stock  # it would leave out the checks
-        made: _Made | KernelOutput = self._cache.guard(ours, stock, is_verdict)
-        return made
+        return self._cache.guard(ours, stock, is_verdict)
 
     def _begin(self) -> KernelCompilation | KernelOutput | None:
         """Gives None if the program has replaced a part that only the stock compiler calls."""

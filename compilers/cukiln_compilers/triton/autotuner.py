@@ -46,10 +46,11 @@ class SweepListener(Protocol):
 
 
 # It is given the configs that a tuner will time, in order, or None if we cannot know them.
-Begin = Callable[[list[Any] | None], SweepListener]
+# It gives None to leave the sweep alone.
+Begin = Callable[[list[Any] | None], SweepListener | None]
 
 # This thread's latest sweep. After an error its tuner holds tensors, so the reference is weak.
-_latest: ContextVar[tuple[weakref.ref[Any], SweepListener] | None] = ContextVar(
+_latest: ContextVar[tuple[weakref.ref[Any], SweepListener | None] | None] = ContextVar(
     "latest sweep", default=None
 )
 _benching: ContextVar[SweepListener | None] = ContextVar("sweep in _bench", default=None)
@@ -82,9 +83,8 @@ def follow_sweeps(begin: Begin, shares: bool, undo: contextlib.ExitStack) -> Non
     @functools.wraps(bench)
     def _bench(tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
         stock = functools.partial(bench, tuner, *args, config=config, **meta)
-        if triton.knobs.runtime.interpret:
+        if triton.knobs.runtime.interpret or not (sweep := _sweep_of(tuner) or begin(None)):
             return stock()
-        sweep = _sweep_of(tuner) or begin(None)
         wrapper = getattr(Autotuner._bench, "__wrapped__", None)
         if wrapper is _bench:
             wrapper = None if is_tritons(bench) else bench

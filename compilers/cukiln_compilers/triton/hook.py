@@ -67,8 +67,11 @@ def _follow_sweeps(
 
         return TritonSweep(cache, imported, add_stages, configs)
 
+    def begin_guarded(configs: list[Any] | None) -> "SweepListener | None":
+        return cache.guard(lambda: begin(configs), lambda: None)
+
     shares, is_bypassed = cache.tuning != "off", cache.tuning == "refresh" or cache.is_exporting
-    follow_sweeps(begin, shares, undo)
+    follow_sweeps(begin_guarded, shares, undo)
     guard_previews(undo)
     if shares or is_bypassed:
         guard_stored_timings(is_bypassed, undo)
