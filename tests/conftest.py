@@ -130,6 +130,7 @@ def _own_settings(monkeypatch, new_cache):
     yield
     # `checked` hooks cuda-tile for the life of a process, and each test is meant to be a new one.
     cukiln_compilers.cutile.hook._hook.for_checked_kernels = None
+    cukiln_compilers.cutile.hook._hook.uninstall()
     cukiln.uninstall()
 
 
