@@ -43,6 +43,7 @@ class Boundary:
         self.is_strict, self.tuning = settings.strict, settings.tuning
         self.is_exporting = bool(settings.recording_dir)
         self._faults = Faults(settings.strict, settings.warns)
+        self._is_in_use = False
         self._opened: list[Session] = []  # the first counts, if threads open several at once
         self._closing: list[Callable[[], object]] = []
 
@@ -53,6 +54,7 @@ class Boundary:
         is_verdict: Callable[[Exception], bool] | None = None,
     ) -> _Made:
         try:
+            self._is_in_use = True
             return ours()
         except Exception as error:
             log.pass_on_interrupt(error)
@@ -95,7 +97,8 @@ class Boundary:
                 from cukiln._run_log import append_compile
 
                 append_compile(served, work)
-            self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
+            if self._is_in_use:  # a framework that we only watch must cost no wait for a server
+                self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
         return served
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
