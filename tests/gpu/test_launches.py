@@ -40,6 +40,8 @@ def tool(name):
 
 @pytest.mark.parametrize("mode", MODE_VARIABLES)
 def test_results_are_right_and_a_second_process_compiles_nothing(online, new_cache, mode):
+    # Other tests compile the examples too.
+    online.http.post("/v1/purges", json={"older_than": 0}).raise_for_status()
     for runs, outcome in ((len(EXAMPLES), "compiled"), (0, "hit")):
         with online.expect_runs(frontend=runs, assembler=runs):
             variables = MODE_VARIABLES[mode] | {"CUKILN_CACHE_DIR": new_cache()}

@@ -80,4 +80,4 @@ def test_run_lends_httpx_only_to_a_program_that_is_behind_a_proxy(online, write,
         variables = programs.environment(http_proxy=proxy.url)
         ran = subprocess.run(command, env=variables, capture_output=True, text=True)
         assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")
-        assert f"{online.url}/v1/compile/source" in proxy.paths()
+        assert f"{online.url}/v1/compile/source" in [p.partition("?")[0] for p in proxy.paths()]

@@ -32,7 +32,10 @@ def test_an_untouched_output_would_fail_its_reference(name):
 
 @pytest.mark.quick
 def test_a_newcomer_sees_a_miss_become_a_hit(online):
-    command = [*CUKILN, "run", "--", sys.executable, "-m", "examples", "vector_add", "transpose"]
+    names = "vector_add", "transpose"
+    for name in names:  # other tests compile them too
+        online.http.post("/v1/purges", json={"kernel": name}).raise_for_status()
+    command = [*CUKILN, "run", "--", sys.executable, "-m", "examples", *names]
     environment = programs.environment(CUDA_VISIBLE_DEVICES="")
     first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
     assert b"No GPU here, so the kernels are compiled" in first.stdout

@@ -65,6 +65,7 @@ def test_only_a_kernel_that_no_bundle_holds_asks_the_server(
     service, bundled, tmp_path, how, monkeypatch
 ):
     source, bundle = bundled
+    monkeypatch.delenv("CUKILN_JOB")  # a labelled run warns if it cannot report what it used
     monkeypatch.setenv("CUKILN_CACHE_DIR", str(tmp_path / "cache"))
     if how == "imported":
         subprocess.run([*CUKILN, "import", bundle], check=True)

@@ -214,7 +214,9 @@ if child := os.fork():
     assert not find_patches()
 {PATCHES[patch]}
 result = cukiln.Client().compile(module.kernel, signature(), "sm_90")
-print(json.dumps([result.reason, result.cubin == stock(module.kernel)]), flush=True)
+# A patch that may reach the assembler leaves the whole compile, and its paths, to cuda-tile.
+is_stocks = result.cubin == stock(module.kernel) or result.cubin == export(module.kernel)
+print(json.dumps([result.reason, is_stocks]), flush=True)
 child or os._exit(0)
 """
     assert programs.reports(programs.start(code)) == [["cuda.tile is patched", True]] * 2
