@@ -75,6 +75,7 @@ class Compiler(ABC, Generic[_Request]):
     runs_source = True  # if so, only a worker that passes the sandbox probe offers it
     needs_landlock = False
     is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
+    is_inspected_by_reading = False  # if so, `inspect` depends on its files alone, and is kept
 
     # Finding it on this machine.
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from cukiln_compilers.compiler import Compiler, Installation
@@ -10,9 +11,11 @@ from cukiln_compilers.registry import COMPILERS
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.replies import Failure
+from cukiln_core.settings import ServiceSettings
 from cukiln_core.toolchains import Toolchain
 from cukiln_worker.build import Builder
 from cukiln_worker.gpu.load_check import Gpus
+from cukiln_worker.inspections import inspect_once
 from cukiln_worker.sandbox.probe import find_escapes
 from cukiln_worker.sandbox.runner import Sandbox
 
@@ -56,7 +59,10 @@ class Capabilities(NamedTuple):
         )
 
 
-async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool) -> Capabilities:
+async def find_capabilities(
+    sandbox: Sandbox, gpus: Gpus, settings: ServiceSettings
+) -> Capabilities:
+    allow_unconfined = settings.allow_unconfined
     builders = _builders(lambda compiler: compiler.find(), sandbox, gpus)
     if not builders:
         raise ConfigurationError(
@@ -65,7 +71,7 @@ async def find_capabilities(sandbox: Sandbox, gpus: Gpus, allow_unconfined: bool
     absent = [each for each in COMPILERS.values() if all(b.compiler is not each for b in builders)]
     riskiest = max(builders, key=lambda builder: builder.compiler.runs_source)
     steps = (
-        asyncio.to_thread(_inspect, builders),
+        asyncio.to_thread(_inspect, builders, settings.data_dir.expanduser() / "inspections"),
         find_escapes(sandbox, riskiest.setup),
         gpus.find(),
     )
@@ -108,11 +114,11 @@ def _offering(
     return Capabilities(offered, toolchain, identities, sandbox, gpus, refused)
 
 
-def _inspect(builders: list[Builder]) -> None:
+def _inspect(builders: list[Builder], kept_in: Path | None = None) -> None:
     """Removes an optional one that does not work, unless it is all that there is."""
     for builder in [*builders]:
         try:
-            builder.installation = _installation_of(builder)
+            builder.installation = _installation_of(builder, kept_in)
         except ConfigurationError as error:
             if not builder.compiler.is_optional or builders == [builder]:
                 raise
@@ -120,9 +126,11 @@ def _inspect(builders: list[Builder]) -> None:
             builders.remove(builder)
 
 
-def _installation_of(builder: Builder) -> Installation:
+def _installation_of(builder: Builder, kept_in: Path | None) -> Installation:
     program = builder.toolkit.program
     try:
+        if kept_in and builder.compiler.is_inspected_by_reading:
+            return inspect_once(builder, kept_in)
         return builder.compiler.inspect(builder.toolkit)
     except Failure as failure:
         raise ConfigurationError(f"{program} does not work: {failure.log}") from failure

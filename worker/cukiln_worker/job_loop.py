@@ -83,7 +83,7 @@ class _Worker:
         self._stop.follow_signals(settings.drain_seconds)
 
     async def run(self) -> None:
-        finding = find_capabilities(self._sandbox, self._gpus, self._settings.allow_unconfined)
+        finding = find_capabilities(self._sandbox, self._gpus, self._settings)
         while capabilities := await run_until(self._stop.draining, finding):
             await self._serve(capabilities)
             if self._stop.draining.is_set():
@@ -98,10 +98,9 @@ class _Worker:
 
     async def _find_capabilities_again(self) -> Capabilities:
         """A half-installed compiler or a full disk may well be put right."""
-        allow_unconfined = self._settings.allow_unconfined
         while True:
             try:
-                return await find_capabilities(self._sandbox, self._gpus, allow_unconfined)
+                return await find_capabilities(self._sandbox, self._gpus, self._settings)
             except (Error, OSError) as error:
                 logger.warning("no job can be taken for now: %s", error)
                 await asyncio.sleep(self._lease.heartbeat_seconds)

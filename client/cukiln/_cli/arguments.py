@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -28,6 +29,8 @@ def api_at(url: str | None, job_label: str = "") -> "Api":
 
 @contextlib.contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
+    """Surrounds the import of an extra's libraries, and names the extra if one is missing."""
+    gc.disable()  # the collector would spend a fifth of the time on objects that all stay
     try:
         yield
     except ModuleNotFoundError as error:
@@ -35,6 +38,9 @@ def needing_extra(extra: str) -> Iterator[None]:
             f"this command needs cuKiln's `{extra}` extra ({error.name} is missing): "
             f'in a checkout, run pip install ".[{extra}]"'
         ) from error
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def duration(age: str) -> int:

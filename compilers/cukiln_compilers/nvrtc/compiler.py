@@ -42,6 +42,7 @@ class Nvrtc(Compiler[NvrtcRequest]):
     takes_timeout = False
     needs_landlock = True  # nothing else would keep an #include from reading the worker's files
     is_quick_to_fingerprint = False  # it has thousands of headers
+    is_inspected_by_reading = True
 
     def find(self) -> Toolkit | None:
         return find_nvrtc()

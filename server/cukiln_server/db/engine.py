@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic.util import CommandError
 
 import cukiln_migrations
 from cukiln_core.errors import ConfigurationError
@@ -27,7 +26,7 @@ def open_engine(location: Path | str) -> sa.Engine:
             if engine.name == "postgresql":  # servers that start together take turns
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             cukiln_migrations.upgrade(connection)
-    except (sa.exc.DBAPIError, CommandError) as error:
+    except (sa.exc.DBAPIError, cukiln_migrations.UnknownRevision) as error:
         engine.dispose()
         cause = getattr(error, "orig", f"a newer cuKiln wrote it ({error})")
         raise _refusal("open", engine, cause) from None

@@ -1,6 +1,7 @@
 """The ASGI application: the endpoints, the guards before them, and one form for every error."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -78,6 +79,12 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
         )
     for kind in _PROBLEMS:
         app.add_exception_handler(kind, _as_problem)
+    app.openapi = cache(partial(_describe, app))  # type: ignore[method-assign]
+    return app
+
+
+def _describe(app: FastAPI) -> dict[str, Any]:
+    """Makes the OpenAPI text, which takes too long to make at every start."""
     bodies = [compiler.body() for compiler in COMPILERS.values()] + [
         InstallBody,
         PrefetchBody,
@@ -90,13 +97,13 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     _, described = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )
-    spec = app.openapi()
+    spec = FastAPI.openapi(app)
     spec["components"]["schemas"].update(described["$defs"])
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{"token": []}]
     for path in HEALTH_PATHS:
         spec["paths"][path]["get"]["security"] = []
-    return app
+    return spec
 
 
 async def _as_problem(_: Request, error: Exception) -> JSONResponse:
