@@ -6,7 +6,7 @@ import pytest
 import cukiln
 from cukiln import CompileOptions, Debug, Optimized
 from tests.support import programs
-from tests.support.kernels import bytecode, filling, signature, stock
+from tests.support.kernels import bytecode, export, filling, signature, stock
 
 pytestmark = pytest.mark.quick
 
@@ -42,7 +42,7 @@ def test_ready_made_bytecode_takes_options(client, cold):
     kernel = cold()
     options = CompileOptions().debug_info("full")
     result = client.compile_tileir(bytecode(kernel, debug_info="full"), "sm_90", options)
-    assert (result.mode, result.cubin) == (Debug(), stock(kernel, debug_info="full"))
+    assert (result.mode, result.cubin) == (Debug(), export(kernel, debug_info="full"))
 
 
 def test_the_kernels_own_level_is_the_default_and_shares_with_a_setter(client, cold):

@@ -223,7 +223,7 @@ def test_a_file_that_only_a_toolkit_header_includes_travels(request, project, ha
     assert (result.outcome, f", {value};" in result.ptx) == ("compiled", True)
 
 
-@pytest.mark.parametrize("how", ["in place", "imported", "of an earlier release"])
+@pytest.mark.parametrize("how", ["in place", "imported", "with no index of includes"])
 def test_a_bundle_does_not_hide_a_file_that_only_a_toolkit_header_includes(
     online, new_client, project, tmp_path, monkeypatch, how
 ):
@@ -235,7 +235,7 @@ def test_a_bundle_does_not_hide_a_file_that_only_a_toolkit_header_includes(
     labelled.close()
     exporting = [*CUKILN, "export", "--job", job, bundle]
     wait_until(lambda: not subprocess.run(exporting).returncode)
-    if how == "of an earlier release":
+    if how == "with no index of includes":
         with bundle.open("rb") as file:
             pieces = [*encode_bundle(decode_bundle(file)._replace(toolkit_includes={}))]
         bundle.write_bytes(b"".join(pieces))
@@ -246,7 +246,7 @@ def test_a_bundle_does_not_hide_a_file_that_only_a_toolkit_header_includes(
     else:
         monkeypatch.setenv("CUKILN_BUNDLES", str(bundle))
     with cukiln.Client("off") as bare:
-        if how == "of an earlier release":  # any file might be such a one
+        if how == "with no index of includes":  # any file might be such a one
             (tmp_path / "include/unused.h").unlink()
         assert bare.compile_nvrtc(source, options).ptx == plain.ptx
         project("include/cuda/std/cstdint", "#define VALUE 2\n#include_next <cuda/std/cstdint>")

@@ -38,7 +38,7 @@ def test_a_checkout_a_copy_and_a_wheel_share_one_entry(online, route, tmp_path):
 
 
 @each_route
-def test_what_release_1_stored_for_a_checkout_still_hits(online, route, tmp_path, new_cache):
+def test_what_is_stored_under_a_checkouts_older_key_still_hits(online, route, tmp_path, new_cache):
     (source, code), label = project_for(route, tmp_path / "checkout"), str(tmp_path)
     (tmp_path / "first").mkdir()
     older = first_release(tmp_path / "first")

@@ -1,11 +1,11 @@
 """A program that autotunes a kernel with cuda-tile's real tuner."""
 
+import functools
 import json
 import subprocess
-import sys
 from pathlib import Path
 
-from tests.support import programs
+from tests.support import programs, warm
 from tests.support.kernels import new_number
 from tests.support.service import CUKILN
 
@@ -61,10 +61,17 @@ def build_mock_gpu(folder):
     return {"LD_LIBRARY_PATH": folder}
 
 
+@functools.cache
+def _parent_with_cuda_tile(driver):
+    environment = programs.environment(**{"LD_LIBRARY_PATH": driver} if driver else {})
+    return warm.Parent("import cuda.tile.tune, cuda.tile._compile", environment)
+
+
 class Tuner:
     """Each run is on a new machine, unless it is given a CUKILN_CACHE_DIR."""
 
     def __init__(self, folder, new_cache, variables):
+        self._python = _parent_with_cuda_tile(variables.get("LD_LIBRARY_PATH")).python()
         self._folder, self._new_cache, self._variables = folder, new_cache, variables
         self.edit()
 
@@ -75,7 +82,7 @@ class Tuner:
         files = {name: self._folder / f"{name}-{new_number()}" for name in ("summary", "log")}
         files["log"].touch()
         own = {"CUKILN_CACHE_DIR": self._new_cache(), "GPU_LOG": files["log"]}
-        command = ["run", "--json", files["summary"], *flags, "--", sys.executable]
+        command = ["run", "--json", files["summary"], *flags, "--", *self._python]
         process = subprocess.Popen(
             [*CUKILN, *command, self._folder / "tune.py"],
             env=programs.environment(**self._variables | own | variables),
