@@ -62,7 +62,7 @@ def test_policy_preconditions_and_version_are_in_the_key(client, write):
         kernel = cukiln.checked(load({module.__file__!r}).kernel)
         report(cukiln.Client().compile(kernel, SIGNATURE, "sm_90"))
     """
-    [newer] = programs.reports(programs.start(with_newer_checks))
+    [newer] = programs.reports(programs.fork(with_newer_checks))
     assert newer["reason"] == "no worker has this frontend"
     assert newer["cubin"] == hashlib.sha256(results[1].cubin).hexdigest()
 
@@ -125,7 +125,7 @@ def test_the_variables_and_the_counts_in_separate_processes(online, fresh, new_c
         with online.expect_runs(1, assembler="CUTILE_FORCE_DEVICE_CHECKS" not in variables):
             [launched], [compiled] = (
                 programs.reports(
-                    programs.start(code, CUKILN_CHECKS=1, CUKILN_CACHE_DIR=new_cache(), **variables)
+                    programs.fork(code, CUKILN_CHECKS=1, CUKILN_CACHE_DIR=new_cache(), **variables)
                 )
                 for code in (by_launcher, by_client)
             )

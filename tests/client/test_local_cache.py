@@ -72,7 +72,7 @@ def fill(folder, writer):
 def test_processes_keep_the_bound_and_never_read_half_a_file(tmp_path):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         code = "from tests.client.test_local_cache import fill; fill({!r}, {})"
-        started = [programs.start(code.format(str(tmp_path), writer)) for writer in range(4)]
+        started = [programs.fork(code.format(str(tmp_path), writer)) for writer in range(4)]
         assert list(pool.map(programs.reports, started)) == [[]] * 4
     assert 30_000 < sum(path.stat().st_size for path in files_in(tmp_path)) <= 50_000
 
@@ -82,10 +82,10 @@ def test_eight_processes_with_one_folder_compile_once(request, write, tmp_path, 
     code = programs.compiling(write(filling()).__file__)
     if with_server:
         with request.getfixturevalue("online").expect_runs(frontend=1, assembler=1):
-            results = [programs.reports(p)[0] for p in [programs.start(code) for _ in range(8)]]
+            results = [programs.reports(p)[0] for p in [programs.fork(code) for _ in range(8)]]
     else:
         assembler, compiles = logging_wrapper(tmp_path)
-        started = [programs.start(code, CUTILE_TILEIRAS_PATH=assembler) for _ in range(8)]
+        started = [programs.fork(code, CUTILE_TILEIRAS_PATH=assembler) for _ in range(8)]
         results = [programs.reports(process)[0] for process in started]
         assert len(compiles()) == 1
     assert len({result["cubin"] for result in results}) == 1
@@ -110,7 +110,7 @@ kernels = [load(path).kernel for path in {[module.__file__ for module in modules
 client = cukiln.Client()
 print([client.compile(kernel, signature(), "sm_90").outcome for kernel in kernels])
 """
-    ran = programs.finish(programs.start(code, CUKILN_STRICT=0))
+    ran = programs.finish(programs.fork(code, CUKILN_STRICT=0))
     assert ran.stdout.strip() == "['local_hit', 'compiled', 'compiled']", ran.stderr
     assert ran.stderr.count("cuKiln") == ran.stderr.count("local cache unusable") == 1
     assert files_in(os.environ["CUKILN_CACHE_DIR"]) == before

@@ -34,6 +34,7 @@ def test_the_metrics_and_their_labels_are_as_pinned(service):
         *(f"cukiln_{name}_total counter" for name in ("failed_runs", "saved_seconds", "evictions")),
         *(f"cukiln_{name} gauge" for name in ("cubins", "workers", "slots", "gpus", "jobs")),
         *("cukiln_cache_bytes gauge", "cukiln_cache_limit_bytes gauge"),
+        *("cukiln_store_bytes gauge", "cukiln_store_limit_bytes gauge"),
         "cukiln_request_seconds histogram",
         "cukiln_up gauge",
     }

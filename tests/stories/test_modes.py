@@ -55,7 +55,7 @@ def test_the_flags_that_tileiras_gets_in_a_dev_build(logged, write, setters, var
     code = programs.compiling(write(filling()).__file__, options)
     code += f"cukiln.install(options={options})\n"
     code += f"launch_compile(load({write(filling()).__file__!r}).kernel)"
-    programs.reports(programs.start(code, **settings, **DEV_BUILD, **jit(variables)))
+    programs.reports(programs.fork(code, **settings, **DEV_BUILD, **jit(variables)))
     assert flags()[before:] == [expected, expected]
 
 
@@ -78,7 +78,7 @@ def test_a_bad_variable_stops_before_any_request_or_assembler(
     before = flags()
     with Relay(service.port) as relay:
         for code in (programs.compiling(path), launching(path)):
-            process = programs.start(code, CUKILN_URL=relay.url, **settings, **jit(variables))
+            process = programs.fork(code, CUKILN_URL=relay.url, **settings, **jit(variables))
             error = programs.finish(process).stderr.splitlines()[-1]
             assert all(word in error for word in ["ConfigurationError", *named])
     assert (relay.requests, flags()) == ([], before)
@@ -87,14 +87,14 @@ def test_a_bad_variable_stops_before_any_request_or_assembler(
 def test_the_variables_are_read_once(online, write):
     code = programs.compiling(write(filling()).__file__)
     code = code + "os.environ['CUTILE_JIT_DEBUG'] = 'full'\n" + code
-    first, second = programs.reports(programs.start(code, CUTILE_JIT_DEBUG="none"))
+    first, second = programs.reports(programs.fork(code, CUTILE_JIT_DEBUG="none"))
     assert first["mode"] == second["mode"] == "Optimized(level=3, lineinfo=False)"
 
 
 def test_ready_made_bytecode_ignores_the_variables(online, cold):
     code = f"report(cukiln.Client().compile_tileir({bytecode(cold())!r}, 'sm_90'))"
     variables = jit({"DEBUG": "full", "SANITIZE": "memcheck"})
-    [with_them], [without] = (programs.reports(programs.start(code, **v)) for v in (variables, {}))
+    [with_them], [without] = (programs.reports(programs.fork(code, **v)) for v in (variables, {}))
     assert with_them["mode"] == "Optimized(level=3, lineinfo=False)"
     assert with_them["key"] == without["key"]
 
@@ -118,7 +118,7 @@ def test_processes_share_an_entry_exactly_when_their_modes_agree(online, write, 
         for info, result in by_variable.items():
             expected = hashlib.sha256(stock(module.kernel, debug_info=info)).hexdigest()
             by_code = compile_with(f"cukiln.CompileOptions().debug_info({info!r})")
-            launcher = programs.start(
+            launcher = programs.fork(
                 launching(module.__file__), CUKILN_CACHE_DIR=new_cache(), CUTILE_JIT_DEBUG=info
             )
             assert by_code["key"] == result["key"]

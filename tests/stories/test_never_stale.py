@@ -26,7 +26,7 @@ def digest(cubin):
 def compile_and_compare(path, **variables):
     """In a new process, through the cache and then directly. Gives the outcome."""
     code = programs.compiling(path) + "print(json.dumps(hashlib.sha256(stock(kernel)).hexdigest()))"
-    served, direct = programs.reports(programs.start(code, **variables))
+    served, direct = programs.reports(programs.fork(code, **variables))
     assert served["cubin"] == direct
     return served["outcome"]
 
@@ -51,7 +51,7 @@ def test_a_changed_imported_helper_misses(online, tmp_path, importing, name):
     (tmp_path / "k.py").write_text(filling(f"{name}(5)", setup))
     for step in (1, 2):
         (tmp_path / "helpers.py").write_text(f"def bump(n):\n    return n + {step}\n")
-        assert compile_and_compare(tmp_path / "k.py", PYTHONDONTWRITEBYTECODE=1) == "compiled"
+        assert compile_and_compare(tmp_path / "k.py", PYTHONDONTWRITEBYTECODE="1") == "compiled"
 
 
 @pytest.mark.quick

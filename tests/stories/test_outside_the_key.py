@@ -219,7 +219,7 @@ is_stocks = result.cubin == stock(module.kernel) or result.cubin == export(modul
 print(json.dumps([result.reason, is_stocks]), flush=True)
 child or os._exit(0)
 """
-    assert programs.reports(programs.start(code)) == [["cuda.tile is patched", True]] * 2
+    assert programs.reports(programs.fork(code)) == [["cuda.tile is patched", True]] * 2
 
 
 def test_a_patch_that_is_undone_or_never_reached_costs_nothing(client, cold, monkeypatch):

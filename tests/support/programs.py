@@ -1,16 +1,25 @@
-"""Independently started Python processes that compile a kernel."""
+"""Python processes that compile a kernel."""
 
+import atexit
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
+from tests.support import warm
+
 ROOT = Path(__file__).parents[2]
+_FIRST_VARIABLES = dict(os.environ)
+_READ_AT_START = ("CUDA_", "EXPERIMENTAL_", "LD_", "PYTHON")
 _PRELUDE = """
 import hashlib, importlib.machinery, json, os, sys
-__spec__ = importlib.machinery.ModuleSpec(os.environ.get("TEST_PROGRAM", "__main__"), None)
+_name = os.environ.get("TEST_PROGRAM", "__main__")
+sys.modules["__main__"].__spec__ = importlib.machinery.ModuleSpec(_name, None)
 import cukiln
 from tests.support.kernels import *
 
@@ -26,9 +35,31 @@ def environment(**variables):
     return os.environ | {"PYTHONPATH": path} | {name: str(v) for name, v in variables.items()}
 
 
+@functools.cache
+def with_cuda_tile(driver=None):
+    """Gives a parent that has imported cuda-tile's compiler, and none of cuKiln."""
+    folder = tempfile.mkdtemp()  # the first child to end would remove one of cuda-tile's own
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    variables = _FIRST_VARIABLES | {"CUDA_TILE_TEMP_DIR": folder}
+    variables |= {"LD_LIBRARY_PATH": str(driver)} if driver else {}
+    return warm.Parent("import cuda.tile.tune, cuda.tile._compile", variables)
+
+
 def start(code, python=sys.executable, **variables):
+    return _popen([python], code, variables)
+
+
+def fork(code, **variables):
+    """Is a quicker `start`, for a test that is not about imports and sends no signal."""
+    changed = {name for name, _ in (os.environ | variables).items() ^ _FIRST_VARIABLES.items()}
+    if any(name.startswith(_READ_AT_START) for name in changed):
+        return start(code, **variables)
+    return _popen([*with_cuda_tile().python(), "-P"], code, variables)
+
+
+def _popen(python, code, variables):
     return subprocess.Popen(
-        [python, "-c", _PRELUDE + textwrap.dedent(code)],
+        [*python, "-c", _PRELUDE + textwrap.dedent(code)],
         env=environment(**variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -60,6 +91,6 @@ def compiling(path, options="None"):
     )
 
 
-def compile_in_new_process(path, options="None", python=sys.executable, **variables):
-    [result] = reports(start(compiling(path, options), python, **variables))
+def compile_in_new_process(path, options="None", **variables):
+    [result] = reports(fork(compiling(path, options), **variables))
     return result

@@ -1,11 +1,10 @@
 """A program that autotunes a kernel with cuda-tile's real tuner."""
 
-import functools
 import json
 import subprocess
 from pathlib import Path
 
-from tests.support import programs, warm
+from tests.support import programs
 from tests.support.kernels import new_number
 from tests.support.service import CUKILN
 
@@ -61,17 +60,11 @@ def build_mock_gpu(folder):
     return {"LD_LIBRARY_PATH": folder}
 
 
-@functools.cache
-def _parent_with_cuda_tile(driver):
-    environment = programs.environment(**{"LD_LIBRARY_PATH": driver} if driver else {})
-    return warm.Parent("import cuda.tile.tune, cuda.tile._compile", environment)
-
-
 class Tuner:
     """Each run is on a new machine, unless it is given a CUKILN_CACHE_DIR."""
 
     def __init__(self, folder, new_cache, variables):
-        self._python = _parent_with_cuda_tile(variables.get("LD_LIBRARY_PATH")).python()
+        self._python = programs.with_cuda_tile(variables.get("LD_LIBRARY_PATH")).python()
         self._folder, self._new_cache, self._variables = folder, new_cache, variables
         self.edit()
 
