@@ -80,4 +80,4 @@ def test_run_lends_all_that_a_program_behind_a_proxy_needs_and_no_more(online, w
         variables = programs.environment(http_proxy=proxy.url)
         ran = subprocess.run(command, env=variables, capture_output=True, text=True)
         assert ran.stderr.startswith("cuKiln: 1 kernel: 1 compiled\n")
-        assert f"{online.url}/v1/compile/source" in proxy.paths()
+        assert f"{online.url}/v1/compile/source" in [p.partition("?")[0] for p in proxy.paths()]

@@ -37,7 +37,7 @@ def test_a_checkout_a_copy_and_a_wheel_share_one_entry(online, route, tmp_path):
     assert runs[0].stderr.count("evaluated") == (route == "bytecode")
 
 
-def test_what_release_1_stored_for_a_checkout_still_hits(tmp_path, monkeypatch, new_cache):
+def test_what_is_stored_under_a_projects_paths_still_hits(tmp_path, monkeypatch, new_cache):
     routes = [project_for(route, tmp_path / route) for route in ("source", "bytecode", "nvrtc")]
     (tmp_path / "first").mkdir()
     older, bundle = first_release(tmp_path / "first"), tmp_path / "bundle"

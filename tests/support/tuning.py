@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 from tests.support import programs
@@ -65,6 +64,7 @@ class Tuner:
     """Each run is on a new machine, unless it is given a CUKILN_CACHE_DIR."""
 
     def __init__(self, folder, new_cache, variables):
+        self._python = programs.with_cuda_tile(variables.get("LD_LIBRARY_PATH")).python()
         self._folder, self._new_cache, self._variables = folder, new_cache, variables
         self.edit()
 
@@ -75,7 +75,7 @@ class Tuner:
         files = {name: self._folder / f"{name}-{new_number()}" for name in ("summary", "log")}
         files["log"].touch()
         own = {"CUKILN_CACHE_DIR": self._new_cache(), "GPU_LOG": files["log"]}
-        command = ["run", "--json", files["summary"], *flags, "--", sys.executable]
+        command = ["run", "--json", files["summary"], *flags, "--", *self._python]
         process = subprocess.Popen(
             [*CUKILN, *command, self._folder / "tune.py"],
             env=programs.environment(**self._variables | own | variables),
