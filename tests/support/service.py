@@ -1,12 +1,15 @@
 """A real `cukiln serve`, and ways to look inside it."""
 
+import atexit
 import contextlib
+import functools
 import os
 import re
+import shutil
 import signal
 import sqlite3
-import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,6 +18,7 @@ import psutil
 import redis
 
 from cukiln_core.jobs import entry_name
+from tests.support import warm
 
 CUKILN = [sys.executable, "-P", "-m", "cukiln"]
 
@@ -43,10 +47,25 @@ def of_the_living(processes, act):
     return found
 
 
+@functools.cache
+def _inspections():
+    folder = tempfile.mkdtemp(prefix="cukiln-inspections-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def with_known_compilers(data_dir):
+    """Lets a worker in this folder take what earlier ones have read from NVRTC's files."""
+    with contextlib.suppress(FileExistsError):
+        (data_dir / "inspections").symlink_to(_inspections())
+    return data_dir
+
+
 class Service:
     def __init__(self, folder, *flags, launcher=(), cukiln=CUKILN, **variables):
         self.data_dir = Path(folder)
         self.data_dir.mkdir(exist_ok=True)
+        with_known_compilers(self.data_dir)
         self._command = [*launcher, *cukiln, "serve", "--data-dir", str(folder), *flags]
         self._environment = os.environ | variables
         self._log = self.data_dir / "serve.log"
@@ -55,7 +74,7 @@ class Service:
 
     def start(self):
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
+            self.process = warm.popen(
                 [*self._command, "--port", str(self.port)],
                 env=self._environment,
                 stdout=log,
