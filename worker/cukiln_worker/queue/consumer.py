@@ -16,6 +16,8 @@ logger = logging.getLogger("cukiln.worker")
 _RETRY_SECONDS = 1
 # How long a halted consumer may take to hand its jobs back. Docket would wait for Redis for ever.
 _HAND_BACK_SECONDS = 3
+# We schedule no job for later, and an idle worker would look for one four times a second.
+_SCHEDULE_SECONDS = 5
 
 
 class QueueConsumer:
@@ -79,6 +81,7 @@ class QueueConsumer:
                 redelivery_timeout=timedelta(seconds=settings.lease.redelivery_seconds),
                 reconnection_delay=timedelta(seconds=_RETRY_SECONDS),
                 schedule_automatic_tasks=False,
+                scheduling_resolution=timedelta(seconds=_SCHEDULE_SECONDS),
             ) as worker:
                 taking = asyncio.create_task(worker.run_forever())
                 ended = asyncio.create_task(run_until(self._halting, taking))
