@@ -5,18 +5,26 @@ from playwright.sync_api import expect, sync_playwright
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
+    """Has a profile, whose cache spares each tab the compiling of Plotly."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "these tests need chromium on PATH"
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch_persistent_context(
+            tmp_path_factory.mktemp("profile"),
+            executable_path=program,
+            timezone_id="Asia/Tokyo",
+            locale="en-US",
+        )
 
 
 @pytest.fixture
 def page(browser):
-    with browser.new_context(timezone_id="Asia/Tokyo", locale="en-US") as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert not errors
+    """A new tab, which is signed out, since a token stays in its own tab."""
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    for tab in browser.pages[1:]:  # the first keeps the window open
+        tab.close()
+    assert not errors

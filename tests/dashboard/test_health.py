@@ -9,7 +9,7 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from cukiln_core.jobs import INSTALLS_HASH, Install
-from tests.support.dashboard import behind_nginx, report
+from tests.support.dashboard import behind_nginx, leave_out_charts, report
 from tests.support.service import CUKILN, Service
 
 
@@ -52,7 +52,8 @@ def test_a_stopped_server_is_named_in_view_and_its_figures_are_dated(tmp_path, p
 
 
 def test_each_part_that_stalls_is_named(tmp_path, page):
-    with Service(tmp_path, "--workers", "1", CUKILN_STORE_URL=str(tmp_path / "store")) as service:
+    leave_out_charts(page)
+    with Service(tmp_path, "--workers", "1") as service:
         page.goto(service.url)
         alert, status = page.get_by_role("alert"), page.get_by_role("status")
         for which in ("queue", "cache"):

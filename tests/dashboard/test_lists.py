@@ -11,7 +11,7 @@ import cukiln
 from cukiln_server.db import usage
 from cukiln_server.db.engine import open_engine, sqlite_file
 from tests.support import programs
-from tests.support.dashboard import column, facts, report, rows, run_program
+from tests.support.dashboard import column, facts, leave_out_charts, report, rows, run_program
 from tests.support.kernels import array, filling, signature
 from tests.support.nvrtc import storing
 from tests.support.service import CUKILN, Service
@@ -57,6 +57,7 @@ def test_new_rows_do_not_move_a_list_that_is_being_read(online, page):
 
 
 def test_a_period_has_its_own_rates_and_no_job_vanishes(tmp_path, page):
+    leave_out_charts(page)
     with Service(tmp_path, "--workers", "0") as service:
         engine, earlier = open_engine(sqlite_file(tmp_path)), time.time() - 3 * 3600
         with engine.begin() as connection:
@@ -133,7 +134,8 @@ def test_an_entrys_facts_are_true_and_readable(online, client, write, page):
 
 
 def test_a_changing_constant_is_flagged(online, new_client, named, page):
-    client, source = new_client(CUKILN_PATH_MAP=""), filling("STEP")
+    leave_out_charts(page)
+    client, source = new_client(), filling("STEP")
     for step in range(6):
         client.compile(named("churner", f"STEP = {step}\n{source}"), signature(), "sm_90")
     page.goto(online.url)
@@ -142,7 +144,7 @@ def test_a_changing_constant_is_flagged(online, new_client, named, page):
 
 
 def test_why_shows_the_changed_lines(online, new_client, named):
-    client = new_client(CUKILN_PATH_MAP="")
+    client = new_client()
     for value in ("1.25", "2.25"):
         client.compile(named("reworded", filling(value)), signature(), "sm_90")
     said = subprocess.check_output(

@@ -106,6 +106,7 @@ def test_a_filter_reaches_every_figure_and_stays_in_the_address(page, visit):
 
 def test_late_suggestions_for_another_filter_are_dropped(page, visit):
     held, values = [], "options => options.map(option => option.value)"
+    dashboard.leave_out_charts(page)
     page.route("**/by/job?*", lambda route: held.append(route))
     visit()
     with page.expect_request("**/by/job?*"):
@@ -184,6 +185,8 @@ def test_every_link_that_a_role_is_offered_opens(page, visit, role):
         path, _, query = link.partition("?")
         return re.sub("[0-9a-f]{16,}", "", path), re.sub("=[^&]*", "", query)
 
+    if role != "admin":  # whose links are all of the others' and more
+        dashboard.leave_out_charts(page)
     visit(role=role)
     expect(page.locator("#totals")).to_be_visible()
     waiting, seen = ["#/"], {("#/", "")}
@@ -255,7 +258,7 @@ def test_an_odd_address_gets_the_entry_or_a_clear_message(site, page, visit):
 
 
 def test_the_figures_do_not_need_the_charts_script(page, visit):
-    page.route("**/plotly.min.js", lambda route: route.abort())
+    dashboard.leave_out_charts(page)
     visit()
     expect(page.locator("#requests-chart")).to_contain_text("The chart's script did not load")
     assert rows(page, "over-time")
@@ -278,6 +281,18 @@ def test_signing_in_shows_only_what_the_role_may_see(site, page):
         assert site.http.get(f"/v1/dashboard/{path}", headers=headers).status_code == 403
 
 
+def test_a_script_is_sent_again_only_if_it_has_changed(site):
+    whole = site.http.get(path := "/static/main.js")
+    replies = [
+        site.http.get(path, headers={"If-None-Match": tag})
+        for tag in (whole.headers["ETag"], '"older"')
+    ]
+    assert [(each.status_code, each.content) for each in replies] == [
+        (304, b""),
+        (200, whole.content),
+    ]
+
+
 def test_a_link_from_another_site_opens_the_page_but_no_data(site):
     headers = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
     replies = [site.http.get(path, headers=headers) for path in ("/", "/v1/dashboard/overview")]
@@ -286,6 +301,7 @@ def test_a_link_from_another_site_opens_the_page_but_no_data(site):
 
 def test_a_gpu_workers_record_is_shown(site, page, visit):
     """What such a worker would write, since none runs here."""
+    dashboard.leave_out_charts(page)
     usage = {"kernel": {"registers": 32, "shared_bytes": 2048}}
     cubin = site.cached.cubin._replace(load_check={"gpu": "H100", "driver": 1, "functions": usage})
     heartbeat = Heartbeat("with-a-gpu", 0, toolchain_of(site), [], ["sm_90"])

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from cukiln_core.entries import CachedResult
 from cukiln_core.keys import key_of
 from cukiln_core.protocol import JOB_HEADER
-from tests.support import programs
+from tests.support import programs, warm
 from tests.support.farm import SERVERS, Farm, free_ports, nginx
 from tests.support.kernels import filling, load
 from tests.support.requests import last_line, source_request, toolchain_of
@@ -25,7 +25,7 @@ ROLES = ("read", "compile", "admin")
 @contextlib.contextmanager
 def one_server(folder, **variables):
     create = [*CUKILN, "token", "create", "--data-dir", str(folder)]
-    secrets = {r: subprocess.check_output([*create, r, "--role", r], text=True) for r in ROLES}
+    secrets = {r: warm.run([*create, r, "--role", r]).stdout for r in ROLES}
     with Service(folder, "--workers", "1", "--require-tokens", **variables) as service:
         service.secrets = {role: secret.strip() for role, secret in secrets.items()}
         service.http.headers["Authorization"] = f"Bearer {service.secrets['admin']}"
@@ -113,6 +113,11 @@ def run_program(site, source, path, **variables):
     )
     links = re.findall(r"http\S+/#/runs/\w+", ran.stderr)
     return links[0] if links else None, ran.stderr
+
+
+def leave_out_charts(page):
+    """Drawing them takes most of a page's time, so a test of something else may do without."""
+    page.route("**/plotly.min.js", lambda route: route.abort())
 
 
 def sign_in(page, secret):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import distribution
 from pathlib import Path
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
 _STATIC = Path(__file__).with_name("static")
@@ -23,9 +23,13 @@ _HEADERS = {
 }
 
 
-def _sending(path: Path) -> Callable[[], Awaitable[FileResponse]]:
-    async def send() -> FileResponse:
-        return FileResponse(path, headers=_HEADERS)
+def _sending(path: Path) -> Callable[[Request], Awaitable[Response]]:
+    async def send(request: Request) -> Response:
+        whole = FileResponse(path, headers=_HEADERS, stat_result=path.stat())
+        # A browser that keeps Plotly's 5 MB also keeps the code that it has compiled from them.
+        if request.headers.get("if-none-match") == (etag := whole.headers["etag"]):
+            return Response(status_code=304, headers=_HEADERS | {"ETag": etag})
+        return whole
 
     return send
 
