@@ -70,7 +70,7 @@ def proxy(request, farm, tmp_path, monkeypatch):
         part.kill()
 
 
-def answers(url, trust=True):
+def answers(url, trust=False):
     try:
         return httpx.get(f"{url}/readyz", verify=trust, trust_env=False).is_success
     except httpx.TransportError:

@@ -237,18 +237,19 @@ def test_service_goes_on_after_a_redis_is_flushed(farm, which, under_load, expec
     assert processes_of(farm) == before
 
 
-def test_a_damaged_or_evicted_cubin_is_built_again(farm, kernels, under_load):
+def test_a_damaged_or_evicted_cubin_is_built_again(farm, cold, under_load):
     spoilers = (
         lambda cache, name: cache.setrange(name, 300, "?!"),
         lambda cache, name: cache.set(name, cache.get(name)[:-1]),
         lambda cache, name: cache.copy(entry_name(another.key), name, replace=True),
         lambda cache, name: cache.delete(name),
     )
-    _, another = post(farm, SERVERS[0], request_for(farm, kernels.cold()[0]))
+    _, another = post(farm, SERVERS[0], request_for(farm, cold()))
     for spoil in spoilers:
-        kernel, right = kernels.cold()
+        right = export(kernel := cold())
         request = request_for(farm, kernel)
         _, first = post(farm, SERVERS[0], request)
+        farm.stored_file(first.key).unlink()
         with farm.redis("cache") as cache:
             spoil(cache, entry_name(first.key))
         outcome, second = post(farm, SERVERS[1], request)
@@ -317,7 +318,9 @@ def test_both_servers_give_the_same_figures_from_postgres(farm, new_client, cold
     wait_until(lambda: figures("server-2") == figures("server-1") != [])
     for period in ("hour", "day", "month"):
         overview = farm.get("server-2", f"/v1/dashboard/overview?period={period}").json()
-        jobs = {row["value"]: row for row in overview["breakdowns"]["job"]["rows"]}
+        # The overview has room for only the busiest jobs.
+        own = farm.get("server-2", f"/v1/dashboard/overview?period={period}&job=figures").json()
+        jobs = {row["value"]: row for row in own["breakdowns"]["job"]["rows"]}
         assert (jobs["figures"]["requests"], jobs["figures"]["hit_rate"]) == (1, 0)
         assert overview["totals"]["saved"] > 0
     for text in ("KERN", key[:9], "sm_90"):

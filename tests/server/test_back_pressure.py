@@ -1,13 +1,14 @@
 import contextlib
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from cukiln_core import limits
 from cukiln_core.keys import key_of
 from tests.support.assemblers import wrapper
-from tests.support.kernels import export, signature
+from tests.support.kernels import signature, stock
 from tests.support.network import Relay
 from tests.support.requests import source_request, toolchain_of
 from tests.support.service import Service, wait_until
@@ -17,7 +18,16 @@ LIMIT = 6
 
 @pytest.fixture(scope="module")
 def slow_assembler(tmp_path_factory):
-    return wrapper(tmp_path_factory.mktemp("slow") / "tileiras", "sleep 1.5")
+    """Is slow while a file named `slow` is beside it."""
+    folder = tmp_path_factory.mktemp("slow")
+    return wrapper(folder / "tileiras", f"[ -e '{folder}/slow' ] && sleep 1.5")
+
+
+@pytest.fixture
+def slowly(slow_assembler):
+    (switch := Path(slow_assembler).with_name("slow")).touch()
+    yield
+    switch.unlink()
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +81,7 @@ def test_a_full_queue_refuses_prewarming_first_and_can_still_be_joined(small, re
 
 
 @pytest.mark.parametrize("launch", ["new", "joins"])
-def test_a_launch_passes_prewarming(small, requests, launch):
+def test_a_launch_passes_prewarming(small, requests, slowly, launch):
     sent = requests(4 if launch == "new" else 3)
     with stalled(small):
         for request in sent[:3]:
@@ -87,7 +97,7 @@ def test_the_client_comes_back_when_told_to(
     sent, kernels = requests(LIMIT), [cold(), cold()]
     with Relay(small.port) as relay, ThreadPoolExecutor(1) as pool:
         monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 60)
-        client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler)
+        client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler, CUKILN_WAIT_SECONDS=60)
         client.compile(kernels[0], signature(), "sm_90")
         relay.requests.clear()
         with stalled(small):
@@ -99,6 +109,7 @@ def test_the_client_comes_back_when_told_to(
         finishing_order(small, sent)
 
         monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 0.5)
+        client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler, CUKILN_WAIT_SECONDS=0.5)
         sent, kernel = requests(LIMIT), cold()
         with stalled(small):
             for request in sent:
@@ -110,7 +121,7 @@ def test_the_client_comes_back_when_told_to(
 
 def test_sigterm_lets_waiting_clients_finish(tmp_path, new_client, cold):
     assembler, kernel = wrapper(tmp_path / "tileiras", "sleep 4"), cold()
-    expected = export(kernel, signature())
+    expected = stock(kernel)
     with (
         Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as service,
         ThreadPoolExecutor(1) as pool,

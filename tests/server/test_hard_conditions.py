@@ -26,7 +26,7 @@ from cukiln_server.runtime import embedded_redis, listening
 from cukiln_server.runtime.redis_connections import check_external
 from tests.support import virtual_time
 from tests.support.farm import free_ports
-from tests.support.kernels import export, filling, signature
+from tests.support.kernels import filling, signature, stock
 from tests.support.network import Relay, unused_url
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import Service, wait_until
@@ -111,7 +111,7 @@ def test_a_long_tmpdir_that_is_then_removed(tmp_path, new_client, cold):
         time.sleep(1)  # for the spares
         shutil.rmtree(scratch)
         time.sleep(2)
-        assert client.compile(kernel := cold(), signature(), "sm_90").cubin == export(kernel)
+        assert client.compile(kernel := cold(), signature(), "sm_90").cubin == stock(kernel)
         assert len(service.stored_cubins()) == 2
 
 

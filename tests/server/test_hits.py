@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.made_up import entry_for, key_number
 from cukiln_core.jobs import entry_name
+from tests.support import warm
 from tests.support.service import CUKILN, Service
 
 KEYS = [key_number(number) for number in range(2)]
@@ -17,7 +18,7 @@ ENTRIES = [entry_for(key, 200_000) for key in KEYS]
 
 def token(folder, *words):
     command = [*CUKILN, "token", *words, "--data-dir", folder]
-    return f"Bearer {subprocess.check_output(command, text=True).strip()}"
+    return f"Bearer {warm.run(command).stdout.strip()}"
 
 
 @pytest.fixture(scope="module")

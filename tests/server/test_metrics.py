@@ -23,7 +23,7 @@ from tests.support.service import wait_until
 def farm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("metrics")
     variables = {"CUKILN_LOG_FORMAT": "json", "CUKILN_LOG_LEVEL": "info"}
-    with one_server(folder, CUKILN_STORE_URL=str(folder / "store"), **variables) as service:
+    with one_server(folder, **variables) as service:
         work(service, folder)
         yield service
 

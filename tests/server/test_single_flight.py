@@ -63,6 +63,7 @@ def test_a_damaged_or_evicted_cubin_is_built_again(service, cold):
             return line["outcome"], CachedResult.from_bytes(rest, key_of(request)).cubin
 
         _, first = compile_it()
+        service.stored_file(first.key).unlink()
         with service.redis() as cache:
             spoil(cache, entry_name(first.key))
         with service.expect_runs(frontend=0, assembler=1):

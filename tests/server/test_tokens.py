@@ -1,7 +1,6 @@
 import hashlib
 import re
 import ssl
-import subprocess
 
 import httpx
 import pytest
@@ -10,14 +9,15 @@ import trustme
 import cukiln
 from cukiln_core.keys import key_of
 from cukiln_core.protocol import ROLES
-from tests.support.kernels import export, signature
+from tests.support import warm
+from tests.support.kernels import signature, stock
 from tests.support.requests import last_line, source_request, toolchain_of
 from tests.support.service import CUKILN, Service, wait_until
 
 
 def token(folder, *words):
     command = [*CUKILN, "token", *words, "--data-dir", str(folder)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return warm.run(command)
 
 
 def bearing(secret):
@@ -54,7 +54,7 @@ def test_a_read_token_gets_hits_and_starts_no_job(guarded, new_client, cold, war
     def compile_as(role):
         client = new_client(guarded.url, CUKILN_TOKEN=guarded.secrets[role])
         result = client.compile(kernel, signature(), "sm_90")
-        assert result.cubin == export(kernel, signature())
+        assert result.cubin == stock(kernel)
         return result.outcome
 
     with guarded.expect_runs(frontend=0, assembler=0):

@@ -1,7 +1,5 @@
 """What a token for a fork's CI may do, and what a `read` token may no longer do."""
 
-import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +9,7 @@ from cukiln._transport.api import Api
 from cukiln._transport.http import Http
 from cukiln_core.keys import digest_of_key
 from cukiln_core.protocol import JOB_HEADER
+from tests.support import warm
 from tests.support.assemblers import wrapper
 from tests.support.kernels import filling, load, new_number, signature
 from tests.support.requests import source_request, toolchain_of
@@ -26,7 +25,7 @@ TOKENS = {
 
 def token(folder, *words):
     command = [*CUKILN, "token", *words, f"--data-dir={folder}"]
-    return subprocess.run(command, capture_output=True, text=True)
+    return warm.run(command)
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +137,7 @@ def test_it_has_a_limit_and_gives_up_its_slot(farm, run, cold):
 def test_a_token_expires_and_the_list_says_so(farm):
     farm.secrets["brief"] = token(farm.data_dir, "create", "brief", "--expires=5s").stdout.strip()
     wait_until(lambda: ask(farm, "brief", "/v1/stats").is_success)
-    time.sleep(5)
+    wait_until(lambda: not ask(farm, "brief", "/v1/stats").is_success, 10)
     assert "expired" in ask(farm, "brief", "/v1/stats").json()["detail"]
     listed = token(farm.data_dir, "list").stdout
     assert "expired 20" in listed and "untrusted: labels other/*, 2 jobs" in listed

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,8 +28,9 @@ import redis
 import trustme
 
 from cukiln_core.jobs import WORKERS_HASH
+from tests.support import warm
 from tests.support.network import Relay
-from tests.support.service import CUKILN, is_gone, of_the_living, wait_until
+from tests.support.service import CUKILN, is_gone, of_the_living, wait_until, with_known_compilers
 
 ROOT = Path(__file__).parents[2]
 PASSWORDS = ("CACHE_PASSWORD", "QUEUE_PASSWORD", "POSTGRES_PASSWORD")
@@ -42,6 +44,7 @@ _PACKAGES = (
 # Postgres refuses to run as root.
 _UNPRIVILEGED = {"user": "nobody", "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
 _START_SECONDS = 120
+_CHECK_AGAIN_SECONDS = 0.5  # each check starts a program, which would slow the part down
 
 
 @functools.cache
@@ -102,7 +105,7 @@ class Part:
         return self.process is not None and self.process.poll() is None
 
     def start(self):
-        self.process = subprocess.Popen(
+        self.process = warm.popen(
             self._command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **self._surroundings()
         )
         threading.Thread(target=self._listen, args=(self.process.stdout,), daemon=True).start()
@@ -110,12 +113,16 @@ class Part:
 
     def run(self, *command):
         """As `docker compose run` does."""
-        return subprocess.run(command, capture_output=True, text=True, **self._surroundings())
+        return warm.run(command, **self._surroundings())
 
     def await_health(self):
         def is_healthy():
             assert self.is_running, f"{self.name} has ended:\n{self.log}"
-            return self._is_listening() and self.run(*self._check).returncode == 0
+            if not self._is_listening():
+                return False
+            if has_failed := self.run(*self._check).returncode:
+                time.sleep(_CHECK_AGAIN_SECONDS)
+            return not has_failed
 
         wait_until(is_healthy, _START_SECONDS)
 
@@ -177,8 +184,11 @@ def is_named(worker, name):
 
 class Farm:
     def __init__(self, store=None, is_relayed=False):
-        """`store` has the servers' variables for one. If relayed, either Redis can fail over."""
-        self._store, self._is_relayed = store or {"CUKILN_STORE_URL": "off"}, is_relayed
+        """`store` has the servers' variables for a store other than a shared folder.
+
+        If the farm is relayed, either Redis can fail over.
+        """
+        self._store, self._is_relayed = store, is_relayed
 
     def __enter__(self):
         with contextlib.ExitStack() as self._exits:  # undone here only if a step fails
@@ -211,6 +221,11 @@ class Farm:
         with psycopg.connect(self.database_url(database), autocommit=True) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+
+    def stored_file(self, key):
+        """Gives the entry's file in the shared folder, once a server has written it."""
+        wait_until(lambda: self.sql("SELECT 1 FROM stored_entries WHERE key = %s", key))
+        return self._folder / "store/entries" / key[:2] / key
 
     def new_server(self, name, **changes):
         port = next(self._free_ports)
@@ -265,9 +280,9 @@ class Farm:
             self._await_start(part)
 
     def _await_start(self, part):
-        part.await_health()
         if part.name in WORKERS:  # on one host, either worker passes the other's health check
-            wait_until(lambda: self._is_listed(part), _START_SECONDS)
+            wait_until(lambda: self._is_listed(part) or not part.is_running, _START_SECONDS)
+        part.await_health()
 
     def _is_listed(self, worker):
         with self.redis("queue") as queue:
@@ -278,6 +293,7 @@ class Farm:
         self._folder = Path(tempfile.mkdtemp(prefix="cukiln-farm-"))
         self._exits.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._folder.chmod(0o711)
+        self._store = self._store or {"CUKILN_STORE_URL": str(self._folder / "store")}
         passwords = {name: secrets.token_hex(16) for name in PASSWORDS}
         described = compose_config(passwords)
         assert described.returncode == 0, described.stderr
@@ -293,7 +309,8 @@ class Farm:
         self.revive()
         self.sql("CREATE DATABASE cukiln", database="postgres")
 
-        self.parts |= {name: self._add(name, "worker").start() for name in WORKERS}
+        known = {"CUKILN_DATA_DIR": str(with_known_compilers(self._folder_of("workers")))}
+        self.parts |= {name: self._add(name, "worker", None, known).start() for name in WORKERS}
         self.parts |= {name: self.new_server(name) for name in SERVERS}
         made = self["server-1"].run(*CUKILN, "token", "create", "tests", "--role", "admin")
         assert made.returncode == 0, made.stderr

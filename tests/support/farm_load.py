@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import linecache
 import threading
 from collections import Counter
 
@@ -26,8 +27,16 @@ class Kernels:
 
     def cold(self):
         with self._lock:
-            kernel = load(next(self._paths), filling()).kernel
-        return kernel, export(kernel)
+            kernel = load(path := next(self._paths), filling()).kernel
+        return kernel, export(_under_its_remapped_name(path))
+
+
+def _under_its_remapped_name(path):
+    """Loads a twin for stock. Unlike `kernels.stock`, it patches nothing that other threads use."""
+    source, module = path.read_text(), {"__name__": path.stem}
+    linecache.cache[path.name] = len(source), None, source.splitlines(True), path.name
+    exec(compile(source, path.name, "exec"), module)
+    return module["kernel"]
 
 
 def compiled(client, kernel, right_cubin, chosen_signature=None):
@@ -44,6 +53,7 @@ class Load:
         self._done = threading.Event()
         self._mistakes = []
         self._served = Counter()
+        self._cold, self._lock = [], threading.Lock()
         self._threads = [
             threading.Thread(target=self._ask, args=(connect(server, strict), strict), daemon=True)
             for server in SERVERS
@@ -75,14 +85,22 @@ class Load:
             HUNG_SECONDS,
         )
 
+    def _cold_kernel(self, number):
+        """The clients meet the same new kernels, as the ranks of one job do."""
+        with self._lock:
+            if number == len(self._cold):
+                self._cold.append(self._kernels.cold())
+            return self._cold[number]
+
     def _ask(self, client, strict):
         # Mostly hits, so that two cores are not spent on the load alone.
-        for warm in itertools.cycle([*self._kernels.warm * 4, None]):
-            if self._done.wait(0.1):
+        colds = map(self._cold_kernel, itertools.count())
+        for warm in itertools.cycle([*self._kernels.warm, None, *self._kernels.warm]):
+            if self._done.wait(0.2):
                 return
             try:
                 with contextlib.suppress(*[cukiln.CacheError] * strict):
-                    compiled(client, *(warm or self._kernels.cold()))
+                    compiled(client, *(warm or next(colds)))
                     self._served[threading.current_thread()] += 1
             except BaseException as mistake:
                 self._mistakes.append(mistake)

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import subprocess
@@ -6,12 +7,32 @@ import textwrap
 
 import pytest
 
-from tests.support import programs, releases
+from tests.support import programs, releases, warm
 from tests.support.kernels import new_number
 from tests.support.service import CUKILN, Service
 from tests.support.tuning import build_mock_gpu
 
 _PRELUDE = "from tests.support.with_triton import *\n"
+# Triton's key takes half a second, since it hashes all of libtriton.
+_IMPORT_TRITON = """
+import triton, triton.backends.nvidia.compiler, triton.runtime.cache
+triton.runtime.cache.triton_key()
+"""
+_READ_AT_START = {"LD_PRELOAD", "PTXAS_OPTIONS", "PYTHONPATH", "TRITON_DEBUG", "TRITON_INTERPRET"}
+
+
+@functools.cache
+def _parent_with_triton(driver):
+    given = {"PYTHONPATH": releases.path_with(releases.triton())}
+    given |= {"LD_LIBRARY_PATH": driver} if driver else {}
+    return warm.Parent(_IMPORT_TRITON, programs.environment(**given))
+
+
+def _python_for(variables):
+    """Gives a fork that has Triton already, unless a variable would come too late for it."""
+    if variables.keys() & _READ_AT_START:
+        return [sys.executable]
+    return _parent_with_triton(variables.get("LD_LIBRARY_PATH")).python()
 
 
 class Ran:
@@ -43,7 +64,7 @@ class Programs:
         )
         return str(path)
 
-    def start(self, code, *flags, python=sys.executable, **variables):
+    def start(self, code, *flags, python=None, **variables):
         name = self._folder / f"program{new_number()}"
         name.mkdir()
         (script := name / "program.py").write_text(_PRELUDE + textwrap.dedent(code))
@@ -55,7 +76,8 @@ class Programs:
             "CUKILN_URL": self._url,
             "CUKILN_STRICT": 1,
         }
-        command = ["run", "--json", f"{name}.json", *flags, "--", python, script]
+        python = [python] if python else _python_for(variables)
+        command = ["run", "--json", f"{name}.json", *flags, "--", *python, script]
         process = subprocess.Popen(
             [*CUKILN, *map(str, command)],
             env=programs.environment(**given | variables),
@@ -71,7 +93,7 @@ class Programs:
         return ran
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def farm(tmp_path_factory):
     """A service whose worker has Triton."""
     path = releases.path_with(releases.triton())

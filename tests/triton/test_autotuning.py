@@ -1,7 +1,10 @@
 """Triton's real autotuner and launcher, over a stand-in for the driver whose timings are known."""
 
+import time
+
 import pytest
 
+from cukiln_core.limits import SILENCE_SECONDS
 from tests.support.kernels import new_number
 from tests.support.network import Relay
 
@@ -40,9 +43,7 @@ say(kernel.best_config.num_warps, events)
 @pytest.fixture
 def start(triton, gpu):
     code = PROGRAM.replace("VALUE", str(new_number()))
-    return lambda *flags, **given: triton.start(
-        code, *flags, **gpu | {"CUKILN_PATH_MAP": ""} | given
-    )
+    return lambda *flags, **given: triton.start(code, *flags, **gpu | given)
 
 
 def share(start, **given):
@@ -51,16 +52,31 @@ def share(start, **given):
     return *ran.summary["tuning"], *ran.said[0]
 
 
+class Gate(list):
+    """As a relay's requests, it holds compiles back until `expected` have come, and counts them."""
+
+    def __init__(self, expected):
+        self._expected, self._compiles, self.held = expected, [], None
+
+    def append(self, request):
+        if request.startswith(b"POST /v1/compile"):
+            self._compiles.append(request)
+            deadline = time.monotonic() + SILENCE_SECONDS - 2
+            while len(self._compiles) < self._expected and time.monotonic() < deadline:
+                time.sleep(0.02)
+            time.sleep(0.5)  # for any that should not come
+            self.held = self.held or len(self._compiles)
+
+
 @pytest.mark.parametrize("hooks", [{}, {"HOOKED": 1}])
 def test_a_sweep_does_what_stocks_does_and_compiles_in_parallel(start, farm, hooks):
     theirs = start(CUKILN_FRONTENDS="cutile", **hooks)()
     with Relay(farm.port) as relay:
-        relay.slow_path = b"/v1/compile"
-        ours = start(CUKILN_LOG_LEVEL="debug", CUKILN_URL=relay.url, **hooks)()
+        relay.requests = gate = Gate(3 - len(hooks))
+        ours = start(CUKILN_URL=relay.url, **hooks)()
     assert ours.said == theirs.said != []
     assert ours.outcomes == {"compiled": 3}
-    before_any_result = ours.errors.partition("the server says")[0]
-    assert before_any_result.count("not in the local cache") == 3 - len(hooks)
+    assert gate.held == 3 - len(hooks)
     assert "which --share-tuning would save" in ours.errors
 
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from cukiln_compilers import variables as of_ptxas
 from cukiln_compilers.triton import variables
 from cukiln_compilers.triton.install import triton_at
@@ -51,6 +53,7 @@ kernel = make(tl.constexpr({7}))
 """
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_a_constant_that_tritons_own_key_misses_never_makes_a_stale_entry(triton, tmp_path):
     (path := tmp_path / "scaled.py").write_text(SCALED)
 
@@ -81,6 +84,7 @@ def test_the_back_end_of_an_editable_install_is_in_the_key(tmp_path):
     assert triton_at(str(package)).identity() != unedited
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_seeded_edits_to_all_that_a_kernel_reaches(triton, tmp_path):
     ran = triton.run(
         f"""
@@ -160,6 +164,7 @@ def kernel(x):
 """
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_a_patch_to_anything_that_the_stages_use_is_obeyed(triton):
     ran = triton.run(
         f"""
@@ -210,6 +215,7 @@ def test_a_patch_to_anything_that_the_stages_use_is_obeyed(triton):
     assert ran.reasons == {"Triton is patched": 7}
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_a_loops_line_info_is_stocks_under_every_setting(triton, tmp_path):
     (path := tmp_path / "loop.py").write_text(LOOP.format(number=new_number()))
     ran = triton.run(

@@ -11,10 +11,8 @@ from cukiln_compilers.triton.differences import of_triton_requests
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core.jobs import entry_name
 from tests.support import programs, releases
-from tests.support.network import unused_url
+from tests.support.network import Relay, unused_url
 from tests.support.service import CUKILN, Service, wait_until
-
-REMAPPED = {"CUKILN_PATH_MAP": ""}
 
 
 def building(path):
@@ -28,6 +26,7 @@ def cukiln(service, *words):
     )
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_results_are_stocks_for_every_language_target_and_mode(triton, tmp_path):
     path = triton.kernel(tmp_path / "é 'q", 'tl.device_assert(tl.load(x) > 0, "é")')
     ran = triton.run(
@@ -67,8 +66,8 @@ def test_results_are_stocks_for_every_language_target_and_mode(triton, tmp_path)
 
 def test_the_examples_miss_and_then_hit_locally_and_on_a_new_machine(triton, new_cache):
     code = "runpy.run_module('examples.with_triton', run_name='__main__')"
-    machine = REMAPPED | {"CUKILN_CACHE_DIR": new_cache(), "CUDA_VISIBLE_DEVICES": ""}
-    runs = [triton.run(code, **given) for given in (machine, machine, REMAPPED)]
+    machine = {"CUKILN_CACHE_DIR": new_cache(), "CUDA_VISIBLE_DEVICES": ""}
+    runs = [triton.run(code, **given) for given in (machine, machine, {})]
     assert [run.outcomes for run in runs] == [{"compiled": 5}, {"local_hit": 5}, {"hit": 5}]
 
 
@@ -89,7 +88,6 @@ def test_checkouts_environments_and_inductors_folders_share_entries(triton, tmp_
         triton.run(
             "\n".join(building(tmp_path / p) for p in its_places),
             TRITON_ALWAYS_COMPILE=1,
-            **REMAPPED,
             **more,
         )
         for its_places, more in (
@@ -180,6 +178,7 @@ def test_what_cannot_be_shared_goes_to_triton_with_a_reason(triton, tmp_path):
     }
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_with_another_ptxas_the_ptx_is_shared_and_the_cubin_is_that_ones(triton):
     from cukiln_compilers.tileiras.install import find_toolkit
 
@@ -211,10 +210,7 @@ def test_a_server_with_no_triton_is_a_fault_only_if_triton_is_named(triton, serv
 def test_in_an_outage_the_cubin_is_a_workers_and_is_kept_locally(triton, new_cache):
     code = building(triton.kernel())
     away = {"CUKILN_URL": unused_url(), "CUKILN_STRICT": 0, "CUKILN_CACHE_DIR": new_cache()}
-    runs = [
-        triton.run(code, CUKILN_FRONTENDS="triton", **REMAPPED, **given)
-        for given in (away, away, {})
-    ]
+    runs = [triton.run(code, CUKILN_FRONTENDS="triton", **given) for given in (away, away, {})]
     assert [run.outcomes for run in runs] == [{"fallback": 1}, {"local_hit": 1}, {"compiled": 1}]
     assert (len(runs[0].warnings), runs[0].said) == (1, runs[2].said)
 
@@ -276,16 +272,15 @@ def test_forked_children_of_a_child_with_a_rebuilt_path_are_served(
 
 
 def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
-    path, job = (
-        Path(triton.kernel()),
-        {"CUKILN_JOB": tmp_path.name, "CUKILN_PREFETCH": 1} | REMAPPED,
-    )
+    path, job = Path(triton.kernel()), {"CUKILN_JOB": tmp_path.name}
     code = f"k = load({str(path)!r}); build(k); build(k, num_warps=8); build(k, 100)"
     first = triton.run(code, **job)
     assert {"kernel missed: num_warps 4 → 8"} <= set(first.summary["misses"])
     keys = [
         row["key"] for row in farm.http.get("/v1/requests", params={"job": tmp_path.name}).json()
     ]
+    for key in keys:
+        farm.stored_file(key).unlink()
     with farm.redis() as cache:
         assert cache.delete(*map(entry_name, keys)) == 3
     cukiln(farm, "prewarm", "--job", tmp_path.name)
@@ -293,17 +288,18 @@ def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
         verdict = farm.http.post(f"/v1/requests/{key}/verify", json={}).text
         assert verdict.endswith("\n[]"), verdict
         assert farm.http.get(f"/v1/dashboard/entries/{key}").json()["contents"]["registers"] > 0
-    again = triton.run(
-        code, "--export", recorded := tmp_path / "run.bundle", CUKILN_LOG_LEVEL="debug", **job
-    )
+    recorded = tmp_path / "run.bundle"
+    with Relay(farm.port) as relay:
+        again = triton.run(code, "--export", recorded, CUKILN_URL=relay.url, **job)
     assert again.outcomes == {"hit": 3}
-    assert ": prefetched" in again.errors
+    asked_singly = [key for key in keys if f"/v1/entries/{key}" in "".join(relay.paths())]
+    assert "/v1/prefetch" in relay.paths() and len(asked_singly) < len(keys)
     cukiln(farm, "export", exported := tmp_path / "job.bundle", "--job", tmp_path.name)
     for bundle in (recorded, exported):
-        offline = triton.run(code, CUKILN_URL="off", CUKILN_BUNDLES=bundle, **REMAPPED)
+        offline = triton.run(code, CUKILN_URL="off", CUKILN_BUNDLES=bundle)
         assert offline.outcomes == {"local_hit": 3}
     path.write_text("\n" + path.read_text())
-    moved = triton.run(building(path), **REMAPPED)
+    moved = triton.run(building(path))
     assert moved.summary["misses"] == ["kernel missed: only line numbers or paths moved"]
 
 

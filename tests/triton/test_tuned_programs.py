@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from tests.support import tuned_programs
 from tests.support.kernels import new_number
 from tests.support.network import Relay
@@ -20,6 +22,7 @@ def printed(ran):
     return [line for line in ran.output.splitlines() if line.startswith("compiling")]
 
 
+@pytest.mark.usefixtures("real_paths")
 def test_results_errors_and_launches_are_stocks(triton, gpu, farm, tmp_path):
     chosen, paths = tuned_programs.choices(SEED, MIXTURES), []
     for at, parts in enumerate(chosen):

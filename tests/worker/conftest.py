@@ -7,7 +7,7 @@ from tests.support.kernels import bytecode, signature
 from tests.worker.workers import open_farm
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _farm(tmp_path_factory):
     with open_farm(tmp_path_factory.mktemp("farm"), Lease()) as farm:
         yield farm

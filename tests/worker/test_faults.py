@@ -16,6 +16,7 @@ from cukiln_core.keys import key_of
 from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_CUBIN_BYTES, MAX_REQUEST_BYTES
 from cukiln_server.runtime.embedded_redis import find_program
 from cukiln_worker.queue.connections import connect
+from tests.support import warm
 from tests.support.network import unused_url
 from tests.support.requests import last_line
 from tests.support.service import CUKILN, is_gone, wait_until
@@ -173,11 +174,11 @@ def test_a_malformed_url_is_refused_without_being_quoted(url):
     assert "hunter" not in str(caught.value) and caught.value.__suppress_context__
 
 
-def test_a_wrong_password_is_an_error_at_start(service):
-    with service.redis("queue") as queue:
+def test_a_wrong_password_is_an_error_at_start(farm):
+    with farm.service.redis("queue") as queue:
         url = f"unix://nobody:hunter2@{queue.get_connection_kwargs()['path']}"
     flags = [f"--redis-{which}-url={url}" for which in ("cache", "queue")]
-    ran = subprocess.run([*CUKILN, "worker", *flags], capture_output=True, text=True, timeout=60)
+    ran = warm.run([*CUKILN, "worker", *flags])
     assert (ran.returncode, ran.stderr) == (
         2,
         "cukiln: the cache's Redis refuses the URL's password\n",

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,9 +14,10 @@ from cukiln_compilers.tileiras.request import BytecodeRequest
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly
+from tests.support import warm
 from tests.support.assemblers import wrapper
 from tests.support.requests import last_line
-from tests.support.service import Service, of_the_living, wait_until
+from tests.support.service import Service, of_the_living, wait_until, with_known_compilers
 
 _PROGRAM = """
 import asyncio, json, logging, os, pathlib
@@ -34,7 +34,7 @@ asyncio.run(run_worker(ServiceSettings(lease=Lease(*settings.pop("lease", ())), 
 class Worker:
     def __init__(self, folder, urls, *, prelude="", launcher=(), variables=None, **settings):
         plain = {
-            "data_dir": str(folder),
+            "data_dir": str(with_known_compilers(folder)),
             "slots": 2,
             "job_seconds": 120,
             "drain_seconds": 0,
@@ -44,7 +44,7 @@ class Worker:
             plain | dict(zip(("redis_cache_url", "redis_queue_url"), urls, strict=True)) | settings
         )
         log, self._log = tempfile.mkstemp(".log", dir=folder)
-        self.process = subprocess.Popen(
+        self.process = warm.popen(
             [*launcher, sys.executable, "-P", "-c", prelude + _PROGRAM],
             env=os.environ | (variables or {}) | {"SETTINGS": json.dumps(settings)},
             stdout=log,
