@@ -104,7 +104,7 @@ def test_the_client_comes_back_when_told_to(
             for request in sent:
                 hand_in(small, request)
             result = pool.submit(client.compile, kernels[1], signature(), "sm_90")
-            wait_until(lambda: relay.paths().count("/v1/compile/source") >= 2)
+            wait_until(lambda: "".join(relay.paths()).count("/v1/compile/source") >= 2)
         assert (result.result().outcome, warnings_of()) == ("compiled", [])
         finishing_order(small, sent)
 

@@ -9,7 +9,8 @@ from cukiln_core.entries import CachedResult
 from cukiln_core.jobs import entry_name
 from cukiln_core.keys import key_of
 from examples import EXAMPLES
-from tests.support.kernels import export, filling, load, signature
+from tests.support.kernels import filling, load, signature, stock
+from tests.support.programs import ROOT
 from tests.support.requests import last_line, source_request, toolchain_of
 
 pytestmark = pytest.mark.quick
@@ -29,7 +30,7 @@ def test_64_requests_for_one_cold_kernel_make_one_assembler_run(online, new_clie
     outcomes = Counter(result.outcome for result in results)
     assert (outcomes["compiled"], outcomes["joined"] + outcomes["hit"]) == (1, 63)
     assert outcomes["joined"] > 0
-    assert {result.cubin for result in results} == {export(kernel, chosen)}
+    assert {result.cubin for result in results} == {stock(kernel, chosen, root=ROOT)}
 
 
 def test_many_sources_of_one_bytecode_make_one_assembler_run(online, client, tmp_path):
