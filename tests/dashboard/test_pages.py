@@ -185,8 +185,6 @@ def test_every_link_that_a_role_is_offered_opens(page, visit, role):
         path, _, query = link.partition("?")
         return re.sub("[0-9a-f]{16,}", "", path), re.sub("=[^&]*", "", query)
 
-    if role != "admin":  # whose links are all of the others' and more
-        dashboard.leave_out_charts(page)
     visit(role=role)
     expect(page.locator("#totals")).to_be_visible()
     waiting, seen = ["#/"], {("#/", "")}
