@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from cukiln_core import limits
 from cukiln_core.requests import key_of
 from tests.support.assemblers import wrapper
 from tests.support.kernels import signature, stock
@@ -96,7 +95,6 @@ def test_the_client_comes_back_when_told_to(
 ):
     sent, kernels = requests(LIMIT), [cold(), cold()]
     with Relay(small.port) as relay, ThreadPoolExecutor(1) as pool:
-        monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 60)
         client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler, CUKILN_WAIT_SECONDS=60)
         client.compile(kernels[0], signature(), "sm_90")
         relay.requests.clear()
@@ -108,7 +106,6 @@ def test_the_client_comes_back_when_told_to(
         assert (result.result().outcome, warnings_of()) == ("compiled", [])
         finishing_order(small, sent)
 
-        monkeypatch.setattr(limits, "WAIT_BUDGET_SECONDS", 0.5)
         client = new_client(relay.url, CUTILE_TILEIRAS_PATH=slow_assembler, CUKILN_WAIT_SECONDS=0.5)
         sent, kernel = requests(LIMIT), cold()
         with stalled(small):

@@ -1,5 +1,7 @@
 """A kernel's mistakes raise what cuda-tile raises, and leave nothing behind."""
 
+import os
+
 import cuda.tile as ct
 import pytest
 
@@ -182,7 +184,8 @@ def test_a_long_queue_is_left_for_the_local_assembler(with_fault, new_client, co
         strict = new_client(service.url, CUKILN_STRICT=1)  # which no budget stops
         ahead = pool.submit(strict.compile, cold(), signature(), "sm_90")
         wait_until(lambda: service.running("sleep"))
-        monkeypatch.setattr("cukiln_core.limits.WAIT_BUDGET_SECONDS", 3)  # past a heartbeat
+        known = {"CUKILN_CACHE_DIR": os.environ["CUKILN_CACHE_DIR"], "CUKILN_STRICT": 0}
+        client = new_client(service.url, CUKILN_WAIT_SECONDS=3, **known)  # past a heartbeat
         result = client.compile(cold(), signature(), "sm_90")
         assert (result.outcome, result.reason) == ("fallback", "queue too long")
         assert ahead.result().outcome == "compiled"
