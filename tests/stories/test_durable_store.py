@@ -176,7 +176,9 @@ def test_purging_a_toolchain_finds_entries_that_have_no_record(tmp_path, store):
 
 def test_the_stores_credentials_reach_no_other_process(tmp_path):
     names = ("AWS_SECRET_ACCESS_KEY", "GOOGLE_SERVICE_ACCOUNT_KEY", "AZURE_STORAGE_ACCOUNT_KEY")
-    with Service(tmp_path, "--workers=1", **dict.fromkeys(names, "the secret")) as service:
+    # Through `env`, since /proc shows only the variables that a process was started with.
+    launcher = ["env", *(f"{name}=the secret" for name in names)]
+    with Service(tmp_path, "--workers=1", launcher=launcher) as service:
         python = [each for each in service.descendants() if "python" in each.name()]
         assert len(python) >= 2
         assert not any("the secret" in each.environ().values() for each in python)
