@@ -139,12 +139,6 @@ def real_paths(monkeypatch):
 
 
 @pytest.fixture
-def no_prefetch(monkeypatch):
-    """Turns prefetch off, so that every entry which a client gets is one that it asked for."""
-    monkeypatch.setenv("CUKILN_PREFETCH", "0")
-
-
-@pytest.fixture
 def no_store(monkeypatch):
     """Turns the durable store off, in the services that the test starts."""
     monkeypatch.setenv("CUKILN_STORE_URL", "off")
