@@ -7,7 +7,7 @@ import pytest
 from cuda.tile import compilation
 
 from cukiln_compilers.cutile import CutileReason
-from tests.support.kernels import HEADER, array, export, filling, signature
+from tests.support.kernels import HEADER, array, filling, signature, stock
 
 HELPER = "def add(a, b=2, *rest, scale=3, **more):\n    return (a + b) * scale\n"
 SENDABLE = {
@@ -105,7 +105,7 @@ def test_the_source_route_gives_stocks_cubin(client, write, case):
     kernel = write(filling(*SENDABLE[case])).kernel
     result = client.compile(kernel, signature(), "sm_90")
     assert (result.route, result.reason) == ("source", None)
-    assert result.cubin == export(kernel)
+    assert result.cubin == stock(kernel)
 
 
 @pytest.mark.parametrize("case", UNSENDABLE)
@@ -114,7 +114,7 @@ def test_what_cannot_be_proven_takes_the_bytecode_route(client, write, case):
     kernel = write(filling(value, before)).kernel
     result = client.compile(kernel, signature(), "sm_90")
     assert (result.route, result.reason, result.outcome) == ("bytecode", reason, "compiled")
-    assert result.cubin == export(kernel)
+    assert result.cubin == stock(kernel)
 
 
 def test_a_patched_cuda_tile_is_obeyed(client, write, monkeypatch):
@@ -123,7 +123,7 @@ def test_a_patched_cuda_tile_is_obeyed(client, write, monkeypatch):
     monkeypatch.setattr(ct, "maximum", ct.minimum)
     after = client.compile(kernel, signature(), "sm_90")
     assert after.reason == CutileReason.PATCHED_FRONTEND
-    assert before.cubin != after.cubin == export(kernel)
+    assert before.cubin != after.cubin == stock(kernel)
 
 
 class Colour(enum.Enum):
@@ -158,7 +158,7 @@ def kernel(x: Wide, y, z, many, n: ct.ScalarInt64, pair: tuple[int, ct.Constant]
     result = client.compile(kernel, chosen, "sm_90")
     assert result.route == "source"
     assert result.symbol == chosen.with_mangled_symbol("kernel").symbol
-    assert result.cubin == export(kernel, chosen)
+    assert result.cubin == stock(kernel, chosen)
 
 
 @pytest.mark.parametrize("unsendable", ["", " + ct.static_eval(hash(0))"])
@@ -166,12 +166,12 @@ def kernel(x: Wide, y, z, many, n: ct.ScalarInt64, pair: tuple[int, ct.Constant]
 def test_names_freeze_at_the_first_compile_and_attributes_do_not(client, write, unsendable):
     module = write(filling("N + C.N" + unsendable, "N = 1\nclass C:\n    N = 10"))
     first = client.compile(module.kernel, signature(), "sm_90").cubin
-    assert first == export(module.kernel)
+    assert first == stock(module.kernel)
     module.N = 2
     assert client.compile(module.kernel, signature(), "sm_90").cubin == first
     module.C.N = 20
     assert (
-        first != client.compile(module.kernel, signature(), "sm_90").cubin == export(module.kernel)
+        first != client.compile(module.kernel, signature(), "sm_90").cubin == stock(module.kernel)
     )
 
 
@@ -193,7 +193,7 @@ def make(wrap=lambda function: function):
 def assert_as_stock(client, kernel, uses_helper):
     chosen = signature(array(), uses_helper)
     result = client.compile(kernel, chosen, "sm_90")
-    assert (result.route, result.cubin) == ("source", export(kernel, chosen))
+    assert (result.route, result.cubin) == ("source", stock(kernel, chosen))
     return result.cubin
 
 
@@ -216,7 +216,7 @@ def test_a_helper_thaws_when_cuda_tile_would_forget_it(client, write):
     module.SCALE = 2
     many = "def make(n):\n    def f(): return n\n    return f\nF = tuple(map(make, range(128)))"
     other = write(filling("len(tuple(F[n]() for n in ct.static_iter(range(128))))", many)).kernel
-    assert client.compile(other, signature(), "sm_90").cubin == export(other)
+    assert client.compile(other, signature(), "sm_90").cubin == stock(other)
     assert assert_as_stock(client, module.make(), uses_helper=True) != frozen
 
 
@@ -234,7 +234,7 @@ def test_text_is_read_from_disk_as_stock_reads_it(client, write):
     module = write(filling("41"))
     with open(module.__file__, "w") as file:
         file.write(filling("42 + len((1, 2))"))
-    assert client.compile(module.kernel, signature(), "sm_90").cubin == export(module.kernel)
+    assert client.compile(module.kernel, signature(), "sm_90").cubin == stock(module.kernel)
 
 
 def test_a_snapshot_keeps_no_unrelated_global_alive(client, write):

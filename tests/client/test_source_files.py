@@ -10,7 +10,7 @@ import cukiln
 from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter import definitions
 from tests.support import programs
-from tests.support.kernels import HEADER, export, filling, load, new_number, signature
+from tests.support.kernels import HEADER, filling, load, new_number, signature, stock
 
 CLEAN = (
     HEADER
@@ -46,10 +46,10 @@ FORMS = {
 def test_a_saved_file_gives_stocks_cubin(client, write, form):
     kernel = write(FORMS[form], "mes noyaux é/noyau été 1.py").kernel
     result = client.compile(kernel, signature(), "sm_90")
-    assert (result.route, result.cubin) == ("source", export(kernel))
+    assert (result.route, result.cubin) == ("source", stock(kernel))
 
     no_lines = cukiln.CompileOptions().debug_info("none")
-    clean = export(write(FORMS["clean"]).kernel, debug_info="none")
+    clean = stock(write(FORMS["clean"]).kernel, debug_info="none")
     assert client.compile(kernel, signature(), "sm_90", no_lines).cubin == clean
 
 
@@ -60,7 +60,7 @@ def test_a_notebook_cell_gives_stocks_cubin(client, monkeypatch, cell):
     names = {"__name__": "__main__"}
     exec(compile(CLEAN, cell, "exec"), names)
     result = client.compile(names["kernel"], signature(), "sm_90")
-    assert (result.route, result.cubin) == ("source", export(names["kernel"]))
+    assert (result.route, result.cubin) == ("source", stock(names["kernel"]))
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def compile_anew(online, monkeypatch):
         parsed.clear()
         with cukiln.Client() as client:
             result = client.compile(module.kernel, signature(), "sm_90")
-        assert (result.reason, result.cubin) == (reason, export(module.kernel))
+        assert (result.reason, result.cubin) == (reason, stock(module.kernel))
         return len(parsed)
 
     return run
