@@ -55,6 +55,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
     for (name, (least, _, _)), runs in zip(ways.items(), samples, strict=True):
         seconds = ([run.seconds for run in each] for each in (runs, peer))
         yield Figure(f"Ten kernels: {name}", "ms", Target("less", least), *seconds)
+    ready = ([run.marks[-1] for run in each] for each in (samples[0], peer))
+    yield Figure("Ten kernels: local cache, without the last report", "ms", Target("less"), *ready)
     added = [max(run.added_bytes for run in runs) for runs in zip(*samples, strict=True)]
     yield Figure("Memory that the client adds", "MB", Target("alone", most=15), added)
     if bench.plot:
