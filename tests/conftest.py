@@ -47,7 +47,8 @@ from tests.support.nvrtc import storing
 
 with tempfile.TemporaryDirectory() as folder, cukiln.Client() as client:
     client.compile(load(f"{folder}/kernels.py", filling()).kernel, signature(), "sm_90")
-    client.compile_nvrtc(storing(before="#include <vector_types.h>"), cukiln.NvrtcOptions("sm_90"))
+    options = cukiln.NvrtcOptions("sm_90", extra=[f"-I{folder}"])  # so that it indexes the headers
+    client.compile_nvrtc(storing(before="#include <vector_types.h>"), options)
 """
 
 

@@ -4,6 +4,7 @@ Whatever goes wrong inside `guard` ends in the stock compiler, one warning and a
 all that is needed then is imported beforehand, and the rest only inside.
 """
 
+import contextlib
 import functools
 import os
 import weakref
@@ -45,7 +46,7 @@ class Boundary:
         self._faults = Faults(settings.strict, settings.warns)
         self._is_in_use = False
         self._opened: list[Session] = []  # the first counts, if threads open several at once
-        self._closing: list[Callable[[], object]] = []
+        self._closing = contextlib.ExitStack()
 
     def guard(
         self,
@@ -155,7 +156,7 @@ class Boundary:
 
         # Hooks use it before any compile, which is the one to report a cache that does not work.
         memo = DeferredMemo(LocalCache(self.settings, Faults(False, warns=False), WaitBudget(0)))
-        self._closing.append(weakref.finalize(self, memo.flush))
+        self._closing.callback(weakref.finalize(self, memo.flush))
         return memo
 
     @property
@@ -165,9 +166,8 @@ class Boundary:
 
             self._opened.append(session := Session(self.settings, self._faults))
             # It also runs at exit, for a client that nobody closes.
-            self._closing.append(weakref.finalize(self, session.close))
+            self._closing.callback(weakref.finalize(self, session.close))
         return self._opened[0]
 
     def close(self) -> None:
-        for close in self._closing:
-            close()
+        self._closing.close()

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, cast
 from urllib.parse import urlsplit
 
@@ -60,7 +61,6 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
     cache_bytes = _cache_bytes(_text("CUKILN_CACHE_SIZE"))
     if bundles and not _text("CUKILN_CACHE_DIR") and not _can_be_written(cache_dir):
         cache_bytes, cache_dir_problem = 0, ""  # as in a read-only image
-    replaceable = filter(None, (framework.replaceable_stage for framework in FRAMEWORKS))
     return Settings(
         url=_validated_url(url or _text("CUKILN_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"),
         token=token,
@@ -72,7 +72,7 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         is_cache_private=not _text("CUKILN_CACHE_DIR"),
         path_map=parse_path_map(_text("CUKILN_PATH_MAP")),
         bundles=bundles,
-        stages_from_server=tuple(filter(_is_taken_from_server, replaceable)),
+        stages_from_server=tuple(_stages_from_server()),
         wait_seconds=_wait_seconds(_text("CUKILN_WAIT_SECONDS")),
         recording_dir=_text(RECORDING_VARIABLE),
         prefetches=not _text("CUKILN_PREFETCH") or is_on(os.environ, "CUKILN_PREFETCH"),
@@ -86,8 +86,11 @@ def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _is_taken_from_server(stage: str) -> bool:
-    return choice(os.environ, f"CUKILN_{stage.upper()}", ("own", "server")) == "server"
+def _stages_from_server() -> Iterator[str]:
+    for framework in FRAMEWORKS:
+        variable = framework.choice_variable
+        if variable and choice(os.environ, variable, ("own", "server")) == "server":
+            yield framework.load("compiler").COMPILER.stage
 
 
 def _wait_seconds(given: str) -> float:

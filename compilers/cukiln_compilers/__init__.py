@@ -17,8 +17,8 @@ class Framework(NamedTuple):
     # Once a program imports this module, `attach` in the folder's `hook` module is called.
     hooks: str = ""
     compiles_in_children: bool = False  # so `cukiln.install()` must reach those processes too
-    # CUKILN_<STAGE>=server has a program take the server's compiler, even if it has its own.
-    replaceable_stage: str = ""
+    # If this variable is "server", a program takes the server's compiler even if it has its own.
+    choice_variable: str = ""
 
     def load(self, module: str) -> Any:
         return importlib.import_module(f"{__name__}.{self.folder}.{module}")
@@ -26,7 +26,7 @@ class Framework(NamedTuple):
 
 FRAMEWORKS = (
     Framework("cutile", hooks="cuda.tile"),
-    Framework("tileiras", replaceable_stage="assembler"),
+    Framework("tileiras", choice_variable="CUKILN_ASSEMBLER"),
     Framework("nvrtc"),
     Framework("triton", hooks="triton", compiles_in_children=True),
 )

@@ -7,7 +7,7 @@ import pytest
 from cuda.tile import compilation
 
 from cukiln_compilers.cutile import CutileReason
-from tests.support.kernels import HEADER, array, filling, signature, stock
+from tests.support.kernels import HEADER, array, filling, new_number, signature, stock
 
 HELPER = "def add(a, b=2, *rest, scale=3, **more):\n    return (a + b) * scale\n"
 SENDABLE = {
@@ -111,7 +111,8 @@ def test_the_source_route_gives_stocks_cubin(client, write, case):
 @pytest.mark.parametrize("case", UNSENDABLE)
 def test_what_cannot_be_proven_takes_the_bytecode_route(client, write, case):
     value, before, reason = UNSENDABLE[case]
-    kernel = write(filling(value, before)).kernel
+    # Several cases give the same bytecode, but for the name of their file.
+    kernel = write(filling(value, before), f"kernels_{new_number()}.py").kernel
     result = client.compile(kernel, signature(), "sm_90")
     assert (result.route, result.reason, result.outcome) == ("bytecode", reason, "compiled")
     assert result.cubin == stock(kernel)

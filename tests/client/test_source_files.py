@@ -10,7 +10,16 @@ import cukiln
 from cukiln_compilers.cutile import CutileReason
 from cukiln_compilers.cutile.adapter import definitions
 from tests.support import programs
-from tests.support.kernels import HEADER, filling, load, new_number, signature, stock
+from tests.support.kernels import (
+    HEADER,
+    export,
+    filling,
+    load,
+    new_number,
+    remapped_names,
+    signature,
+    stock,
+)
 
 CLEAN = (
     HEADER
@@ -60,7 +69,8 @@ def test_a_notebook_cell_gives_stocks_cubin(client, monkeypatch, cell):
     names = {"__name__": "__main__"}
     exec(compile(CLEAN, cell, "exec"), names)
     result = client.compile(names["kernel"], signature(), "sm_90")
-    assert (result.route, result.cubin) == ("source", stock(names["kernel"]))
+    with remapped_names(renamed=lambda path: path.replace("-input-3-", "-input-")):
+        assert (result.route, result.cubin) == ("source", export(names["kernel"]))
 
 
 @pytest.fixture
@@ -104,7 +114,7 @@ def test_a_damaged_memo_is_a_miss(compile_anew, tmp_path):
     path = load(tmp_path / "kernels.py", filling("N", f"N = {new_number()}")).__file__
     compile_anew(load(path))
     files = filter(Path.is_file, Path(os.environ["CUKILN_CACHE_DIR"]).rglob("*"))
-    [record] = (file for file in files if b"free_names" in file.read_bytes())
+    [record] = (file for file in files if b'"free_names":["N"' in file.read_bytes())
     record.write_bytes(record.read_bytes().replace(b'"N"', b'"M"'))
     assert [compile_anew(load(path)), compile_anew(load(path))] == [1, 0]
 

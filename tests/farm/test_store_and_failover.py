@@ -59,7 +59,8 @@ def test_the_store_goes_away(farm, s3, under_load, connect, kernels, expect_dura
     s3.part.kill() if fault == "killed" else process.suspend()
     try:
         assert compiled(connect(SERVERS[0]), *kernels.cold()).outcome == "compiled"
-        wait_until(lambda: farm[SERVERS[0]].log.count("the durable store cannot") > logged)
+        # A write to a frozen store takes 30 s to fail.
+        wait_until(lambda: farm[SERVERS[0]].log.count("the durable store cannot") > logged, 60)
         time.sleep(OUTAGE_SECONDS)
     finally:
         s3.start() if fault == "killed" else process.resume()

@@ -73,4 +73,5 @@ def test_stats_count_each_thing_once(tmp_path, new_client, cold, write):
         "triton_runs": 0,
         "failed_runs": 1,
         "cubins": 2,
+        "mismatched_workers": [],
     }

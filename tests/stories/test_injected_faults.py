@@ -159,8 +159,13 @@ def test_the_program_gets_stocks_cubin_and_nothing_leaks(program, monkeypatch, c
     assert nth > 15
 
 
-def test_what_a_signal_handler_raises_reaches_the_program(program, monkeypatch, warnings_of):
-    """At the client's own calls. Python's library swallows some errors, as it does for stock."""
+def test_what_a_signal_handler_raises_reaches_the_program(
+    no_prefetch, program, monkeypatch, warnings_of
+):
+    """At the client's own calls. Python's library swallows some errors, as it does for stock.
+
+    A prefetch's calls would send the signal while the program is anywhere, even in that library.
+    """
     (run, _), injector = program, Injector(monkeypatch, is_direct_only=True)
 
     def ring(*_):

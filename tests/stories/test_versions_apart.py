@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 import cukiln
 from cukiln._cli.main import build_parser
 from cukiln._transport import api, http
-from cukiln_compilers import registry
+from cukiln_compilers import all_compilers
 from cukiln_core.entries import check_entry, decode_entry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.jobs import WORKERS_HASH, Lease, events_channel
@@ -22,7 +22,7 @@ from cukiln_core.protocol import PROTOCOL, WORKER_MISMATCH
 from cukiln_worker.queue.mismatch import keep_watching_for_mismatch
 from cukiln_worker.stopping import run_until
 from tests.support.heartbeats import heartbeat_of
-from tests.support.kernels import export, signature
+from tests.support.kernels import signature, stock
 from tests.support.requests import ANY_TOOLCHAIN, source_request, toolchain_of
 from tests.support.service import CUKILN
 
@@ -45,7 +45,7 @@ def test_another_protocol_is_named_once_and_the_program_goes_on(
         for kernel in (cold(), cold()):
             result = client.compile(kernel, signature(), "sm_90")
             assert (result.outcome, result.reason) == ("fallback", "another protocol version")
-            assert result.cubin == export(kernel)
+            assert result.cubin == stock(kernel)
     [warning] = warnings_of()
     assert MISMATCH in warning
 
@@ -99,11 +99,11 @@ def test_a_worker_of_another_protocol_is_not_used_and_the_operator_sees_why(onli
 def test_no_two_protocols_share_a_queue(service, cold, monkeypatch):
     toolchain = toolchain_of(service)
     request = source_request(cold(), toolchain=toolchain)
-    ours = registry.queues_of(toolchain).keys()
-    assert registry.queue_for(request) in ours
-    monkeypatch.setattr(registry, "PROTOCOL", LATER)
-    assert registry.queue_for(request) not in ours
-    assert ours.isdisjoint(registry.queues_of(toolchain))
+    ours = all_compilers.queues_of(toolchain).keys()
+    assert all_compilers.queue_for(request) in ours
+    monkeypatch.setattr(all_compilers, "PROTOCOL", LATER)
+    assert all_compilers.queue_for(request) not in ours
+    assert ours.isdisjoint(all_compilers.queues_of(toolchain))
 
 
 @pytest.mark.parametrize(

@@ -77,14 +77,14 @@ def stock(kernel, *arguments, root=None, **options):
 
 
 @contextlib.contextmanager
-def remapped_names(root=None):
+def remapped_names(root=None, renamed=str):
     """Makes stock cuda-tile's debug info name files from `root`, or else by their last part."""
     from cuda.tile._bytecode.debug_info import DebugAttrTable as Table
 
     def name(path):
         if "/site-packages/" in path:
             return path.rpartition("/site-packages/")[2]
-        return os.path.relpath(path, root) if root else os.path.basename(path)
+        return os.path.relpath(path, root) if root else renamed(os.path.basename(path))
 
     def named_file(table, base, folder):
         return file(table, *reversed(os.path.split(name(os.path.join(folder, base)))))

@@ -137,7 +137,7 @@ class Service:
 
     def stored_cubins(self):
         with self.redis() as cache:
-            return [name for name in cache.keys() if cache.getrange(name, 5, 5) == b"C"]  # noqa: SIM118
+            return [name for name in cache.keys() if cache.getrange(name, 5, 5) == b"O"]  # noqa: SIM118
 
     def stored_file(self, key):
         """Gives the entry's file in the durable store, once the server has written it."""
