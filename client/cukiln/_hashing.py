@@ -2,7 +2,6 @@
 
 import functools
 import os
-import time
 from collections.abc import Callable
 
 from cukiln._tasks import Task, start_thread
@@ -25,18 +24,10 @@ class Hashing:
     def close(self) -> None:
         self._is_closed = True
 
-    def take_last_core(self, after_seconds: float) -> None:
-        """Call it when the program is about to wait."""
-
-        def work() -> None:
-            time.sleep(after_seconds)
-            self._work()
-
-        # Not on this thread, where a signal's exception would stick to a task.
-        start_thread(work)
-
     def result(self) -> str:
+        # The last core too. Not on this thread, where a signal's exception would stick to a task.
         self._keep = None
+        start_thread(self._work)
         return self._identity()
 
     def _identity(self) -> str:

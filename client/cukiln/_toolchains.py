@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from cukiln._hashing import Hashing
 
 _NO_WORKER = -1  # in place of the time of asking, once a compile has found no worker
-_NEARBY_ANSWER_SECONDS = 0.015  # for which a server on this machine may need the last core
 _NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is remembered
 
 
@@ -152,10 +151,8 @@ class Toolchains:
         """Hashes the compiler, and asks meanwhile whether a worker has these very files."""
         with contextlib.closing(hashing := self._hashing_of(toolkit, fingerprint)):
             self.hashings.pop(fingerprint, None)
-            # A bundle's hit waits for no server.
-            farm = None if self._cache.bundled_toolchains() else self._farm()
-            hashing.take_last_core(_NEARBY_ANSWER_SECONDS if farm else 0)
-            if farm and (named := farm.identity_of(selector, fingerprint)):
+            may_ask = not self._cache.bundled_toolchains()  # a bundle's hit waits for no server
+            if may_ask and (named := self._farm().identity_of(selector, fingerprint)):
                 # A server's word counts only for that server.
                 self._cache.set_metadata(named, "identity", fingerprint, self._settings.url)
                 return named
