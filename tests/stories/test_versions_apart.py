@@ -22,7 +22,7 @@ from cukiln_core.protocol import PROTOCOL, WORKER_MISMATCH
 from cukiln_worker.queue.mismatch import keep_watching_for_mismatch
 from cukiln_worker.stopping import run_until
 from tests.support.heartbeats import heartbeat_of
-from tests.support.kernels import signature, stock
+from tests.support.kernels import export, signature, stock
 from tests.support.requests import ANY_TOOLCHAIN, source_request, toolchain_of
 from tests.support.service import CUKILN
 
