@@ -18,7 +18,7 @@ _SCRIPT = str(Path(__file__).with_name("warm_parent.py"))
 _FIRST_VARIABLES = dict(os.environ)
 _SERVICE_LIBRARIES = """
 import alembic.command, alembic.config, cachetools, docket, fastapi, httptools, httpx, obstore
-import prometheus_client, psycopg, redis.asyncio, uvicorn, uvloop
+import prometheus_client, redis.asyncio, uvicorn, uvloop
 import sqlalchemy.dialects.postgresql.psycopg, sqlalchemy.dialects.sqlite
 """
 
