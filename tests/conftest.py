@@ -142,6 +142,12 @@ def real_paths(monkeypatch):
 
 
 @pytest.fixture
+def no_prefetch(monkeypatch):
+    """Turns off prefetch and compiling ahead, so that only what a program asks for is done."""
+    monkeypatch.setenv("CUKILN_PREFETCH", "0")
+
+
+@pytest.fixture
 def no_store(monkeypatch):
     """Turns the durable store off, in the services that the test starts."""
     monkeypatch.setenv("CUKILN_STORE_URL", "off")

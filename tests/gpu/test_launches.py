@@ -39,7 +39,10 @@ def tool(name):
 
 
 @pytest.mark.parametrize("mode", MODE_VARIABLES)
-def test_results_are_right_and_a_second_process_compiles_nothing(online, new_cache, mode):
+def test_results_are_right_and_a_second_process_compiles_nothing(
+    online, no_prefetch, new_cache, mode
+):
+    """With prefetch, the server would compile ahead from the run in the mode before."""
     # Other tests compile the examples too.
     online.http.post("/v1/purges", json={"older_than": 0}).raise_for_status()
     for runs, outcome in ((len(EXAMPLES), "compiled"), (0, "hit")):
