@@ -61,4 +61,6 @@ class S3:
         wait_until(takes_a_write, 120)
 
     def paths(self):
-        return [each["path"] for each in obstore.list(self.objects, "entries").collect()]
+        """Lists the entries. A server that gave up waiting at its start may have left its probe."""
+        listed = [each["path"] for each in obstore.list(self.objects, "entries").collect()]
+        return [path for path in listed if path != "entries/probe"]
