@@ -116,7 +116,9 @@ from multiprocessing.connection import Client, Listener
 from tests.support.service import wait_until
 address, sizes = os.environ["ADDRESS"], json.loads(os.environ["SIZES"])
 if sizes == [5]:
-    peer = Listener(address).accept()
+    listener = Listener(f"{address}.bound")
+    os.link(listener.address, address)  # the other rank may find it only once it listens
+    peer = listener.accept()
 else:
     peer = wait_until(lambda: os.path.exists(address)) and Client(address)
 
