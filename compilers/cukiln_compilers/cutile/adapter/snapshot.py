@@ -5,6 +5,7 @@ each time. Every route compiles from one snapshot, so a key and its cubin cannot
 """
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import os
@@ -119,8 +120,7 @@ class Snapshots:
 
     def _outline(self, lines: list[str], start: int) -> "Outline":
         """The memo holds those of one file together, by the line that each starts at."""
-        text = "\0".join(lines).encode(errors="surrogatepass")
-        topic = "outlines", str(_OUTLINER_STAMP), sys.version, hashlib.sha256(text).hexdigest()
+        topic = "outlines", str(_OUTLINER_STAMP), sys.version, _digest_of_file(tuple(lines))
         outlines: dict[str, Outline] = (self._memo and self._memo.metadata(*topic)) or {}
         if str(start) not in outlines:
             from cukiln_compilers.cutile.adapter.definitions import outline_of
@@ -133,6 +133,11 @@ class Snapshots:
 
 
 _frozen: OrderedDict[Reach, Snapshot] = OrderedDict()
+
+
+@functools.lru_cache(maxsize=16)  # or a file would be hashed again for each function in it
+def _digest_of_file(lines: tuple[str, ...]) -> str:
+    return hashlib.sha256("\0".join(lines).encode(errors="surrogatepass")).hexdigest()
 
 
 @contextlib.contextmanager
