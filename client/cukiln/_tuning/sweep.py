@@ -90,8 +90,8 @@ class Sweep:
     def give_up(self, why: StrEnum | Exception) -> None:
         if isinstance(why, Exception):
             log.swallow(why, "sharing a sweep")
-            is_named = isinstance(why, CannotCache) and isinstance(why.reason, SweepReason)
-            why = vars(why)["reason"] if is_named else SweepReason.UNKNOWN_CODE
+            named = why.reason if isinstance(why, CannotCache) else None
+            why = named if isinstance(named, SweepReason) else SweepReason.UNKNOWN_CODE
         if self.is_shared and self.reason in (SweepReason.UNFINISHED, None):
             self._end("not_recorded", why)
 
