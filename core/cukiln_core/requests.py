@@ -15,8 +15,8 @@ IntermediateKey = NewType("IntermediateKey", Key)
 FinalKey = NewType("FinalKey", Key)  # that of a request with no stage after it
 KEY_PATTERN = "[0-9a-f]{64}"  # a SHA-256, as a compiler's identity is too
 
-# Stored requests and older clients must keep their keys. So another version has to travel in the
-# request, and a new field must stay out of the key while it has its default.
+# Stored requests must keep their keys. So another version has to travel in the request, and a new
+# field must stay out of the key while it has its default.
 KEY_VERSION = 1
 HARMLESS_FIELDS = frozenset({"kernel"})
 

@@ -21,10 +21,10 @@ from tests.support.nvrtc import storing
 from tests.support.service import CUKILN, Service, wait_until
 
 CHANGES_THE_CUBIN = "FINALIZER_USE_LEGACY_ELF_BUILDER"
-# The file, its text and the new one.
 # Stock can be given remapped names only by a patch, which is just what these tests look for.
 pytestmark = pytest.mark.usefixtures("real_paths")
 
+# The file, its text and the new one.
 EDITS = {
     "operation": ("_ir/ops.py", 'ct.maximum, fixed_args=["max"]', 'ct.maximum, fixed_args=["min"]'),
     "flag of the assembler": ("_compile.py", '"--lineinfo"', '"--sanitize=memcheck"'),

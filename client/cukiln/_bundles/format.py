@@ -165,9 +165,8 @@ def _validated_request(listed: Json, encoded: bytes) -> Request | None:
         raise ValueError("an item holds more than its entries")
     if listed["request"] is None:
         return None
-    from cukiln_compilers.all_compilers import (
-        REQUEST_CLASSES,  # a hit from a bundle does without it
-    )
+    # A hit from a bundle does without it.
+    from cukiln_compilers.all_compilers import REQUEST_CLASSES
 
     request = REQUEST_CLASSES[listed["route"]].from_json(listed["request"])
     if key_of(request) != cached.key:
