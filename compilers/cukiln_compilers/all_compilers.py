@@ -13,15 +13,16 @@ from cukiln_core.toolchains import Toolchain
 BY_FOLDER: dict[str, Compiler[Any]] = {
     framework.folder: framework.load("compiler").COMPILER for framework in FRAMEWORKS
 }
-_ALL = [*BY_FOLDER.values()]
+COMPILERS = {compiler.stage: compiler for compiler in BY_FOLDER.values()}  # that workers may run
+_ALL = [*COMPILERS.values(), *filter(None, (each.client_frontend for each in COMPILERS.values()))]
 
-COMPILERS = {compiler.stage: compiler for compiler in _ALL}
+BY_ROUTE = {compiler.route: compiler for compiler in _ALL}
 REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
 REASONS: list[StrEnum] = [*Reason, *(reason for each in _ALL for reason in each.reasons)]
 
 
 def compiler_of(request: Request) -> Compiler[Any]:
-    return next(compiler for compiler in _ALL if compiler.route == request.route)
+    return BY_ROUTE[request.route]
 
 
 def queue_for(request: Request) -> str:

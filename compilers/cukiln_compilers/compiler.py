@@ -63,6 +63,7 @@ class Compiler(ABC, Generic[_Request]):
     request_type: type[_Request]
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
     next_stage: "Compiler[Any] | None" = None
+    client_frontend: "Compiler[Any] | None" = None  # a stage before it, which no worker runs
     # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
     long_fields: "LongFields" = ()
     packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
@@ -221,6 +222,37 @@ class Compiler(ABC, Generic[_Request]):
         from cukiln_compilers.differences import of_fields
 
         return [*of_fields(old, new, self.long_fields)]
+
+
+class ClientCompiler(Compiler[_Request]):
+    """A stage that no worker runs, so its entries in the shared cache are all uploads."""
+
+    def find(self) -> Toolkit | None:
+        return None
+
+    def find_in(self, root: str) -> Toolkit | None:
+        return None
+
+    def queues(self, toolchain: Toolchain) -> list[str]:
+        return []
+
+    def require_workers(self, request: _Request, offered: Sequence[Toolchain]) -> None:
+        raise self._refusal()
+
+    def inspect(self, toolkit: Toolkit) -> Installation:
+        raise self._refusal()
+
+    def prepare(self, toolkit: Toolkit) -> Allowance:
+        raise self._refusal()
+
+    def run(self, toolkit: Toolkit, request: _Request, options: Json) -> Output:
+        raise self._refusal()
+
+    def entry(self, request: _Request, output: Output, seconds: float) -> Entry:
+        raise self._refusal()
+
+    def _refusal(self) -> CacheError:
+        return CacheError(Reason.NO_WORKER, f"only a program can run {self.program}")
 
 
 def with_assembly(request: _Request, **changes: Any) -> _Request:

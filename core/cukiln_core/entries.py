@@ -15,6 +15,9 @@
     "S"   intermediate  the next stage's input; the header's `bytecode_key` is that stage's key
     "C"   output        the output "extras", a newline, and the output "cubin"; it is only read
 
+The header's `writer` names who put the entry in the shared cache. It is absent from an entry that a
+client keeps for itself, and from one that a worker stored before entries named their writer.
+
 A reader ignores members of the header that it does not know. The cached result of a request is an
 output entry, preceded by an intermediate entry if the request takes two stages.
 """
@@ -53,6 +56,7 @@ class IntermediateEntry(NamedTuple):
     seconds: float
     content: bytes  # the next stage's input
     details: Json  # an object with all else that the compiler said; stored flat in the header
+    writer: str | None = None
 
 
 class OutputEntry(NamedTuple):
@@ -66,6 +70,7 @@ class OutputEntry(NamedTuple):
     outputs: Mapping[str, bytes]  # by name, with the main one first
     load_check: Json = None  # what a driver said of it, as the manual shows; None if not checked
     cpu_seconds: float | None = None  # far below `seconds` if the worker was short of CPU
+    writer: str | None = None
 
     @property
     def main_output(self) -> bytes:
@@ -82,6 +87,8 @@ def encode_entry(entry: Entry) -> bytes:
         kind, payload = _INTERMEDIATE, members.pop("content")
         members["bytecode_key"] = members.pop("next_key")
         members = members.pop("details") | members
+        if entry.writer is None:
+            members.pop("writer")
     else:
         kind, payload = _OUTPUTS, b"".join(entry.outputs.values())
         members["outputs"] = [[_checked_name(n), len(each)] for n, each in entry.outputs.items()]
@@ -193,7 +200,8 @@ def _without_payload(stored: bytes, key: Key) -> tuple[Entry, dict[str, int] | N
         sizes = _checked_sizes(members["outputs"]) if kind == _OUTPUTS else None
         if kind == _INTERMEDIATE:
             own = [members.pop(name) for name in ("key", "assembly", "bytecode_key", "seconds")]
-            entry = IntermediateEntry._make([*own, b"", members])
+            writer = members.pop("writer", None)
+            entry = IntermediateEntry._make([*own, b"", members, writer])
         else:
             entry = from_members(OutputEntry, members | {"outputs": {}})
     if entry.key != key:

@@ -8,6 +8,8 @@ MAX_OUTPUT_BYTES = 32 * MIB
 MAX_RESULT_BYTES = 3 * MAX_OUTPUT_BYTES
 # More than this is hashed, parsed or unpacked away from an event loop.
 MAX_BYTES_ON_A_LOOP = MIB // 2
+# The body of an upload: a request, and an entry whose outputs are within MAX_OUTPUT_BYTES.
+MAX_UPLOAD_BYTES = MAX_REQUEST_BYTES + MAX_OUTPUT_BYTES + MIB
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
 MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES = 16_000, 20
@@ -26,6 +28,10 @@ CONNECT_SECONDS = 2.0
 HEARTBEAT_SECONDS = 2.0
 # Three missed heartbeats: the server is gone, not merely compiling.
 SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
+# A client's lease on a key ends if it is not renewed for this long. Waiters can then take over
+# well within their budget.
+LEASE_SECONDS = 5.0
+RENEWAL_SECONDS = 1.0
 # The time that a program with its own compiler may lose by waiting for the cache, in all.
 WAIT_BUDGET_SECONDS = 12.0
 # A server that asks for a longer pause is treated as having no room.

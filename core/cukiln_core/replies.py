@@ -3,6 +3,7 @@
 {"state": "queued"}                       at least every two seconds: a State
 {"outcome": "compiled", "size": 5120}     the end, followed by that many bytes of entries
 {"failure": {"kind": ..., ...}}           or this end instead
+{"lease": "9f3c..."}                      or this: the client is to compile it, and upload the entry
 
 An outcome may come with `"warning": [reason, detail]`, for a fault that the server worked around.
 
@@ -22,6 +23,8 @@ Outcome = Literal["compiled", "joined", "hit", "local_hit", "fallback"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 HITS: tuple[Outcome, ...] = ("hit", "local_hit")
 State = Literal["queued", "running"]
+# When a client that asks for a compile offers to make it itself.
+LeaseWanted = Literal["if_no_worker", "always"]
 
 # In the reply to a verification, this starts each finding that is no difference.
 REPAIRED = "repaired: "

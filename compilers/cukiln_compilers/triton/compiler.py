@@ -1,4 +1,4 @@
-"""Triton's back end as a Compiler."""
+"""Triton's back end and its frontend as Compilers."""
 
 import importlib
 import os
@@ -11,13 +11,21 @@ from importlib.util import find_spec
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from cukiln_compilers.compiler import Allowance, Change, Compiler, Installation, Output, cubin_entry
+from cukiln_compilers.compiler import (
+    Allowance,
+    Change,
+    ClientCompiler,
+    Compiler,
+    Installation,
+    Output,
+    cubin_entry,
+)
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.install import LIBRARY_SYMBOLS, find_triton, triton_at
-from cukiln_compilers.triton.request import TritonRequest
-from cukiln_core.entries import OutputEntry
-from cukiln_core.errors import ConfigurationError
+from cukiln_compilers.triton.request import TritonRequest, TritonSourceRequest
+from cukiln_core.entries import Entry, IntermediateEntry, OutputEntry
+from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.mode import CodegenMode, Debug
 from cukiln_core.replies import Failure
 from cukiln_core.toolchains import Toolchain
@@ -32,6 +40,8 @@ _IMPORT_SECONDS = 120
 _CONTROL = "module { tt.func public @control() { tt.return } }"
 # From this architecture on, ptxas may give different cubins for one file.
 _FIRST_UNREPEATABLE = 100
+_OWN_MODE = "Triton takes its mode from its own variables"
+_OWN_RELEASE = "Triton's IR is for the release that wrote it"
 
 
 class Triton(Compiler[TritonRequest]):
@@ -73,6 +83,14 @@ class Triton(Compiler[TritonRequest]):
             last_line = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise Failure(self.stage, last_line or f"importing it gave status {ran.returncode}")
         return Installation(toolkit.identity())
+
+    def queue(self, request: TritonRequest) -> str:
+        return "cukiln-triton-on-no-worker" if request.own_files else super().queue(request)
+
+    def require_workers(self, request: TritonRequest, offered: Sequence[Toolchain]) -> None:
+        if request.own_files:
+            raise CacheError(Reason.NO_WORKER, "no worker has this machine's ptxas or libraries")
+        super().require_workers(request, offered)
 
     def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
         from cukiln_compilers.triton.doctor import diagnose_workers
@@ -116,10 +134,10 @@ class Triton(Compiler[TritonRequest]):
         return () if repeats else ("cubin",)
 
     def with_mode(self, request: TritonRequest, mode: CodegenMode) -> TritonRequest:
-        raise ConfigurationError("Triton takes its mode from its own variables")
+        raise ConfigurationError(_OWN_MODE)
 
     def with_newest(self, request: TritonRequest, offered: Sequence[Toolchain]) -> TritonRequest:
-        raise ConfigurationError("Triton's IR is for the release that wrote it")
+        raise ConfigurationError(_OWN_RELEASE)
 
     def with_change(self, request: TritonRequest, change: Change) -> TritonRequest:
         """Only the client's frontend could write the new IR. This rebuilds what was evicted."""
@@ -141,3 +159,47 @@ class Triton(Compiler[TritonRequest]):
 
 
 COMPILER = TRITON = Triton()
+
+
+class TritonFrontend(ClientCompiler[TritonSourceRequest]):
+    """Its entry holds the IR, and in its details the `files` of the next request."""
+
+    stage, route, program = "triton-frontend", "triton-source", "Triton's frontend"
+    request_type = TritonSourceRequest
+    schema = f"{__package__}.schema:TritonSourceBody"
+    next_stage = TRITON
+    takes_timeout = False
+    long_fields = (
+        ("arguments", "signature", "an argument"),
+        ("files", "lines", "the time or size of a source file"),
+        ("frontend", "toolchain", "the frontend or its settings"),
+        ("reached", "source", "something that the kernel reads"),
+    )
+
+    def fits(self, toolchain: Toolchain, request: TritonSourceRequest) -> bool:
+        return toolchain.compilers.get(TRITON.stage) == request.assembly.compiler
+
+    def next_request(self, request: TritonSourceRequest, entry: Entry) -> TritonRequest:
+        assert isinstance(entry, IntermediateEntry)
+        return request.with_ir(entry.content.decode(), entry.details["files"])
+
+    def with_mode(self, request: TritonSourceRequest, mode: CodegenMode) -> TritonSourceRequest:
+        raise ConfigurationError(_OWN_MODE)
+
+    def with_newest(
+        self, request: TritonSourceRequest, offered: Sequence[Toolchain]
+    ) -> TritonSourceRequest:
+        raise ConfigurationError(_OWN_RELEASE)
+
+    def with_change(self, request: TritonSourceRequest, change: Change) -> TritonSourceRequest:
+        return request
+
+    def facts(self, request: TritonSourceRequest) -> dict[str, str]:
+        options = ", ".join(request.with_ir("", {}).flags)
+        return {"Options": options, "Signature": ", ".join(request.arguments)}
+
+    def sources(self, request: TritonSourceRequest) -> dict[str, str]:
+        return {"What the kernel reads": "\n".join(request.reached)}
+
+
+TRITON.client_frontend = TritonFrontend()

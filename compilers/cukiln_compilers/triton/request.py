@@ -1,6 +1,7 @@
-"""A request to lower Triton's IR."""
+"""The requests for a Triton kernel: by its IR, and by all that its frontend would read."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
 from cukiln_core.requests import Assembly, flat_json
@@ -22,11 +23,14 @@ class TritonRequest(NamedTuple):
 
     assembly: Assembly
     language: Language
-    stages: list[str]  # to run, in order. Without "cubin" if the client has a ptxas of its own
+    stages: list[str]  # to run, in order. Without "cubin" if the client will assemble the PTX
     ir: str
     options: dict[str, Json]  # as the back end has parsed them, less `extern_libs`
     variables: dict[str, str]
     files: dict[str, list[int]]  # the time and size of each that keeps its real path
+    # The name and hash of each file that is not the wheel's: "ptxas", and any `extern_libs` in
+    # their order. No worker has these.
+    own_files: Sequence[Sequence[str]] = ()
 
     @property
     def route(self) -> str:
@@ -40,6 +44,40 @@ class TritonRequest(NamedTuple):
     @property
     def flags(self) -> list[str]:
         return [f"{name}={value}" for name in _SHOWN_OPTIONS if (value := self.options.get(name))]
+
+    def to_json(self) -> Json:
+        members = flat_json(self._asdict())
+        if not self.own_files:  # so that it stays out of the key
+            del members["own_files"]
+        return members
+
+    @classmethod
+    def from_json(cls, sent: Json) -> Self:
+        sent = sent | {"own_files": sent.get("own_files") or ()}
+        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+
+
+class TritonSourceRequest(NamedTuple):
+    """Holds all that decides a kernel's TritonRequest. It has hashes in place of the source."""
+
+    assembly: Assembly
+    kernel: str
+    stages: list[str]
+    options: dict[str, Json]
+    variables: dict[str, str]
+    own_files: Sequence[Sequence[str]]
+    frontend: str  # a hash of the frontend as this process has it, with its settings
+    arguments: list[str]  # the type, value and attributes of each
+    reached: list[str]  # each function and value that the kernel can read
+    files: dict[str, list[int]]  # of all those functions
+
+    @property
+    def route(self) -> str:
+        return "triton-source"
+
+    def with_ir(self, ir: str, files: dict[str, list[int]]) -> TritonRequest:
+        settings = self.options, self.variables, files, self.own_files
+        return TritonRequest(self.assembly, "triton", self.stages, ir, *settings)
 
     def to_json(self) -> Json:
         return flat_json(self._asdict())

@@ -1,11 +1,11 @@
-"""The JSON of a request to lower Triton's IR."""
+"""The JSON of the requests for a Triton kernel."""
 
 import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from cukiln_compilers.schema import AssemblyBody, Items, Members, Name
+from cukiln_compilers.schema import DIGEST_PATTERN, AssemblyBody, Items, Members, Name
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, Language
 from cukiln_compilers.triton.variables import KEYED
 from cukiln_core.values import Json
@@ -14,17 +14,19 @@ _Stage = Literal["ttir", "glir", "ttgir", "llir", "ptx", "cubin"]
 _TimeAndSize = Annotated[
     list[Annotated[int, Field(ge=1, lt=2**63)]], Field(min_length=2, max_length=2)
 ]
+_NameAndHash = Annotated[list[Name], Field(min_length=2, max_length=2)]
 
 
-class TritonBody(AssemblyBody):
+class _LoweringBody(AssemblyBody):
     target: str = Field(pattern=r"^sm_[0-9]{2,3}$")
     memcheck: Literal[False]
-    language: Language
     stages: Items[_Stage] = Field(min_length=1, max_length=5)
-    ir: str = Field(pattern=r"^[^\x00]*$")
     options: Members[Name, bool | int | Name | Items[Name] | None]
     variables: Members[Name, Name]
     files: Members[Name, _TimeAndSize] = Field(description="Each source file's time and size")
+    own_files: Items[_NameAndHash] = Field(
+        [], description="The name and hash of each ptxas or library that is not the wheel's"
+    )
 
     @field_validator("options")
     @classmethod
@@ -41,3 +43,15 @@ class TritonBody(AssemblyBody):
         if others := variables.keys() - KEYED:
             raise ValueError(f"workers do not set {min(others)[:64]}")
         return variables
+
+
+class TritonBody(_LoweringBody):
+    language: Language
+    ir: str = Field(pattern=r"^[^\x00]*$")
+
+
+class TritonSourceBody(_LoweringBody):
+    kernel: Name
+    frontend: str = Field(pattern=DIGEST_PATTERN)
+    arguments: Items[Name]
+    reached: Items[Name]
