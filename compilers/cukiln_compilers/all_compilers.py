@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from cukiln_compilers import FRAMEWORKS
-from cukiln_compilers.compiler import Compiler
+from cukiln_compilers.compiler import ClientCompiler, Compiler
 from cukiln_core.errors import Reason
 from cukiln_core.protocol import PROTOCOL
 from cukiln_core.requests import Request
@@ -17,6 +17,8 @@ COMPILERS = {compiler.stage: compiler for compiler in BY_FOLDER.values()}  # tha
 _ALL = [*COMPILERS.values(), *filter(None, (each.client_frontend for each in COMPILERS.values()))]
 
 BY_ROUTE = {compiler.route: compiler for compiler in _ALL}
+# Those whose entries a client may upload: every last stage, and the stages that no worker runs.
+UPLOADABLE = [each for each in _ALL if not each.next_stage or isinstance(each, ClientCompiler)]
 REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
 REASONS: list[StrEnum] = [*Reason, *(reason for each in _ALL for reason in each.reasons)]
 

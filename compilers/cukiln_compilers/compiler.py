@@ -173,6 +173,14 @@ class Compiler(ABC, Generic[_Request]):
         """For the load check: a request too plain to go wrong, with the same assembly."""
         return None
 
+    # Taking what a client has built.
+
+    def check_upload(self, request: _Request, entry: Entry) -> None:
+        """Raises ConfigurationError unless its outputs or details have the form that `entry` gives.
+
+        The server has checked the rest of the header. This must not run or load anything.
+        """
+
     # Changing and comparing recorded requests. A change may raise ConfigurationError.
 
     def unrepeatable_parts(self, request: _Request) -> Sequence[str]:
@@ -264,6 +272,20 @@ def newest_with(stage: str, offered: Sequence[Toolchain], frontend: str | None =
     if not (newest := choose_toolchain(offered, frontend, {stage: ANY})):
         raise CacheError(Reason.NO_WORKER, "no worker that fits has joined")
     return newest
+
+
+def check_cubin_entry(entry: Entry, may_be_empty: bool = False) -> None:
+    """Raises ConfigurationError unless `cubin_entry` could have made it."""
+    from cukiln_compilers.cubin import is_whole_cubin
+
+    if not isinstance(entry, OutputEntry) or [*entry.outputs] != ["cubin", "extras"]:
+        raise ConfigurationError("the outputs must be cubin and extras")
+    cubin, extras = entry.outputs.values()
+    if not (is_whole_cubin(cubin) or (may_be_empty and not cubin)):
+        raise ConfigurationError("the output is not a whole cubin")
+    # To parse megabytes of it would hold up the server's hits.
+    if extras and not (extras.startswith(b"{") and extras.endswith(b"}")):
+        raise ConfigurationError("the extras are not a JSON object")
 
 
 def cubin_entry(

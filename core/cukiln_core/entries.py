@@ -82,18 +82,35 @@ Entry = IntermediateEntry | OutputEntry
 
 def encode_entry(entry: Entry) -> bytes:
     """Raises ValueError if an output's name could not be the name of a file."""
+    if isinstance(entry, IntermediateEntry):
+        return _around(entry, zlib.compress(entry.content))
+    return _around(entry, zlib.compress(b"".join(entry.outputs.values())))
+
+
+def with_header_of(entry: Entry, stored: bytes) -> bytes:
+    """Encodes an entry that was decoded from `stored` and has the same payload, without packing it.
+
+    Raises DamagedEntry for the kind that is only read.
+    """
+    kind, header_end, payload_end = _layout(stored)
+    if kind == _EXTRAS_AND_CUBIN:
+        raise DamagedEntry(f"an entry of kind {kind!r} cannot be written")
+    return _around(entry, stored[header_end:payload_end])
+
+
+def _around(entry: Entry, payload: bytes) -> bytes:
     members: Json = entry._asdict() | {"assembly": entry.assembly.to_json()}
     if isinstance(entry, IntermediateEntry):
-        kind, payload = _INTERMEDIATE, members.pop("content")
+        kind = _INTERMEDIATE
+        del members["content"]
         members["bytecode_key"] = members.pop("next_key")
         members = members.pop("details") | members
         if entry.writer is None:
             members.pop("writer")
     else:
-        kind, payload = _OUTPUTS, b"".join(entry.outputs.values())
+        kind = _OUTPUTS
         members["outputs"] = [[_checked_name(n), len(each)] for n, each in entry.outputs.items()]
         members = {name: member for name, member in members.items() if member is not None}
-    payload = zlib.compress(payload)
     header = canonical_json(members)
     body = _PREFIX.pack(ENTRY_MAGIC, _VERSION, kind, len(header), len(payload)) + header + payload
     return body + hashlib.sha256(body).digest()
@@ -114,9 +131,20 @@ def check_entry(stored: bytes, key: Key) -> None:
     _without_payload(stored, key)
 
 
-def compiler_in(stored: bytes) -> str:
-    """Gives the compiler's identity from the header of an entry that has been checked."""
-    return str(json.loads(stored[_PREFIX.size : _layout(stored)[1]])["assembly"]["assembler"])
+class Origin(NamedTuple):
+    compiler: str  # its identity
+    writer: str | None
+
+
+def origin_of(stored: bytes) -> Origin:
+    """Reads the header of an entry that has been checked."""
+    members = json.loads(stored[_PREFIX.size : _layout(stored)[1]])
+    return Origin(str(members["assembly"]["assembler"]), members.get("writer"))
+
+
+def header_size(stored: bytes) -> int:
+    """Raises DamagedEntry."""
+    return _layout(stored)[1] - _PREFIX.size
 
 
 def entry_size(start: bytes) -> int:
@@ -244,13 +272,13 @@ def _layout(stored: bytes) -> tuple[bytes, int, int]:
     """Gives the kind, and the offsets at which the header and the payload end."""
     if len(stored) < _PREFIX.size:
         raise DamagedEntry("the entry is cut short")
-    magic, version, kind, header_size, payload_size = _PREFIX.unpack_from(stored)
+    magic, version, kind, header_bytes, payload_bytes = _PREFIX.unpack_from(stored)
     if (magic, version) != (ENTRY_MAGIC, _VERSION):
         raise DamagedEntry(f"not an entry of format {_VERSION}")
     if kind not in (_OUTPUTS, _INTERMEDIATE, _EXTRAS_AND_CUBIN):
         raise DamagedEntry(f"the entry is of an unknown kind, {kind!r}")
-    header_end = _PREFIX.size + header_size
-    return kind, header_end, header_end + payload_size
+    header_end = _PREFIX.size + header_bytes
+    return kind, header_end, header_end + payload_bytes
 
 
 def _inflate(payload: bytes) -> bytes:

@@ -10,6 +10,8 @@ MAX_RESULT_BYTES = 3 * MAX_OUTPUT_BYTES
 MAX_BYTES_ON_A_LOOP = MIB // 2
 # The body of an upload: a request, and an entry whose outputs are within MAX_OUTPUT_BYTES.
 MAX_UPLOAD_BYTES = MAX_REQUEST_BYTES + MAX_OUTPUT_BYTES + MIB
+MAX_UPLOADED_HEADER_BYTES = MIB  # most of it is the compiler's log
+MAX_UPLOADED_SECONDS = 86_400  # that an uploaded entry may claim to have taken
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
 MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES = 16_000, 20

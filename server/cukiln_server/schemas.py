@@ -135,6 +135,7 @@ class Report(Strict):
     reasons: Members[Name, Count] = Field(description="An unknown one is not counted")
     uses: Members[Digest, Count] = Field({}, description="Local hits, by key")
     prefetched: Members[Digest, Count] = Field({}, description="Hits on prefetched entries, by key")
+    also_used: Members[Digest, Count] = Field({}, description="Uses that are no outcome, by key")
     tuning: Members[Digest, Count] = Field({}, description="Uses of tuning records, by key")
     working_set: WorkingSetBody | None = None
     failures: Items[FailureBody] = Field([], max_length=MAX_REPORTED_FAILURES)
@@ -177,6 +178,16 @@ class Toolchains(BaseModel):
     installs: bool = Field(description="Whether a live worker installs toolchains on demand")
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
     identity: str | None = Field(description="Of the compiler that has the `fingerprint`")
+    may_upload: bool = Field(description="Whether the caller may take leases and upload")
+
+
+class LeaseBody(Strict):
+    lease: Label = Field(description="Its id, from the reply to a compile")
+    release: bool = False
+
+
+class Uploaded(BaseModel):
+    stored: bool = Field(description="False if the key had an entry, which stands")
 
 
 class InstallBody(Strict):
@@ -218,6 +229,7 @@ class Stats(BaseModel):
     nvrtc_runs: int
     failed_runs: int
     cubins: int = Field(description="Different cubins ever built")
+    uploads: int = Field(description="Entries that clients built, and that were stored")
     workers: list[WorkerView]
     mismatched_workers: list[str] = Field(description="Of another protocol, so they get no jobs")
 

@@ -23,8 +23,12 @@ class CircuitBreaker(Wrapper):
         if probe:
             probe.cancel()
 
+    def _around(self) -> contextlib.AbstractContextManager[None]:
+        return self.guarding()
+
     @contextlib.contextmanager
-    def _around(self) -> Iterator[None]:
+    def guarding(self) -> Iterator[None]:
+        """Treats the block as one call to the store."""
         if self._probe:
             raise StoreTimeout("the store has not answered since its last timeout")
         try:

@@ -44,6 +44,22 @@ class RedisStore:
         async with self._turn():
             await self._redis.set(entry_name(key), entry)
 
+    async def put_if_absent(self, key: Key, entry: bytes) -> bool:
+        async with self._turn():
+            return bool(await self._redis.set(entry_name(key), entry, nx=True))
+
+    async def replace(self, key: Key, old: bytes, entry: bytes) -> bool:
+        """Does nothing, and says so, unless the key still holds `old`."""
+        async with self._turn(), self._redis.pipeline() as pipeline:
+            await pipeline.watch(name := entry_name(key))
+            if await pipeline.get(name) != old:
+                return False
+            pipeline.multi()
+            pipeline.set(name, entry)
+            with contextlib.suppress(redis.exceptions.WatchError):
+                return bool(await pipeline.execute())
+        return False
+
     async def delete(self, keys: Sequence[Key]) -> None:
         async with self._turn():
             for names in _batches(keys):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from redis.asyncio import Redis
@@ -18,16 +18,44 @@ from cukiln_store.metrics import Metrics
 from cukiln_store.redis_store import RedisStore
 from cukiln_store.store import Store, StoreError
 
+_MAX_COLLISIONS = 3
+
 
 class Stored(NamedTuple):
     entry: Entry
     encoded: bytes
 
 
-@contextlib.contextmanager
-def open_shared_cache(redis: Redis, purges: KnownPurges | None = None) -> Iterator[Metrics]:
-    with contextlib.closing(CircuitBreaker(RedisStore(redis, purges))) as breaker:
-        yield Metrics(Checksums(breaker), "entries can be neither read nor stored in Redis")
+class RedisTier(Metrics):
+    """Redis as a store that checks its entries. It also decides which entry was a key's first."""
+
+    def __init__(self, redis: RedisStore) -> None:
+        self._redis, self._breaker = redis, CircuitBreaker(redis)
+        self.close = self._breaker.close
+        loss = "entries can be neither read nor stored in Redis"
+        super().__init__(Checksums(self._breaker), loss)
+
+    async def add(self, new: Stored) -> Stored:
+        """Stores it unless its key has a whole entry, and gives the one that stands."""
+        key = new.entry.key
+        with self._around(), self._breaker.guarding():
+            for _ in range(_MAX_COLLISIONS):
+                if await self._redis.put_if_absent(key, new.encoded):
+                    return new
+                [held] = await self._redis.get_many([key])
+                if held is None:
+                    continue
+                with contextlib.suppress(DamagedEntry):
+                    return await decoded(held, key)
+                if await self._redis.replace(key, held, new.encoded):
+                    return new
+            raise StoreError("the key's value in the cache's Redis cannot be read or replaced")
+
+
+def open_shared_cache(
+    redis: Redis, purges: KnownPurges | None = None
+) -> contextlib.AbstractContextManager[RedisTier]:
+    return contextlib.closing(RedisTier(RedisStore(redis, purges)))
 
 
 async def read_entry(store: Store, key: Key) -> Stored | None:
@@ -38,9 +66,14 @@ async def read_entry(store: Store, key: Key) -> Stored | None:
     return None
 
 
+def is_slow_to_unpack(encoded: bytes) -> bool:
+    """A small entry may unpack to a large one."""
+    return len(encoded) > MAX_BYTES_ON_A_LOOP // 8
+
+
 async def decoded(encoded: bytes, key: Key) -> Stored:
-    """Raises DamagedEntry. A small entry may unpack to a large one."""
-    if len(encoded) > MAX_BYTES_ON_A_LOOP // 8:
+    """Raises DamagedEntry."""
+    if is_slow_to_unpack(encoded):
         return Stored(await asyncio.to_thread(decode_entry, encoded, key), encoded)
     return Stored(decode_entry(encoded, key), encoded)
 

@@ -20,7 +20,7 @@ ENTRY = OutputEntry(key_of(REQUEST), ASSEMBLY, [], "", 1.0, OUTPUTS)
 
 
 def test_the_record_has_the_size_and_digest_of_the_main_output():
-    row = request_row(REQUEST, ENTRY, 1.0, 0.0)
+    row = request_row(REQUEST, ENTRY, ENTRY, 0.0)
     assert (row["cubin_bytes"], row["cubin_sha256"]) == (4, hashlib.sha256(b"code").hexdigest())
 
 

@@ -64,6 +64,7 @@ def test_stats_count_each_thing_once(tmp_path, new_client, cold, write):
         stats = service.stats()
     assert len(stats.pop("workers")) == 1
     assert stats == {
+        "uploads": 0,
         "outcomes": {"compiled": 2, "joined": 0, "hit": 1, "local_hit": 1, "fallback": 0},
         "hit_rate": 0.5,
         "reasons": {"static expression not provably pure": 1},

@@ -52,13 +52,18 @@ class Queue:
         self.news.put_nowait(JobEvent(key, "assembler", "worker", run, 1.0, **members))
 
 
+class NoLeases:
+    async def is_held(self, key):
+        return False
+
+
 class Scheduler:
     def __init__(self, limit):
         self.queue, self.store, buffer = Queue(), MemoryStore(1 << 20), WriteBuffer(None)
         self.registry = WorkerRegistry(None, LEASE)
         self.registry.workers = [heartbeat_of("worker", 1, ANY_TOOLCHAIN)]
         self.jobs = Jobs(self.queue, self.store, self.registry, buffer, LEASE)
-        self.flights = Flights(self.store, self.jobs, buffer, limit)
+        self.flights = Flights(self.store, self.jobs, NoLeases(), buffer, limit)
 
     def join(self, request=REQUEST, is_prewarm=False):
         return self.flights.join(

@@ -54,7 +54,8 @@ def record(tmp_path):
 
 def test_nothing_is_written_before_a_flush_and_a_read_flushes(record):
     key = key_of(request := bytecode_request())
-    record.buffer.record_request(request, decode_entry(cubin_entry(key), key), 2.0)
+    entry = decode_entry(cubin_entry(key), key)._replace(seconds=2.0)
+    record.buffer.record_request(request, entry, entry)
     record.buffer.count_result("hit", "label", key, 0.001)
     assert record.sql("SELECT * FROM requests") == []
     assert asyncio.run(record.buffer.read(find_request, key)) == request

@@ -17,8 +17,7 @@ from cukiln_core.jobs import WORKERS_HASH, Heartbeat, published_name
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
 from cukiln_store.failover import follow_failovers
-from cukiln_store.shared_cache import open_shared_cache
-from cukiln_store.store import Store
+from cukiln_store.shared_cache import RedisTier, open_shared_cache
 from cukiln_worker.added_compilers import AddedCompilers
 from cukiln_worker.build import Builder
 from cukiln_worker.capabilities import Capabilities, find_capabilities
@@ -71,7 +70,12 @@ async def run_worker(settings: ServiceSettings) -> None:
 
 class _Worker:
     def __init__(
-        self, settings: ServiceSettings, sandbox: Sandbox, gpus: Gpus, cache: Store, queue: Redis
+        self,
+        settings: ServiceSettings,
+        sandbox: Sandbox,
+        gpus: Gpus,
+        cache: RedisTier,
+        queue: Redis,
     ) -> None:
         self._settings, self._lease = settings, settings.lease
         self._sandbox, self._gpus = sandbox, gpus

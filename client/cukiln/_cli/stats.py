@@ -10,7 +10,7 @@ from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
-_WORK = (*(f"{stage}_runs" for stage in COMPILERS), "failed_runs", "cubins")
+_WORK = (*(f"{stage}_runs" for stage in COMPILERS), "failed_runs", "uploads", "cubins")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

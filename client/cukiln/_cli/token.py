@@ -30,6 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     roles = "read: hits only; compile: jobs too; admin: everything (default: compile)"
     create.add_argument("--role", choices=ROLES, default="compile", help=roles)
     create.add_argument("--expires", type=duration, metavar="AGE", help="such as 12h or 30d")
+    create.add_argument(
+        "--upload",
+        action="store_true",
+        help="let it store code that it has compiled itself, which other clients will then run",
+    )
     untrusted = "makes it untrusted, and is"
     create.add_argument(
         "--job-prefix",
@@ -76,7 +81,7 @@ def _limits(arguments: argparse.Namespace) -> dict[str, Any]:
             raise ConfigurationError("an admin token cannot have --job-prefix or --max-jobs")
         limits["job_prefix"] = arguments.job_prefix or f"{arguments.name}/"
         limits["max_jobs"] = arguments.max_jobs or _MAX_JOBS
-    return limits
+    return limits | {"may_upload": arguments.upload}
 
 
 def _describe(token: Any) -> str:
@@ -87,6 +92,8 @@ def _describe(token: Any) -> str:
     if token.expires_at:
         word = "expires" if token.expires_at > time.time() else "expired"
         parts.append(f"{word} {moment(token.expires_at)}")
+    if token.is_uploader:
+        parts.append("may upload")
     if token.job_prefix:
         parts.append(f"untrusted: labels {token.job_prefix}*, {token.max_jobs} jobs")
     return "  ".join(parts)

@@ -8,6 +8,7 @@ from cukiln_compilers.compiler import (
     Compiler,
     Installation,
     Output,
+    check_cubin_entry,
     cubin_entry,
     with_assembly,
 )
@@ -16,7 +17,7 @@ from cukiln_compilers.nvrtc.install import find_nvrtc, nvrtc_in
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED
-from cukiln_core.entries import OutputEntry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.mode import CodegenMode, Optimized, mode_name
 from cukiln_core.values import Json, canonical_json
@@ -85,6 +86,9 @@ class Nvrtc(Compiler[NvrtcRequest]):
     def entry(self, request: NvrtcRequest, output: Output, seconds: float) -> OutputEntry:
         is_only_ptx = not request.assembly.target.startswith("sm_")
         return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
+
+    def check_upload(self, request: NvrtcRequest, entry: Entry) -> None:
+        check_cubin_entry(entry, may_be_empty=not request.assembly.target.startswith("sm_"))
 
     def control(self, request: NvrtcRequest) -> NvrtcRequest:
         source = "__global__ void control() {}"

@@ -3,13 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output, cubin_entry
+from cukiln_compilers.compiler import (
+    Allowance,
+    Compiler,
+    Installation,
+    Output,
+    check_cubin_entry,
+    cubin_entry,
+)
 from cukiln_compilers.tileiras import TileirasReason
 from cukiln_compilers.tileiras.install import PACKAGES, PATH_VARIABLE, find_toolkit, toolkit_in
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC, BytecodeRequest
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import NOT_KEYED, TOOLKIT_ROOTS
-from cukiln_core.entries import OutputEntry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError, Fault, Reason
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
@@ -91,6 +98,9 @@ class Assembler(Compiler[BytecodeRequest]):
 
     def entry(self, request: BytecodeRequest, output: Output, seconds: float) -> OutputEntry:
         return cubin_entry(self.stage, request, output, seconds)
+
+    def check_upload(self, request: BytecodeRequest, entry: Entry) -> None:
+        check_cubin_entry(entry)
 
     def control(self, request: BytecodeRequest) -> BytecodeRequest | None:
         try:  # only a frontend can write bytecode

@@ -18,6 +18,7 @@ from cukiln_compilers.compiler import (
     Compiler,
     Installation,
     Output,
+    check_cubin_entry,
     cubin_entry,
 )
 from cukiln_compilers.toolkit import Toolkit
@@ -123,6 +124,9 @@ class Triton(Compiler[TritonRequest]):
         is_only_ptx = "cubin" not in request.stages
         return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
 
+    def check_upload(self, request: TritonRequest, entry: Entry) -> None:
+        check_cubin_entry(entry, may_be_empty="cubin" not in request.stages)
+
     def control(self, request: TritonRequest) -> TritonRequest:
         stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]
         return request._replace(language="triton", stages=stages, ir=_CONTROL, files={})
@@ -182,6 +186,10 @@ class TritonFrontend(ClientCompiler[TritonSourceRequest]):
     def next_request(self, request: TritonSourceRequest, entry: Entry) -> TritonRequest:
         assert isinstance(entry, IntermediateEntry)
         return request.with_ir(entry.content.decode(), entry.details["files"])
+
+    def check_upload(self, request: TritonSourceRequest, entry: Entry) -> None:
+        if not isinstance(entry, IntermediateEntry) or entry.details.keys() != {"files"}:
+            raise ConfigurationError("the entry's details must be its files, and nothing else")
 
     def with_mode(self, request: TritonSourceRequest, mode: CodegenMode) -> TritonSourceRequest:
         raise ConfigurationError(_OWN_MODE)

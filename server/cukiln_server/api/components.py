@@ -16,6 +16,7 @@ from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.headers import BINARY
 from cukiln_server.maintenance.purges import Purges
 from cukiln_server.scheduler.jobs import Jobs
+from cukiln_server.scheduler.leases import Leases
 from cukiln_server.scheduler.single_flight import Flights
 from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
@@ -29,6 +30,9 @@ GIVES_BYTES: dict[str, Any] = {
 }
 KeyInPath = Annotated[Key, Path(pattern=DIGEST_PATTERN)]
 TextInQuery = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
+VariablesInQuery = Annotated[
+    str, Query(pattern="^[A-Z_,]{0,200}$", description="The variables that set the mode, if any")
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Components:
     registry: WorkerRegistry
     catalog: ToolchainCatalog
     flights: Flights
+    leases: Leases
     write_buffer: WriteBuffer
     jobs: Jobs
     purges: Purges

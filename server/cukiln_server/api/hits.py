@@ -36,8 +36,11 @@ class ServeHits:
         await send({"type": "http.response.body", "body": cached})
 
 
-def count_result(components: Components, scope: Scope, key: str, outcome: Outcome) -> None:
-    seconds, label = time.monotonic() - scope[ARRIVAL], job_label_of(scope)
+def count_result(
+    components: Components, scope: Scope, key: str, outcome: Outcome, seconds_before: float = 0
+) -> None:
+    """`seconds_before` is what the client had waited when it sent this request."""
+    seconds, label = seconds_before + time.monotonic() - scope[ARRIVAL], job_label_of(scope)
     components.write_buffer.count_result(outcome, label, key, seconds, adds_uses(components, scope))
 
 

@@ -9,7 +9,7 @@ import pkgutil
 import resource
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -18,7 +18,7 @@ from cukiln_compilers.all_compilers import REQUEST_CLASSES
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_VALUE_DEPTH, MIB
 from cukiln_core.replies import frame
-from cukiln_core.requests import key_of
+from cukiln_core.requests import Request, key_of
 from cukiln_core.values import Json, canonical_json
 
 _Body = TypeVar("_Body", bound=BaseModel)
@@ -59,21 +59,28 @@ def _outline(value: Json, depth: int = 0) -> Json:
     return [_outline(x, depth + 1) for x in value[:1]] if isinstance(value, list | tuple) else value
 
 
-def _answer(model: str, route: str = "") -> bytes:
-    try:
-        members = validated(pkgutil.resolve_name(model), sys.stdin.buffer.read()).model_dump()
-    except ConfigurationError as error:
-        return frame({"problem": str(error)})
-    if not route:
-        return frame({})
-    request = REQUEST_CLASSES[route].from_json(members)
+def described(request: Request, members: Json, more: bytes = b"") -> bytes:
+    """Gives a child's answer for a valid request, with `more` at its end."""
     sent = canonical_json(request.to_json())
+    compressed = zlib.compress(sent)
     outline = {name: _outline(member, 1) for name, member in members.items()}
     about = {"outline": outline, "kernel": request.kernel, "key": key_of(request)}
-    return frame(about | {"size": len(sent)}, sent + zlib.compress(sent))
+    return frame(about | {"sizes": [len(sent), len(compressed)]}, sent + compressed + more)
+
+
+def answer_as_a_child(answer: Callable[..., bytes], *arguments: object) -> None:
+    os.nice(5)  # hits come first, but on a busy machine the client must not give up
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+    try:
+        sys.stdout.buffer.write(answer(*arguments))
+    except ConfigurationError as error:
+        sys.stdout.buffer.write(frame({"problem": str(error)}))
+
+
+def _answer(model: str, route: str = "") -> bytes:
+    members = validated(pkgutil.resolve_name(model), sys.stdin.buffer.read()).model_dump()
+    return described(REQUEST_CLASSES[route].from_json(members), members) if route else frame({})
 
 
 if __name__ == "__main__":
-    os.nice(5)  # hits come first, but on a busy machine the client must not give up
-    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
-    sys.stdout.buffer.write(_answer(*sys.argv[1:]))
+    answer_as_a_child(_answer, *sys.argv[1:])

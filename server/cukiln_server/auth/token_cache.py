@@ -8,6 +8,7 @@ from fastapi import HTTPException, Request
 from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_core.protocol import ROLES, Role
+from cukiln_core.writers import OWNER, token_writer
 from cukiln_server.background import Outage
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tokens import Token, Tokens, digest_of
@@ -65,6 +66,19 @@ def is_operator(http: Request) -> bool:
     """An admin; or the owner, who alone reaches a server that requires no tokens."""
     least: Role = "admin" if http.app.state.token_cache.is_required else "compile"
     return has_role(http.user, least) and not http.user.job_prefix
+
+
+def writer_of(http: Request) -> str | None:
+    """Gives the name that the caller's uploads bear, or None if it may not upload."""
+    if http.user.is_uploader:
+        return token_writer(http.user.name)
+    return OWNER if not http.app.state.token_cache.is_required and is_operator(http) else None
+
+
+def require_writer(http: Request) -> str:
+    if not (writer := writer_of(http)):
+        raise HTTPException(403, "this needs a token from `cukiln token create NAME --upload`")
+    return writer
 
 
 def require_operator(http: Request) -> None:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
+from cukiln_compilers.all_compilers import BY_ROUTE, REQUEST_CLASSES, compiler_of
 from cukiln_compilers.checks.report import Findings, Placement
 from cukiln_compilers.cubin import register_counts
 from cukiln_core.entries import CachedResult
@@ -19,6 +19,7 @@ from cukiln_server.db.tables import Row, rows_of
 
 _HISTORY = 50
 _MAX_FACT = 2000
+_SECOND_ROUTES = [each.next_stage.route for each in BY_ROUTE.values() if each.next_stage]
 _MODES = {name.casefold(): name for name in MODES}
 
 _requests, _runs, _misses, _uses = (
@@ -34,7 +35,7 @@ def search(connection: sa.Connection, view: View) -> Row:
         used = sa.select(_uses.key).where(_uses.job == view.filters["job"])
         query = query.where(_requests.key.in_(used))
     text = view.more.get("text", "").strip().casefold()
-    is_listed = (_requests.route != "bytecode") | ~is_second_stage()
+    is_listed = _requests.route.not_in(_SECOND_ROUTES) | ~is_second_stage()
     if text:
         query = query.where((_by_name(text) & is_listed) | _by_key(text))
     else:

@@ -54,10 +54,13 @@ class Database:
                 "is_untrusted": tables.uses.c.is_untrusted | uses.excluded.is_untrusted,
             },
         )
-        recording = insert(tables.requests).on_conflict_do_update(
+        requests, recorded = insert(tables.requests), tables.requests.c
+        rebuilt = ("writer", "bytecode_key", "cubin_sha256", "cubin_bytes", "seconds")
+        recording = requests.on_conflict_do_update(
             index_elements=tables.requests.primary_key,
-            set_={"purged_at": None},
-            where=tables.requests.c.purged_at.is_not(None),
+            set_={"purged_at": None} | {name: requests.excluded[name] for name in rebuilt},
+            where=recorded.purged_at.is_not(None)
+            | recorded.writer.is_distinct_from(requests.excluded.writer),
         )
         used = _rows(sorted(batch.uses.items()), "job", "key")
         # Every server hears of every run, and any of them may answer a request. Each writes in

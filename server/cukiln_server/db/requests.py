@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
-from cukiln_core.entries import OutputEntry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
 from cukiln_core.requests import Key, Request
 from cukiln_server.db import tables
@@ -29,7 +29,8 @@ class RequestKeys(NamedTuple):
     kernel: str
 
 
-def request_row(request: Request, entry: OutputEntry, seconds: float, now: float) -> Row:
+def request_row(request: Request, own: Entry, entry: OutputEntry, now: float) -> Row:
+    """`own` is the entry of the request's own stage, and `entry` that of its last."""
     names = compiler_of(request).kernel_names(request)
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
@@ -42,7 +43,8 @@ def request_row(request: Request, entry: OutputEntry, seconds: float, now: float
         "cubin_sha256": hashlib.sha256(entry.main_output).hexdigest(),
         "cubin_bytes": len(entry.main_output),
         "created_at": now,
-        "seconds": seconds,
+        "seconds": own.seconds,
+        "writer": own.writer,
     }
 
 
@@ -91,11 +93,23 @@ def keys_of_kernel(connection: sa.Connection, request: Request) -> set[Key]:
 
 
 def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> list[Row]:
+    """Leaves out a second stage whose first is among them, since the two are one kernel."""
+
+    def is_counted(uses: Any) -> Any:
+        return ~uses.is_untrusted if job_label is None else uses.job == job_label
+
+    first, its_uses = tables.requests.alias().c, tables.uses.alias().c
+    has_a_used_first = sa.exists().where(
+        first.bytecode_key == _requests.key,
+        first.key != _requests.key,
+        its_uses.key == first.key,
+        is_counted(its_uses),
+    )
     total = sa.func.sum(_uses["count"]).label("uses")
     query = (
         sa.select(*_requests["key", "kernel", "route", "target", "mode"], total)
         .join_from(tables.requests, tables.uses, _uses.key == _requests.key)
-        .where(~_uses.is_untrusted if job_label is None else _uses.job == job_label)
+        .where(is_counted(_uses), ~has_a_used_first)
         .group_by(_requests.key)
         .order_by(total.desc(), _requests.key)
     )

@@ -10,8 +10,8 @@ from cukiln_server.db import tables
 
 HOUR, DAY = 60, 1440  # in minutes
 MICROSECONDS = 1_000_000
-# The names of "latency" are "outcome:upper bound".
-CountKind = Literal["outcome", "reason", "latency", "waited", "saved"]
+# The names of "latency" are "outcome:upper bound", and those of "upload" are routes.
+CountKind = Literal["outcome", "reason", "latency", "waited", "saved", "upload"]
 Counts = Mapping[tuple[int, CountKind, str], int]
 
 

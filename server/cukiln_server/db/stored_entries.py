@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from cukiln_core.entries import compiler_in
+from cukiln_core.entries import origin_of
 from cukiln_core.requests import Key
 from cukiln_server.db.tables import in_chunks, insert_for, stored_entries
 from cukiln_server.db.toolchains import read_published, write_published
@@ -19,10 +19,10 @@ _PAGE = 5000
 
 def add_entries(connection: sa.Connection, entries: Mapping[Key, bytes]) -> None:
     insert, now = insert_for(connection)(stored_entries), time.time()
-    changed = {name: insert.excluded[name] for name in ("size", "created_at", "used_at")}
+    changed = {name: insert.excluded[name] for name in ("size", "writer", "created_at", "used_at")}
     upsert = insert.on_conflict_do_update(index_elements=[_stored.key], set_=changed)
     rows = [
-        {"key": key, "compiler": compiler_in(entry), "size": len(entry)}
+        {"key": key, "size": len(entry), **origin_of(entry)._asdict()}
         for key, entry in sorted(entries.items())
     ]
     if rows:

@@ -17,7 +17,7 @@ _KEYS_AT_ONCE = 200
 
 metadata = sa.MetaData()
 
-# Each request that a job answered, whole, so that any entry can be built again.
+# Each request that a job or an upload answered, whole, so that any entry can be built again.
 requests = sa.Table(
     "requests",
     metadata,
@@ -37,9 +37,10 @@ requests = sa.Table(
     sa.Column("seconds", sa.Double, nullable=False, server_default="0"),  # of its own stage
     sa.Column("purged_at", sa.Double),  # unless it has been built since
     sa.Column("names", sa.String, nullable=False, server_default="", index=True),  # case-folded
+    sa.Column("writer", sa.String),  # of its own entry as last built; null for an older worker's
 )
 
-# Each run of a compiler on a worker.
+# Each run of a compiler. For an upload, `worker` names its writer.
 runs = sa.Table(
     "runs",
     metadata,
@@ -85,6 +86,7 @@ tokens = sa.Table(
     sa.Column("expires_at", sa.Double),
     sa.Column("job_prefix", sa.String),  # this and the next are set for an untrusted one
     sa.Column("max_jobs", sa.Integer),
+    sa.Column("may_upload", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 # How often each request was served, by the client's CUKILN_JOB, which may be empty.
@@ -184,6 +186,7 @@ stored_entries = sa.Table(
     sa.Column("size", sa.Integer, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("used_at", sa.Double, nullable=False, index=True),
+    sa.Column("writer", sa.String),
 )
 
 

@@ -20,6 +20,12 @@ class Token(NamedTuple):
     expires_at: float | None = None
     job_prefix: str | None = None  # an untrusted token has this and the next
     max_jobs: int | None = None
+    may_upload: bool = False
+
+    @property
+    def is_uploader(self) -> bool:
+        """Whatever its row says, a reader or an untrusted token may not upload."""
+        return self.may_upload and self.role != "read" and not (self.job_prefix or self.max_jobs)
 
 
 def digest_of(secret: str) -> str:
@@ -34,6 +40,8 @@ class Tokens:
     def create(self, name: str, role: Role, **limits: Any) -> str:
         secret = f"cukiln_{secrets.token_urlsafe(32)}"
         token = Token(name, digest_of(secret), role, time.time(), **limits)
+        if token.may_upload and not token.is_uploader:
+            raise ConfigurationError("a read token or an untrusted one cannot have --upload")
         try:
             with self._engine.begin() as connection:
                 connection.execute(tokens.insert(), token._asdict())

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_core.entries import OutputEntry
+from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.limits import MIB
 from cukiln_core.replies import Outcome
@@ -96,8 +96,8 @@ class WriteBuffer:
         if len(self._batch.failures) < _MAX_HELD:
             self._batch.failures.append(failure_row(about, job_label, log, self._clock()))
 
-    def record_request(self, request: Request, entry: OutputEntry, seconds: float) -> None:
-        self._batch.requests.append(request_row(request, entry, seconds, self._clock()))
+    def record_request(self, request: Request, own: Entry, final: OutputEntry) -> None:
+        self._batch.requests.append(request_row(request, own, final, self._clock()))
 
     def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
         self._batch.misses.append(miss)

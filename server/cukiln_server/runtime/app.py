@@ -24,6 +24,7 @@ from cukiln_server.api.endpoints import (
     status,
     toolchains,
     tuning,
+    uploads,
 )
 from cukiln_server.api.hits import ServeHits
 from cukiln_server.api.request_ids import IdentifyRequests
@@ -33,6 +34,7 @@ from cukiln_server.auth.token_cache import TokenCache
 from cukiln_server.dashboard import endpoints, page
 from cukiln_server.schemas import (
     InstallBody,
+    LeaseBody,
     PrefetchBody,
     Problem,
     PurgeBody,
@@ -65,6 +67,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     app.state.token_cache = token_cache
     for part in (
         compiling,
+        uploads,
         prefetch,
         tuning,
         toolchains,
@@ -87,6 +90,7 @@ def _describe(app: FastAPI) -> dict[str, Any]:
     """Makes the OpenAPI text, which takes too long to make at every start."""
     bodies = [compiler.body() for compiler in COMPILERS.values()] + [
         InstallBody,
+        LeaseBody,
         PrefetchBody,
         PurgeBody,
         Replay,

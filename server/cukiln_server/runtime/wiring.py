@@ -19,6 +19,7 @@ from cukiln_server.runtime.embedded_redis import replace_snapshots
 from cukiln_server.runtime.redis_connections import connect
 from cukiln_server.scheduler.job_queue import JobQueue
 from cukiln_server.scheduler.jobs import Jobs
+from cukiln_server.scheduler.leases import Leases
 from cukiln_server.scheduler.single_flight import Flights
 from cukiln_server.scheduler.speculation import Speculation
 from cukiln_server.scheduler.toolchain_catalog import ToolchainCatalog
@@ -55,7 +56,10 @@ async def open_components(
         registry, write_buffer = WorkerRegistry(queue, settings.lease), WriteBuffer(database)
         job_queue = JobQueue(queue_url, queue, exits)
         jobs = Jobs(job_queue, redis_tier, registry, write_buffer, settings.lease)
-        flights = Flights(cache.shared, jobs, write_buffer, settings.queue_limit, cache.keep)
+        leases = Leases(queue)
+        flights = Flights(
+            cache.shared, jobs, leases, write_buffer, settings.queue_limit, cache.keep
+        )
         speculation = Speculation(flights, registry, write_buffer)
         embedded = partial(replace_snapshots, watched_cache, settings.data_dir)
         after_erasing = None if settings.redis_cache_url else embedded
@@ -73,6 +77,7 @@ async def open_components(
         try:
             background: tuple[Callable[[], Awaitable[None]], ...] = (
                 jobs.keep_listening,
+                leases.keep_watching,
                 registry.keep_refreshing,
                 catalog.keep_syncing,
                 write_buffer.keep_flushing,
@@ -89,6 +94,7 @@ async def open_components(
                 registry,
                 catalog,
                 flights,
+                leases,
                 write_buffer,
                 jobs,
                 purges,

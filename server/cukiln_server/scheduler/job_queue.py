@@ -77,6 +77,10 @@ class JobQueue:
             has_room = await self._count(within) - yielding < within.slots
             return has_room and await self._add(docket, sent, key)
 
+    async def has(self, request: Request, key: Key) -> bool:
+        """Whether its job is queued or running. May raise RedisError."""
+        return await self._is_known(await self._docket(queue_for(request)), key)
+
     async def preempt(self, request: Request, key: Key, capacity: Capacity) -> bool:
         """Cancels the job if another waits for a slot, unless a launch on any server awaits it."""
         queue = queue_for(request)

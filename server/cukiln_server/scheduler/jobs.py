@@ -92,6 +92,14 @@ class Jobs:
         finally:
             del self._watches[key]
 
+    async def is_under_way(self, request: Request, key: Key) -> bool:
+        """Says whether any server has a job for it that a live worker can run."""
+        if not self._registry.slots(queue_for(request)):
+            return False
+        with contextlib.suppress(RedisError):
+            return key in self._watches or await self._queue.has(request, key)
+        return False
+
     async def keep_listening(self) -> None:
         async for event in self._queue.events():
             watch = self._watches.get(event.key)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_core.entries import OutputEntry
+from cukiln_core.entries import Entry, OutputEntry
+from cukiln_core.limits import REQUEST_SECONDS
 from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Key, Request, is_shared, key_of
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
-from cukiln_store.shared_cache import read_entry
+from cukiln_server.scheduler.leases import Leases
+from cukiln_store.shared_cache import Stored, read_entry
 from cukiln_store.store import Store
 
 
@@ -18,7 +20,7 @@ class FlightResult(NamedTuple):
     cached: bytes
     final: OutputEntry
     outcome: Outcome
-    seconds: float  # what the request's own stage took, whenever it ran
+    own: Entry  # that of the request's own stage
 
 
 class Quota(NamedTuple):
@@ -71,18 +73,23 @@ class Waiter(NamedTuple):
         return "joined" if result.outcome == "compiled" and not self.is_first else result.outcome
 
 
+def can_be_leased(request: Request) -> bool:
+    return is_shared(request) and not compiler_of(request).next_stage
+
+
 class Flights:
     def __init__(
         self,
         store: Store,
         jobs: Jobs,
+        leases: Leases,
         write_buffer: WriteBuffer,
         limit: int,
         keep: Callable[[Key, bytes], None] | None = None,
     ) -> None:
         """`keep` is given each new entry that may be used again."""
         self._store, self._keep = store, keep
-        self._jobs = jobs
+        self._jobs, self._leases = jobs, leases
         self._write_buffer = write_buffer
         self._flights: dict[Key, Flight] = {}
         self._limit = limit
@@ -119,18 +126,20 @@ class Flights:
         finally:
             del self._flights[key]
         if is_shared(flight.request):
-            self._write_buffer.record_request(flight.request, result.final, result.seconds)
+            self._write_buffer.record_request(flight.request, result.own, result.final)
         return result
 
     async def _obtain(self, flight: Flight, key: Key) -> FlightResult:
         outcome: Outcome = "hit"
         if not (stored := await read_entry(self._store, key)):
-            stored = await self._jobs.run(flight.request, key, flight.watch)
+            stored = await self._await_upload(flight, key) or await self._jobs.run(
+                flight.request, key, flight.watch
+            )
             outcome = "compiled" if flight.watch.started_here else "joined"
             if self._keep and is_shared(flight.request):
                 self._keep(key, stored.encoded)
         if isinstance(stored.entry, OutputEntry):
-            return FlightResult(stored.encoded, stored.entry, outcome, stored.entry.seconds)
+            return FlightResult(stored.encoded, stored.entry, outcome, stored.entry)
 
         request = compiler_of(flight.request).next_request(flight.request, stored.entry)
         assert request
@@ -139,6 +148,15 @@ class Flights:
         if isinstance(second := await asyncio.shield(waiter.flight.task), Failure):
             raise second
         costliest = max(outcome, waiter.outcome(second), key=("hit", "joined", "compiled").index)
-        return FlightResult(
-            stored.encoded + second.cached, second.final, costliest, stored.entry.seconds
-        )
+        return FlightResult(stored.encoded + second.cached, second.final, costliest, stored.entry)
+
+    async def _await_upload(self, flight: Flight, key: Key) -> Stored | None:
+        """Waits while some client holds a lease on the key, so that no worker builds it too."""
+        while can_be_leased(flight.request) and await self._leases.is_held(key):
+            flight.watch.is_running = True
+            if not await self._leases.wait_for_end(key, REQUEST_SECONDS):
+                break
+            if stored := await read_entry(self._store, key):
+                return stored
+        flight.watch.is_running = False
+        return None

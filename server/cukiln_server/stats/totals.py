@@ -16,6 +16,7 @@ def stats_of(sums: Totals, registry: WorkerRegistry) -> schemas.Stats:
         reasons=sums.named("reason"),
         failed_runs=sums.failed_runs,
         cubins=sums.cubins,
+        uploads=sum(sums.named("upload").values()),
         workers=[*map(_view_of, registry.workers)],
         mismatched_workers=registry.mismatched,
         **{f"{stage}_runs": sums.runs.get(stage, 0) for stage in COMPILERS},

@@ -11,7 +11,7 @@ from itertools import islice
 from cachetools import TTLCache
 from sqlalchemy.exc import SQLAlchemyError
 
-from cukiln_core.entries import compiler_in
+from cukiln_core.entries import origin_of
 from cukiln_core.requests import Key
 from cukiln_server.background import Outage
 from cukiln_server.db import stored_entries as index
@@ -21,7 +21,7 @@ from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.storage.indexed_store import IndexedStore, in_batches
 from cukiln_store.backed_cache import BackedCache
 from cukiln_store.memory_store import MemoryStore
-from cukiln_store.metrics import Metrics
+from cukiln_store.shared_cache import RedisTier, Stored, read_entry
 from cukiln_store.store import Store, StoreError, Wrapper
 from cukiln_store.tiers import Tiers
 
@@ -33,11 +33,13 @@ _DRAIN_SECONDS = 5
 _MAX_USED = 100_000
 _READ_AT_ONCE = 16
 _CHECK_AGAIN_SECONDS = 3600
+# A full Redis answers reads, so only a failed write shows that the next upload would fail too.
+_NO_UPLOADS_SECONDS = 5
 
 
 class EntryCache(Wrapper):
     def __init__(
-        self, memory_bytes: int, redis: Metrics, durable: IndexedStore | None, database: Database
+        self, memory_bytes: int, redis: RedisTier, durable: IndexedStore | None, database: Database
     ) -> None:
         self.redis, self.durable, self._database = redis, durable, database
         self._backed = BackedCache(redis, durable) if durable else None
@@ -49,10 +51,17 @@ class EntryCache(Wrapper):
         self._reported: set[Key] = set()
         self._unchecked: set[Key] = set()  # in use, and perhaps damaged in the durable store
         self._checked: TTLCache[Key, bool] = TTLCache(_MAX_USED, _CHECK_AGAIN_SECONDS)
+        self._upload_failed_at = -math.inf
 
     @property
     def can_store(self) -> bool:
         return not self.redis.failures or bool(self.durable and not self.durable.is_failing)
+
+    @property
+    def takes_uploads(self) -> bool:
+        """Redis decides which entry is the first, so the durable store alone will not do."""
+        has_just_failed = time.monotonic() - self._upload_failed_at < _NO_UPLOADS_SECONDS
+        return not (self.redis.failures or has_just_failed)
 
     @property
     def shared_tiers(self) -> dict[str, Store]:
@@ -72,8 +81,27 @@ class EntryCache(Wrapper):
         """Of requests that clients have answered themselves."""
         self._reported.update(islice(map(Key, keys), _MAX_USED - len(self._reported)))
 
+    async def add(self, new: Stored) -> Stored | None:
+        """Stores an upload unless some tier has its key, and gives the entry that stands.
+
+        Gives None if that one cannot be read for now. May raise StoreError.
+        """
+        key = new.entry.key
+        if standing := await read_entry(self._tiers, key):
+            return standing
+        try:
+            if self.durable and await self.durable.has_out_of_reach(key):
+                return None
+            standing = await self.redis.add(new)
+        except StoreError:
+            self._upload_failed_at = time.monotonic()
+            raise
+        if standing is new:
+            self.keep(key, new.encoded)
+        return standing
+
     def keep(self, key: Key, entry: bytes) -> None:
-        """For one that a worker has just put in Redis."""
+        """For one that has just been put in Redis."""
         if self._backed:
             self._backed.keep(key, entry)
 
@@ -103,7 +131,9 @@ class EntryCache(Wrapper):
             async for batch in in_batches(self.redis.scan()):
                 for key in await self._without_a_request(batch):
                     [entry] = await self.redis.get_many([key])
-                    keys.update([key] if entry and compiler_in(entry).startswith(toolchain) else [])
+                    keys.update(
+                        [key] if entry and origin_of(entry).compiler.startswith(toolchain) else []
+                    )
         return keys
 
     def background_work(self) -> list[Callable[[], Awaitable[None]]]:

@@ -18,9 +18,10 @@ from cukiln_core.jobs import JobEvent, events_channel
 from cukiln_core.replies import Failure
 from cukiln_core.requests import TRIAL_FIELD, Key, Request, is_shared, key_of
 from cukiln_core.settings import ServiceSettings
+from cukiln_core.writers import worker_writer
 from cukiln_store.failover import database_of
-from cukiln_store.shared_cache import read_entry
-from cukiln_store.store import Store, StoreError
+from cukiln_store.shared_cache import RedisTier, Stored, read_entry
+from cukiln_store.store import StoreError
 from cukiln_worker.build import Builder
 from cukiln_worker.queue.attempts import Attempts
 
@@ -33,7 +34,7 @@ class JobRunner:
     settings: ServiceSettings
     builder: Builder
     attempts: Attempts
-    cache: Store
+    cache: RedisTier
     queue: Redis
     free_slots: asyncio.Semaphore  # one for all the compilers of a stage
     _locks: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
@@ -78,6 +79,7 @@ class JobRunner:
         reporting = asyncio.create_task(self._keep_reporting(progress))
         try:
             built = await self.builder.build(request, compiler_has_run)
+            built = built._replace(writer=worker_writer(self.worker))
             entry = await asyncio.to_thread(encode_entry, built)
         except Failure as failure:
             return progress()._replace(failure=failure)
@@ -89,8 +91,8 @@ class JobRunner:
         finally:
             reporting.cancel()
         try:
-            if is_kept:
-                await self.cache.put(key, entry)
+            if is_kept:  # an upload may have come first
+                entry = (await self.cache.add(Stored(built, entry))).encoded
         except StoreError as error:
             logger.warning("%s was built but could not be stored: %s", key, error)
         return progress()._replace(entry=entry)

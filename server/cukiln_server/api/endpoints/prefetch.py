@@ -7,6 +7,7 @@ import fastapi
 import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
+from cukiln_core.entries import next_key
 from cukiln_core.limits import HELD_DIGITS, MAX_LISTED, MAX_PREFETCH_BYTES, MIB
 from cukiln_core.replies import frame
 from cukiln_core.requests import Key
@@ -58,11 +59,14 @@ def _choose(
 
 async def _stream(cache: Store, keys: list[Key], first_line: bytes) -> AsyncIterator[bytes]:
     yield first_line
-    room = MAX_PREFETCH_BYTES - len(first_line)
+    room, second_stages = MAX_PREFETCH_BYTES - len(first_line), set[Key]()
     for at in range(0, len(keys), _KEYS_AT_ONCE):
         sizes, results = [], []
-        for key, result in (await read_results(cache, keys[at : at + _KEYS_AT_ONCE])).items():
-            if (room := room - len(result)) >= 0:
+        wanted = [key for key in keys[at : at + _KEYS_AT_ONCE] if key not in second_stages]
+        for key, result in (await read_results(cache, wanted)).items():
+            # A working set may list both stages of one kernel.
+            if key not in second_stages and (room := room - len(result)) >= 0:
+                second_stages.add(next_key(key, {key: result}) or key)
                 sizes.append((key, len(result)))
                 results.append(result)
         yield frame({"results": sizes})

@@ -14,8 +14,8 @@ from cukiln_core.mode import MODES
 from cukiln_core.requests import Request
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
+from cukiln_server.api.compile_call import CompileCall, CompileOptions
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
-from cukiln_server.api.endpoints.compiling import serve_compile
 from cukiln_server.auth.token_cache import is_operator, require_operator, require_role
 from cukiln_server.db.misses import newest, with_diffs
 from cukiln_server.db.requests import find_request, most_used
@@ -55,7 +55,7 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
         request = compiler.with_mode(request, MODES[changes.mode])
     if changes.new_toolchain:
         request = compiler.with_newest(request, components_of(http).registry.default_toolchains)
-    return await serve_compile(http, request, None, "prewarm")
+    return await CompileCall(http, request, CompileOptions(is_prewarm=True)).answer()
 
 
 @router.get("/v1/misses")

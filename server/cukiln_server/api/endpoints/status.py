@@ -48,11 +48,12 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     for key, times in report.prefetched.items():
         write_buffer.count("outcome", "hit", times)
         write_buffer.count_served("hit", job, key, times)
-    components.cache.count_uses([*report.uses, *report.prefetched])
+    components.cache.count_uses([*report.uses, *report.prefetched, *report.also_used])
     if adds_uses(components, http.scope):
         for key, times in (
             *report.uses.items(),
             *report.prefetched.items(),
+            *report.also_used.items(),
             *report.tuning.items(),
         ):
             write_buffer.count_use(job, key, times)

@@ -9,7 +9,7 @@ from cukiln_core.toolchains import ANY
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import KeyInPath, components_of
-from cukiln_server.auth.token_cache import require_trusted
+from cukiln_server.auth.token_cache import require_trusted, writer_of
 
 _FINAL_STAGES = [stage for stage, compiler in COMPILERS.items() if not compiler.next_stage]
 
@@ -35,6 +35,7 @@ async def get_toolchains(
         installs=any(worker.installs for worker in registry.workers),
         purge_epoch=components_of(http).purges.epoch,
         identity=registry.identity(fingerprint),
+        may_upload=bool(writer_of(http)),
     )
 
 
