@@ -20,7 +20,7 @@ class Batch:
         self._unsent: list[Lookup] = []
 
     def add(self, compilation: Compilation) -> None:
-        attempt = begin(self._session, compilation)
+        attempt = begin(self._session, compilation, is_early=True)
         if not (lookup := attempt.lookup):
             compilation.uncached_request(attempt.selection)  # it reads the program as it is now
         elif self._lookups.setdefault(lookup.key, lookup) is lookup:

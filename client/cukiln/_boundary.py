@@ -14,11 +14,19 @@ from typing import TYPE_CHECKING, TypeVar
 from cukiln._faults import Faults, WaitBudget
 from cukiln._settings import RUN_LOG_VARIABLE, Settings
 from cukiln_compilers.files import DeferredMemo
-from cukiln_compilers.framework import Compilation, OwnCompiler, Selection, Selector, Served, Work
+from cukiln_compilers.framework import (
+    Compilation,
+    OwnCompiler,
+    Query,
+    Selection,
+    Selector,
+    Served,
+    Work,
+)
 from cukiln_core import log
 from cukiln_core.errors import Error, Fault
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Assembly
+from cukiln_core.requests import Assembly, Label
 from cukiln_core.setting_formats import PathMap
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
@@ -28,7 +36,7 @@ if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable
 
 if TYPE_CHECKING:
     from cukiln._session import Session
-    from cukiln_compilers.framework import Batch
+    from cukiln_compilers.framework import Batch, FrontendEntry
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
@@ -81,6 +89,11 @@ class Boundary:
 
         return serve(self.session, compilation)
 
+    def frontend_entry(self, query: Query) -> "FrontendEntry":
+        from cukiln._frontend_entries import FrontendEntry
+
+        return FrontendEntry(self.session, query)
+
     def batch(self) -> "Batch":
         from cukiln._batch import Batch
 
@@ -100,6 +113,8 @@ class Boundary:
                 append_compile(served, work)
             if self._is_in_use:  # a framework that we only watch must cost no wait for a server
                 self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
+                if served.second_key:
+                    self.session.usage.count_second_key(served.outcome, served.second_key)
         return served
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
@@ -113,6 +128,13 @@ class Boundary:
             # Without a local cache, no later process could gain from it.
             if self.settings.cache_dir and self.settings.cache_bytes and (toolkit := find()):
                 self.session.toolchains.hash_ahead(toolkit)
+
+    def expect(self, first: Label) -> None:
+        with log.swallowing("beginning to prefetch"):
+            session = self.session
+            session.working_set.recognize(first)
+            if session.toolchains.hashings and self.settings.url and not session.cache.has_bundles:
+                session.prefetch.start()
 
     def own(self, selector: Selector) -> OwnCompiler | None:
         return self.session.toolchains.own(selector)

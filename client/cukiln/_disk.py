@@ -14,7 +14,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 
-from cukiln_compilers.files import is_folder, status
+from cukiln_compilers.files import is_folder, status, write_whole
 from cukiln_core import log
 
 # Evicting to well under the limit makes scans rare.
@@ -135,17 +135,6 @@ class Disk:
             finally:
                 with log.swallowing("releasing a lock"):
                     fcntl.flock(file, fcntl.LOCK_UN)  # a forked child may share the descriptor
-
-
-def write_whole(path: str, content: bytes) -> None:
-    unfinished = f"{path}.{os.urandom(8).hex()}"
-    try:
-        with open(unfinished, "xb") as file:
-            file.write(content)
-        os.replace(unfinished, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(unfinished)
 
 
 def _creating(path: str, flags: int) -> int:

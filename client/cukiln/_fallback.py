@@ -1,4 +1,4 @@
-"""Compiles on this machine, when the cache has not answered or cannot be used."""
+"""Compiles on this machine: under a lease, or because the cache has not answered."""
 
 import time
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from cukiln_core.requests import FinalRequest, final_key, is_shared
 
 if TYPE_CHECKING:
     from cukiln._fetching import Fetch
+    from cukiln._uploads import Lease
 
 
 def compile_here(
@@ -21,20 +22,49 @@ def compile_here(
     compilation: Compilation,
     selection: Selection,
     request: FinalRequest,
+    answer: "Lease | Fault",
+    fetch: "Fetch | None",
+) -> Served:
+    """Keeps the result in the local cache. `answer` came from `fetch`, if there is one."""
+    if isinstance(answer, Fault):
+        rival = fetch if fetch and fetch.is_racing else None
+        return _fall_back(session, compilation, selection, request, answer, rival)
+    assert fetch and selection.own
+    made = _run(compilation, selection.own, request, None)
+    return _upload(session, selection.own, made, fetch, answer)
+
+
+def _upload(
+    session: Session, own: OwnCompiler, made: CachedResult, fetch: "Fetch", lease: "Lease"
+) -> Served:
+    if not own.is_unchanged():
+        return Served(made, "fallback", Reason.COMPILER_CHANGED)
+    session.cache.store(made)
+    fetch.upload(lease, made.to_bytes())
+    return Served(made, "compiled")
+
+
+def _fall_back(
+    session: Session,
+    compilation: Compilation,
+    selection: Selection,
+    request: FinalRequest,
     fault: Fault,
     rival: "Fetch | None",
 ) -> Served:
-    """Keeps the result in the local cache. `rival` is a request that the server is still at."""
+    """`rival` is a request that the server is still at."""
     cache, faults, key = session.cache, session.faults, final_key(request)
-    compilation.before_fallback(selection, fault)
+    excuse = compilation.before_fallback(selection, fault)
+    if fault.reason is Reason.NO_WORKER and not excuse:
+        faults.raise_if_strict(fault)
     if cached := cache.look_up(key):
-        if is_confirmed(fault):
+        if is_confirmed(fault) and not excuse:
             faults.warn(fault, "using the local cache")
         return Served(cached, "local_hit")
     if fault.failure and not (selection.own or selection.can_retry_with_own):
         raise fault.failure
     own = selection.require_own(fault)
-    if fault.reason is Reason.NO_SERVER:
+    if fault.reason is Reason.NO_SERVER and not excuse:
         faults.report(fault)
 
     def is_made_elsewhere() -> bool:
@@ -53,17 +83,20 @@ def compile_here(
             return Served(cached, "local_hit")
         if rival:
             if isinstance(answer := rival.end_race(), Fault):
-                fault = answer
+                fault, excuse = answer, compilation.before_fallback(selection, answer)
+            elif not isinstance(answer, Served):
+                made = made or _run(compilation, own, request, None)
+                return _upload(session, own, made, rival, answer)
             elif not compilation.objection_to(answer.cached):
                 return answer
         elif not is_held:
             cache.warn_of_stuck_lock()
         made = made or _run(compilation, own, request, None)
-        if fault.reason is not Reason.NOT_INSTALLED:
+        if fault.reason is not Reason.NOT_INSTALLED and not excuse:
             faults.report(fault)
         if is_shared(request) and own.is_unchanged():
             cache.store(made)
-    return Served(made, "fallback", fault.reason)
+    return Served(made, "fallback", excuse or fault.reason)
 
 
 def compile_uncached(compilation: Compilation, selection: Selection, obstacle: Fault) -> Served:

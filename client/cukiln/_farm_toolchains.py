@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cukiln._faults import Faults, Waiting
 from cukiln._local_cache import LocalCache
@@ -20,6 +20,13 @@ _NOTICEABLE_SECONDS = 1.0
 _EARLY_OFFER_SECONDS = 5
 
 _Said = TypeVar("_Said")
+
+
+class Missing(NamedTuple):
+    """No worker has had the compiler."""
+
+    detail: str
+    is_coming: bool = False  # one is installing it
 
 
 class _Installing(CacheError):
@@ -50,30 +57,30 @@ class FarmToolchains:
         own: OwnCompiler | None,
         needs_worker: bool,
         waiting: Waiting,
-        remember: Callable[[Toolchain, float], None],
+        remember: Callable[[Toolchain | Missing, float], None],
     ) -> Toolchain | Fault:
         """Also applies the server's purges. `remember` gets even an answer that comes too late."""
         offered_at, offer = self._early_offer or (0, None)
         self._early_offer = None
         is_fresh = 0 <= time.time() - offered_at < _EARLY_OFFER_SECONDS
 
-        def is_installing(error: Exception) -> bool:
-            return waiting is Waiting.UNTIL_ANSWERED and isinstance(error, _Installing)
-
         def ask(api: Api) -> Toolchain:
             wanted = selector.frontend, selector.required(own)
+            toolchain: Toolchain | Missing | None
             if own and offer and is_fresh and (toolchain := choose_toolchain(offer.live, *wanted)):
                 asked_at, epoch = offered_at, offer.purge_epoch
             else:
                 toolchain, epoch = retry(
                     lambda: self._choose(api, selector, own, needs_worker, waiting),
-                    is_installing,
+                    lambda error: isinstance(error, _Installing),
                     seconds=_INSTALL_SECONDS,
                     pause=1,
                 )
                 asked_at = time.time()
             # While a purged entry is still on disk, the next process must ask too.
             remember(toolchain, asked_at if self._follow_purges(api, epoch) else 0)
+            if isinstance(toolchain, Missing):
+                raise CacheError(Reason.NO_WORKER, toolchain.detail)
             return toolchain
 
         return self._ask(ask, waiting)
@@ -101,7 +108,7 @@ class FarmToolchains:
         own: OwnCompiler | None,
         needs_worker: bool,
         waiting: Waiting,
-    ) -> tuple[Toolchain, str]:
+    ) -> tuple[Toolchain | Missing, str]:
         """Also gives the purge epoch."""
         compiler, required = selector.compiler, selector.required(own)
         offer = api.toolchains({"frontend": selector.frontend, **required})
@@ -111,13 +118,14 @@ class FarmToolchains:
         is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
         if own and offer.installs and is_wanted and (packages := self._packages_of(selector, own)):
             state, detail = api.install(compiler.stage, own.identity, packages)
-            if state == "installing" and (waiting is Waiting.UNTIL_ANSWERED or not chosen):
-                raise _Installing(Reason.NO_WORKER, f"{missing} yet; one is installing it")
+            if state == "installing":
+                coming = Missing(f"{missing} yet; one is installing it", is_coming=True)
+                if waiting is Waiting.UNTIL_ANSWERED:
+                    raise _Installing(Reason.NO_WORKER, coming.detail)
+                return chosen or coming, offer.purge_epoch
             if state == "failed":
                 missing += f", and installing it failed: {detail}"
-        if not chosen:
-            raise CacheError(Reason.NO_WORKER, missing)
-        return chosen, offer.purge_epoch
+        return chosen or Missing(missing), offer.purge_epoch
 
     def _packages_of(self, selector: Selector, own: OwnCompiler) -> dict[str, str] | None:
         from cukiln_compilers.packages import packages_of

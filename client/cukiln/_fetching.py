@@ -4,13 +4,17 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from cukiln._faults import Waiting, as_good_as
 from cukiln._session import Session
-from cukiln._transport.api import Api, Hit, Progress
+from cukiln._transport.api import Api, Grant, Hit, Progress
+from cukiln._uploads import Lease
 from cukiln_compilers.framework import Selection, Served
 from cukiln_core import log
+from cukiln_core.entries import CachedResult
 from cukiln_core.errors import Fault, Reason
+from cukiln_core.replies import LeaseWanted
 from cukiln_core.requests import Key, Request, is_shared
 from cukiln_core.values import Json
 
@@ -32,6 +36,18 @@ def take_prefetched(session: Session, keys: Sequence[Key]) -> Served | None:
     return Served(cached, "hit")
 
 
+def fetch_stored(session: Session, selection: Selection, key: Key) -> Served | None:
+    """Starts no compile. A fault is only a miss, since the compile that follows will meet it."""
+    waiting = Waiting.of(not session.faults.strict or selection.selector.is_optional)
+    if not isinstance(
+        cached := session.link.ask(lambda api: api.look_up(key), waiting), CachedResult
+    ):
+        return None
+    session.budget.pay_back(cached)
+    session.cache.store(cached)
+    return Served(cached, "hit")
+
+
 class Fetch:
     def __init__(
         self,
@@ -40,10 +56,14 @@ class Fetch:
         request: Request,
         keys: Sequence[Key],
         timeout: float | None,
+        lease_wanted: LeaseWanted | None,
     ) -> None:
         """The first of `keys` is the request's own. An entry under any of them will do."""
         self._session, self._selection, self._timeout = session, selection, timeout
         self._request, self._keys, self._budget = request, keys, session.budget
+        self.lease_wanted = lease_wanted
+        self._lease: Lease | None = None
+        self._is_abandoned = False
         has_compiler = bool(selection.own or selection.can_retry_with_own)
         self._waiting = Waiting.of(has_compiler and not session.faults.strict)
         self._progress: Progress = "running"
@@ -55,7 +75,7 @@ class Fetch:
     def is_racing(self) -> bool:
         return self._race_started_at < math.inf
 
-    def wait(self, meanwhile: Callable[[], None] | None) -> Served | Fault:
+    def wait(self, meanwhile: Callable[[], None] | None) -> Served | Lease | Fault:
         """If the budget runs out, the request goes on and `is_racing`."""
         key = self._keys[0]
         if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
@@ -68,17 +88,20 @@ class Fetch:
             log.debug("%s: the server says %s", key, found.outcome)
             self._budget.pay_back(found.cached)
             return self._keep(found)
+        if isinstance(found, Lease):
+            log.debug("%s: this process has the lease", key)
+            if self.lease_wanted == "if_no_worker":
+                self._session.toolchains.note_no_worker(self._selection)
+            return found
         log.debug("%s: %s", key, found)
         if found.reason is Reason.NO_WORKER:
             self._session.toolchains.note_no_worker(self._selection)
-        if not (found.reason is Reason.NO_WORKER and self._selection.selector.is_optional):
-            self._session.faults.raise_if_strict(found)
-        return found
+        return self._explained(found)
 
     def has_won(self) -> bool:
         return self.task.wait(0) and isinstance(self.task.result(), Hit)
 
-    def end_race(self) -> Served | Fault:
+    def end_race(self) -> Served | Lease | Fault:
         """Call it when the server has won, or when the compile here is done."""
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
         is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
@@ -87,9 +110,11 @@ class Fetch:
             if not self._budget.has_lost_a_race:  # a near miss is no fault, but is awaited once
                 self.task.wait(max(0, self._useful_until - now))
         found = self.task.result() if self.task.wait(0) else self._lateness()
+        if isinstance(found, Lease):
+            return found
         if isinstance(found, Fault):
             self._budget.has_lost_a_race = True
-            return found
+            return self._explained(found)
         if is_fair and found.outcome != "hit":
             self._budget.restore()
         else:
@@ -101,20 +126,48 @@ class Fetch:
         """Frees its thread and connection at the server's next word, unless a race has ended."""
         if self._useful_until == math.inf:
             self._useful_until = 0
+        self._is_abandoned = True
+        if self._lease:
+            self._lease.release_if_unused()
 
-    def _look_up_or_compile(self, api: Api) -> Hit:
+    def upload(self, lease: Lease, entry: bytes) -> None:
+        self._session.uploads.add(self._request, entry, lease, self._mode_query())
+
+    def _look_up_or_compile(self, api: Api) -> Hit | Lease:
         self._started_at = time.monotonic()
-        if cached := next(filter(None, map(api.look_up, self._keys)), None):
+        # A quick compile has a small request, and its reply gives a stored entry just as well.
+        keys = self._keys[1:] if self.lease_wanted == "always" else self._keys
+        if cached := next(filter(None, map(api.look_up, keys)), None):
             return Hit(cached, "hit")
         hit = api.compile(self._request, self._keys[0], self._query(), self._on_progress)
+        if isinstance(hit, Grant):
+            self._lease = lease = Lease(api, self._keys[0], hit.lease)
+            if self._is_abandoned:
+                lease.release_if_unused()
+            return lease
+        if hit.outcome == "compiled":
+            self._session.toolchains.note_a_worker(self._selection)
         if time.monotonic() <= self._useful_until < math.inf:
             self._budget.restore()  # the server is as quick as this machine again
         return hit
 
     def _query(self) -> Json:
+        given = {"timeout": self._timeout, "lease": self.lease_wanted}
+        query = {name: value for name, value in given.items() if value} | self._mode_query()
+        return query | self._session.working_set.query_for_a_miss()
+
+    def _mode_query(self) -> Json:
         set_by = ",".join(filter(os.environ.get, self._selection.selector.mode_variables))
-        given = {"timeout": self._timeout, "mode_set_by": set_by}
-        return {k: v for k, v in given.items() if v} | self._session.working_set.query_for_a_miss()
+        return {"mode_set_by": set_by} if set_by else {}
+
+    def _explained(self, fault: Fault) -> Fault:
+        """If no worker had the compiler, that is the cause, whatever the token would allow."""
+        known = self._selection.server
+        is_expected = isinstance(known, Fault) and fault.reason in (
+            Reason.NO_WORKER,
+            Reason.REFUSED,
+        )
+        return cast(Fault, known) if is_expected else fault
 
     def _keep(self, hit: Hit) -> Served:
         if hit.warning:

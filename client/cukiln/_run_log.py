@@ -19,7 +19,7 @@ SweepOutcome = Literal["shared", "recorded", "not_recorded", "off"]
 
 
 def append_compile(served: Served, work: Work) -> None:
-    (cached, outcome, reason), assembly = served, served.cached.final.assembly
+    (cached, outcome, reason, _), assembly = served, served.cached.final.assembly
     line: Json = {"outcome": outcome, "reason": reason, "key": cached.key or None}
     line |= {"kernel": work.kernel[:200], "route": work.route, "target": assembly.target}
     line |= {"mode": mode_name(assembly.mode) if assembly.target else ""}

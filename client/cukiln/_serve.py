@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, cast
 
 from cukiln._session import Session
 from cukiln._toolchains import require_shareable
-from cukiln_compilers.framework import Compilation, Selection, Served
+from cukiln_compilers.framework import Compilation, Query, Selection, Served
 from cukiln_core import log
 from cukiln_core.errors import CacheError, CannotCache, Fault, Reason
-from cukiln_core.requests import FinalRequest, Key, Request, key_of
+from cukiln_core.replies import LeaseWanted
+from cukiln_core.requests import FinalRequest, Key, Request, is_shared, key_of
 
 if TYPE_CHECKING:
     from cukiln._fetching import Fetch
+    from cukiln._uploads import Lease
 
 
 def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = None) -> Served:
@@ -32,21 +34,30 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
     return Attempt(session, compilation, selection).finish()
 
 
-def begin(session: Session, compilation: Compilation) -> "Attempt":
-    """Chooses the compilers and makes the request. Bundles come first, as they need no server."""
+def begin(session: Session, compilation: Compilation, is_early: bool = False) -> "Attempt":
+    """Chooses the compilers and makes the request. Bundles come first, as they need no server.
+
+    A request that `is_early` takes no lease, since others would wait until its turn came.
+    """
     session.working_set.recognize(compilation.label)
     for selection in session.toolchains.select_in_bundles(compilation.selector):
         attempt = Attempt(session, compilation, selection)
         found = attempt.lookup and attempt.lookup.found
         if found and not compilation.objection_to(found.cached):
             return attempt
-    return Attempt(session, compilation, session.toolchains.select(compilation.selector))
+    return Attempt(session, compilation, session.toolchains.select(compilation.selector), is_early)
 
 
 class Attempt:
     """One try at a compile, with one selection of compilers."""
 
-    def __init__(self, session: Session, compilation: Compilation, selection: Selection) -> None:
+    def __init__(
+        self,
+        session: Session,
+        compilation: Compilation,
+        selection: Selection,
+        is_early: bool = False,
+    ) -> None:
         if session.recorder:
             selection = session.recorder.with_toolchain(compilation, selection)
         self._session, self._compilation, self.selection = session, compilation, selection
@@ -56,7 +67,8 @@ class Attempt:
         try:
             require_shareable(selection)
             self._source = self._source_request()
-            self.lookup = self._look_up(self._source or compilation.request(selection))
+            request = self._source or compilation.request(selection)
+            self.lookup = self._look_up(request, may_lease=not (self._source or is_early))
         except CannotCache as obstacle:
             # The exception itself would keep its callers' frames alive, and so their tensors.
             self._obstacle = Fault(obstacle.reason, obstacle.detail)
@@ -65,7 +77,7 @@ class Attempt:
         if not self.lookup:
             return self._compile_uncached(self._obstacle)
         try:
-            answer, request = self.lookup.wait(), self.lookup.request
+            answer, request = self._wait(), self.lookup.request
 
             if self._source and not self._is_usable(answer):
                 try:
@@ -74,10 +86,13 @@ class Attempt:
                     return self._compile_uncached(Fault(obstacle.reason, obstacle.detail))
                 if self._is_worth_asking_again(answer):
                     self.lookup = self._look_up(request)
-                    answer = self.lookup.wait()
+                    answer = self._wait()
+            elif self._could_take_a_lease(answer):
+                self.lookup = self._look_up(request)
+                answer = self._wait()
 
-            if isinstance(answer, Fault):
-                answer = self._compile_here(cast(FinalRequest, request), answer, self.lookup.rival)
+            if not isinstance(answer, Served):
+                answer = self._compile_here(cast(FinalRequest, request), answer, self.lookup.fetch)
         finally:
             self.lookup.close()
 
@@ -93,19 +108,44 @@ class Attempt:
             self._reason = obstacle.reason
             return None
 
-    def _look_up(self, request: Request) -> "Lookup":
-        return Lookup(self._session, self._compilation, self.selection, request)
+    def _look_up(self, request: Request, may_lease: bool = True) -> "Lookup":
+        wanted = self._lease_wanted(request) if may_lease else None
+        return Lookup(self._session, self._compilation, self.selection, request, wanted)
 
-    def _is_usable(self, answer: Served | Fault) -> bool:
-        if isinstance(answer, Fault):
+    def _lease_wanted(self, request: Request) -> LeaseWanted | None:
+        if not (self._session.settings.uploads and self.selection.own and is_shared(request)):
+            return None
+        return "always" if self._compilation.is_quick else "if_no_worker"
+
+    def _could_take_a_lease(self, answer: "Served | Lease | Fault") -> bool:
+        """Whether an early request has found no worker, and now has its turn."""
+        assert self.lookup
+        was_early = self.lookup.fetch and not self.lookup.fetch.lease_wanted
+        has_no_worker = isinstance(answer, Fault) and answer.reason is Reason.NO_WORKER
+        return bool(was_early and has_no_worker and self._lease_wanted(self.lookup.request))
+
+    def _wait(self) -> "Served | Lease | Fault":
+        assert self.lookup
+        answer, selection = self.lookup.wait(), self.selection
+        if isinstance(answer, Fault) and self.lookup.fetch and not self.lookup.fetch.is_racing:
+            needs_no_server = selection.selector.is_optional and isinstance(selection.server, Fault)
+            # With a compiler of its own, this client may yet find an upload or make one.
+            if not (needs_no_server or (answer.reason is Reason.NO_WORKER and selection.own)):
+                self._session.faults.raise_if_strict(answer)
+        return answer
+
+    def _is_usable(self, answer: "Served | Lease | Fault") -> bool:
+        if not isinstance(answer, Served):
             return False
         self._reason = self._compilation.objection_to(answer.cached)
         return not self._reason
 
-    def _is_worth_asking_again(self, answer: Served | Fault) -> bool:
+    def _is_worth_asking_again(self, answer: "Served | Lease | Fault") -> bool:
         """If only the source was in the way, the server may still have the last stage's entry."""
-        if isinstance(answer, Served):
+        if not isinstance(answer, Fault):
             return True
+        if answer.reason is Reason.NO_WORKER:
+            return bool(self.selection.own)
         last_stage = self.selection.selector.compiler.stage
         if answer.failure and answer.failure.kind not in (last_stage, "timeout"):
             self._session.faults.report(answer)  # the same frontend has just succeeded here
@@ -114,10 +154,14 @@ class Attempt:
         self._reason = answer.reason
         return True
 
-    def _compile_here(self, request: FinalRequest, fault: Fault, rival: "Fetch | None") -> Served:
+    def _compile_here(
+        self, request: FinalRequest, answer: "Lease | Fault", fetch: "Fetch | None"
+    ) -> Served:
         from cukiln._fallback import compile_here
 
-        return compile_here(self._session, self._compilation, self.selection, request, fault, rival)
+        return compile_here(
+            self._session, self._compilation, self.selection, request, answer, fetch
+        )
 
     def _compile_uncached(self, obstacle: Fault) -> Served:
         from cukiln._fallback import compile_uncached
@@ -129,9 +173,16 @@ class Lookup:
     """Looks for a request's entry on this machine at once, and on the server when it must."""
 
     def __init__(
-        self, session: Session, compilation: Compilation, selection: Selection, request: Request
+        self,
+        session: Session,
+        query: Query,
+        selection: Selection,
+        request: Request,
+        lease_wanted: LeaseWanted | None = None,
+        may_compile: bool = True,
     ) -> None:
-        self._session, self._compilation, self._selection = session, compilation, selection
+        """Unless it `may_compile`, it asks the server at once, and `found` is all that there is."""
+        self._session, self._query, self._selection = session, query, selection
         self.request, self.key = request, key_of(request)
         self.fetch: Fetch | None = None  # it has not been sent yet
         self.found = self._on_disk(self.key)
@@ -142,22 +193,20 @@ class Lookup:
         if self.found or selection.is_bundled:
             return
         log.debug("%s: not in the local cache", self.key)
-        if not isinstance(selection.server, Fault):
+        if selection.has_server:
             from cukiln import _fetching
 
             self.found = _fetching.take_prefetched(session, keys)
-            if not self.found:
-                self.fetch = _fetching.Fetch(session, selection, request, keys, compilation.timeout)
+            if not may_compile:
+                self.found = self.found or _fetching.fetch_stored(session, selection, self.key)
+            elif not self.found:
+                wanted = request, keys, query.timeout, lease_wanted
+                self.fetch = _fetching.Fetch(session, selection, *wanted)
 
-    def wait(self) -> Served | Fault:
+    def wait(self) -> "Served | Lease | Fault":
         if self.fetch:
-            return self.fetch.wait(self._compilation.while_waiting)
+            return self.fetch.wait(self._query.while_waiting)
         return self.found or cast(Fault, self._selection.server)
-
-    @property
-    def rival(self) -> "Fetch | None":
-        """The request to the server, if it has outlasted the wait and may still succeed."""
-        return self.fetch if self.fetch and self.fetch.is_racing else None
 
     def close(self) -> None:
         if self.fetch:
@@ -172,5 +221,5 @@ class Lookup:
 
     def _other_keys(self) -> list[Key]:
         """A new bundle takes only the usual key, which fits the code wherever it is installed."""
-        other = not self._session.recorder and self._compilation.project_request(self.request)
+        other = not self._session.recorder and self._query.project_request(self.request)
         return [key_of(other)] if other else []

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cukiln._farm_toolchains import FarmToolchains
     from cukiln._prefetch import Prefetch
     from cukiln._transport.link import Link
+    from cukiln._uploads import Uploads
 
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -38,6 +39,7 @@ class Session:
         self._link: Link | None = None
         self._prefetch: Prefetch | None = None
         self._farm: FarmToolchains | None = None
+        self._uploads: Uploads | None = None
         _sessions.add(self)
 
     @property
@@ -68,10 +70,20 @@ class Session:
                 self._farm = FarmToolchains(self.settings.url, *parts)
             return self._farm
 
+    @property
+    def uploads(self) -> "Uploads":
+        with holding_off_forks:
+            if not self._uploads:
+                from cukiln._uploads import Uploads
+
+                self._uploads = Uploads(self.link, self.faults, self.budget)
+            return self._uploads
+
     def close(self) -> None:
-        """Stops what runs in the background, sends the last statistics, and hangs up."""
+        """Ends what runs in the background, sends the last statistics, and hangs up."""
         with log.swallowing("closing the client"):
-            for running in filter(None, [*self.toolchains.hashings.values(), self._prefetch]):
+            hashings = self.toolchains.hashings.values()
+            for running in filter(None, [*hashings, self._prefetch, self._uploads]):
                 running.close()
             try:
                 self.usage.close()
@@ -85,6 +97,7 @@ def _reset_after_fork() -> None:
     for session in _sessions:
         session.usage.reset()
         session.toolchains.hashings.clear()
+        session._uploads = None
         if session._link:
             session._link.reset()
 

@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     bundles: tuple[str, ...] = ()
     stages_from_server: tuple[str, ...] = ()  # whose compiler is taken even if this machine has one
     prefetches: bool = False  # if so, the server also learns what this program uses
+    uploads: bool = True  # as far as the server allows
     tuning: Tuning = "off"
     frontends: tuple[str, ...] = ()  # to hook. Empty for all, of which some may be optional
     started_at: float = 0  # this run, with all its processes if `cukiln run` began it
@@ -75,7 +76,8 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         stages_from_server=tuple(_stages_from_server()),
         wait_seconds=_wait_seconds(_text("CUKILN_WAIT_SECONDS")),
         recording_dir=_text(RECORDING_VARIABLE),
-        prefetches=not _text("CUKILN_PREFETCH") or is_on(os.environ, "CUKILN_PREFETCH"),
+        prefetches=_is_on_unless_off("CUKILN_PREFETCH"),
+        uploads=_is_on_unless_off("CUKILN_UPLOAD"),
         tuning=choice(os.environ, "CUKILN_TUNING", _TUNINGS) or "off",
         frontends=_frontends(_text("CUKILN_FRONTENDS")),
         started_at=float(os.environ.get(STARTED_AT_VARIABLE) or time.time()),
@@ -84,6 +86,10 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
 
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _is_on_unless_off(name: str) -> bool:
+    return not _text(name) or is_on(os.environ, name)
 
 
 def _stages_from_server() -> Iterator[str]:

@@ -6,6 +6,7 @@ Not concurrent.futures, whose threads would hold up a program's exit for work th
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +38,11 @@ def start_thread(work: Callable[[], object]) -> bool:
         pass_on_interrupt(error)
         return False
     return True
+
+
+def is_multiprocessing_child() -> bool:
+    """Such a process, as Inductor's are, ends without closing anything."""
+    return bool((module := sys.modules.get("multiprocessing")) and module.parent_process())
 
 
 class Task(Generic[_Made]):
@@ -76,14 +82,14 @@ class Task(Generic[_Made]):
 class TaskPool:
     """Runs tasks in order, a bounded number at once. Those not begun at its exit are left."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = _MAX_THREADS) -> None:
         self._waiting: deque[Task[Any]] = deque()
-        self._free_threads = threading.Semaphore(_MAX_THREADS)
+        self._free_threads = threading.Semaphore(threads)
 
     def submit(self, task: Task[_Made]) -> Task[_Made]:
         self._waiting.append(task)
-        if self._free_threads.acquire(blocking=False):
-            start_thread(self._work)
+        if self._free_threads.acquire(blocking=False) and not start_thread(self._work):
+            self._work()
         return task
 
     def close(self) -> None:
@@ -96,10 +102,14 @@ class TaskPool:
         self.close()
 
     def _work(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._waiting.popleft().run()
-        self._free_threads.release()
+        while True:
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._waiting.popleft().run()
+            self._free_threads.release()
+            # A task that came just before the release has started no thread.
+            if not (self._waiting and self._free_threads.acquire(blocking=False)):
+                return
 
 
 def map_ahead(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:

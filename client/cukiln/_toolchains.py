@@ -17,10 +17,11 @@ from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.toolchains import Toolchain, choose_toolchain
 
 if TYPE_CHECKING:
-    from cukiln._farm_toolchains import FarmToolchains
+    from cukiln._farm_toolchains import FarmToolchains, Missing
     from cukiln._hashing import Hashing
 
 _NO_WORKER = -1  # in place of the time of asking, once a compile has found no worker
+_MISSING = "no worker"  # begins the topic under which that answer is remembered
 _NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is remembered
 
 
@@ -48,7 +49,7 @@ class Toolchains:
         server = self._of_server(selector, own, Waiting.of(bool(own and not strict)))
         selection = Selection(selector, own, server)
         if isinstance(server, Fault):
-            if strict:
+            if strict and not (own and selection.has_server):
                 self._faults.raise_if_strict(server)
             selection.require_own(server)
         return selection
@@ -97,12 +98,21 @@ class Toolchains:
 
     def note_no_worker(self, selection: Selection) -> None:
         """Makes the next compile ask again, though the old toolchain still serves in an outage."""
+        if isinstance(selection.server, Fault):
+            return
         topic = self._topic(selection.selector, selection.own)
         if kept := self._cache.metadata(*topic):
             self._cache.set_metadata([_NO_WORKER, kept[1]], *topic)
         # There may be no next compile, and a compiler that was evicted must still come back.
         if selection.own:
             self._farm().ask_to_install(selection.selector, selection.own)
+
+    def note_a_worker(self, selection: Selection) -> None:
+        """Makes the next compile ask again, if the server had said that it has none."""
+        if isinstance(selection.server, Fault):
+            self._cache.set_metadata(
+                None, _MISSING, *self._topic(selection.selector, selection.own)
+            )
 
     def _prefers_server(self, selector: Selector) -> bool:
         return selector.compiler.stage in self._settings.stages_from_server
@@ -114,20 +124,30 @@ class Toolchains:
         topic = self._topic(selector, own)
         asked_at, kept = self._cache.metadata(*topic) or (0, None)
         known = Toolchain.from_json(kept) if kept else None
-        if known and 0 <= time.time() - asked_at < TOOLCHAIN_TTL_SECONDS:
+        if known and _is_fresh(asked_at):
             return known
+        missing_at, missing, is_coming = self._cache.metadata(_MISSING, *topic) or (0, "", False)
+        if _is_fresh(missing_at) and not (
+            known or (is_coming and waiting is Waiting.UNTIL_ANSWERED)
+        ):
+            return Fault(Reason.NO_WORKER, missing)
         known = known or next(self._of_bundles(selector, own), None)
 
-        def remember(toolchain: Toolchain, asked_at: float) -> None:
-            self._cache.set_metadata([asked_at, toolchain.to_json()], *topic)
+        def remember(said: "Toolchain | Missing", asked_at: float) -> None:
+            if isinstance(said, Toolchain):
+                self._cache.set_metadata([asked_at, said.to_json()], *topic)
+            elif own:
+                self._cache.set_metadata([asked_at, *said], _MISSING, *topic)
 
         # Entries outlive their workers, so a compiler is asked for only once a compile needs it.
         needs_worker = asked_at == _NO_WORKER
         waiting = Waiting.WITHIN_BUDGET if known and not needs_worker else waiting
         said = self._farm().choose(selector, own, needs_worker, waiting, remember)
-        if isinstance(said, Fault) and known and said.reason not in _NOT_HIDDEN:
-            return known
-        return said
+        if not isinstance(said, Fault) or said.reason in _NOT_HIDDEN:
+            return said
+        # In an outage the local cache still serves what it served before.
+        is_still_missing = missing and said.reason not in (Reason.NO_WORKER, Reason.REFUSED)
+        return known or (Fault(Reason.NO_WORKER, missing) if is_still_missing else said)
 
     def _of_bundles(self, selector: Selector, own: OwnCompiler | None) -> Iterator[Toolchain]:
         fits: list[Toolchain] = []
@@ -175,6 +195,10 @@ class Toolchains:
             known = is_named_in(variable, toolkit.files)
             self._cache.set_metadata(known, "reads", identity, variable)
         return bool(known)
+
+
+def _is_fresh(asked_at: float) -> bool:
+    return 0 <= time.time() - asked_at < TOOLCHAIN_TTL_SECONDS
 
 
 def require_shareable(selection: Selection) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 from cukiln._faults import Faults
 from cukiln._local_cache import LocalCache
 from cukiln._settings import Settings
-from cukiln._tasks import start_thread
+from cukiln._tasks import is_multiprocessing_child, start_thread
 from cukiln_compilers.framework import Work
 from cukiln_core import limits, log
 from cukiln_core.errors import Fault, Reason
@@ -37,7 +37,7 @@ _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
 _MAX_MISSES_FOLLOWED = 8
 
 _Use = Literal["prefetched", "tuning"]
-_Kind = Outcome | _Use | Literal["failure"]
+_Kind = Outcome | _Use | Literal["also_used", "failure"]
 _Counted = tuple[_Kind, StrEnum | None, Key | None]
 
 _is_listing = ContextVar("whether keys join the working set", default=True)
@@ -136,6 +136,13 @@ class UsageReporter:
         if outcome in _UNSEEN_BY_SERVER or reason or self._has_grown:
             self._queue(outcome, reason, key)
 
+    def count_second_key(self, outcome: Outcome, key: Key) -> None:
+        """The compile itself has been counted under its first key."""
+        if outcome != "fallback":
+            self._working_set.add(key, "hit")
+        if outcome == "local_hit":
+            self._queue("also_used", None, key)
+
     def count_use(self, kind: _Use, key: Key) -> None:
         self._queue(kind, None, key)
 
@@ -186,8 +193,7 @@ class UsageReporter:
                 start_thread(self._keep_sending)
 
     def _keep_sending(self) -> None:
-        # A child of multiprocessing, such as Inductor's, ends without closing anything.
-        is_child = (module := sys.modules.get("multiprocessing")) and module.parent_process()
+        is_child = is_multiprocessing_child()
         while not self._closed.wait(_BATCH_SECONDS_OF_A_CHILD if is_child else _BATCH_SECONDS):
             with log.swallowing("reporting usage"):
                 self._send(limits.SILENCE_SECONDS, self._link().outage)
@@ -230,6 +236,7 @@ def _report_of(batch: list[_Counted]) -> Json:
         "reasons": Counter(reason for _, reason, _ in batch if reason),
         "uses": keys_of("local_hit"),
         "prefetched": keys_of("prefetched"),
+        "also_used": keys_of("also_used"),
         "tuning": keys_of("tuning"),
     }
 

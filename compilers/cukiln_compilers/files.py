@@ -1,5 +1,6 @@
 """Looks at files without taking an error for an absence, as `os.path.exists` and its kin do."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -94,6 +95,17 @@ def package_files(folder: str, followed: frozenset[str] = frozenset()) -> list[s
             elif (target := os.path.realpath(entry.path)) not in followed:
                 paths += package_files(entry.path, followed | {target})
     return paths
+
+
+def write_whole(path: str, content: bytes) -> None:
+    unfinished = f"{path}.{os.urandom(8).hex()}"
+    try:
+        with open(unfinished, "xb") as file:
+            file.write(content)
+        os.replace(unfinished, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(unfinished)
 
 
 def absolute(path: str) -> str:

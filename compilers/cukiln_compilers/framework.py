@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 from cukiln_core.entries import CachedResult, OutputEntry
-from cukiln_core.errors import Fault
+from cukiln_core.errors import Fault, Reason
 from cukiln_core.mode import CodegenMode, Optimized
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Assembly, FinalKey, FinalRequest, Key, Label, Request
@@ -71,6 +71,11 @@ class Selection(NamedTuple):
         assert isinstance(self.server, Toolchain)
         return self.server.compilers[self.selector.compiler.stage]
 
+    @property
+    def has_server(self) -> bool:
+        """Whether one can be asked. Without a worker it still has what clients have uploaded."""
+        return not isinstance(self.server, Fault) or self.server.reason is Reason.NO_WORKER
+
     def require_own(self, fault: Fault) -> OwnCompiler:
         """Raises the fault if this machine has no compiler to make up for it."""
         if not self.own:
@@ -103,6 +108,8 @@ class Served(NamedTuple):
     cached: CachedResult
     outcome: Outcome
     reason: StrEnum | None = None  # why it left the fast path
+    # The last stage's key, if a program ran the first. The server may know only this one.
+    second_key: Key | None = None
 
     @classmethod
     def by_stock(
@@ -139,11 +146,8 @@ class Work(NamedTuple):
         return cls(kernel, route, time.time())
 
 
-class Compilation(ABC):
-    """One compile that a program asks for. Its methods are all called on the program's thread.
-
-    A framework must write `request` and `run`. The other methods are for special cases.
-    """
+class Query(ABC):
+    """Names an entry that a program wants. Its methods are all called on the program's thread."""
 
     selector: Selector
     label: Label
@@ -151,8 +155,34 @@ class Compilation(ABC):
     while_waiting: Callable[[], None] | None = None  # called if the server does not answer at once
 
     @abstractmethod
+    def request(self, selection: Selection) -> Request:
+        """Holds all that decides the entry. Raises CannotCache if no request could."""
+
+    def project_request(self, request: Request) -> Request | None:
+        """Gives the request with file names relative to the project's root, if that is another.
+
+        Stored entries may be under its key, so it is looked up after a miss.
+        """
+        return None
+
+    def own_toolchain(self, own: OwnCompiler) -> Toolchain:
+        """Describes this machine's compiler as a worker would offer it. May be slow."""
+        details = self.selector.compiler.inspect(own.toolkit).details
+        return Toolchain(self.selector.required(own), **details)
+
+
+class Compilation(Query):
+    """One compile that a program asks for.
+
+    A framework must write `request` and `run`. The other methods are for special cases.
+    """
+
+    # If so, the trip to a worker would be much of its time, so a client that may upload runs it.
+    is_quick = False
+
+    @abstractmethod
     def request(self, selection: Selection) -> FinalRequest:
-        """Holds all that decides the outputs. Raises CannotCache if no request could."""
+        """Its entry holds the outputs."""
 
     @abstractmethod
     def run(self, toolkit: "Toolkit", request: Any, is_cancelled: IsCancelled | None) -> Made:
@@ -166,24 +196,26 @@ class Compilation(ABC):
         """Is run here, and not stored, if there is no key. A CannotCache reaches the framework."""
         return self.request(selection)
 
-    def project_request(self, request: Request) -> Request | None:
-        """Gives the request with file names relative to the project's root, if that is another.
-
-        Stored entries may be under its key, so it is looked up after a miss.
-        """
-        return None
-
     def objection_to(self, cached: CachedResult) -> StrEnum | None:
         """Gives a reason why this machine cannot use the answer to a source request."""
         return None
 
-    def before_fallback(self, selection: Selection, fault: Fault) -> None:  # noqa: B027
-        """Raises CannotCache if the framework would rather compile by itself than `run`."""
+    def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
+        """Gives a reason to count in the fault's place, if it is no fault for this compile.
 
-    def own_toolchain(self, own: OwnCompiler) -> Toolchain:
-        """Describes this machine's compiler as a worker would offer it. May be slow."""
-        details = self.selector.compiler.inspect(own.toolkit).details
-        return Toolchain(self.selector.required(own), **details)
+        Raises CannotCache if the framework would rather compile by itself than `run`.
+        """
+        return None
+
+
+class FrontendEntry(Protocol):
+    """The entry of a first stage that only a program can run. It leads to the outputs."""
+
+    def find(self) -> Served | None:
+        """Compiles nothing. May raise CannotCache, or CacheError in strict mode."""
+
+    def add(self, content: bytes, details: Json, seconds: float, served: Served) -> Served:
+        """Keeps and shares what the first stage made. `served` is the result of the next."""
 
 
 class Batch(Protocol):
@@ -241,6 +273,8 @@ class Cache(Protocol):
     def serve(self, compilation: Compilation) -> Served:
         """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
 
+    def frontend_entry(self, query: Query) -> FrontendEntry: ...
+
     def count(self, served: Served, work: Work) -> Served:
         """Counts a compile, and gives it the reason of any fault that it met along the way."""
 
@@ -259,6 +293,9 @@ class Cache(Protocol):
 
     def hash_ahead(self, find: "Callable[[], Toolkit | None]") -> None:
         """Hashes a compiler in the background, so that a new machine has it by its first launch."""
+
+    def expect(self, first: Label) -> None:
+        """Lets a new machine start its prefetch while the framework gets ready to compile."""
 
     def own(self, selector: Selector) -> OwnCompiler | None: ...
 

@@ -15,6 +15,7 @@ class Reason(StrEnum):
     # These are no faults. This machine compiled, and nothing was shared.
     COMPILER_VARIABLE = "compiler variable set"
     PRELOADED_LIBRARY = "library preloaded"
+    COMPILER_CHANGED = "compiler changed while it ran"
     NOT_INSTALLED = "cuKiln not installed"
     # These are faults of the cache, which strict mode raises.
     NO_SERVER = "no server"

@@ -11,7 +11,8 @@ import time
 import zlib
 from typing import TYPE_CHECKING
 
-from cukiln._disk import Disk, write_whole
+from cukiln._disk import Disk
+from cukiln_compilers.files import write_whole
 from cukiln_core.entries import CachedResult
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json

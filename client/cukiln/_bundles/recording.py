@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+from pathlib import Path
 
-from cukiln._disk import write_whole
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_compilers.framework import Compilation, OwnCompiler, Selection
+from cukiln_compilers.files import write_whole
+from cukiln_compilers.framework import Compilation, OwnCompiler, Query, Selection
 from cukiln_core.entries import CachedResult, IntermediateEntry, encode_entry
 from cukiln_core.replies import Failure, frame
 from cukiln_core.requests import Key, Request, is_shared
@@ -28,7 +29,7 @@ class Recorder:
 
     def add(
         self,
-        compilation: Compilation,
+        query: Query,
         selection: Selection,
         source: Request | None,
         request: Request,
@@ -38,9 +39,11 @@ class Recorder:
         if source and not cached.intermediate and selection.own:
             cached = _with_frontend_entry(source, cached, selection.own)
         if is_shared(request := source if source and cached.intermediate else request):
-            toolchain = self._toolchain_of(compilation, selection).to_json()
+            toolchain = self._toolchain_of(query, selection).to_json()
             about = {"route": request.route, "request": request.to_json(), "toolchain": toolchain}
             write_whole(os.path.join(self._folder, cached.key), frame(about, cached.to_bytes()))
+            if cached.intermediate:  # its second stage may have been served by itself
+                Path(self._folder, cached.final.key).unlink(missing_ok=True)
 
     def add_tuning(self, key: Key, record: Json) -> None:
         write_whole(os.path.join(self._folder, f"{key}.tuning"), canonical_json(record))
@@ -48,13 +51,13 @@ class Recorder:
     def add_toolkit_includes(self, identity: str, index: Json) -> None:
         write_whole(os.path.join(self._folder, f"{identity}.includes"), canonical_json(index))
 
-    def _toolchain_of(self, compilation: Compilation, selection: Selection) -> Toolchain:
+    def _toolchain_of(self, query: Query, selection: Selection) -> Toolchain:
         """Gives the server's, or else the one that a worker on this machine would offer."""
         if isinstance(selection.server, Toolchain):
             return selection.server
         assert selection.own
         if (which := (selection.selector.frontend, selection.identity)) not in self._described:
-            self._described[which] = compilation.own_toolchain(selection.own)
+            self._described[which] = query.own_toolchain(selection.own)
         return self._described[which]
 
 

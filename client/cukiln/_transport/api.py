@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from cukiln._transport.connection import CutShort, Reply
-from cukiln._transport.http import Http
+from cukiln._transport.http import BINARY, JSON, Http
 from cukiln_core import limits
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import CacheError, DamagedEntry, Fault, Reason
 from cukiln_core.protocol import PROTOCOL, PROTOCOL_HEADER, mismatch
-from cukiln_core.replies import OUTCOMES, Failure, Outcome, State
+from cukiln_core.replies import OUTCOMES, Failure, Outcome, State, frame
 from cukiln_core.requests import Key, Request, digest_of_key
 from cukiln_core.retries import retry
 from cukiln_core.toolchains import Toolchain
@@ -35,6 +35,12 @@ class Hit(NamedTuple):
     cached: CachedResult
     outcome: Outcome
     warning: Fault | None = None  # what the server had to work around
+
+
+class Grant(NamedTuple):
+    """The server's answer that this client is to compile the request, and upload the entry."""
+
+    lease: str
 
 
 class Offer(NamedTuple):
@@ -149,39 +155,55 @@ class Api:
         with _reading_a_reply():
             return self.call(f"/v1/tuning/{key}", offered)["record"]
 
-    def compile(self, request: Request, key: Key, query: Json, on_progress: OnProgress) -> Hit:
+    def compile(
+        self, request: Request, key: Key, query: Json, on_progress: OnProgress
+    ) -> Hit | Grant:
         """Returns the result, stored or newly compiled. `on_progress` may raise to stop waiting."""
         body = canonical_json(request.to_json())
         if len(body) > limits.MAX_REQUEST_BYTES:
             most = limits.MAX_REQUEST_BYTES // limits.MIB
             raise CacheError(Reason.REFUSED, f"the request is over the limit of {most} MiB")
         path = f"/v1/compile/{request.route}" + (f"?{urlencode(query)}" if query else "")
-        return self._hit(path, body, key, on_progress)
+        last_line, rest = self._await(path, body, on_progress)
+        if "lease" in query and "lease" in last_line:
+            return Grant(str(last_line["lease"]))
+        return _hit_of(last_line, rest, key)
+
+    def renew(self, key: Key, lease: str) -> None:
+        self.call(f"/v1/leases/{key}", {"lease": lease, "release": False})
+
+    def release(self, key: Key, lease: str) -> None:
+        self.call(f"/v1/leases/{key}", {"lease": lease, "release": True})
+
+    def upload(self, request: Request, entry: bytes, query: Json) -> bool:
+        """Returns False if this client may not upload."""
+        if len(body := frame(request.to_json(), entry)) > limits.MAX_UPLOAD_BYTES:
+            most = limits.MAX_UPLOAD_BYTES // limits.MIB
+            raise CacheError(Reason.REFUSED, f"the upload is over the limit of {most} MiB")
+        path = f"/v1/uploads/{request.route}?{urlencode(query)}"
+        with self._exchange(path, body, content_type=BINARY) as reply:
+            (reply if reply.status == 403 else _accepted(reply)).read_rest(_MAX_JSON_BYTES)
+            return reply.status == 200
 
     def prewarm(self, request: Request, key: Key) -> Hit:
         """Compiles at a lower priority than that of waiting programs."""
         path = f"/v1/compile/{request.route}?priority=prewarm"
-        return self._hit(path, canonical_json(request.to_json()), key, None)
+        return _hit_of(*self._await(path, canonical_json(request.to_json()), None), key)
 
     def replay(self, key: Key, changes: Json) -> Outcome:
         """Compiles a recorded request again, with `changes` to it."""
-        return self._await(f"/v1/requests/{key}/replay", canonical_json(changes), None)[1]
+        last_line, _ = self._await(f"/v1/requests/{key}/replay", canonical_json(changes), None)
+        with _reading_a_reply():
+            return _outcome_in(last_line)
 
     def verify(self, key: Key) -> list[str]:
         """Builds a recorded request anew, and returns the parts that differ from those stored."""
-        verdict, _, _ = self._await(f"/v1/requests/{key}/verify", b"{}", None)
+        _, verdict = self._await(f"/v1/requests/{key}/verify", b"{}", None)
         with _reading_a_reply():
             return [str(part) for part in json.loads(verdict)]
 
-    def _hit(self, path: str, body: bytes, key: Key, on_progress: OnProgress | None) -> Hit:
-        entries, outcome, warning = self._await(path, body, on_progress)
-        with _reading_a_reply():
-            return Hit(CachedResult.from_bytes(entries, key), outcome, warning)
-
-    def _await(
-        self, path: str, body: bytes, on_progress: OnProgress | None
-    ) -> tuple[bytes, Outcome, Fault | None]:
-        """Waits for a job. Returns the bytes after its last line, the outcome, and any warning."""
+    def _await(self, path: str, body: bytes, on_progress: OnProgress | None) -> tuple[Json, bytes]:
+        """Waits for a job. Returns the last line of the reply, and the bytes after it."""
         deadline = time.monotonic() + limits.REQUEST_SECONDS
 
         def report(progress: Progress) -> None:
@@ -209,8 +231,7 @@ class Api:
         last_line, rest = retry(lambda: _asking_again_if_cut(ask), will_have_room, pause=0.1)
         with _reading_a_reply():
             if "failure" not in last_line:
-                outcome = OUTCOMES[OUTCOMES.index(last_line["outcome"])]
-                return rest, outcome, _warning_in(last_line)
+                return dict(last_line), rest
             failure = Failure.from_json(last_line["failure"])
         if failure.kind == "unavailable":
             raise CacheError(Reason.NO_WORKER, failure.log)
@@ -218,9 +239,13 @@ class Api:
 
     @contextlib.contextmanager
     def _exchange(
-        self, path: str, body: bytes | None = None, silence: float = limits.SILENCE_SECONDS
+        self,
+        path: str,
+        body: bytes | None = None,
+        silence: float = limits.SILENCE_SECONDS,
+        content_type: str = JSON,
     ) -> Iterator[Reply]:
-        with _reading_a_reply(), self._http.request(path, body, silence) as reply:
+        with _reading_a_reply(), self._http.request(path, body, silence, content_type) as reply:
             if (theirs := reply.headers.get(PROTOCOL_HEADER.lower(), PROTOCOL)) != PROTOCOL:
                 raise CacheError(Reason.OTHER_PROTOCOL, mismatch(PROTOCOL, theirs))
             yield reply
@@ -232,6 +257,16 @@ def _reading_a_reply() -> Iterator[None]:
         yield
     except (DamagedEntry, LookupError, RecursionError, TypeError, ValueError) as error:
         raise CacheError(Reason.BAD_REPLY, repr(error)) from error
+
+
+def _hit_of(last_line: Json, entries: bytes, key: Key) -> Hit:
+    with _reading_a_reply():
+        cached = CachedResult.from_bytes(entries, key)
+        return Hit(cached, _outcome_in(last_line), _warning_in(last_line))
+
+
+def _outcome_in(last_line: Json) -> Outcome:
+    return OUTCOMES[OUTCOMES.index(last_line["outcome"])]
 
 
 def _warning_in(last_line: Json) -> Fault | None:

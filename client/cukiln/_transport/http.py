@@ -18,6 +18,8 @@ from cukiln_core.errors import CacheError, Reason
 from cukiln_core.limits import CONNECT_SECONDS, MIB, SILENCE_SECONDS
 from cukiln_core.protocol import JOB_HEADER, PROTOCOL, PROTOCOL_HEADER
 
+JSON, BINARY = "application/json", "application/octet-stream"
+
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS_OF_A_POST = (307, 308)
 _REDIRECTS = (301, 302, 303, *_REDIRECTS_OF_A_POST)
@@ -41,15 +43,20 @@ class Http:
 
     @contextlib.contextmanager
     def request(
-        self, path: str, body: bytes | None = None, silence: float = SILENCE_SECONDS
+        self,
+        path: str,
+        body: bytes | None = None,
+        silence: float = SILENCE_SECONDS,
+        content_type: str = JSON,
     ) -> Iterator[Reply]:
         """Sends a GET, or a POST of `body`. Any fault of the network is raised as a CacheError."""
         url, token, via = urlsplit(self._url + path), self._token, ""
+        headers = self._headers if body is None else self._headers | {"Content-Type": content_type}
         try:
             for _ in range(_MAX_REDIRECTS):
                 route = self._route_to(url, token)
                 via = route.via
-                with route.request(url, self._headers, body, silence) as reply:
+                with route.request(url, headers, body, silence) as reply:
                     if reply.status not in _REDIRECTS or "location" not in reply.headers:
                         reply.reason += via
                         yield reply
@@ -109,7 +116,7 @@ class _Route:
         method, headers = "GET", {"Host": url.netloc, **headers}
         if body is not None:
             method = "POST"
-            headers |= {"Content-Type": "application/json", "Content-Length": str(len(body))}
+            headers |= {"Content-Length": str(len(body))}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}".strip()
         elif self._proxy:

@@ -1,4 +1,4 @@
-"""Triton's NVIDIA back end, from its IR to a cubin. Only this folder imports Triton."""
+"""Triton for NVIDIA's GPUs. Only this folder imports Triton."""
 
 from enum import StrEnum
 
@@ -8,14 +8,17 @@ know_framework("triton", frontend="triton.compiler.code_generator")
 
 
 class TritonReason(StrEnum):
-    # Triton's own stages ran.
+    # The frontend had to run before the kernel could be looked up.
+    UNPROVEN_SOURCE = "Triton kernel keyed by its IR"
+    # This machine compiled it or assembled its PTX, and may not upload the result.
     NO_TRITON = "no worker has this Triton"
+    OWN_PTXAS = "Triton uses another ptxas"
+    OWN_LIBRARY = "Triton uses another libdevice"
+    # Triton's own stages ran, and nothing was stored.
     UNKNOWN_TRITON = "unknown Triton"
     OTHER_BACK_END = "another Triton back end"
     PATCHED_TRITON = "Triton is patched"
     TRITON_SETTING = "Triton setting not shared"
-    # A worker made the PTX, and the client assembled it.
-    OWN_PTXAS = "Triton uses another ptxas"
 
 
 class TritonSweepReason(StrEnum):

@@ -17,6 +17,7 @@ from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
 
 from cukiln_compilers.triton.launch import Launch, is_tritons
+from cukiln_compilers.triton.replacing import replace
 from cukiln_compilers.triton.tuning import Measurement
 from cukiln_core.limits import MAX_LISTED
 
@@ -97,11 +98,11 @@ def follow_sweeps(begin: Begin, shares: bool, undo: contextlib.ExitStack) -> Non
             _benching.reset(token)
             _latest.set((weakref.ref(tuner), sweep))  # a hook may have tuned another kernel
 
-    _replace(Autotuner, "prune_configs", prune_configs, undo)
-    _replace(Autotuner, "_bench", _reporting_times(_bench), undo)
+    replace(Autotuner, "prune_configs", prune_configs, undo)
+    replace(Autotuner, "_bench", _reporting_times(_bench), undo)
     for name in _TIMERS if shares else ():
         if is_tritons(timer := getattr(triton.testing, name)):
-            _replace(triton.testing, name, _intercepted(timer), undo)
+            replace(triton.testing, name, _intercepted(timer), undo)
 
 
 def guard_stored_timings(is_bypassed: bool, undo: contextlib.ExitStack) -> None:
@@ -131,7 +132,7 @@ def guard_stored_timings(is_bypassed: bool, undo: contextlib.ExitStack) -> None:
             sweep.skip()
         return was_stored
 
-    _replace(Autotuner, "check_disk_cache", check_disk_cache, undo)
+    replace(Autotuner, "check_disk_cache", check_disk_cache, undo)
 
 
 def _sweep_of(tuner: Any) -> SweepListener | None:
@@ -191,10 +192,4 @@ def _intercept_drivers_timer(undo: contextlib.ExitStack) -> None:
         active = driver.active
         stock = active.get_benchmarker
         if not (_is_ours(stock) or type(active).__module__.startswith("triton.")):
-            _replace(active, "get_benchmarker", lambda: _intercepted(stock()), undo)
-
-
-def _replace(owner: Any, name: str, ours: Any, undo: contextlib.ExitStack) -> None:
-    theirs = getattr(owner, name)
-    setattr(owner, name, ours)
-    undo.callback(setattr, owner, name, theirs)
+            replace(active, "get_benchmarker", lambda: _intercepted(stock()), undo)

@@ -1,4 +1,4 @@
-"""Builds the request for one compile, from what Triton hands to its first stage."""
+"""Builds the request for one compile: first all that its stages obey, and then its IR."""
 
 import os
 import re
@@ -9,12 +9,16 @@ from triton._C.libtriton import get_cache_invalidating_env_vars, getenv_bool, ir
 from triton.backends.nvidia import compiler
 
 from cukiln_compilers.files import status
+from cukiln_compilers.framework import Cache, OwnCompiler, Selection, Selector
 from cukiln_compilers.paths import FileNames
+from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason, install, variables
+from cukiln_compilers.triton.compiler import TRITON
+from cukiln_compilers.triton.install import Imported
 from cukiln_compilers.triton.locations import has_unnamed_places, shows_the_text, with_renamed_files
 from cukiln_compilers.triton.lowering import WARP_SIZE, looks_at_files
 from cukiln_compilers.triton.patches import find_patches, variables_named_in_the_back_end
-from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, TritonRequest
+from cukiln_compilers.triton.request import PTXAS, PTXAS_OPTIONS_PATTERN, TritonRequest
 from cukiln_compilers.variables import preloaded_obstacle
 from cukiln_core.errors import CannotCache
 from cukiln_core.mode import CodegenMode, Debug, Optimized
@@ -22,52 +26,126 @@ from cukiln_core.requests import Assembly
 from cukiln_core.values import Json, has_surrogates
 
 _PACKAGE = os.path.dirname(triton.__file__)
+_ELF_START = b"\x7fELF"
 
 
-class Call(NamedTuple):
-    """What `triton.compile` is about to do."""
+class Hooked(NamedTuple):
+    """This process's Triton, and the cache that it is hooked to."""
 
-    backend: Any
-    options: Any
-    language: Any
-    stages: list[str]
-    module: Any
-    hook: object  # our own `add_stages`
+    cache: Cache
+    imported: Imported
+    add_stages: object  # our own
+
+    @property
+    def selector(self) -> Selector:
+        is_optional = not self.cache.is_named("triton")
+        return Selector(TRITON, None, self.imported.toolkit, is_optional, variables.MODE_VARIABLES)
 
 
-def capture(call: Call, names: FileNames) -> TritonRequest:
-    """It names no compiler yet. Raises CannotCache."""
-    if patch := next(find_patches(call.backend, call.hook), None):
-        raise CannotCache(TritonReason.PATCHED_TRITON, patch)
-    keyed, target = keyed_variables(), call.backend.target
-    if not isinstance(call.module, ir.module):
-        raise CannotCache(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
-    if (call.options.arch, target.warp_size) != (f"sm{target.arch}", WARP_SIZE):
-        raise CannotCache(TritonReason.TRITON_SETTING, "the architecture is overridden")
-    options, stages = _options(call.options), call.stages
-    ptxas = compiler.get_ptxas(target.arch)
-    if not _is_the_wheels(ptxas.path, _usual_ptxas(target.arch)):
-        # Its version is all that the earlier stages take from it.
-        version = compiler.get_ptx_version_from_options(call.options, target.arch)
-        options, stages = options | {"ptx_version": version}, stages[:-1]
-    elif f"release {ptxas.version}" not in compiler.get_ptxas_version(target.arch):
-        raise CannotCache(TritonReason.PATCHED_TRITON, "the version of ptxas")
-    files, needs_files = {}, "cubin" in stages and looks_at_files(target.arch)
+class BackEnd:
+    """All that decides one compile's stages, except for their input."""
 
-    def rename(path: str) -> str:
-        if (name := names.name(path)) == path and needs_files and (found := status(path)):
-            files[name] = [max(1, int(found.st_mtime)), max(1, found.st_size)]
-        return name
+    def __init__(self, hooked: Hooked, backend: Any, options: Any) -> None:
+        """Raises CannotCache."""
+        if patch := next(find_patches(backend, hooked.add_stages), None):
+            raise CannotCache(TritonReason.PATCHED_TRITON, patch)
+        self.variables, self.capability = keyed_variables(), backend.target.arch
+        if (options.arch, backend.target.warp_size) != (f"sm{self.capability}", WARP_SIZE):
+            raise CannotCache(TritonReason.TRITON_SETTING, "the architecture is overridden")
+        self._hooked, self.selector = hooked, hooked.selector
+        self.assembly = Assembly("", f"sm_{self.capability}", current_mode(), False)
+        self.options = _options(options)
+        self._own: list[tuple[str, OwnCompiler]] = []
 
-    text = with_renamed_files(str(call.module), rename)
-    has_lines = not triton.knobs.compilation.disable_line_info
-    shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
-    if shows_every_place and has_unnamed_places(text) and has_lines:
-        raise CannotCache(TritonReason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop")
-    if has_surrogates([*files]):
-        raise CannotCache(TritonReason.TRITON_SETTING, "the name of a file is not UTF-8")
-    assembly = Assembly("", f"sm_{target.arch}", current_mode(), False)
-    return TritonRequest(assembly, call.language.name.lower(), stages, text, options, keyed, files)
+        self.libraries: dict[str, str] = dict(options.extern_libs)
+        is_the_wheels = _is_the_wheels(self.libraries["libdevice"], install.LIBDEVICE)
+        self.has_own_libraries = len(self.libraries) > 1 or not is_the_wheels
+        if self.has_own_libraries:
+            self._own += [
+                (f"library {n}", self._hashed(path)) for n, path in self.libraries.items()
+            ]
+
+        ptxas = compiler.get_ptxas(self.capability)
+        self.has_own_ptxas = not _is_the_wheels(ptxas.path, _usual_ptxas(self.capability))
+        # A script could run any ptxas, so only the PTX can be keyed.
+        self.can_key_ptxas = not self.has_own_ptxas or _is_a_binary(ptxas.path)
+        if self.has_own_ptxas:
+            # Its version is all that the earlier stages take from it.
+            version = compiler.get_ptx_version_from_options(options, self.capability)
+            self.options["ptx_version"] = version
+            self._own += [(PTXAS, self._hashed(ptxas.path))] if self.can_key_ptxas else []
+        elif f"release {ptxas.version}" not in compiler.get_ptxas_version(self.capability):
+            raise CannotCache(TritonReason.PATCHED_TRITON, "the version of ptxas")
+        self.own_files = tuple((name, own.identity) for name, own in self._own)
+
+    def identity_in(self, selection: Selection) -> str:
+        """Raises CannotCache unless the selected files are those that were imported."""
+        if not (selection.own and selection.own.fingerprint == self._hooked.imported.fingerprint):
+            raise CannotCache(
+                TritonReason.PATCHED_TRITON, "its files have changed since its import"
+            )
+        return selection.identity
+
+    def require_unchanged_files(self) -> None:
+        if not all(own.is_unchanged() for _, own in self._own):
+            raise CannotCache(TritonReason.TRITON_SETTING, "ptxas or a library has changed")
+
+    def request(
+        self, language: Any, stages: list[str], module: Any, files: "FileNamer"
+    ) -> TritonRequest:
+        """It names no compiler yet. Raises CannotCache."""
+        if not isinstance(module, ir.module):
+            raise CannotCache(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
+        named: set[str] = set()
+
+        def rename(path: str) -> str:
+            named.add(name := files.name(path))
+            return name
+
+        text = with_renamed_files(str(module), rename)
+        has_lines = not triton.knobs.compilation.disable_line_info
+        shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
+        if shows_every_place and has_unnamed_places(text) and has_lines:
+            raise CannotCache(
+                TritonReason.TRITON_SETTING, "DISABLE_LLVM_OPT is set, and it has a loop"
+            )
+        real = {name: found for name, found in files.real().items() if name in named}
+        settings = self.options, self.variables, real, self.own_files
+        return TritonRequest(self.assembly, language.name.lower(), stages, text, *settings)
+
+    def _hashed(self, path: str) -> OwnCompiler:
+        path = os.path.realpath(path)
+        if not os.path.isfile(path):
+            raise CannotCache(TritonReason.TRITON_SETTING, f"{path} is not a file")
+        own = self._hooked.cache.own(Selector(TRITON, toolkit=Toolkit(path, [path], None)))
+        assert own
+        return own
+
+
+class FileNamer:
+    """Names the source files of one compile."""
+
+    def __init__(self, names: FileNames, capability: int) -> None:
+        self._names, self._needs_stamps = names, looks_at_files(capability)
+        self._by_path: dict[str, str] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._by_path)
+
+    def name(self, path: str) -> str:
+        return self._by_path.setdefault(path, self._names.name(path))
+
+    def real(self) -> dict[str, list[int]]:
+        """Gives the time and size of each file that keeps its path, if ptxas would note them."""
+        stamps = {
+            name: [max(1, int(found.st_mtime)), max(1, found.st_size)]
+            for path, name in self._by_path.items()
+            if name == path and self._needs_stamps and (found := status(path))
+        }
+        if has_surrogates([*stamps]):
+            raise CannotCache(TritonReason.TRITON_SETTING, "the name of a file is not UTF-8")
+        return stamps
 
 
 def require_true_places(request: TritonRequest, ptx: str) -> None:
@@ -107,11 +185,7 @@ def current_mode() -> CodegenMode:
 
 def _options(parsed: Any) -> dict[str, Json]:
     options = dict(vars(parsed))
-    libraries = dict(options.pop("extern_libs"))
-    if libraries.keys() != {"libdevice"} or not _is_the_wheels(
-        libraries["libdevice"], install.LIBDEVICE
-    ):
-        raise CannotCache(TritonReason.TRITON_SETTING, "extern_libs")
+    del options["extern_libs"]
     for name, value in options.items():
         is_texts = type(value) in (list, tuple) and all(type(each) is str for each in value)
         names_a_file = value and name in ("ir_override", "instrumentation_mode")
@@ -130,4 +204,13 @@ def _usual_ptxas(capability: int) -> str:
 
 
 def _is_the_wheels(path: str, name: str) -> bool:
-    return os.path.realpath(path) == os.path.realpath(os.path.join(_PACKAGE, name))
+    wheels = os.path.join(_PACKAGE, name)
+    return path == wheels or os.path.realpath(path) == os.path.realpath(wheels)
+
+
+def _is_a_binary(program: str) -> bool:
+    """A bare name is none, since Triton would leave it to `PATH`."""
+    if os.sep not in program:
+        return False
+    with open(program, "rb") as file:
+        return file.read(len(_ELF_START)) == _ELF_START

@@ -2,36 +2,29 @@
 
 import functools
 import json
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from cukiln_compilers.compiler import with_assembly
-from cukiln_compilers.framework import (
-    Batch,
-    Cache,
-    Compilation,
-    IsCancelled,
-    Made,
-    Selection,
-    Selector,
-    Served,
-)
+from cukiln_compilers.framework import Batch, Compilation, IsCancelled, Made, Selection, Served
 from cukiln_compilers.processes import Cancelled
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason
-from cukiln_compilers.triton.capture import Call, capture, require_true_places
+from cukiln_compilers.triton.capture import BackEnd, FileNamer, Hooked
 from cukiln_compilers.triton.compiler import TRITON
-from cukiln_compilers.triton.install import Imported
-from cukiln_compilers.triton.lowering import lower
+from cukiln_compilers.triton.lowering import assemble, lower
 from cukiln_compilers.triton.request import TritonRequest
-from cukiln_compilers.triton.variables import MODE_VARIABLES
 from cukiln_core import log
 from cukiln_core.errors import CannotCache, Fault, Reason
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Label
+
+# Less IR than this takes a few tenths of a second at most. The trip to a worker would add a good
+# part of that, and gains nothing unless other kernels are compiled beside it.
+_QUICK_IR_CHARACTERS = 20_000
 
 
 class RunningSweep(Protocol):
@@ -46,86 +39,138 @@ class RunningSweep(Protocol):
 running_sweep: ContextVar[RunningSweep | None] = ContextVar("running sweep", default=None)
 
 
-class Lowered(NamedTuple):
-    served: Served
-    outputs: dict[str, str | bytes]  # by stage. Triton itself runs any other
-    metadata: dict[str, Any]
-    fault: Fault | None = None  # to report if Triton's own stages succeed
-    sweep: RunningSweep | None = None
+class Lowerings:
+    """Serves the IR of one `triton.compile`, and sends ahead the rest of its sweep."""
 
+    def __init__(self, hooked: Hooked, backend: Any, language: Any, stages: list[str]) -> None:
+        self._hooked, self._backend, self._language = hooked, backend, language
+        self._stages, self._sweep = stages, running_sweep.get()
+        self.workers_failure: Fault | None = None  # to report if Triton's own stages succeed
 
-def selector_for(cache: Cache, triton: Imported) -> Selector:
-    is_optional = not cache.is_named("triton")
-    return Selector(TRITON, None, triton.toolkit, is_optional, MODE_VARIABLES)
-
-
-def lower_through(cache: Cache, triton: Imported, call: Call) -> Lowered:
-    sweep = running_sweep.get()
-
-    def by_triton(reason: StrEnum, fault: Fault | None = None) -> Lowered:
-        return Lowered(Served.by_stock(reason), {}, {}, fault, sweep)
-
-    def send(options: Any, module: Any) -> None:
-        assert sweep
-        sweep.batch.add(_Lowering(cache, triton, call._replace(options=options, module=module)))
-        sweep.batch.send()
-
-    lowering = None
-    try:
-        lowering = _Lowering(cache, triton, call)
-        if sweep:
-            lowering.while_waiting = functools.partial(sweep.preview_later_configs, send)
-        served = (sweep.batch if sweep else cache).serve(lowering)
-        extras = json.loads(served.outputs["extras"])
-        require_true_places(lowering.captured, extras["stages"].get("ptx", ""))
-    except CannotCache as obstacle:
-        log.debug("leaving a kernel to Triton: %s", obstacle)
-        return by_triton(obstacle.reason, lowering.workers_failure if lowering else None)
-    except Failure as failure:  # from the text, so the real paths may be missing from its message
-        return by_triton(Reason.INTERNAL_ERROR, Fault(Reason.INTERNAL_ERROR, failure.first_line))
-    stages, cubin = lowering.captured.stages, served.outputs["cubin"]
-    outputs = {name: extras["stages"].get(name) or cubin for name in stages}
-    if served.log:
-        print(served.log, end="", file=sys.stderr)
-    reason = None if "cubin" in outputs else TritonReason.OWN_PTXAS
-    return Lowered(served.because(reason), outputs, dict(extras["metadata"]), None, sweep)
-
-
-class _Lowering(Compilation):
-    def __init__(self, cache: Cache, triton: Imported, call: Call) -> None:
-        """Raises CannotCache."""
-        self._cache, self._triton = cache, triton
-        self.captured = captured = capture(call, cache.file_names())
-        self.selector = selector_for(cache, triton)
-        self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
-        self.workers_failure: Fault | None = None
-
-    def request(self, selection: Selection) -> TritonRequest:
-        if not (selection.own and selection.own.fingerprint == self._triton.fingerprint):
-            raise CannotCache(
-                TritonReason.PATCHED_TRITON, "its files have changed since its import"
+    def serve(self, back_end: BackEnd, request: TritonRequest) -> Served:
+        """Raises CannotCache, or Failure. With a ptxas that no key can name, it has no cubin."""
+        if not back_end.can_key_ptxas:
+            return self.serve_as_it_is(back_end, request.without_ptxas()).because(
+                TritonReason.OWN_PTXAS
             )
-        return with_assembly(self.captured, compiler=selection.identity)
+        if not back_end.has_own_ptxas or back_end.has_own_libraries:
+            return self.serve_as_it_is(back_end, request)
+        whole = _WithOwnPtxas(self, back_end, request)
+        return whole.as_its_ptx(self._hooked.cache.serve(whole))
 
-    def before_fallback(self, selection: Selection, fault: Fault) -> None:
+    def serve_as_it_is(self, back_end: BackEnd, request: TritonRequest) -> Served:
+        lowering = _Lowering(self, back_end, request)
+        if not self._sweep:
+            return self._hooked.cache.serve(lowering)
+        if not request.own_files:
+            lowering.wait_with(functools.partial(self._sweep.preview_later_configs, self._send))
+        return self._sweep.batch.serve(lowering)
+
+    def is_quick(self, request: TritonRequest) -> bool:
+        return not self._sweep and len(request.ir) < _QUICK_IR_CHARACTERS
+
+    def excuse_for(
+        self, selection: Selection, request: TritonRequest, fault: Fault
+    ) -> StrEnum | None:
+        """Gives the reason to count, if a compile here is no fault. Raises CannotCache."""
+        cache = self._hooked.cache
         if fault.failure:  # only Triton's own stages give the error with its real paths
             self.workers_failure = fault
             raise CannotCache(fault.reason, fault.detail)
         has_no_worker = fault.reason is Reason.NO_WORKER
-        is_offered = not (has_no_worker or isinstance(selection.server, Fault))
-        is_exporting = self._cache.is_exporting and not self._cache.is_strict
-        if self.selector.is_optional and not (is_offered or is_exporting):
-            if not has_no_worker:
-                self._cache.report(fault, may_raise=False)
-            raise CannotCache(TritonReason.NO_TRITON)
+        if request.own_files and fault.reason in (Reason.NO_WORKER, Reason.REFUSED):
+            return TritonReason.OWN_LIBRARY
+        if not selection.selector.is_optional:
+            return None
+        if not (has_no_worker or isinstance(selection.server, Fault)):
+            return None
+        if not has_no_worker:
+            cache.report(fault, may_raise=False)
+        return TritonReason.NO_TRITON
+
+    def _send(self, options: Any, module: Any) -> None:
+        assert self._sweep
+        back_end = BackEnd(self._hooked, self._backend, options)
+        files = FileNamer(self._hooked.cache.file_names(), back_end.capability)
+        request = back_end.request(self._language, self._stages, module, files)
+        request = request.without_ptxas() if back_end.has_own_ptxas else request
+        self._sweep.batch.add(_Lowering(self, back_end, request))
+        self._sweep.batch.send()
+
+
+class _Lowering(Compilation):
+    def __init__(self, lowerings: Lowerings, back_end: BackEnd, captured: TritonRequest) -> None:
+        self._lowerings, self._back_end, self._captured = lowerings, back_end, captured
+        self.selector, self.is_quick = back_end.selector, lowerings.is_quick(captured)
+        if captured.own_files:  # no worker could be asked to build it, even in strict mode
+            self.selector = self.selector._replace(is_optional=True)
+        self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
+        self._preview: Callable[[], None] | None = None
+        self._has_workers = False
+
+    def wait_with(self, preview: Callable[[], None]) -> None:
+        self._preview = preview
+
+    def request(self, selection: Selection) -> TritonRequest:
+        self._has_workers = not isinstance(selection.server, Fault)
+        self.while_waiting = self._preview if self._has_workers else None
+        return with_assembly(self._captured, compiler=self._back_end.identity_in(selection))
+
+    def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
+        return self._lowerings.excuse_for(selection, self._captured, fault)
 
     def run(
         self, toolkit: Toolkit, request: TritonRequest, is_cancelled: IsCancelled | None
     ) -> Made:
-        try:
-            return lower(request, is_cancelled).made
-        except Cancelled:
-            raise
-        except Exception as error:
-            log.pass_on_interrupt(error)
-            raise Failure(TRITON.stage, repr(error)) from error
+        with _as_failure():
+            made = lower(request, is_cancelled, self._back_end.libraries).made
+        self._back_end.require_unchanged_files()
+        return made
+
+
+class _WithOwnPtxas(_Lowering):
+    """No worker can make its cubin, but one can make its PTX, as can a bundle."""
+
+    _ptx: Served | None = None
+
+    def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
+        """If the cache is at fault, the request for the PTX will say so."""
+        self._serve_ptx()  # here, since `run` may hold a lock that this too could need
+        return TritonReason.OWN_PTXAS
+
+    def run(
+        self, toolkit: Toolkit, request: TritonRequest, is_cancelled: IsCancelled | None
+    ) -> Made:
+        if not self._ptx and (self.is_quick or not self._has_workers):
+            return super().run(toolkit, request, is_cancelled)
+        ptx = self._serve_ptx()
+        with _as_failure():
+            cubin = assemble(request, json.loads(ptx.outputs["extras"])["stages"]["ptx"])
+        self._back_end.require_unchanged_files()
+        return Made({**ptx.outputs, "cubin": cubin}, ptx.log)
+
+    def as_its_ptx(self, served: Served) -> Served:
+        """A client that may not upload always assembles, so it counts what became of the PTX."""
+        if not (self._ptx and served.outcome == "fallback"):
+            return served
+        reason = self._ptx.reason or served.reason
+        return served._replace(
+            outcome=self._ptx.outcome, reason=reason, second_key=self._ptx.cached.key
+        )
+
+    def _serve_ptx(self) -> Served:
+        if not self._ptx:
+            request = self._captured.without_ptxas()
+            self._ptx = self._lowerings.serve_as_it_is(self._back_end, request)
+        return self._ptx
+
+
+@contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except Cancelled:
+        raise
+    except Exception as error:
+        log.pass_on_interrupt(error)
+        raise Failure(TRITON.stage, repr(error)) from error

@@ -40,6 +40,7 @@ _IMPORT_SECONDS = 120
 _CONTROL = "module { tt.func public @control() { tt.return } }"
 # From this architecture on, ptxas may give different cubins for one file.
 _FIRST_UNREPEATABLE = 100
+_WITH_A_HIT_TOO = {TritonReason.UNPROVEN_SOURCE, TritonReason.OWN_PTXAS}
 _OWN_MODE = "Triton takes its mode from its own variables"
 _OWN_RELEASE = "Triton's IR is for the release that wrote it"
 
@@ -54,9 +55,9 @@ class Triton(Compiler[TritonRequest]):
     is_optional = True
     library_symbols = LIBRARY_SYMBOLS
     reasons = TritonReason
-    reasons_outside_hit_rate = frozenset(TritonReason) - {TritonReason.OWN_PTXAS}
-    # Or what its own cache holds would be left out of the bundle.
-    export_variables = MappingProxyType({"TRITON_ALWAYS_COMPILE": "1"})
+    reasons_outside_hit_rate = frozenset(TritonReason) - _WITH_A_HIT_TOO
+    # Or the kernels that Inductor keeps beside its graphs would be left out of the bundle.
+    export_variables = MappingProxyType({"TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE": "0"})
     is_quick_to_fingerprint = False
 
     def find(self) -> Toolkit | None:
@@ -162,7 +163,7 @@ COMPILER = TRITON = Triton()
 
 
 class TritonFrontend(ClientCompiler[TritonSourceRequest]):
-    """Its entry holds the IR, and in its details the `files` of the next request."""
+    """Its entry holds the IR, and in its details the next request's `files` and Triton's key."""
 
     stage, route, program = "triton-frontend", "triton-source", "Triton's frontend"
     request_type = TritonSourceRequest

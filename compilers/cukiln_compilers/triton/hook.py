@@ -1,4 +1,4 @@
-"""Makes Triton lower its kernels through cuKiln, by answering for its back end's stages.
+"""Makes Triton compile through cuKiln, by answering for its cache and for its back end's stages.
 
 PyTorch imports Triton whether or not it compiles, so we import most of our code only then.
 """
@@ -6,54 +6,117 @@ PyTorch imports Triton whether or not it compiles, so we import most of our code
 import contextlib
 import functools
 import os
-import time
-from collections.abc import Callable
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 import triton
+from triton.compiler import compiler as compiling
 
 from cukiln_compilers.framework import Cache, Served, Work
 from cukiln_compilers.options import CompileOptions
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.install import Imported, triton_at
+from cukiln_compilers.triton.replacing import replace
 from cukiln_core import log
-from cukiln_core.errors import Reason
 
 if TYPE_CHECKING:
     from cukiln_compilers.triton.autotuner import SweepListener
-    from cukiln_compilers.triton.compilation import Lowered
+    from cukiln_compilers.triton.call import CompileCall
 
-_Stage = Callable[[Any, dict[str, Any]], Any]
+# `triton.compile` asks for its key, its cache manager and its stages in turn. None of the program's
+# code runs in between, so this ties the three together.
+_latest_call: "ContextVar[CompileCall | None]" = ContextVar("latest compile", default=None)
 
 
 def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
     with log.swallowing("hooking Triton"):
         toolkit = triton_at(os.path.dirname(str(triton.__file__)))
-        imported = Imported(toolkit, toolkit.fingerprint()) if toolkit else None
         for name, backend in triton.backends.backends.items():
-            which = imported if name == "nvidia" or not imported else TritonReason.OTHER_BACK_END
-            _wrap_stages(cache, which or TritonReason.UNKNOWN_TRITON, backend.compiler, undo)
-        if imported:
-            backend_class = triton.backends.backends["nvidia"].compiler
-            _follow_sweeps(cache, imported, backend_class.add_stages, undo)
-            _hash_at_first_use(cache, imported, backend_class, undo)
+            if not toolkit:
+                _only_count(cache, TritonReason.UNKNOWN_TRITON, backend.compiler, undo)
+            elif name != "nvidia":
+                _only_count(cache, TritonReason.OTHER_BACK_END, backend.compiler, undo)
+            else:
+                imported = Imported(toolkit, toolkit.fingerprint())
+                add_stages = _answer_stages(cache, backend.compiler, undo)
+                _replace_cache(cache, imported, backend.compiler, undo)
+                _follow_sweeps(cache, imported, add_stages, undo)
+                _hash_at_first_use(cache, imported, backend.compiler, undo)
 
 
-def _wrap_stages(
-    cache: Cache, imported: Imported | StrEnum, backend_class: Any, undo: contextlib.ExitStack
+def _only_count(
+    cache: Cache, reason: StrEnum, backend_class: Any, undo: contextlib.ExitStack
 ) -> None:
-    """With a reason in place of `imported`, the back end's compiles are only counted."""
     stock = backend_class.add_stages
 
     @functools.wraps(stock)
-    def add_stages(backend: Any, stages: dict[str, _Stage], *given: Any, **named: Any) -> Any:
+    def add_stages(backend: Any, stages: dict[str, Any], *given: Any, **named: Any) -> Any:
         returned = stock(backend, stages, *given, **named)
-        stages.update(_Compile(cache, imported, stages, (backend, *given), add_stages).ours)
+        _count_at_the_end(cache, reason, stages)
         return returned
 
-    backend_class.add_stages = add_stages
-    undo.callback(setattr, backend_class, "add_stages", stock)
+    replace(backend_class, "add_stages", add_stages, undo)
+
+
+def _count_at_the_end(cache: Cache, reason: StrEnum, stages: dict[str, Any]) -> None:
+    work, (name, stock) = Work.begin("", "triton"), [*stages.items()][-1]
+
+    def run_and_count(given: Any, metadata: dict[str, Any]) -> Any:
+        made = stock(given, metadata)
+        cache.count(Served.by_stock(reason), work._replace(kernel=str(metadata.get("name", ""))))
+        return made
+
+    stages[name] = run_and_count
+
+
+def _answer_stages(cache: Cache, backend_class: Any, undo: contextlib.ExitStack) -> object:
+    stock = backend_class.add_stages
+
+    @functools.wraps(stock)
+    def add_stages(backend: Any, stages: dict[str, Any], options: Any, language: Any) -> Any:
+        call = _latest_call.get()
+        _latest_call.set(None)
+        returned = stock(backend, stages, options, language)
+        if call and call.options is options:
+            call.answer(stages, language)
+        else:  # the program has its own `compile`, or our code could not be loaded
+            _count_at_the_end(cache, TritonReason.PATCHED_TRITON, stages)
+        return returned
+
+    replace(backend_class, "add_stages", add_stages, undo)
+    return add_stages
+
+
+def _replace_cache(
+    cache: Cache, imported: Imported, backend_class: Any, undo: contextlib.ExitStack
+) -> None:
+    stock_key, stock_manager = compiling.get_cache_key, compiling.get_cache_manager
+    add_stages = backend_class.add_stages
+
+    def begin(*given: Any) -> "CompileCall":
+        from cukiln_compilers.triton.call import CompileCall
+        from cukiln_compilers.triton.capture import Hooked
+
+        return CompileCall(Hooked(cache, imported, add_stages), *given)
+
+    @functools.wraps(stock_key)
+    def get_cache_key(source: Any, backend: Any, options: Any, env_vars: Any) -> Any:
+        call = None
+        if isinstance(backend, backend_class):
+            source.hash()  # outside the guard, since its errors are the kernel's
+            call = cache.guard(lambda: begin(source, backend, options, env_vars), lambda: None)
+        stock = functools.partial(stock_key, source, backend, options, env_vars)
+        key = call.look_up(stock) if call else stock()
+        _latest_call.set(call)
+        return key
+
+    @functools.wraps(stock_manager)
+    def get_cache_manager(key: str) -> Any:
+        return call.files(key) if (call := _latest_call.get()) else stock_manager(key)
+
+    replace(compiling, "get_cache_key", get_cache_key, undo)
+    replace(compiling, "get_cache_manager", get_cache_manager, undo)
 
 
 def _follow_sweeps(
@@ -63,9 +126,10 @@ def _follow_sweeps(
     from cukiln_compilers.triton.preview import guard_previews
 
     def begin(configs: list[Any] | None) -> "SweepListener":
+        from cukiln_compilers.triton.capture import Hooked
         from cukiln_compilers.triton.sweep import TritonSweep
 
-        return TritonSweep(cache, imported, add_stages, configs)
+        return TritonSweep(Hooked(cache, imported, add_stages), configs)
 
     def begin_guarded(configs: list[Any] | None) -> "SweepListener | None":
         return cache.guard(lambda: begin(configs), lambda: None)
@@ -80,7 +144,7 @@ def _follow_sweeps(
 def _hash_at_first_use(
     cache: Cache, imported: Imported, backend_class: Any, undo: contextlib.ExitStack
 ) -> None:
-    """Once Triton is used, it spends a while on hashing itself, and so can we."""
+    """A program that only imports Triton must not pay for hashing it."""
     stock = backend_class.__init__
 
     def first_init(*given: Any, **named: Any) -> None:
@@ -88,62 +152,4 @@ def _hash_at_first_use(
         cache.hash_ahead(lambda: imported.toolkit)
         stock(*given, **named)
 
-    backend_class.__init__ = first_init
-    undo.callback(setattr, backend_class, "__init__", stock)
-
-
-class _Compile:
-    """The stages of one `triton.compile`. The first to run gets the outputs of all."""
-
-    def __init__(
-        self,
-        cache: Cache,
-        imported: Imported | StrEnum,
-        stages: dict[str, _Stage],
-        given: tuple[Any, ...],
-        add_stages: object,
-    ) -> None:
-        self._cache, self._imported = cache, imported
-        self._given, self._add_stages = given, add_stages
-        self._stages, self._stock = stages, dict(stages)
-        self.ours: dict[str, _Stage] = {name: functools.partial(self._run, name) for name in stages}
-        self._work = Work.begin("", "triton")
-        self._lowered: Lowered | StrEnum | None = None  # or why Triton's own stages run
-
-    def _run(self, name: str, source: Any, metadata: dict[str, Any]) -> Any:
-        if not self._lowered:
-            self._lowered = self._lower(name, source)
-            metadata.update({} if isinstance(self._lowered, StrEnum) else self._lowered.metadata)
-        lowered = self._lowered
-        made = None if isinstance(lowered, StrEnum) else lowered.outputs.get(name)
-        made = made or self._stock[name](source, metadata)
-        if name == [*self._stock][-1]:
-            self._count(lowered, self._work._replace(kernel=str(metadata.get("name", ""))))
-        return made
-
-    def _lower(self, first: str, module: Any) -> "Lowered | StrEnum":
-        if isinstance(imported := self._imported, StrEnum):
-            return imported
-        if self._stages != self.ours:
-            return TritonReason.PATCHED_TRITON
-
-        def through_the_cache() -> "Lowered | StrEnum":
-            from cukiln_compilers.triton.capture import Call
-            from cukiln_compilers.triton.compilation import lower_through
-
-            backend, options, language = self._given
-            stages = [*self._stock][[*self._stock].index(first) :]
-            call = Call(backend, options, language, stages, module, self._add_stages)
-            return lower_through(self._cache, imported, call)
-
-        return self._cache.guard(through_the_cache, lambda: Reason.INTERNAL_ERROR)
-
-    def _count(self, lowered: "Lowered | StrEnum", work: Work) -> None:
-        if isinstance(lowered, StrEnum):
-            self._cache.count(Served.by_stock(lowered), work)
-            return
-        if lowered.fault:
-            self._cache.report(lowered.fault)
-        if lowered.sweep:
-            lowered.sweep.compile_seconds += time.time() - work.began_at
-        self._cache.count(lowered.served, work)
+    replace(backend_class, "__init__", first_init, undo)

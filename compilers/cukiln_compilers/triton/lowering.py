@@ -3,6 +3,7 @@
 import inspect
 import sys
 import tempfile
+from collections.abc import Mapping
 from typing import Any
 
 from triton._C.libtriton import ir
@@ -32,14 +33,16 @@ def require_unpatched() -> None:
         sys.exit(f"{patch} is patched")
 
 
-def lower(request: TritonRequest, is_cancelled: IsCancelled | None = None) -> Assembled:
-    """Raises what Triton raises. The extras hold each stage's text, and the metadata."""
-    capability = int(request.assembly.target.removeprefix("sm_"))
-    backend = CUDABackend(GPUTarget("cuda", capability, WARP_SIZE))
-    options = {k: tuple(v) if isinstance(v, list) else v for k, v in request.options.items()}
-    stages: dict[str, Any] = {}
-    add_stages = inspect.unwrap(CUDABackend.add_stages)  # a client has hooked it
-    add_stages(backend, stages, CUDAOptions(**options), Language[request.language.upper()])
+def lower(
+    request: TritonRequest,
+    is_cancelled: IsCancelled | None = None,
+    libraries: Mapping[str, str] | None = None,
+) -> Assembled:
+    """Raises what Triton raises. The extras hold each stage's text, and the metadata.
+
+    `libraries` are a client's `extern_libs`.
+    """
+    backend, stages = _stages_for(request, libraries)
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -53,9 +56,28 @@ def lower(request: TritonRequest, is_cancelled: IsCancelled | None = None) -> As
         if is_cancelled and is_cancelled():
             raise Cancelled
         if name == "cubin":
-            ptx = with_pinned_files(made, request.files) if looks_at_files(capability) else made
-            cubin = stages[name](ptx, metadata)
+            cubin = assemble(request, made)
         else:
             made = stages[name](made, metadata)
             texts[name] = str(made)
     return Assembled(cubin, "", canonical_json({"stages": texts, "metadata": metadata}))
+
+
+def assemble(request: TritonRequest, ptx: str) -> bytes:
+    """Runs the last stage alone, which adds nothing to the metadata."""
+    backend, stages = _stages_for(request, None)
+    is_pinned = looks_at_files(backend.target.arch)
+    return bytes(stages["cubin"](with_pinned_files(ptx, request.files) if is_pinned else ptx, {}))
+
+
+def _stages_for(
+    request: TritonRequest, libraries: Mapping[str, str] | None
+) -> tuple[Any, dict[str, Any]]:
+    capability = int(request.assembly.target.removeprefix("sm_"))
+    backend = CUDABackend(GPUTarget("cuda", capability, WARP_SIZE))
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in request.options.items()}
+    parsed = CUDAOptions(**options | {"extern_libs": libraries})
+    stages: dict[str, Any] = {}
+    add_stages = inspect.unwrap(CUDABackend.add_stages)  # a client has hooked it
+    add_stages(backend, stages, parsed, Language[request.language.upper()])
+    return backend, stages

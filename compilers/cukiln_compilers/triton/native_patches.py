@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-# Only the frontend uses these, and what it makes is in the request.
+from cukiln_compilers.triton.watch import Watch
+
+# Only the frontend uses these, and frontend.py looks at them.
 _FOR_THE_FRONTEND = ("builder", "op_builder")
 _FUNCTIONS = frozenset(
     {"builtin_function_or_method", "instancemethod", "nb_func", "nb_method", "wrapper_descriptor"}
@@ -17,24 +19,24 @@ _BINDERS = ("builtins", "nanobind", "pybind11_builtins")
 _CONSTANT_PREFIX = "OPTIMIZE_"
 
 
-def replaced_in(module: Any, path: str) -> Iterator[str]:
+def replaced_in(module: Any, path: str, watch: Watch) -> Iterator[str]:
     """`path` is the dotted name that the module should have."""
     if type(module) is not ModuleType or module.__name__ != path:
         yield path
         return
     constants: set[int] = set()
-    for name, value in [*vars(module).items()]:
+    for name, value in watch.members(vars(module)).items():
         place, kind = f"{path}.{name}", type(value)
         if kind.__name__ in _FUNCTIONS:
             if (value.__name__, getattr(value, "__module__", None)) != (name, path):
                 yield place
         elif isinstance(value, ModuleType):
-            yield from replaced_in(value, place)
+            yield from replaced_in(value, place, watch)
         elif name.startswith("__") or name in _FOR_THE_FRONTEND:
             continue
         elif isinstance(value, type):
             is_stock = (value.__name__, value.__module__) == (name, path)
-            yield from _replaced_in_class(value, place) if is_stock else [place]
+            yield from replaced_in_class(value, place, watch) if is_stock else [place]
         elif not _is_the_constant(name, value, path) or id(value) in constants:
             yield place
         else:
@@ -47,8 +49,8 @@ def _is_the_constant(name: str, value: object, path: str) -> bool:
     return type(value).__module__ == path and getattr(value, "name", name) == name
 
 
-def _replaced_in_class(kind: type, path: str) -> Iterator[str]:
-    for name, value in [*vars(kind).items()]:
+def replaced_in_class(kind: type, path: str, watch: Watch) -> Iterator[str]:
+    for name, value in watch.members(vars(kind)).items():
         if type(value).__name__ in _FUNCTIONS:
             is_stock = value.__name__ == name or name.startswith("_")
         elif type(value) is kind:

@@ -17,6 +17,7 @@ from triton.backends.nvidia import compiler
 
 from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_compilers.triton.native_patches import replaced_in
+from cukiln_compilers.triton.watch import Rescanned, Watch
 
 FOLDER = os.path.dirname(triton.__file__) + os.sep
 _NATIVE = ("ir", "llvm", "nvidia", "passes")
@@ -37,12 +38,21 @@ def find_patches(backend: Any, hook: object) -> Iterator[str]:
     if is_run_replaced():
         yield "subprocess.run"
     yield from (name for name, value in vars(backend).items() if callable(value))
-    yield from _changed_globals()
-    methods = vars(compiler.CUDABackend) | {"add_stages": getattr(hook, "__wrapped__", hook)}
-    yield from _changed_members("CUDABackend", methods)
-    yield from _changed_members("CUDAOptions", vars(compiler.CUDAOptions))
-    for name in _NATIVE:
-        yield from replaced_in(getattr(compiler, name), f"triton._C.libtriton.{name}")
+    yield from _changed_code(hook)()
+
+
+@functools.lru_cache(maxsize=1)
+def _changed_code(hook: object) -> Rescanned[list[str]]:
+    def scan(watch: Watch) -> Iterator[str]:
+        yield from _changed_globals(watch)
+        methods = watch.members(vars(compiler.CUDABackend))
+        methods["add_stages"] = getattr(hook, "__wrapped__", hook)
+        yield from _changed_members("CUDABackend", methods, watch)
+        yield from _changed_members("CUDAOptions", watch.members(vars(compiler.CUDAOptions)), watch)
+        for name in _NATIVE:
+            yield from replaced_in(getattr(compiler, name), f"triton._C.libtriton.{name}", watch)
+
+    return Rescanned(lambda watch: [*scan(watch)])
 
 
 @functools.cache
@@ -63,43 +73,42 @@ def _code_on_disk() -> dict[str, CodeType]:
     return found
 
 
-def _changed_globals() -> Iterator[str]:
+def _changed_globals(watch: Watch) -> Iterator[str]:
     on_disk = _code_on_disk()
     spelled = {name for code in on_disk.values() for name in code.co_names}
-    for name, value in [*vars(compiler).items()]:
+    for name, value in watch.members(vars(compiler)).items():
         if name.startswith("__") or name in _NATIVE or name not in spelled:
             continue
         if name in on_disk and not isinstance(value, type):
-            is_stock = _is_as_on_disk(value, name)
+            is_stock = _is_as_on_disk(value, name, watch)
         elif isinstance(value, ModuleType):
-            is_stock = value.__name__.rpartition(".")[2] == name and _is_stock(value.__name__)
+            is_stock = value.__name__.rpartition(".")[2] == name and is_stock_module(value.__name__)
         else:  # a constant or a table would have to be compared with a worker's
             is_stock = _is_imported(value) and name in on_disk["<module>"].co_names
         if not is_stock:
             yield name
 
 
-def _changed_members(owner: str, members: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in [*members.items()]:
+def _changed_members(owner: str, members: Mapping[str, Any], watch: Watch) -> Iterator[str]:
+    for name, value in members.items():
         if f"{owner}.{name}" in _code_on_disk():
-            if not _is_as_on_disk(value, f"{owner}.{name}"):
+            if not _is_as_on_disk(value, f"{owner}.{name}", watch):
                 yield f"{owner}.{name}"
         elif not name.startswith("__") and (callable(value) or hasattr(type(value), "__get__")):
             yield f"{owner}.{name}"
 
 
-def _is_as_on_disk(value: Any, name: str) -> bool:
+def _is_as_on_disk(value: Any, name: str, watch: Watch) -> bool:
     if type(value) in (staticmethod, classmethod):
-        return _is_as_on_disk(value.__func__, name)
+        return _is_as_on_disk(value.__func__, name, watch)
     if type(value) is property:
-        return _is_as_on_disk(value.fget, name)
+        return _is_as_on_disk(value.fget, name, watch)
     if type(value).__module__ == "functools":  # a cache
-        return _is_as_on_disk(getattr(value, "__wrapped__", None), name)
-    return (
-        type(value) is FunctionType
-        and value.__globals__ is vars(compiler)
-        and value.__code__ == _code_on_disk()[name]
-    )
+        return _is_as_on_disk(getattr(value, "__wrapped__", None), name, watch)
+    if type(value) is not FunctionType:
+        return False
+    watch.function(value)
+    return value.__globals__ is vars(compiler) and value.__code__ == _code_on_disk()[name]
 
 
 def _is_imported(value: Any) -> bool:
@@ -109,12 +118,12 @@ def _is_imported(value: Any) -> bool:
     if isinstance(value, FunctionType):
         # By its file, since functools.wraps lets it claim any module.
         module = value.__globals__.get("__name__") or ""
-        is_pythons = _is_stock(module) and not module.startswith("triton")
+        is_pythons = is_stock_module(module) and not module.startswith("triton")
         return is_pythons or value.__code__.co_filename.startswith(FOLDER)
     if isinstance(value, type):
-        return _is_stock(value.__module__)
+        return is_stock_module(value.__module__)
     return type(value).__module__ == "typing"
 
 
-def _is_stock(module: str) -> bool:
+def is_stock_module(module: str) -> bool:
     return module.partition(".")[0] in _STOCK_PACKAGES

@@ -15,6 +15,7 @@ PTXAS_OPTIONS_PATTERN = (
     r"|--?(fmad|allow-expensive-optimizations)[ =](true|false)"
     r"|(-dlcm|-dscm|--def-load-cache|--def-store-cache)[ =][a-z]{2})( |$))*$"
 )
+PTXAS = "ptxas"  # its name among a request's own files
 _SHOWN_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ptx_options")
 
 
@@ -28,8 +29,8 @@ class TritonRequest(NamedTuple):
     options: dict[str, Json]  # as the back end has parsed them, less `extern_libs`
     variables: dict[str, str]
     files: dict[str, list[int]]  # the time and size of each that keeps its real path
-    # The name and hash of each file that is not the wheel's: "ptxas", and any `extern_libs` in
-    # their order. No worker has these.
+    # The name and hash of each file that is not the wheel's: any `extern_libs` in their order,
+    # and then ptxas. No worker has these.
     own_files: Sequence[Sequence[str]] = ()
 
     @property
@@ -44,6 +45,11 @@ class TritonRequest(NamedTuple):
     @property
     def flags(self) -> list[str]:
         return [f"{name}={value}" for name in _SHOWN_OPTIONS if (value := self.options.get(name))]
+
+    def without_ptxas(self) -> "TritonRequest":
+        """Gives the request for the PTX alone, which does not depend on the client's ptxas."""
+        libraries = tuple(each for each in self.own_files if each[0] != PTXAS)
+        return self._replace(stages=self.stages[:-1], files={}, own_files=libraries)
 
     def to_json(self) -> Json:
         members = flat_json(self._asdict())

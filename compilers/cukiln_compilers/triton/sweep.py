@@ -10,12 +10,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from cukiln_compilers.framework import Cache
 from cukiln_compilers.sweeps import SweepDescription, describe_argument
 from cukiln_compilers.triton import TritonSweepReason, tuning
-from cukiln_compilers.triton.capture import current_mode
-from cukiln_compilers.triton.compilation import running_sweep, selector_for
-from cukiln_compilers.triton.install import Imported
+from cukiln_compilers.triton.capture import Hooked, current_mode
+from cukiln_compilers.triton.compilation import running_sweep
 from cukiln_compilers.triton.launch import Launch
 from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_core import log
@@ -29,12 +27,10 @@ _FAILED = [math.inf] * 3
 
 
 class TritonSweep:
-    def __init__(
-        self, cache: Cache, triton: Imported, hook: object, configs: list[Any] | None
-    ) -> None:
-        """`hook` is our own `add_stages`. `configs` is None for a tuner that we do not know."""
-        self._hook, self._configs, self._is_known = hook, configs or [], configs is not None
-        self._sweep, self.batch = cache.sweep(selector_for(cache, triton)), cache.batch()
+    def __init__(self, hooked: Hooked, configs: list[Any] | None) -> None:
+        """`configs` is None for a tuner that we do not know."""
+        self._hooked, self._configs, self._is_known = hooked, configs or [], configs is not None
+        self._sweep, self.batch = hooked.cache.sweep(hooked.selector), hooked.cache.batch()
         self._position = -1  # of the config that is being timed, or was timed last
         self._launch: Launch | None = None  # only during `bench`, since it holds tensors
         self._seconds = self.compile_seconds = 0.0
@@ -133,7 +129,7 @@ class TritonSweep:
 
         def describe() -> SweepDescription:
             self._kernel, timer = launch.name, measurement.identity()
-            self._identity = tuning.identity_of(launch, self._configs, self._hook)
+            self._identity = tuning.identity_of(launch, self._configs, self._hooked)
             label = Label(launch.name, launch.target, current_mode())
             return SweepDescription([describe_argument([timer, self._identity])], label)
 

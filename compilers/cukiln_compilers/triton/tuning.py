@@ -1,5 +1,6 @@
 """What sharing a sweep needs of Triton: the identity of its code, and its timings as a record."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -15,13 +16,14 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_compilers.triton.capture import keyed_variables
+from cukiln_compilers.triton.capture import BackEnd, Hooked, keyed_variables
 from cukiln_compilers.triton.launch import Launch, Specialization
 from cukiln_compilers.triton.locations import without_locations
 from cukiln_compilers.triton.lowering import WARP_SIZE
 from cukiln_compilers.triton.patches import FOLDER, find_patches
 from cukiln_compilers.triton.preview import ir_of, previewing
 from cukiln_compilers.triton.purity import is_hashed_whole
+from cukiln_compilers.triton.source import SourceQuery
 from cukiln_core.errors import CannotCache
 from cukiln_core.tuning import (
     MAX_MESSAGE,
@@ -69,8 +71,8 @@ class Identity(NamedTuple):
     around_timer: list[Any]
 
 
-def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identity:
-    """Raises CannotCache, or what the frontend raises. `hook` is our own `add_stages`."""
+def identity_of(launch: Launch, configs: Sequence[Any], hooked: Hooked) -> Identity:
+    """Raises CannotCache, or what the frontend raises."""
     runtime = triton.knobs.runtime
     launch_hooks = (runtime.launch_enter_hook, runtime.launch_exit_hook)
     if any(map(launch.has_hook, configs)) or any(getattr(x, "calls", x) for x in launch_hooks):
@@ -80,7 +82,8 @@ def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identit
     with previewing():
         specializations = [launch.specialize(config) for config in configs]
         described = [*map(_describe_config, configs, specializations)]
-        compiler, ir = _compiler_of(specializations, hook), _digests_of_ir(specializations)
+        compiler = _compiler_of(specializations, hooked.add_stages)
+        ir = _digests_of_ir(specializations, hooked)
     if not all(launch.grid_of(specializations[0])):
         raise CannotCache(SweepReason.NOT_LAUNCHED)
     named = launch.by_name(launch.meta)
@@ -91,7 +94,7 @@ def identity_of(launch: Launch, configs: Sequence[Any], hook: object) -> Identit
 def require_timed(launch: Launch, configs: Sequence[Any], identity: Identity) -> None:
     """Raises CannotCache unless the kernels that have run were made from the IR in the key.
 
-    Triton's own cache may be stale, or the program may change what a kernel reads as it sweeps.
+    The program may change what a kernel reads as it sweeps, or after it has compiled a config.
     """
     for position, digest in identity.ir:
         with previewing():
@@ -167,15 +170,27 @@ def _describe_config(config: Any, specialization: Specialization) -> list[Any]:
     return [source.hash(), specialization.options.hash(), at_run_time]
 
 
-def _digests_of_ir(specializations: Sequence[Specialization]) -> list[tuple[int, str]]:
+def _digests_of_ir(
+    specializations: Sequence[Specialization], hooked: Hooked
+) -> list[tuple[int, str]]:
     """A frontend is slow, so it stops at the first config if Triton's hash covers the others."""
     digests, is_one_enough = [], is_hashed_whole(specializations[0].source.fn)
     for position, each in enumerate(specializations):
-        if module := ir_of(each):
+        if module := _stored_ir(each, hooked) or ir_of(each):
             digests.append((position, _digest_of_ir(str(module))))
             if is_one_enough:
                 break
     return digests
+
+
+def _stored_ir(specialization: Specialization, hooked: Hooked) -> str | None:
+    """Gives what the frontend would make, if some run has compiled this config."""
+    with contextlib.suppress(CannotCache):
+        back_end = BackEnd(hooked, specialization.backend, specialization.options)
+        if served := SourceQuery(hooked.cache, back_end, specialization.source).entry.find():
+            assert served.cached.intermediate
+            return served.cached.intermediate.content.decode()
+    return None
 
 
 def _digest_of_ir(text: str) -> str:

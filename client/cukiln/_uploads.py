@@ -1,0 +1,110 @@
+"""Gives the server what this machine has compiled, while the program goes on."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from cukiln._faults import Faults, WaitBudget
+from cukiln._tasks import Task, TaskPool, is_multiprocessing_child, start_thread
+from cukiln._transport.api import Api
+from cukiln._transport.link import Link
+from cukiln_core import log
+from cukiln_core.errors import Fault, Reason
+from cukiln_core.limits import RENEWAL_SECONDS
+from cukiln_core.requests import Key, Request
+from cukiln_core.values import Json
+
+# The last uploads get this long at exit, even if the wait budget is spent.
+_CLOSING_SECONDS = 0.25
+
+_Said = TypeVar("_Said")
+
+
+class Lease:
+    """The turn to compile a key. It is renewed until it ends, so a frozen process loses it."""
+
+    def __init__(self, api: Api, key: Key, name: str) -> None:
+        self.name = name
+        self._api, self._key = api, key
+        self._has_ended = threading.Event()
+        self._is_used = False
+        start_thread(self._keep)
+
+    def use(self) -> None:
+        """Keeps it for an upload, which must then `end` it."""
+        self._is_used = True
+
+    def end(self, is_uploaded: bool) -> None:
+        self._is_used = is_uploaded
+        self._has_ended.set()
+
+    def release_if_unused(self) -> None:
+        """Lets a waiter take over at once."""
+        if not self._is_used:
+            self._has_ended.set()
+
+    def _keep(self) -> None:
+        while not self._has_ended.wait(RENEWAL_SECONDS):
+            with log.swallowing("renewing a lease"):
+                self._api.renew(self._key, self.name)
+        if not self._is_used:
+            with log.swallowing("releasing a lease"):
+                self._api.release(self._key, self.name)
+
+
+class Uploads:
+    """They are sent in order, since a frontend's entry must follow the one that it leads to."""
+
+    def __init__(self, link: Link, faults: Faults, budget: WaitBudget) -> None:
+        self._link, self._faults, self._budget = link, faults, budget
+        self._pool = TaskPool(threads=1)
+        self._last: Task[Fault | None] | None = None
+        self._is_forbidden = False
+
+    def add(self, request: Request, entry: bytes, lease: Lease, query: Json) -> None:
+        """In strict mode it waits, and raises CacheError if the entry was not taken."""
+
+        def send() -> Fault | None:
+            said = self._ask(lambda api: api.upload(request, entry, query | {"lease": lease.name}))
+            lease.end(is_uploaded=said is True)
+            if isinstance(said, Fault):
+                return said
+            return None if said else Fault(Reason.REFUSED, "this token may no longer upload")
+
+        lease.use()
+        self._submit(send)
+
+    def add_frontend_entry(self, request: Request, entry: bytes) -> None:
+        """It takes no lease, and is only a shortcut, so a refusal is no fault."""
+
+        def send() -> None:
+            if not self._is_forbidden:
+                said = self._ask(lambda api: api.upload(request, entry, {}))
+                self._is_forbidden = said is False
+
+        self._submit(send)
+
+    def close(self) -> None:
+        if self._last and not (
+            self._budget.wait(self._last.wait) or self._last.wait(_CLOSING_SECONDS)
+        ):
+            self._faults.warn(self._budget.fault(), "some kernels were not shared")
+        self._pool.close()
+
+    def _ask(self, question: Callable[[Api], _Said]) -> _Said | Fault:
+        (task := self._link.task(question)).run()
+        return task.result()
+
+    def _submit(self, send: Callable[[], Fault | None]) -> None:
+        def send_and_warn() -> Fault | None:
+            if (fault := send()) and not self._faults.strict:
+                self._faults.warn(fault, "a kernel was not shared")
+            return fault
+
+        self._last = task = self._pool.submit(Task(send_and_warn))
+        if self._faults.strict:
+            task.wait()
+            if fault := task.result():
+                raise fault.as_error()
+        elif is_multiprocessing_child():
+            self._budget.wait(task.wait)

@@ -1,0 +1,126 @@
+"""Finds the names that a function may read from outside itself. It may find more, never fewer."""
+
+import ast
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
+
+_LOADS_OF_A_NAME = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_LOADS_OF_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+# These reach or change something by another way than a name and its attributes.
+_UNFOLLOWED = (
+    *("IMPORT_", "STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR", "DELETE_DEREF"),
+    *("LOAD_BUILD_CLASS", "LOAD_FROM_DICT", "LOAD_LOCALS", "MATCH_CLASS"),
+)
+_UNFOLLOWED_NODES = (
+    *(ast.Import, ast.ImportFrom, ast.Global, ast.Nonlocal, ast.Delete, ast.Match),
+    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.Try),
+)
+_BLOCKS = ("body", "orelse")
+
+
+class Names(NamedTuple):
+    dotted: list[str]  # each name, with the attributes that are read straight from it
+    attributes: list[str]  # those that are read from anything else
+    obstacle: str = ""  # what it does that these two cannot show
+
+
+def in_source(text: str) -> Names:
+    """For a `@jit` function, whose text Triton's frontend interprets.
+
+    Unlike Python, that looks for a name outside the function until the function has assigned it.
+    """
+    [function] = ast.parse(text).body
+    assert isinstance(function, ast.FunctionDef)
+    walk, parameters = _Walk(), function.args
+    walk.read([parameters], set())
+    walk.block(function.body, {each.arg for each in parameters.args})
+    return Names(sorted(walk.dotted), sorted(walk.attributes), walk.obstacle)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.dotted: set[str] = set()
+        self.attributes: set[str] = set()
+        self.obstacle = ""
+
+    def block(self, statements: list[ast.stmt], assigned: set[str]) -> None:
+        """What a branch or a loop assigns does not count after it."""
+        for statement in statements:
+            if isinstance(statement, _UNFOLLOWED_NODES):
+                self.obstacle = type(statement).__name__
+                return
+            fields = vars(statement)
+            self.read([each for name, each in fields.items() if name not in _BLOCKS], assigned)
+            if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
+                self.read([ast.Name(statement.target.id, ast.Load())], assigned)
+            if "body" in fields:
+                variables = _targets(statement.target) if isinstance(statement, ast.For) else ()
+                self.block(fields["body"], {*assigned, *variables})
+                self.block(fields.get("orelse", []), {*assigned})
+            elif isinstance(statement, ast.Assign):
+                assigned.update(_targets(statement.targets[0]))
+            elif isinstance(statement, ast.AnnAssign) and statement.value:
+                assigned.update(_targets(statement.target))
+
+    def read(self, waiting: list[object], assigned: set[str]) -> None:
+        # One flat loop, since `ast.walk` would take three times as long.
+        while waiting:
+            node, attributes = waiting.pop(), list[str]()
+            while type(node) is ast.Attribute:
+                attributes.insert(0, node.attr)
+                node = node.value
+            if type(node) is ast.Name:
+                if node.id not in assigned and type(node.ctx) is ast.Load:
+                    self.dotted.add(".".join([node.id, *attributes]))
+                    continue
+            elif type(node) is list:
+                waiting += node
+            elif type(node) is ast.Lambda:
+                self.obstacle = "Lambda"
+            elif isinstance(node, ast.AST) and type(node) is not ast.Constant:
+                waiting += [getattr(node, name, None) for name in node._fields]
+            self.attributes.update(attributes)
+
+
+def _targets(target: ast.expr) -> Iterator[str]:
+    if isinstance(target, ast.Name):
+        yield target.id
+    elif isinstance(target, ast.Tuple):
+        for each in target.elts:
+            yield from _targets(each)
+
+
+@functools.lru_cache(maxsize=1024)
+def in_code(code: CodeType) -> Names:
+    """For a function that Python runs, such as a `@constexpr_function`."""
+    dotted: list[str] = []
+    attributes: set[str] = set()
+    for inner in _with_nested(code):
+        is_in_a_name = False
+        for step in dis.get_instructions(inner):
+            is_in_a_name &= not step.is_jump_target
+            is_enclosed = step.opname.endswith("_DEREF") and step.argval in code.co_freevars
+            is_shadowed = step.opname == "LOAD_GLOBAL" and step.argval in code.co_freevars
+            is_changed = is_enclosed and step.opname != "LOAD_DEREF"
+            if step.opname.startswith(_UNFOLLOWED) or is_changed or is_shadowed:
+                return Names([], [], step.opname)
+            if step.opname in _LOADS_OF_A_NAME and (is_enclosed or step.opname != "LOAD_DEREF"):
+                dotted.append(step.argval)
+                is_in_a_name = True
+            elif step.opname in _LOADS_OF_AN_ATTRIBUTE and is_in_a_name:
+                dotted[-1] += f".{step.argval}"
+            elif step.opname in _LOADS_OF_AN_ATTRIBUTE:
+                attributes.add(step.argval)
+            elif step.opname != "EXTENDED_ARG":
+                is_in_a_name = False
+    return Names(sorted(set(dotted)), sorted(attributes))
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _with_nested(constant)

@@ -1,0 +1,79 @@
+"""Finds a Triton kernel by all that its frontend would read, so that the frontend need not run."""
+
+import contextlib
+import sys
+from typing import Any
+
+import triton
+
+from cukiln_compilers.compiler import with_assembly
+from cukiln_compilers.framework import Cache, Query, Selection
+from cukiln_compilers.triton import TritonReason
+from cukiln_compilers.triton.capture import BackEnd, FileNamer
+from cukiln_compilers.triton.frontend import current_frontend, digest_of
+from cukiln_compilers.triton.reach import Reach
+from cukiln_compilers.triton.request import TritonRequest, TritonSourceRequest
+from cukiln_core.errors import CannotCache
+from cukiln_core.requests import Label
+
+_STAGES = ["ttir", "ttgir", "llir", "ptx", "cubin"]
+_MEMBERS_OF_A_SOURCE = {"attrs", "constants", "ext", "fn", "language", "name", "signature"}
+
+
+class SourceQuery(Query):
+    def __init__(self, cache: Cache, back: BackEnd, source: Any) -> None:
+        """Raises CannotCache unless a key can hold all that the frontend would read."""
+        self._cache, self._back, self._source = cache, back, source
+        self.selector, self.files = back.selector, FileNamer(cache.file_names(), back.capability)
+        self._captured = captured = self._capture()
+        self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
+        self.entry = cache.frontend_entry(self)
+
+    def request(self, selection: Selection) -> TritonSourceRequest:
+        return with_assembly(self._captured, compiler=self._back.identity_in(selection))
+
+    def has_foreseen(self, made: TritonRequest) -> bool:
+        """Whether the frontend, which has just `made` this, read only what is in our request."""
+        captured, has_new_files = self._captured, self.files.count > self._named_files
+        with contextlib.suppress(CannotCache):
+            is_same = made == captured.with_ir(made.ir, made.files) and self._capture() == captured
+            return is_same and not has_new_files
+        return False
+
+    def _capture(self) -> TritonSourceRequest:
+        source, back, knobs = self._source, self._back, triton.knobs
+        if (
+            type(source) is not triton.compiler.ASTSource
+            or vars(source).keys() != _MEMBERS_OF_A_SOURCE
+        ):
+            raise CannotCache(TritonReason.UNPROVEN_SOURCE, f"it is a {type(source).__name__}")
+        if (frontend := current_frontend()).patch:
+            raise CannotCache(TritonReason.UNPROVEN_SOURCE, f"{frontend.patch} is patched")
+        if "Layout" in str(source.signature):  # Triton evaluates such a type as Python
+            raise CannotCache(
+                TritonReason.UNPROVEN_SOURCE, "an argument has one of Gluon's layouts"
+            )
+        if not back.can_key_ptxas:
+            raise CannotCache(TritonReason.UNPROVEN_SOURCE, "its ptxas is a script")
+        reach = Reach(frontend, self.files.name, self._cache.memo)
+        reached = [reach.line("kernel", source.fn)]
+        arguments = [reach.line(name, kind) for name, kind in source.signature.items()]
+        for title, by_path in (("value", source.constants), ("attributes", source.attrs)):
+            arguments += (reach.line(f"{title} of {at}", each) for at, each in by_path.items())
+        reached += reach.functions()
+        settings = (
+            *(sys.implementation.cache_tag, sys.flags.optimize, knobs.runtime.interpret),
+            *(knobs.language.fp32_default, knobs.compilation.allow_non_constexpr_globals),
+        )
+        digest = digest_of([frontend.digest, settings, [*map(self.files.name, frontend.files)]])
+        self._named_files = self.files.count
+        lowering = _STAGES, back.options, back.variables, back.own_files
+        return TritonSourceRequest(
+            back.assembly,
+            source.name[:200],
+            *lowering,
+            digest,
+            arguments,
+            reached,
+            self.files.real(),
+        )
