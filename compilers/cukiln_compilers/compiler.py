@@ -181,6 +181,10 @@ class Compiler(ABC, Generic[_Request]):
         The server has checked the rest of the header. This must not run or load anything.
         """
 
+    def toolchain_of(self, request: _Request) -> Toolchain:
+        """Describes an upload's compiler as far as its request tells, for a bundle to name."""
+        return Toolchain({(self.next_stage or self).stage: request.assembly.compiler})
+
     # Changing and comparing recorded requests. A change may raise ConfigurationError.
 
     def unrepeatable_parts(self, request: _Request) -> Sequence[str]:

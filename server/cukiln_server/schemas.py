@@ -18,6 +18,7 @@ from cukiln_core.limits import (
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.tuning import MAX_MESSAGE, TuningRecord
+from cukiln_core.writers import WRITER_PATTERN
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
@@ -249,6 +250,7 @@ class PurgeBody(Strict):
     kernel: Name | None = None
     toolchain: Annotated[str, Field(pattern="^[0-9a-f]{8,64}$")] | None = None
     older_than: Annotated[int, Field(ge=0, le=10**15, description="In seconds")] | None = None
+    writer: Annotated[str, Field(pattern=WRITER_PATTERN)] | None = None
     source: bool = Field(False, description="Also erase the requests, and all that quotes them")
     dry_run: bool = False
 
@@ -259,7 +261,7 @@ class PurgeBody(Strict):
     @model_validator(mode="after")
     def _is_not_everything(self) -> Self:
         if not self.conditions:
-            raise ValueError("give a key, a kernel, a toolchain or an age")
+            raise ValueError("give a key, a kernel, a toolchain, an age or a writer")
         return self
 
 

@@ -59,7 +59,9 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         except ConfigurationError as why:
             return "left out", f"for {target}, since {why}"
         # As prewarming, so that an evicted entry is built again and no hit is counted.
-        cached = api.prewarm(request, key := key_of(request)).cached.to_bytes()
+        key = key_of(request)
+        hit = api.recorded_result(key) if key == wanted[0]["key"] else api.prewarm(request, key)
+        cached = hit.cached.to_bytes()
         with appending:
             if compiler_of(request).needs_toolkit_includes(request):
                 with_includes.add(request.assembly.compiler)
@@ -75,8 +77,19 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
     kernels = {recorded["kernel"] for recorded, _ in work}
     bundle = bundle_of(fetched.values(), results, _tuning(api, arguments.job, kernels))
-    includes = {each: api.call(f"/v1/toolkit-includes/{each}") for each in with_includes}
-    return bundle._replace(toolkit_includes=includes)
+    return bundle._replace(toolkit_includes=_toolkit_includes(api, with_includes))
+
+
+def _toolkit_includes(api: "Api", compilers: set[str]) -> Json:
+    """Only workers publish these. A machine that has the compiler itself does without them."""
+    includes = {}
+    for identity in compilers:
+        try:
+            includes[identity] = api.call(f"/v1/toolkit-includes/{identity}")
+        except CacheError as error:
+            if error.reason is not Reason.REFUSED:
+                raise
+    return includes
 
 
 def _tuning(api: "Api", job: str | None, kernels: set[str]) -> Json:

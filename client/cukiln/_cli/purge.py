@@ -1,12 +1,15 @@
 """Remove entries and tuning records from the farm, and within minutes from its clients."""
 
 import argparse
+import re
 
 from cukiln._cli.arguments import add_server_url, api_at, duration
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.writers import WRITER_PATTERN, token_writer
 
 _TIMEOUT_SECONDS = 120.0
+_CONDITIONS = ("key", "kernel", "toolchain", "older_than", "writer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
     parser.add_argument("--older-than", type=duration, metavar="AGE", help="such as 12h or 30d")
+    writers = parser.add_mutually_exclusive_group()
+    writers.add_argument(
+        "--token",
+        dest="writer",
+        type=token_writer,
+        metavar="NAME",
+        help="what this token uploaded, even if it has been revoked",
+    )
+    writers.add_argument(
+        "--writer", type=_writer, help="what this one wrote: owner, 'token NAME' or 'worker NAME'"
+    )
     parser.add_argument(
         "--source", action="store_true", help="also erase their recorded source from SQL"
     )
@@ -24,11 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    given = {
-        name: getattr(arguments, name) for name in ("key", "kernel", "toolchain", "older_than")
-    }
+    given = {name: getattr(arguments, name) for name in _CONDITIONS}
     if all(value is None for value in given.values()):
-        raise ConfigurationError("give --key, --kernel, --toolchain or --older-than")
+        raise ConfigurationError(
+            "give --key, --kernel, --toolchain, --older-than, --token or --writer"
+        )
     body = given | {"dry_run": arguments.dry_run, "source": arguments.source}
     said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
@@ -40,3 +54,9 @@ def execute(arguments: argparse.Namespace) -> int:
     if said["kernels"]:
         print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))
     return 0
+
+
+def _writer(text: str) -> str:
+    if not re.fullmatch(WRITER_PATTERN, text):
+        raise argparse.ArgumentTypeError("a writer is owner, 'token NAME' or 'worker NAME'")
+    return text

@@ -196,6 +196,10 @@ class Api:
         with _reading_a_reply():
             return _outcome_in(last_line)
 
+    def recorded_result(self, key: Key) -> Hit:
+        """Prewarms a recorded request as it is, even one that no client could send."""
+        return self._hit(f"/v1/requests/{key}/replay", b"{}", key, None)
+
     def verify(self, key: Key) -> list[str]:
         """Builds a recorded request anew, and returns the parts that differ from those stored."""
         _, verdict = self._await(f"/v1/requests/{key}/verify", b"{}", None)

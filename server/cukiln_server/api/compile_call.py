@@ -13,6 +13,7 @@ from fastapi import HTTPException, Response
 from redis.exceptions import RedisError
 
 from cukiln_compilers.all_compilers import compiler_of, queue_for
+from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
 from cukiln_core.mode import mode_name
@@ -29,7 +30,7 @@ from cukiln_server.large_request import LargeRequest, key_for
 from cukiln_server.scheduler.jobs import Priority
 from cukiln_server.scheduler.leases import POLL_SECONDS
 from cukiln_server.scheduler.single_flight import Flight, Quota, Waiter, can_be_leased
-from cukiln_store.shared_cache import read_result
+from cukiln_store.shared_cache import read_entry, read_result
 
 _RETRY_SECONDS = 1
 _TIMEOUT_STEP_SECONDS = 0.05  # how closely a waiter's own limit is kept
@@ -119,9 +120,10 @@ class CompileCall:
         components, request, options = self._components, self._request, self._options
         registry, token = components.registry, self._http.user
         require_role(self._http, "compile")
-        if not registry.slots(queue_for(request)):
+        built = await self._first_stage_to_build()
+        if not registry.slots(queue_for(built)):
             await registry.refresh()
-        compiler_of(request).require_workers(request, registry.toolchains)
+        compiler_of(built).require_workers(built, registry.toolchains)
         quota = Quota(token.sha256, token.max_jobs) if token.max_jobs else None
         if not components.flights.has_room(self._key, options.is_prewarm, quota):
             raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
@@ -136,6 +138,15 @@ class CompileCall:
             owner = owner_of(self._http, options.program)
             components.speculation.follow(owner, request, options.position)
         return waiter
+
+    async def _first_stage_to_build(self) -> Request:
+        """A stage that only clients run must be stored, and workers may then run the next."""
+        if not isinstance(compiler := compiler_of(self._request), ClientCompiler):
+            return self._request
+        first = await read_entry(self._components.cache.shared, self._key)
+        if not (first and (following := compiler.next_request(self._request, first.entry))):
+            raise HTTPException(409, f"it is gone, and only a program can run {compiler.program}")
+        return following
 
     async def _wait(self, step: _Step) -> AsyncIterator[bytes]:
         # A holder's time is not the compiler's, since it may be frozen. So the waiter's own limit

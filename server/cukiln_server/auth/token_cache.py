@@ -28,6 +28,12 @@ class TokenCache:
     def locks_everyone_out(self) -> bool:
         return self.is_required and not self._by_digest
 
+    @property
+    def has_an_uploader(self) -> bool:
+        now, tokens = time.time(), self._by_digest.values()
+        is_live = (each.is_uploader and now < (each.expires_at or math.inf) for each in tokens)
+        return not self.is_required or any(is_live)
+
     def identify(self, authorization: str) -> Token | None:
         scheme, _, secret = authorization.partition(" ")
         token = self._by_digest.get(digest_of(secret.strip()))
@@ -79,6 +85,18 @@ def require_writer(http: Request) -> str:
     if not (writer := writer_of(http)):
         raise HTTPException(403, "this needs a token from `cukiln token create NAME --upload`")
     return writer
+
+
+def needs_no_worker(http: Request) -> bool:
+    """Whether uploads alone make this a working cache. A server's own worker must still run."""
+    state = http.app.state
+    return not state.components.settings.workers and bool(state.token_cache.has_an_uploader)
+
+
+def require_unrevoked(http: Request) -> None:
+    """For a slow request, which could otherwise outlast its token and the purge that follows."""
+    if http.app.state.token_cache.identify(http.headers.get("authorization", "")) != http.user:
+        raise HTTPException(401, "the token has expired or been revoked")
 
 
 def require_operator(http: Request) -> None:

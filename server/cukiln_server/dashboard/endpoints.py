@@ -12,7 +12,13 @@ from cukiln_core.entries import CachedResult
 from cukiln_core.requests import Key
 from cukiln_core.values import canonical_json
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of
-from cukiln_server.auth.token_cache import has_role, is_operator, require_operator, require_trusted
+from cukiln_server.auth.token_cache import (
+    has_role,
+    is_operator,
+    needs_no_worker,
+    require_operator,
+    require_trusted,
+)
 from cukiln_server.dashboard import entries, figures, lists
 from cukiln_server.dashboard.problems import problems
 from cukiln_server.dashboard.view import View
@@ -31,7 +37,7 @@ async def get_health(http: fastapi.Request) -> Response:
     """The farm as it is now, and what this caller may open. It needs no SQL."""
     components, token = components_of(http), http.user
     health, is_trusted = await components.health.take(), not token.job_prefix
-    found = problems(health, components.settings)
+    found = problems(health, components.settings, needs_no_worker(http))
     return _json(
         problems=[
             each._asdict() | ({} if is_operator(http) else {"command": ""}) for each in found

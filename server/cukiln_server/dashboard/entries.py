@@ -25,7 +25,12 @@ _MODES = {name.casefold(): name for name in MODES}
 _requests, _runs, _misses, _uses = (
     t.c for t in (tables.requests, tables.runs, tables.misses, tables.uses)
 )
-_FACTS = [column for column in _requests if column.name not in ("body", "names")]
+_last = tables.requests.alias().c
+_LAST_WRITER = sa.select(_last.writer).where(_last.key == _requests.bytecode_key).scalar_subquery()
+_FACTS = [
+    *(column for column in _requests if column.name not in ("body", "names")),
+    _LAST_WRITER.label("last_writer"),
+]
 
 
 def search(connection: sa.Connection, view: View) -> Row:
@@ -66,7 +71,8 @@ def entry(connection: sa.Connection, key: str) -> Row:
         ),
     }
     found |= {name: rows_of(connection, query.limit(_HISTORY)) for name, query in lists.items()}
-    found["source_key"] = found["made_from"][0]["key"] if found["made_from"] else key
+    shows_its_first = found["route"] == "bytecode" and found["made_from"]
+    found["source_key"] = found["made_from"][0]["key"] if shows_its_first else key
     has_source = found["route"] != "bytecode" or bool(found["made_from"])
     found |= {"facts": _facts(connection, found["source_key"]), "has_source": has_source}
     return found | {"most_listed": _HISTORY}
@@ -79,6 +85,7 @@ def sources(connection: sa.Connection, key: str) -> dict[str, str]:
 
 def contents_of(cached: CachedResult, from_source: CachedResult | None) -> Row:
     first, final = (from_source or cached).intermediate, cached.final
+    is_cutile = first is not None and "findings" in first.details
     findings = first.details.get("findings") if first else None
     reports = [Findings.from_json(found, {}).report for found in findings or ()]
     checks = [{name: getattr(each, name) for name in get_args(Placement)} for each in reports]
@@ -87,8 +94,10 @@ def contents_of(cached: CachedResult, from_source: CachedResult | None) -> Row:
         "log": final.log,
         "registers": max(register_counts(final.outputs.get("cubin", b"")), default=None),
         "load_check": final.load_check,
-        "checks": checks if first else None,  # only an intermediate entry knows
-        "bytecode_bytes": len(first.content) if first else None,
+        "checks": checks if is_cutile else None,  # only its frontend's entry knows
+        "bytecode_bytes": len(first.content) if first and is_cutile else None,
+        "writer": (cached.intermediate or final).writer,
+        "last_writer": final.writer,
         "outputs": [name for name, output in final.outputs.items() if output],
         "stored_bytes": len(cached.to_bytes()),
     }

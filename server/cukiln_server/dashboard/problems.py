@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     is_fault: bool = True
 
 
-def problems(health: Health, settings: ServiceSettings) -> Iterator[Problem]:
+def problems(health: Health, settings: ServiceSettings, needs_no_worker: bool) -> Iterator[Problem]:
     for part, loss in _LOSSES.items():
         if not health.is_up.get(part, True):
             yield Problem(loss, _probe_of(part, settings))
@@ -31,7 +31,10 @@ def problems(health: Health, settings: ServiceSettings) -> Iterator[Problem]:
         return
     for name in health.mismatched_workers:
         yield Problem(f"The worker {name} {WORKER_MISMATCH}.")
-    if not health.workers:
+    if not health.workers and needs_no_worker:
+        text = "No worker is alive, so only what clients upload is shared."
+        yield Problem(text, _worker_command(settings), is_fault=False)
+    elif not health.workers:
         yield Problem("No worker is alive, so misses compile locally.", _worker_command(settings))
     elif not any(worker.is_ready for worker in health.workers):
         yield Problem("No worker can start a job. Their logs say why.")

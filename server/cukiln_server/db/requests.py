@@ -13,6 +13,7 @@ from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
 from cukiln_core.requests import Key, Request
+from cukiln_core.writers import is_uploader
 from cukiln_server.db import tables
 from cukiln_server.db.tables import Row, storable
 from cukiln_server.large_request import LargeRequest, encoded, key_for
@@ -107,7 +108,7 @@ def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> l
     )
     total = sa.func.sum(_uses["count"]).label("uses")
     query = (
-        sa.select(*_requests["key", "kernel", "route", "target", "mode"], total)
+        sa.select(*_requests["key", "bytecode_key", "kernel", "route", "target", "mode"], total)
         .join_from(tables.requests, tables.uses, _uses.key == _requests.key)
         .where(is_counted(_uses), ~has_a_used_first)
         .group_by(_requests.key)
@@ -116,7 +117,21 @@ def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> l
     return [row._asdict() for row in connection.execute(query.limit(limit))]
 
 
+def written_by(connection: sa.Connection, writer: str) -> list[Key]:
+    return list(connection.scalars(sa.select(_requests.key).where(_requests.writer == writer)))
+
+
+def was_uploaded(connection: sa.Connection, key: str) -> bool:
+    return is_uploader(connection.scalar(sa.select(_requests.writer).where(_requests.key == key)))
+
+
+def with_keys(connection: sa.Connection, keys: Sequence[Key]) -> list[RequestKeys]:
+    chunks = (_KEYS.where(_requests.key.in_(chunk)) for chunk in tables.in_chunks(keys))
+    return [RequestKeys(*row) for chunk in chunks for row in connection.execute(chunk)]
+
+
 def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
+    """Ignores the writer, which only the entries themselves can tell for sure."""
     query = _KEYS
     if wanted.key is not None:
         query = query.where(_requests.key == wanted.key)

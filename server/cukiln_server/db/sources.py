@@ -43,7 +43,9 @@ def erase_sources(database: Database, wanted: PurgeBody, keys: Sequence[Key]) ->
 
 
 def _failures_matching(wanted: PurgeBody) -> list[sa.ColumnElement[bool]]:
-    conditions = []
+    conditions: list[sa.ColumnElement[bool]] = []
+    if wanted.writer is not None:  # nobody has written an entry for a failure
+        conditions.append(sa.false())
     if wanted.key is not None:
         conditions.append(_failures.key == wanted.key)
     if wanted.kernel is not None:

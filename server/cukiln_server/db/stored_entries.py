@@ -82,6 +82,10 @@ def of_toolchain(connection: sa.Connection, prefix: str, created_before: float) 
     return list(connection.scalars(sa.select(_stored.key).where(is_chosen)))
 
 
+def written_by(connection: sa.Connection, writer: str) -> list[Key]:
+    return list(connection.scalars(sa.select(_stored.key).where(_stored.writer == writer)))
+
+
 def reconciled_at(connection: sa.Connection, url: str) -> float:
     """When the index was last made to match this store, or 0."""
     name, _, at = (read_published(connection, _RECONCILED) or b"").decode().partition(" ")

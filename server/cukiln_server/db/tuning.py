@@ -48,6 +48,8 @@ def add_record(
 
 
 def matching_records(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
+    if wanted.writer is not None:  # a record is no code, and names no writer
+        return []
     query = sa.select(_records.key)
     if wanted.key is not None:
         query = query.where(_records.key == wanted.key)

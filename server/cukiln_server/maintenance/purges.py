@@ -22,13 +22,14 @@ from cukiln_server.db.purges import (
     purges_after,
     purges_after_epoch,
 )
-from cukiln_server.db.requests import mark_purged, matching
+from cukiln_server.db.requests import RequestKeys, mark_purged, matching, with_keys, written_by
 from cukiln_server.db.sources import erase_sources, unrecorded_failures
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.schemas import PurgeBody, Purged, PurgedSince
 from cukiln_server.storage.entry_cache import EntryCache
+from cukiln_server.storage.writer_search import keys_written_by
 from cukiln_store.known_purges import EPOCH_NAME, KnownPurges
 from cukiln_store.shared_cache import read_entry
 from cukiln_store.store import StoreError
@@ -82,15 +83,7 @@ class Purges:
 
     async def purge(self, wanted: PurgeBody) -> Purged:
         """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""
-        found = await self._write_buffer.read(matching, wanted)
-        keys = {key for each in found for key in (each.key, each.bytecode_key)}
-        if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
-            keys |= {Key(wanted.key), *await self._both_stages(Key(wanted.key))}
-        if wanted.source:
-            for key in await self._write_buffer.read(unrecorded_failures, wanted):
-                keys.update(await self._both_stages(key))
-        if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
-            keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
+        found, keys = await (self._of_writer(wanted) if wanted.writer else self._matching(wanted))
         held = sum(await self._cache.holds(list(keys)))
         records = await in_sql_thread(self._database.run, matching_records, wanted)
         if (keys or records) and not wanted.dry_run:
@@ -101,6 +94,29 @@ class Purges:
                 await self._after_erasing()
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
+
+    async def _matching(self, wanted: PurgeBody) -> tuple[list[RequestKeys], set[Key]]:
+        """Gives the recorded requests, and the keys of all the entries."""
+        found = await self._write_buffer.read(matching, wanted)
+        keys = {key for each in found for key in (each.key, each.bytecode_key)}
+        if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
+            keys |= {Key(wanted.key), *await self._both_stages(Key(wanted.key))}
+        if wanted.source:
+            for key in await self._write_buffer.read(unrecorded_failures, wanted):
+                keys.update(await self._both_stages(key))
+        if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
+            keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
+        return found, keys
+
+    async def _of_writer(self, wanted: PurgeBody) -> tuple[list[RequestKeys], set[Key]]:
+        """Leaves a stage that another has written, even if one of this writer's leads to it."""
+        assert wanted.writer
+        recorded = await self._write_buffer.read(written_by, wanted.writer)
+        keys = await keys_written_by(self._cache, wanted.writer, recorded)
+        others = wanted.model_copy(update={"writer": None, "source": False})
+        if others.conditions:
+            keys &= (await self._matching(others))[1]
+        return await self._write_buffer.read(with_keys, [*keys]), keys
 
     async def _both_stages(self, key: Key) -> list[Key]:
         """Empty unless the key's entry is a stored first stage."""

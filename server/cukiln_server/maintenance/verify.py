@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.limits import HEARTBEAT_SECONDS
 from cukiln_core.replies import REPAIRED, Failure, frame
 from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.values import canonical_json
+from cukiln_core.writers import is_uploader
 from cukiln_server.db.stored_entries import sizes_of
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 from cukiln_server.storage.entry_cache import EntryCache
@@ -68,7 +70,10 @@ async def _findings(jobs: Jobs | None, cache: EntryCache, first: Request) -> lis
     request: Request | None = first
     while request:
         copies = await find_copies(cache, key := key_of(request))
-        built = await _build(jobs, request) if jobs else None
+        if isinstance(compiler_of(request), ClientCompiler):
+            built = next(iter(copies.whole), None)  # so its copies are compared with each other
+        else:
+            built = await _build(jobs, request) if jobs else None
         differences = _differences(request, built, copies.whole) if built else []
         # Not the new build if there is a copy, since some compilers never repeat themselves.
         if not (sound := copies.whole[0] if copies.whole else built):
@@ -89,15 +94,17 @@ async def _build(jobs: Jobs, request: Request) -> Stored:
 def _differences(request: Request, built: Stored, copies: list[Stored]) -> list[str]:
     new, stored = _parts(built.entry), [_parts(each.entry) for each in copies]
     ignored = compiler_of(request).unrepeatable_parts(request)
+    writers = sorted({str(each.entry.writer) for each in copies if is_uploader(each.entry.writer)})
+    whose = f" (uploaded by {' and '.join(writers)})" if writers else ""
     return [
-        name
+        name + whose
         for name in dict.fromkeys(itertools.chain(new, *stored))
         if name not in ignored and any(each.get(name) != new.get(name) for each in stored)
     ]
 
 
 def _parts(entry: Entry) -> Mapping[str, object]:
-    """Gives all but the times and the log, under the names that a finding uses."""
+    """Gives all but the times, the log and the writer, under the names that a finding uses."""
     if isinstance(entry, OutputEntry):
         return entry.outputs
     return {"bytecode": entry.content, "bytecode_key": entry.next_key, **entry.details}

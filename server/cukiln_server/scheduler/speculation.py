@@ -69,7 +69,9 @@ class Speculation:
         for at in range(0, len(plan.rest), _KEYS_AT_ONCE):
             keys = plan.rest[at : at + _KEYS_AT_ONCE]
             for key, request in await self._write_buffer.read(_guesses, plan.change, keys):
-                while running and len(running) >= self._registry.slots(queue_for(request)):
+                if not (slots := self._registry.slots(queue_for(request))):
+                    continue
+                while len(running) >= slots:
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 if not self._flights.has_room(key, is_prewarm=True):
                     return

@@ -69,6 +69,10 @@ class HealthCheck:
         workers, mismatched = self._registry.workers, self._registry.mismatched
         return Health(is_up, workers, mismatched, queue, memory, store)
 
+    async def does_redis_answer(self) -> bool:
+        pings = self._cache.ping(), self._queue.ping()
+        return all(said is True for said in await asyncio.gather(*pings, return_exceptions=True))
+
     async def _memory(self) -> Memory | None:
         said = {}
         try:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
 from cachetools import TTLCache
@@ -44,7 +44,8 @@ class EntryCache(Wrapper):
         self.redis, self.durable, self._database = redis, durable, database
         self._backed = BackedCache(redis, durable) if durable else None
         self.shared: Store = self._backed or redis  # all but this process's memory
-        self._tiers = Tiers(MemoryStore(memory_bytes), self.shared)
+        self.memory = MemoryStore(memory_bytes)
+        self._tiers = Tiers(self.memory, self.shared)
         super().__init__(self._tiers)
         # A hit from memory or a local cache reaches no other tier, which would take it for cold.
         self._used: set[Key] = set()
@@ -62,6 +63,11 @@ class EntryCache(Wrapper):
         """Redis decides which entry is the first, so the durable store alone will not do."""
         has_just_failed = time.monotonic() - self._upload_failed_at < _NO_UPLOADS_SECONDS
         return not (self.redis.failures or has_just_failed)
+
+    @property
+    def unwritten(self) -> Mapping[Key, bytes]:
+        """The entries that are on their way to the durable store."""
+        return self._backed.writes.waiting if self._backed else {}
 
     @property
     def shared_tiers(self) -> dict[str, Store]:

@@ -78,6 +78,15 @@ class IndexedStore(Wrapper):
         lacking = [k for k, entry in zip(keys, await self.get_many(keys), strict=True) if not entry]
         return [*await self.query(index.sizes_of, lacking)] if lacking else []
 
+    async def unindexed(self) -> AsyncIterator[list[Key]]:
+        """Lists the whole store, and gives the keys that the index lacks or has wrong."""
+        async for sizes in self._objects.sizes():
+            yield await self._unindexed_among(sizes)
+
+    async def _unindexed_among(self, sizes: dict[Key, int]) -> list[Key]:
+        listed = await self.query(index.sizes_of, [*sizes])
+        return [key for key, size in sizes.items() if listed.get(key) != size]
+
     async def query(self, query: Callable[..., Found], *arguments: Any) -> Found:
         try:
             return await in_sql_thread(self._database.run, query, *arguments)
@@ -130,8 +139,7 @@ class IndexedStore(Wrapper):
         seen: set[int] = set()
         async for sizes in self._objects.sizes():
             seen.update(int(key[:_PREFIX_DIGITS], 16) for key in sizes)
-            listed = await self.query(index.sizes_of, [*sizes])
-            odd = [key for key, size in sizes.items() if listed.get(key) != size]
+            odd = await self._unindexed_among(sizes)
             for start in range(0, len(odd), _BATCH):
                 keys = odd[start : start + _BATCH]
                 entries = dict(zip(keys, await self.get_many(keys), strict=True))

@@ -6,13 +6,14 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.all_compilers import compiler_of, queue_for
+from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request, key_of
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, components_of, streamed
 from cukiln_server.api.endpoints.records import recorded_request
 from cukiln_server.auth.token_cache import require_operator
-from cukiln_server.db.requests import shuffled
+from cukiln_server.db.requests import shuffled, was_uploaded
 from cukiln_server.maintenance.verify import find_copies, verify
 from cukiln_server.schemas import Exported, PurgeBody, Purged, PurgedSince, Sampled
 
@@ -24,8 +25,12 @@ async def export_request(http: fastapi.Request, key: KeyInPath) -> Exported:
     """What a bundle needs beside the entries: the request, source included, and its toolchains."""
     require_operator(http)
     request, known = await recorded_request(http, key), components_of(http).catalog.all()
-    fitting = [each.to_json() for each in known if compiler_of(request).fits(each, request)]
-    return Exported(route=request.route, request=request.to_json(), toolchains=fitting)
+    compiler = compiler_of(request)
+    fitting = [each for each in known if compiler.fits(each, request)]
+    if await components_of(http).write_buffer.read(was_uploaded, key):
+        fitting.append(compiler.toolchain_of(request))  # a worker's may have another frontend
+    toolchains = [each.to_json() for each in fitting]
+    return Exported(route=request.route, request=request.to_json(), toolchains=toolchains)
 
 
 @router.get("/v1/sample")
@@ -56,7 +61,8 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
         whole, damaged = await find_copies(components.cache, key_of(request))
         if not (whole or damaged):
             raise HTTPException(404, "its entry is not stored")
-        can_build &= bool(components.registry.slots(queue_for(request)))
+        if not isinstance(compiler_of(request), ClientCompiler):
+            can_build &= bool(components.registry.slots(queue_for(request)))
         is_damaged |= bool(damaged)
         request = compiler_of(request).next_request(request, whole[0].entry) if whole else None
     if not (can_build or is_damaged):

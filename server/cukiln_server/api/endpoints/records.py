@@ -1,5 +1,6 @@
 """The endpoints on recorded requests and their misses."""
 
+import contextlib
 from typing import Annotated
 
 import fastapi
@@ -7,8 +8,10 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.all_compilers import BY_ROUTE, compiler_of
+from cukiln_compilers.compiler import ClientCompiler
 from cukiln_compilers.schema import DIGEST_PATTERN
+from cukiln_core.errors import CacheError
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.mode import MODES
 from cukiln_core.requests import Request
@@ -18,8 +21,11 @@ from cukiln_server.api.compile_call import CompileCall, CompileOptions
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
 from cukiln_server.auth.token_cache import is_operator, require_operator, require_role
 from cukiln_server.db.misses import newest, with_diffs
-from cukiln_server.db.requests import find_request, most_used
+from cukiln_server.db.requests import find_request, most_used, was_uploaded
+from cukiln_server.db.tables import Row
 from cukiln_server.schemas import Misses
+from cukiln_server.storage.entry_cache import EntryCache
+from cukiln_store.store import StoreError
 
 router = APIRouter()
 
@@ -33,7 +39,17 @@ async def list_requests(
     """The most used of the recorded requests: of one CUKILN_JOB, or of all."""
     require_operator(http)
     rows = await components_of(http).write_buffer.read(most_used, job, limit)
-    return [schemas.Recorded(**row) for row in rows]
+    return [schemas.Recorded(**row) for row in await _obtainable(components_of(http).cache, rows)]
+
+
+async def _obtainable(cache: EntryCache, rows: list[Row]) -> list[Row]:
+    """Puts its second stage in the place of a first that is gone, and that no worker can run."""
+    firsts = [row for row in rows if isinstance(BY_ROUTE[row["route"]], ClientCompiler)]
+    with contextlib.suppress(StoreError):
+        for row, is_held in zip(firsts, await cache.holds([r["key"] for r in firsts]), strict=True):
+            if not is_held and (second := BY_ROUTE[row["route"]].next_stage):
+                row.update(key=row["bytecode_key"], route=second.route)
+    return [*{row["key"]: row for row in rows}.values()]
 
 
 @router.get("/v1/requests/{key}")
@@ -55,7 +71,12 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
         request = compiler.with_mode(request, MODES[changes.mode])
     if changes.new_toolchain:
         request = compiler.with_newest(request, components_of(http).registry.default_toolchains)
-    return await CompileCall(http, request, CompileOptions(is_prewarm=True)).answer()
+    try:
+        return await CompileCall(http, request, CompileOptions(is_prewarm=True)).answer()
+    except CacheError as error:
+        if await components_of(http).write_buffer.read(was_uploaded, key):
+            raise HTTPException(409, f"a client uploaded it, and {error.detail}") from None
+        raise
 
 
 @router.get("/v1/misses")

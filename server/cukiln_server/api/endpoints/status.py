@@ -15,6 +15,7 @@ from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.components import components_of
 from cukiln_server.api.hits import adds_uses, owner_of
+from cukiln_server.auth.token_cache import needs_no_worker
 from cukiln_server.db.program_runs import add_run
 from cukiln_server.db.rollups import lifetime_totals, totals
 from cukiln_server.db.tables import packed
@@ -101,9 +102,13 @@ async def get_health() -> schemas.Status:
 
 @router.get("/readyz")
 async def get_readiness(http: fastapi.Request) -> schemas.Status:
-    """200 once a compile can be served."""
+    """200 once a miss can be built and stored: by a worker, or with none by a client's upload."""
     registry = components_of(http).registry
     await registry.refresh()
+    if not registry.workers and needs_no_worker(http):
+        if not await components_of(http).health.does_redis_answer():
+            raise HTTPException(503, "no worker is alive, and no upload can be taken without Redis")
+        return schemas.Status()
     if not registry.workers:
         raise HTTPException(503, "no worker is alive, or the queue cannot be reached")
     if not any(worker.is_ready for worker in registry.workers):

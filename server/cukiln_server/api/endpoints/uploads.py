@@ -22,7 +22,7 @@ from cukiln_server.api.bodies import (
 )
 from cukiln_server.api.components import KeyInPath, VariablesInQuery, components_of
 from cukiln_server.api.hits import count_result
-from cukiln_server.auth.token_cache import require_writer
+from cukiln_server.auth.token_cache import require_unrevoked, require_writer
 from cukiln_server.db.misses import Miss
 from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import Stored, read_entry
@@ -66,6 +66,7 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
             body = await receive_upload(http, hear)
         with leases.kept_alive(lease, lambda: True):
             request, sent = await parse_upload(body, compiler, writer)
+            require_unrevoked(http)
             if isinstance(sent.entry, IntermediateEntry):
                 is_new = await _add_first_stage(http, request, sent)
             else:

@@ -11,9 +11,15 @@ export async function entries() {
     Kernel: (row) => prose(link(to(`entries/${row.key}`), facetValue("kernel", row.kernel)), " ", purged(row)),
     Specialization: ({ facts }) => prose(...Object.entries(facts).map(([heading, words]) => make("div", { title: heading }, words))),
     Frontend: (row) => filterLink("route", row.route), Target: (row) => filterLink("target", row.target), Mode: (row) => filterLink("mode", row.mode),
-    Size: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at),
+    Size: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at), "Written by": (row) => prose(writers(row)),
   }, text ? "No entry matches." : "No entry was made in this period.", (row) => row.key);
   return [wide("entries", text ? "Entries of any time that match" : "Entries made in this period", searchBox(text), paged(page, rows))];
+}
+
+// A kernel that took two stages has a writer for each.
+function writers({ writer, last_writer }) {
+  const [first, last] = [writer ?? "a worker", last_writer ?? "a worker"];
+  return first === last ? last : `${last}; its frontend by ${first}`;
 }
 
 const purged = ({ purged_at }) => purged_at && badge("bad", `purged ${moment(purged_at)}`);
@@ -54,7 +60,7 @@ function facts({ contents, ...found }, { toolchains }) {
   const rows = [
     ["Key", found.key], ["Frontend", filterLink("route", found.route, overview)],
     ["Target", filterLink("target", found.target, overview)], ["Mode", filterLink("mode", found.mode, overview)],
-    ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains)],
+    ["Written by", writers(contents ?? found)], ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains)],
     ["Flags", contents?.flags.join(" ")], ["Registers", contents?.registers], ["Load check", loaded && `passed on ${loaded.gpu}`],
     ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => ["Shared memory", `${size(usage.shared_bytes)} in ${name}`]),
     ["Size", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
@@ -75,7 +81,7 @@ function downloads({ key, contents }) {
 }
 
 function history(found) {
-  const ran = (run) => `${run.stage} ${run.failure === null ? "ran" : "failed"} in ${duration(run.seconds)} on ${run.worker}`;
+  const ran = (run) => `${run.stage} ${run.failure === null ? "ran" : "failed"} in ${duration(run.seconds)} on ${/^(owner$|token )/.test(run.worker) ? `a client of ${run.worker}` : run.worker}`;
   const events = [...found.runs.map((run) => [run.ended_at, ran(run)]), ...found.misses.map((miss) => [miss.created_at, `missed: ${miss.reason}`])];
   const rows = table(events.sort((a, b) => b[0] - a[0]), { When: ([at]) => moment(at), What: ([, what]) => prose(...quoted(what)) }, "Nothing is on record.");
   return wide("history", "History", rows, leftOut(found, "runs", "misses"));
