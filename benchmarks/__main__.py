@@ -44,7 +44,9 @@ _ANYWHERE = {
     "dashboard": dashboard.measure,
 }
 if find_spec("triton"):
-    _ANYWHERE["triton"] = with_triton.measure
+    _ANYWHERE["triton-cold"] = with_triton.measure_cold
+    if all(map(find_spec, ("torch", "fla", "liger_kernel"))):
+        _ANYWHERE["triton"] = with_triton.measure_libraries
 _SUITES = _ANYWHERE | {"launch": gpu.measure_launch, "tuning": gpu.measure_tuning}
 
 

@@ -86,7 +86,7 @@ class Bench:
     def service(self, workers: int, *flags: str, data: str | None = None) -> Iterator[Service]:
         """It requires a token, as a farm does."""
         in_folder = f"--data-dir={data or self.folder()}"
-        create = [*_CUKILN, "token", "create", "bench", "--role=admin", in_folder]
+        create = [*_CUKILN, "token", "create", "bench", "--role=admin", "--upload", in_folder]
         token = subprocess.check_output(create, env=self.environment, text=True).strip()
         serve = [*_CUKILN, "serve", "--port=0", "--workers=0", "--require-tokens", in_folder]
         with contextlib.ExitStack() as exits:

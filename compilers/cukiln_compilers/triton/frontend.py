@@ -135,8 +135,9 @@ class _Scan:
         if kind is FunctionType:
             return self._function(value)
         if kind is ModuleType:
-            _require(is_stock_module(value.__name__) and sys.modules.get(value.__name__) is value)
-            return value.__name__
+            _require(is_stock_module(value.__name__))
+            is_a_copy = value is not sys.modules.get(value.__name__)  # Triton runs some twice
+            return value.__name__, is_a_copy and self._describe(tuple(self._members(vars(value))))
         if isinstance(value, type):
             _require(is_stock_module(value.__module__))
             is_scanned = value.__module__ in self._modules
