@@ -81,6 +81,7 @@ class Compiler(ABC, Generic[_Request]):
     runs_source = True  # if so, only a worker that passes the sandbox probe offers it
     needs_landlock = False
     is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
+    is_slow_to_prepare = False  # if so, each installation's jobs fork from a prepared process
     is_inspected_by_reading = False  # if so, `inspect` depends on its files alone, and is kept
 
     # Finding it on this machine.
@@ -156,7 +157,10 @@ class Compiler(ABC, Generic[_Request]):
 
     @abstractmethod
     def prepare(self, toolkit: Toolkit) -> Allowance:
-        """Runs in each child, as the last step before it is confined."""
+        """Runs in each child, as the last step before it is confined.
+
+        If it `is_slow_to_prepare`, this runs in its fork server first, and must start no thread.
+        """
 
     def warm_up(self) -> None:
         """Runs in a confined child that has no job yet."""

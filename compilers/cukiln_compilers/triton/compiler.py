@@ -59,6 +59,7 @@ class Triton(Compiler[TritonRequest]):
     # Or the kernels that Inductor keeps beside its graphs would be left out of the bundle.
     export_variables = MappingProxyType({"TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE": "0"})
     is_quick_to_fingerprint = False
+    is_slow_to_prepare = True
 
     def find(self) -> Toolkit | None:
         return find_triton()
@@ -103,11 +104,16 @@ class Triton(Compiler[TritonRequest]):
         os.environ["TRITON_BACKENDS_IN_TREE"] = "1"  # not those that other packages declare
         sys.path.insert(0, os.path.dirname(toolkit.program))
         importlib.import_module(_LOWERING)
+        from triton import knobs
+
+        _ = knobs.nvidia.ptxas, knobs.nvidia.ptxas_blackwell  # Triton asks each its version, once
         return Allowance([toolkit.program], starts_programs=True)
 
     def run(self, toolkit: Toolkit, request: TritonRequest, options: Json) -> Output:
         from cukiln_compilers.triton.lowering import lower
 
+        if request.own_files:  # the wheel's files would give another cubin under this key
+            raise Failure(self.stage, "a worker does not have the client's ptxas or libraries")
         os.environ.update(request.variables)
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             os.dup2(log.fileno(), 2)  # MLIR's diagnostics

@@ -10,7 +10,7 @@ from typing import Self
 
 from cukiln_core.limits import MIB
 from cukiln_core.values import Json
-from cukiln_worker.sandbox.runner import bare_environment
+from cukiln_worker.sandbox.fork_server_process import bare_environment
 
 CRASH = "the driver crashed"
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)

@@ -37,7 +37,7 @@ class Child:
         self._line, supervisors_end = socket.socketpair()
         with supervisors_end, contextlib.ExitStack() as exits:
             exits.enter_context(self._line).setblocking(False)
-            self._job, self._result = (exits.enter_context(_memory_file()) for _ in range(2))
+            self._job, self._result = (exits.enter_context(memory_file()) for _ in range(2))
             # pwrite, since the child shares the file's position.
             self._setup_bytes = os.pwrite(self._job.fileno(), frame(setup), 0)
             descriptors = [self._job.fileno(), self._result.fileno(), supervisors_end.fileno()]
@@ -97,7 +97,7 @@ async def receive(connection: socket.socket, seconds: int) -> bytes:
     raise TimeoutError
 
 
-def _memory_file() -> IO[bytes]:
+def memory_file() -> IO[bytes]:
     """Not a path, which a child could point at one of the worker's own files."""
     if (descriptor := _libc.memfd_create(b"cukiln-job", _MFD_CLOEXEC)) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

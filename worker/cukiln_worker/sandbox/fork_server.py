@@ -1,4 +1,7 @@
-"""The warmed process that every child is forked from. Its argument is a socket to the worker."""
+"""The warmed process that children are forked from.
+
+Its argument is a socket to the worker. Its input is the one setup that it is dedicated to, or null.
+"""
 
 import contextlib
 import gc
@@ -30,8 +33,7 @@ _HEARTBEAT_SECONDS, _FOLDER_SECONDS = 0.25, 1.0
 
 def main(worker: socket.socket) -> None:
     prepare_to_confine()
-    for compiler in COMPILERS.values():
-        compiler.preload()
+    _load(json.load(sys.stdin))
     missing = find_missing(tempfile.gettempdir())
     gc.freeze()  # a collection in a child would copy every page that it visits
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -46,6 +48,19 @@ def main(worker: socket.socket) -> None:
         _fork(_supervise_child, worker, Limits(*json.loads(message)), missing, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _load(only_for: Json) -> None:
+    """Prepares the compiler that this setup names. Without one, it preloads every compiler."""
+    if not only_for:
+        for compiler in COMPILERS.values():
+            compiler.preload()
+        return
+    toolkit = Toolkit(*only_for["toolkit"])
+    COMPILERS[only_for["stage"]].prepare(toolkit)
+    # The first files may come back, and their jobs must not find others loaded.
+    if toolkit.fingerprint() != only_for["fingerprint"]:
+        sys.exit(f"{toolkit.program} was replaced before it had been loaded")
 
 
 def _supervise_child(
