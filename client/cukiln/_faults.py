@@ -1,5 +1,6 @@
 """What a fault of the cache may cost a program: a bounded wait and one warning, or an error."""
 
+import math
 import time
 from collections.abc import Callable
 from enum import Enum, StrEnum, auto
@@ -22,6 +23,12 @@ _OUTAGE = frozenset(
 _UNCONFIRMED = (Reason.REFUSED, Reason.WORKER_FAILED, Reason.NOT_INSTALLED, Reason.NO_SERVER)
 # Threads that wait at once share the budget, so each looks at it again this often.
 _SLICE_SECONDS = 0.25
+# A worker's result costs this beyond the wait: its new process is cold, and we pack and unpack.
+_HANDLING_SECONDS = 0.02
+# All the waits for near misses may overdraw the budget by this much.
+_OVERDRAFT_SECONDS = 1.5
+# The server must win this many more races than it loses, since one win may be luck.
+_CONVINCING_LEAD = 3
 
 
 class Waiting(Enum):
@@ -77,13 +84,21 @@ def is_confirmed(fault: Fault) -> bool:
 
 
 class WaitBudget:
-    """Every wait is charged, and every result pays back what compiling it here would have taken."""
+    """Counts the time that a program has lost to the cache, and never forgives any of it.
+
+    Every wait is charged, and every result pays back what compiling it here would have taken.
+    That is taken to be the worker's CPU time, until races show that this machine is slower.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.lost = 0.0
         self._charged_until = 0.0
         self.has_lost_a_race = False
+        # These three count from the last time that the payments were corrected.
+        self._paid = 0.0
+        self._lead = 0  # the races that the server has won, less those that it has lost
+        self._slowness = math.inf  # in each that it won, we were at least this many times slower
 
     @property
     def left(self) -> float:
@@ -103,23 +118,51 @@ class WaitBudget:
                 log.debug("the wait budget %s", "has run out" if had_some else "is still empty")
                 return False
 
-    def charge(self, since: float) -> None:
-        """Charges the time from `since` until now, less any that another thread has paid for."""
+    def charge(self, since: float) -> float:
+        """Charges and gives the time since then, less any that another thread has paid for."""
         now = time.monotonic()
-        self.lost += max(0, now - max(since, self._charged_until))
+        self.lost += (seconds := max(0, now - max(since, self._charged_until)))
         self._charged_until = now
+        return seconds
 
     def pay_back(self, cached: CachedResult) -> None:
-        seconds, final = cached.seconds, cached.final
-        if final.cpu_seconds is not None and final.cpu_seconds < final.seconds:
-            seconds *= final.cpu_seconds / final.seconds  # the worker was slower than we would be
-        self.lost = max(0, self.lost - as_good_as(seconds))
+        self._paid += (saved := _seconds_saved(cached))
+        self._refund(saved)
 
-    def restore(self) -> None:
-        self.lost, self.has_lost_a_race = 0, False
+    def win_race(self, cached: CachedResult, began_at: float) -> None:
+        """The server has answered before the compile that began here at that time could end."""
+        saved, ran = _seconds_saved(cached), time.monotonic() - began_at
+        self._refund(max(saved, self.charge(began_at)))  # the race itself has lost nothing
+        if not 0 < saved < ran:
+            return
+        self._lead, self._slowness = self._lead + 1, min(self._slowness, ran / saved)
+        if self._lead >= _CONVINCING_LEAD:  # so the earlier results saved more than they paid
+            self._refund(self._paid * (self._slowness - 1))
+            self._paid, self._lead, self._slowness = 0, 0, math.inf
+
+    def lose_race(self, wait_up_to: Callable[[float], bool], seconds: float) -> None:
+        """Waits up to that long for the server, since a near miss is no fault."""
+        self._lead -= 1
+        if not self.has_lost_a_race:
+            started = time.monotonic()
+            seconds = max(0, min(seconds, self.seconds + _OVERDRAFT_SECONDS - self.lost))
+            wait_up_to(seconds)
+            self.charge(max(started, time.monotonic() - seconds))
+
+    def _refund(self, seconds: float) -> None:
+        self.lost = max(0, self.lost - seconds)
 
     def fault(self) -> Fault:
         return Fault(Reason.SERVER_SLOW, f"this program has waited {self.seconds:g} s for it")
+
+
+def _seconds_saved(cached: CachedResult) -> float:
+    seconds, final = cached.seconds, cached.final
+    if final.cpu_seconds is None:  # it was not made by a worker
+        return seconds
+    if final.cpu_seconds < final.seconds:
+        seconds *= final.cpu_seconds / final.seconds  # the worker was slower than we would be
+    return max(seconds / 2, seconds - _HANDLING_SECONDS)
 
 
 def as_good_as(local_seconds: float) -> float:

@@ -18,8 +18,6 @@ from cukiln_core.replies import LeaseWanted
 from cukiln_core.requests import Key, Request, is_shared
 from cukiln_core.values import Json
 
-# With less of a head start than this, a race shows which way is the quicker.
-_FAIR_START_SECONDS = 0.5
 # A hit from a nearby server takes less, and a compile takes more.
 _AT_ONCE_SECONDS = 0.05
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
@@ -104,22 +102,17 @@ class Fetch:
     def end_race(self) -> Served | Lease | Fault:
         """Call it when the server has won, or when the compile here is done."""
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
-        is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
-        if not self.has_won():
+        if not (has_won := self.has_won()):
             self._useful_until = started_at + as_good_as(now - self._race_started_at)
-            if not self._budget.has_lost_a_race:  # a near miss is no fault, but is awaited once
-                self.task.wait(max(0, self._useful_until - now))
+            self._budget.lose_race(self.task.wait, self._useful_until - now)
         found = self.task.result() if self.task.wait(0) else self._lateness()
         if isinstance(found, Lease):
             return found
         if isinstance(found, Fault):
             self._budget.has_lost_a_race = True
             return self._explained(found)
-        if is_fair and found.outcome != "hit":
-            self._budget.restore()
-        else:
-            self._budget.charge(self._race_started_at)
-            self._budget.pay_back(found.cached)
+        if has_won:
+            self._budget.win_race(found.cached, self._race_started_at)
         return self._keep(found)
 
     def abandon(self) -> None:
@@ -148,7 +141,7 @@ class Fetch:
         if hit.outcome == "compiled":
             self._session.toolchains.note_a_worker(self._selection)
         if time.monotonic() <= self._useful_until < math.inf:
-            self._budget.restore()  # the server is as quick as this machine again
+            self._budget.has_lost_a_race = False  # the server is nearly as quick again
         return hit
 
     def _query(self) -> Json:

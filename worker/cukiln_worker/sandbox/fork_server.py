@@ -7,6 +7,7 @@ import contextlib
 import gc
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -160,10 +161,15 @@ def _run_confined(
 def _run_job(compiler: Compiler[Any], toolkit: Toolkit, job: Json) -> tuple[Json, bytes]:
     if "probe" in job:
         return {"succeeded": try_to_escape(job["probe"])}, b""
-    request, before = compiler.request_type.from_json(job["request"]), os.times()
+    request, before = compiler.request_type.from_json(job["request"]), _cpu_seconds()
     said, content = compiler.run(toolkit, request, job["options"])
-    cpu_seconds = sum(os.times()[:4]) - sum(before[:4])  # ours and our children's
-    return said | {"cpu_seconds": round(cpu_seconds, 3)}, content
+    return said | {"cpu_seconds": round(_cpu_seconds() - before, 3)}, content
+
+
+def _cpu_seconds() -> float:
+    """Gives ours and our children's. `os.times` would round each part down by up to 10 ms."""
+    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in used)
 
 
 def _fork(run: Callable[..., None], *arguments: object) -> int:
