@@ -1,9 +1,13 @@
-"""The warmed process that every child is forked from. Its argument is a socket to the worker."""
+"""The warmed process that children are forked from.
+
+Its argument is a socket to the worker. Its input is the one setup that it is dedicated to, or null.
+"""
 
 import contextlib
 import gc
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -30,8 +34,7 @@ _HEARTBEAT_SECONDS, _FOLDER_SECONDS = 0.25, 1.0
 
 def main(worker: socket.socket) -> None:
     prepare_to_confine()
-    for compiler in COMPILERS.values():
-        compiler.preload()
+    _load(json.load(sys.stdin))
     missing = find_missing(tempfile.gettempdir())
     gc.freeze()  # a collection in a child would copy every page that it visits
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -46,6 +49,19 @@ def main(worker: socket.socket) -> None:
         _fork(_supervise_child, worker, Limits(*json.loads(message)), missing, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _load(only_for: Json) -> None:
+    """Prepares the compiler that this setup names. Without one, it preloads every compiler."""
+    if not only_for:
+        for compiler in COMPILERS.values():
+            compiler.preload()
+        return
+    toolkit = Toolkit(*only_for["toolkit"])
+    COMPILERS[only_for["stage"]].prepare(toolkit)
+    # The first files may come back, and their jobs must not find others loaded.
+    if toolkit.fingerprint() != only_for["fingerprint"]:
+        sys.exit(f"{toolkit.program} was replaced before it had been loaded")
 
 
 def _supervise_child(
@@ -145,10 +161,15 @@ def _run_confined(
 def _run_job(compiler: Compiler[Any], toolkit: Toolkit, job: Json) -> tuple[Json, bytes]:
     if "probe" in job:
         return {"succeeded": try_to_escape(job["probe"])}, b""
-    request, before = compiler.request_type.from_json(job["request"]), os.times()
+    request, before = compiler.request_type.from_json(job["request"]), _cpu_seconds()
     said, content = compiler.run(toolkit, request, job["options"])
-    cpu_seconds = sum(os.times()[:4]) - sum(before[:4])  # ours and our children's
-    return said | {"cpu_seconds": round(cpu_seconds, 3)}, content
+    return said | {"cpu_seconds": round(_cpu_seconds() - before, 3)}, content
+
+
+def _cpu_seconds() -> float:
+    """Gives ours and our children's. `os.times` would round each part down by up to 10 ms."""
+    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in used)
 
 
 def _fork(run: Callable[..., None], *arguments: object) -> int:
