@@ -19,3 +19,4 @@ class Farm(NamedTuple):
     installs: bool  # whether a worker installs a client's compiler on demand
     stages_from_server: Collection[str]
     is_named: bool  # whether CUKILN_FRONTENDS asks for this framework by name
+    uploads: bool  # whether this client shares what it compiles itself

@@ -19,6 +19,7 @@ def test_an_empty_server_says_so_and_its_advice_can_be_run(tmp_path, page):
         expect(page.locator("#totals dd")).to_have_text(["–", "0", "0 s", "0 s", "0", "0"])  # noqa: RUF001
         expect(page.locator("#over-time")).to_contain_text("No requests in this period")
         expect(page.get_by_role("alert")).to_contain_text("No worker is alive")
+        expect(page.get_by_role("status")).to_have_text("Healthy · 0 workers")
         report(service, "", outcomes={"local_hit": 4})
         expect(page.locator("#totals dd").first).to_have_text("100.0%")
         advice = page.locator("#problems code").text_content()
@@ -26,7 +27,7 @@ def test_an_empty_server_says_so_and_its_advice_can_be_run(tmp_path, page):
         here = os.environ | path | {"CUKILN_DATA_DIR": str(tmp_path / "worker")}
         with subprocess.Popen(["sh", "-c", f"exec env {advice}"], env=here) as worker:
             try:
-                expect(page.get_by_role("status")).to_contain_text("Healthy", timeout=90_000)
+                expect(page.get_by_role("status")).to_contain_text("1 worker", timeout=90_000)
             finally:
                 worker.terminate()
 
@@ -83,4 +84,4 @@ def test_an_install_is_a_notice(tmp_path, page):
         queue.hset(INSTALLS_HASH, wanted.name, json.dumps(wanted))
         page.goto(service.url)
         said = "A toolchain is being installed: nvidia-cuda-tileiras==13.2.51"
-        expect(page.locator("#problems .notice")).to_have_text(said)
+        expect(page.locator("#problems .notice").last).to_have_text(said)

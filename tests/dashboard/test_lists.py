@@ -1,7 +1,9 @@
 """Lists that grow, and the names and facts of what is in them."""
 
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 from cuda.tile.compilation import ConstantConstraint
@@ -15,6 +17,7 @@ from tests.support.dashboard import column, facts, leave_out_charts, report, row
 from tests.support.kernels import array, filling, signature
 from tests.support.nvrtc import storing
 from tests.support.service import CUKILN, Service
+from tests.support.uploads import is_stored_by, triton_stages
 
 SM_90 = cukiln.NvrtcOptions("sm_90")
 
@@ -152,3 +155,25 @@ def test_why_shows_the_changed_lines(online, new_client, named):
     )
     [removed, added] = [line.strip() for line in said.splitlines() if "ct.full" in line]
     assert (removed[0], added[0]) == ("-", "+") and "1.25" in removed and "2.25" in added
+
+
+def test_each_entry_names_its_writer(service, page, new_client):
+    first, last = triton_stages("whose_triton")
+    assert all(is_stored_by(service, built) for built in (last, first))
+    built = new_client(service.url).compile_nvrtc(storing().replace("store", "whose_cuda"), SM_90)
+    worker = f"worker {service.stats()['workers'][0]['name']}"
+    page.goto(f"{service.url}/#/entries?text=whose_")
+    expect(column(page, "entries", "Written by")).to_have_text([worker, "owner"])
+    page.get_by_role("link", name="whose_triton").click()
+    assert (facts(page)["Written by"], facts(page)["Frontend"]) == ("owner", "Triton source")
+    page.get_by_role("link", name=last.key[:12]).click()
+    expect(page.locator("#facts")).to_contain_text("Made from")
+    expect(page.locator("#history")).to_contain_text("triton ran in 500 ms on a client of owner")
+    page.get_by_role("button", name="Show the source").click()
+    expect(page.locator("#source")).to_contain_text("tt.func public @whose_triton")
+
+    with closing(sqlite3.connect(service.data_dir / "cukiln.sqlite", timeout=30)) as sql, sql:
+        sql.execute("UPDATE requests SET writer = NULL WHERE key IN (?, ?)", (built.key, last.key))
+    page.goto(f"{service.url}/#/entries?text=whose_")
+    older = ["a worker", "a worker; its frontend by owner"]
+    expect(column(page, "entries", "Written by")).to_have_text(older)

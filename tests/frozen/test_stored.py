@@ -63,6 +63,12 @@ def digest(cubin):
     return hashlib.sha256(cubin).hexdigest()
 
 
+def test_no_token_of_an_earlier_release_may_upload(reopened, facts):
+    assert not reopened.http.get("/v1/toolchains").json()["may_upload"]
+    assert reopened.http.post("/v1/uploads/nvrtc").status_code == 403
+    assert reopened.sql("SELECT DISTINCT may_upload FROM tokens") == [(0,)]
+
+
 def test_the_database_keeps_its_tokens_counts_requests_misses_and_purges(reopened, stored, facts):
     stats = reopened.stats()
     assert {name: stats[name] for name in facts["stats"]} == facts["stats"]

@@ -253,12 +253,15 @@ def test_a_triton_source_must_make_the_request_that_it_points_to(farm):
         {"next_key": another.key},
         {"content": b"\xff"},
         {"details": {}},
-        {"details": {"files": {}, "findings": 1}},
+        {"details": first.entry.details | {"findings": "odd"}},
+        {"details": first.entry.details | {"tritons_key": 1}},
     ):
         assert upload(farm, first.but(**members)).status_code == 422
     for ir, files in (("\0", {}), ("", {"k.py": [0, 0]})):
         key = last._replace(request=first.request.with_ir(ir, files)).key
-        unsendable = first.but(content=ir.encode(), details={"files": files}, next_key=key)
+        unsendable = first.but(
+            content=ir.encode(), details=first.entry.details | {"files": files}, next_key=key
+        )
         assert upload(farm, unsendable).status_code == 422
     assert fetch(farm, first.key) is None
 

@@ -60,7 +60,8 @@ def triton_stages(kernel=None, compiler=NO_WORKERS_COMPILER, padding=0):
     ir = f"module {{ tt.func public @{kernel}() {{ tt.return }} }}" + " " * padding
     lowering = source.with_ir(ir, {})
     last = TRITON.entry(lowering, Output({"extras": "{}"}, _any_cubin()), 0.5)
-    first = IntermediateEntry(key_of(source), assembly, last.key, 0.1, ir.encode(), {"files": {}})
+    details = {"files": {}, "source_hash": "a" * 64, "tritons_key": "3.6.0"}
+    first = IntermediateEntry(key_of(source), assembly, last.key, 0.1, ir.encode(), details)
     return Built(source, first), Built(lowering, last)
 
 

@@ -59,11 +59,12 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Diagnosis]:
             yield Diagnosis("server", fault.detail, _how_to_reach(fault))
         return
     yield Diagnosis("token", "the server lets this client in")
+    yield Diagnosis("uploads", _describe_uploads(said["may_upload"], settings.uploads))
+    uploads = said["may_upload"] and settings.uploads
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     for folder, hooks, *_ in FRAMEWORKS:
-        farm = Farm(
-            offered, said["installs"], settings.stages_from_server, folder in settings.frontends
-        )
+        is_named = folder in settings.frontends
+        farm = Farm(offered, said["installs"], settings.stages_from_server, is_named, uploads)
         if not hooks or settings.hooks(folder):
             yield from BY_FOLDER[folder].diagnose_workers(farm)
     try:
@@ -73,6 +74,12 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Diagnosis]:
             yield Diagnosis("worker", f"{name} {WORKER_MISMATCH}", "then restart it")
     except CacheError as fault:
         yield Diagnosis("statistics", fault.detail, "check the server's database")
+
+
+def _describe_uploads(is_allowed: bool, is_on: bool) -> str:
+    if not is_allowed:
+        return "this client may not upload; that takes a token from `cukiln token create --upload`"
+    return "this client may upload" + ("" if is_on else ", but CUKILN_UPLOAD has turned that off")
 
 
 def _bundle(path: str) -> Diagnosis:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import shutil
 import tempfile
+import threading
 from typing import TYPE_CHECKING, Any
 
 from cukiln._bundles.format import MAGIC, Bundle, DamagedBundle, Item, decode_bundle
@@ -15,7 +16,11 @@ from cukiln._cli.bundling import tuning_rows
 from cukiln._cli.tables import section
 from cukiln._disk import Disk
 from cukiln._settings import read_settings
+from cukiln_compilers.all_compilers import compiler_of
+from cukiln_compilers.compiler import ClientCompiler
+from cukiln_core.entries import CachedResult
 from cukiln_core.errors import ConfigurationError, Error
+from cukiln_core.requests import key_of
 
 if TYPE_CHECKING:
     from cukiln._transport.api import Api
@@ -78,9 +83,18 @@ def _into_server(api: "Api", bundle: Bundle) -> int:
     if not all(item.request for item in bundle.items):
         raise ConfigurationError("a server needs requests, and this was exported with none")
 
+    reading = threading.Lock()
+
     def compile_again(item: Item) -> Verdict:
-        assert item.request
-        return verdict_of(api.prewarm(item.request, item.key).outcome)
+        request = item.request
+        assert request
+        if isinstance(compiler := compiler_of(request), ClientCompiler):  # workers run the next
+            with reading:
+                first = CachedResult.from_bytes(bundle.encoded_result(item), item.key).intermediate
+            request = first and compiler.next_request(request, first)
+        if not request:
+            return "skipped", "its first stage is missing"
+        return verdict_of(api.prewarm(request, key_of(request)).outcome)
 
     counts = work_through(bundle.items, compile_again, lambda item: item.key[:12])
     for key, record in bundle.tuning.items():

@@ -83,7 +83,11 @@ def _greet(url: str, arguments: argparse.Namespace, redis: dict[str, str]) -> No
     lines = [f"cuKiln is serving at {url} (workers: {arguments.workers}, data: {data})", ""]
     if not (arguments.workers or arguments.redis_cache_url):  # others' URLs may hold passwords
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in redis.items())
-        lines += ["Add a worker:", f"  {variables} {cukiln} worker", ""]
+        lines += [
+            "Clients that may upload share what they compile. To add a worker:",
+            f"  {variables} {cukiln} worker",
+            "",
+        ]
     lines += [
         "In another terminal, run this twice to see misses become hits:",
         f"  {client} run -- python {program}",

@@ -198,7 +198,7 @@ class Api:
 
     def recorded_result(self, key: Key) -> Hit:
         """Prewarms a recorded request as it is, even one that no client could send."""
-        return self._hit(f"/v1/requests/{key}/replay", b"{}", key, None)
+        return _hit_of(*self._await(f"/v1/requests/{key}/replay", b"{}", None), key)
 
     def verify(self, key: Key) -> list[str]:
         """Builds a recorded request anew, and returns the parts that differ from those stored."""

@@ -25,6 +25,9 @@ def diagnose_release() -> Diagnosis:
 def diagnose_workers(farm: Farm) -> Diagnosis:
     offered, installs = farm.offered, farm.installs
     toolkit = None if ASSEMBLER.stage in farm.stages_from_server else ASSEMBLER.find()
+    uploads = bool(toolkit and farm.uploads)
+    if not offered and uploads:
+        return Diagnosis("workers", "none has joined, so this machine compiles and uploads")
     if not offered:
         return Diagnosis("workers", "none has joined", "run `cukiln worker`")
     ours, frontend = toolkit.identity() if toolkit else ANY, versions.frontend_version()
@@ -34,6 +37,8 @@ def diagnose_workers(farm: Farm) -> Diagnosis:
             return Diagnosis(
                 "workers", "one will install this machine's tileiras at the first compile"
             )
+        if uploads:
+            return Diagnosis("workers", "none has this machine's tileiras, so it uploads")
         what = " ".join(f"{name}=={version}" for name, version in sorted((packages or {}).items()))
         what = what or f"FOLDER (a copy of {os.path.dirname(os.path.dirname(toolkit.files[0]))})"
         theirs = ", ".join(sorted({each.assembler_release for each in offered if each.assembler}))

@@ -102,6 +102,12 @@ class Assembler(Compiler[BytecodeRequest]):
     def check_upload(self, request: BytecodeRequest, entry: Entry) -> None:
         check_cubin_entry(entry)
 
+    def toolchain_of(self, request: BytecodeRequest) -> Toolchain:
+        """A machine with no tileiras must know which version of bytecode to write."""
+        version = ".".join(map(str, request.bytecode[_BYTECODE_VERSION]))
+        known = super().toolchain_of(request)
+        return known._replace(bytecode_version=version, listed_versions=f"{version}\n")
+
     def control(self, request: BytecodeRequest) -> BytecodeRequest | None:
         try:  # only a frontend can write bytecode
             from cukiln_compilers.cutile.adapter.versions import empty_modules

@@ -42,6 +42,7 @@ _CONTROL = "module { tt.func public @control() { tt.return } }"
 # From this architecture on, ptxas may give different cubins for one file.
 _FIRST_UNREPEATABLE = 100
 _WITH_A_HIT_TOO = {TritonReason.UNPROVEN_SOURCE, TritonReason.OWN_PTXAS}
+_TEXT_DETAILS = {"source_hash", "tritons_key"}  # of a frontend's entry
 _OWN_MODE = "Triton takes its mode from its own variables"
 _OWN_RELEASE = "Triton's IR is for the release that wrote it"
 
@@ -195,8 +196,10 @@ class TritonFrontend(ClientCompiler[TritonSourceRequest]):
         return request.with_ir(entry.content.decode(), entry.details["files"])
 
     def check_upload(self, request: TritonSourceRequest, entry: Entry) -> None:
-        if not isinstance(entry, IntermediateEntry) or entry.details.keys() != {"files"}:
-            raise ConfigurationError("the entry's details must be its files, and nothing else")
+        assert isinstance(entry, IntermediateEntry)
+        texts = {name for name in _TEXT_DETAILS if isinstance(entry.details.get(name), str)}
+        if texts != _TEXT_DETAILS or entry.details.keys() - texts != {"files"}:
+            raise ConfigurationError("the details must be files, source_hash and tritons_key")
 
     def with_mode(self, request: TritonSourceRequest, mode: CodegenMode) -> TritonSourceRequest:
         raise ConfigurationError(_OWN_MODE)

@@ -15,6 +15,8 @@ def diagnose_workers(farm: Farm, stage: str, allowed: Sequence[str]) -> Diagnosi
         return Diagnosis("Triton", f"a worker has this machine's {version_of(toolkit.program)}")
     elif (packages := packages_of(toolkit, allowed)) and farm.installs:
         return Diagnosis("Triton", "a worker will install this machine's at the first compile")
+    elif farm.uploads:
+        return Diagnosis("Triton", "no worker has this machine's, so it compiles here and uploads")
     else:
         what = f"triton=={packages['triton']}" if packages else "FOLDER (a copy of this venv)"
         python = ".".join(map(str, sys.version_info[:2]))
