@@ -12,7 +12,7 @@ groups:
         for: 2m
         annotations:
           summary: "The server cannot use its {{ $labels.part }}."
-      # Remove this one if your workers scale to zero.
+      # Remove this one if your workers scale to zero, or if uploads alone fill your cache.
       - alert: CukilnNoWorker
         expr: cukiln_workers == 0 and on (instance) cukiln_up{part="queue_redis"} == 1
         for: 5m

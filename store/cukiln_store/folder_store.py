@@ -67,9 +67,8 @@ class FolderStore(ObjectStore):
 
     async def _get(self, key: Key) -> bytes | None:
         async with within(READ_SECONDS):
-            looking = self._threads.submit(_cannot_be_an_entry, self._folder / path_of(key))
-            if await asyncio.wrap_future(looking):
-                logger.warning("cannot read entry %s: it is too large, or no plain file", key)
+            looking = self._threads.submit(_may_be_an_entry, f"{self._folder}/{path_of(key)}")
+            if not await asyncio.wrap_future(looking):
                 return None
         try:
             return await super()._get(key)
@@ -108,12 +107,17 @@ def _errno_of(error: StoreError) -> int:
     return int(found[1]) if found else 0
 
 
-def _cannot_be_an_entry(file: Path) -> bool:
+def _may_be_an_entry(file: str) -> bool:
     """To read a pipe or gigabytes would time out, and the whole store would seem to be away."""
-    with contextlib.suppress(OSError):
-        found = file.stat()
-        return not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_FILE_BYTES
-    return False
+    try:
+        found = os.stat(file)
+    except OSError as error:  # the read will name any other cause
+        return error.errno != errno.ENOENT
+    if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_FILE_BYTES:
+        key = os.path.basename(file)
+        logger.warning("cannot read entry %s: it is too large, or no plain file", key)
+        return False
+    return True
 
 
 def _sizes_in(folder: Path) -> dict[Key, int]:

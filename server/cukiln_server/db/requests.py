@@ -16,7 +16,7 @@ from cukiln_core.requests import Key, Request
 from cukiln_core.writers import is_uploader
 from cukiln_server.db import tables
 from cukiln_server.db.tables import Row, storable
-from cukiln_server.large_request import LargeRequest, encoded, key_for
+from cukiln_server.large_request import LargeRequest, encoded
 from cukiln_server.schemas import PurgeBody
 
 _MAX_NAME = 500  # Postgres indexes at most 2,704 bytes
@@ -35,7 +35,7 @@ def request_row(request: Request, own: Entry, entry: OutputEntry, now: float) ->
     names = compiler_of(request).kernel_names(request)
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
-        "key": key_for(request),
+        "key": own.key,
         "route": request.route,
         "kernel": _name_of(request),
         "names": storable(" ".join(dict.fromkeys(names)).casefold()[:_MAX_NAME]),

@@ -1,9 +1,11 @@
 """The index of the durable store: each entry's size and last use."""
 
+import functools
 import hashlib
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,15 +20,21 @@ _PAGE = 5000
 
 
 def add_entries(connection: sa.Connection, entries: Mapping[Key, bytes]) -> None:
-    insert, now = insert_for(connection)(stored_entries), time.time()
-    changed = {name: insert.excluded[name] for name in ("size", "writer", "created_at", "used_at")}
-    upsert = insert.on_conflict_do_update(index_elements=[_stored.key], set_=changed)
+    upsert, now = _upsert(insert_for(connection)), time.time()
     rows = [
         {"key": key, "size": len(entry), **origin_of(entry)._asdict()}
         for key, entry in sorted(entries.items())
     ]
     if rows:
         connection.execute(upsert, [row | {"created_at": now, "used_at": now} for row in rows])
+
+
+@functools.cache
+def _upsert(dialects_insert: Any) -> Any:
+    """It is made once, since that takes longer than to run it for an upload."""
+    insert = dialects_insert(stored_entries)
+    changed = {name: insert.excluded[name] for name in ("size", "writer", "created_at", "used_at")}
+    return insert.on_conflict_do_update(index_elements=[_stored.key], set_=changed)
 
 
 def mark_used(connection: sa.Connection, keys: Sequence[Key]) -> set[Key]:
