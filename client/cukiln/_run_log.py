@@ -19,8 +19,9 @@ SweepOutcome = Literal["shared", "recorded", "not_recorded", "off"]
 
 
 def append_compile(served: Served, work: Work) -> None:
-    (cached, outcome, reason, _), assembly = served, served.cached.final.assembly
-    line: Json = {"outcome": outcome, "reason": reason, "key": cached.key or None}
+    (cached, outcome, reason, second_key), assembly = served, served.cached.final.assembly
+    # The server knows the second key in any case, and explains a miss under it.
+    line: Json = {"outcome": outcome, "reason": reason, "key": second_key or cached.key or None}
     line |= {"kernel": work.kernel[:200], "route": work.route, "target": assembly.target}
     line |= {"mode": mode_name(assembly.mode) if assembly.target else ""}
     line |= {"at": work.began_at, "waited": max(0, time.time() - work.began_at)}

@@ -47,7 +47,6 @@ PARTS = {
         "names the kernel": "kernel._repr = lambda _: f'kernel{next(runs)}'",
         "raises once": "kernel.add_pre_run_hook(fails_the_second_time)",
         "after compiles": "patch(triton.knobs.runtime, 'jit_post_compile_hook', note_compile)",
-        "cache manager": "patch(triton.knobs.cache, 'manager_class', NotingCache)",
         "stores timings": "given['cache_results'] = True",
     },
     "timer": {
@@ -71,7 +70,6 @@ _PROGRAM = """
 import functools, itertools, re, threading, types
 import triton, triton.language as tl
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.cache import FileCacheManager
 from tests.support.with_triton import Tensor
 
 class PerThread(threading.local):
@@ -146,11 +144,6 @@ def fails_the_second_time(*_, **__):
 
 def note_compile(**said):
     note("compiled", said["compile"]["num_warps"], said["is_manual_warmup"])
-
-class NotingCache(FileCacheManager):
-    def put(self, data, name, binary=True):
-        note("put", name)
-        return super().put(data, name, binary)
 
 def around_the_stock_timer(call, quantiles):
     note("collective")

@@ -7,6 +7,7 @@ import os
 import runpy
 import threading
 import types
+from unittest import mock
 
 import triton
 import triton.language as tl
@@ -48,11 +49,33 @@ def differences(ours, theirs):
 
 @contextlib.contextmanager
 def stock():
+    """Triton with no cache at all."""
     cukiln.uninstall()
     try:
-        yield
+        with mock.patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1"):
+            yield
     finally:
         cukiln.install()
+
+
+def key_and_ir(source, options):
+    """Gives the key that comes before the frontend, and what the frontend then makes."""
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    from cukiln._boundary import Boundary
+    from cukiln._settings import read_settings
+    from cukiln_compilers.triton import capture, install, launch, preview
+    from cukiln_compilers.triton.source import SourceQuery
+    from cukiln_core.requests import key_of
+
+    backend, cache = CUDABackend(GPUTarget("cuda", 90, 32)), Boundary(read_settings())
+    parsed, toolkit = backend.parse_options(options), install.find_triton()
+    imported = install.Imported(toolkit, toolkit.fingerprint())
+    hooked = capture.Hooked(cache, imported, CUDABackend.add_stages)
+    query = SourceQuery(cache, capture.BackEnd(hooked, backend, parsed), source)
+    key = key_of(query.request(cache.select(query.selector)))
+    cache.close()
+    return key, str(preview.ir_of(launch.Specialization(source, backend, parsed, None, {})))
 
 
 class Tensor:

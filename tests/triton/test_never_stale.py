@@ -21,40 +21,10 @@ import settings
 def kernel(x):
     tl.store(x, tl.load(x) * settings.SCALE)
 """
-# Each number in braces is something that the kernel reaches.
-EDITED = """
-import types
-import triton, triton.language as tl
-
-CONSTANT = tl.constexpr({0})
-settings = types.ModuleType("settings")
-settings.OFFSET = tl.constexpr({1})
-
-@triton.constexpr_function
-def computed(n):
-    return n + {2}
-
-@triton.jit
-def inner(value, default: tl.constexpr = {3}):
-    return value * {4} + default
-
-@triton.jit
-def outer(value):
-    return inner(value) + settings.OFFSET
-
-def make(enclosed):
-    @triton.jit
-    def kernel(x):
-        value = tl.load(x + tl.arange(0, 2 ** ({5} % 4 + 4)))
-        tl.store(x + {6}, tl.sum(outer(value)) + CONSTANT + computed(1) + enclosed)
-    return kernel
-
-kernel = make(tl.constexpr({7}))
-"""
 
 
 @pytest.mark.usefixtures("real_paths")
-def test_a_constant_that_tritons_own_key_misses_never_makes_a_stale_entry(triton, tmp_path):
+def test_a_constant_that_tritons_own_key_misses_is_never_stale(triton, tmp_path):
     (path := tmp_path / "scaled.py").write_text(SCALED)
 
     def digest(scale, **given):
@@ -67,8 +37,7 @@ def test_a_constant_that_tritons_own_key_misses_never_makes_a_stale_entry(triton
     old, new, its_cache = new_number(), new_number(), {"TRITON_CACHE_DIR": tmp_path / "triton"}
     before, right = digest(old, **its_cache), digest(new, CUKILN_FRONTENDS="cutile")
     assert before != right
-    assert digest(new, **its_cache) == before  # Triton's own cache, in front of the hook
-    assert digest(new) == digest(new, TRITON_ALWAYS_COMPILE=1, **its_cache) == right
+    assert digest(new, **its_cache) == digest(new) == right
 
 
 def test_the_back_end_of_an_editable_install_is_in_the_key(tmp_path):
@@ -82,37 +51,6 @@ def test_the_back_end_of_an_editable_install_is_in_the_key(tmp_path):
     edited.unlink()
     edited.write_text(text.replace("OPTIMIZE_O3", "OPTIMIZE_O0"))
     assert triton_at(str(package)).identity() != unedited
-
-
-@pytest.mark.usefixtures("real_paths")
-def test_seeded_edits_to_all_that_a_kernel_reaches(triton, tmp_path):
-    ran = triton.run(
-        f"""
-        import linecache, random
-        seeded, numbers, options = random.Random(0), [{new_number() % 1000}] * 8, {{}}
-        edits = [*range(8), "num_warps", "enable_fp_fusion", "lines", "nothing"] * 2
-        seeded.shuffle(edits)
-        path, lines = {str(tmp_path / "edited.py")!r}, ""
-        for edit in edits:
-            if edit in range(8):
-                numbers[edit] += 1
-            elif edit == "lines":
-                lines += "\\n"
-            elif edit == "num_warps":
-                options[edit] = 2 * options.get(edit, 4)
-            elif edit != "nothing":
-                options[edit] = not options.get(edit, True)
-            open(path, "w").write(lines + {EDITED!r}.format(*numbers))
-            os.utime(path, (1, 1))  # so that the key cannot rely on the file's time
-            linecache.clearcache()
-            ours = build(load(path), **options)
-            with stock():
-                say(differences(ours, build(load(path), **options)))
-        """,
-        TRITON_ALWAYS_COMPILE=1,
-    )
-    assert (ran.said, ran.reasons) == ([[]] * 24, {})
-    assert ran.outcomes["local_hit"] >= 2
 
 
 def test_every_variable_that_a_compile_reads_is_accounted_for(triton, tmp_path):
@@ -206,13 +144,12 @@ def test_a_patch_to_anything_that_the_stages_use_is_obeyed(triton):
             mock.patch.object(ir.builder, "create_extra", create=True),
         ):
             build(kernel)
-        """,
-        TRITON_ALWAYS_COMPILE=1,
+        """
     )
     assert [found for found, _ in ran.said] == [[]] * 7
     assert sum(is_another for _, is_another in ran.said) >= 5
     assert ran.outcomes == {"compiled": 1, "fallback": 7, "local_hit": 1}
-    assert ran.reasons == {"Triton is patched": 7}
+    assert ran.reasons == {"Triton is patched": 7, "Triton kernel keyed by its IR": 1}
 
 
 @pytest.mark.usefixtures("real_paths")
@@ -235,8 +172,7 @@ def test_a_loops_line_info_is_stocks_under_every_setting(triton, tmp_path):
         # As if the line numbers had come through under a setting that is not known for it.
         with mock.patch("cukiln_compilers.triton.capture.has_unnamed_places", lambda _: False):
             compare(DISABLE_LLVM_OPT="1")
-        """,
-        TRITON_ALWAYS_COMPILE=1,
+        """
     )
     assert ran.said == [[]] * 5
     assert ran.outcomes == {"compiled": 3, "fallback": 2}

@@ -27,7 +27,9 @@ def cukiln(service, *words):
 
 
 @pytest.mark.usefixtures("real_paths")
-def test_results_are_stocks_for_every_language_target_and_mode(triton, tmp_path):
+@pytest.mark.parametrize("may_upload", [0, 1], ids=["by a worker", "uploaded"])
+def test_results_are_stocks_for_every_language_target_and_mode(triton, farm, tmp_path, may_upload):
+    farm.http.post("/v1/purges", json={"older_than": 0}).raise_for_status()
     path = triton.kernel(tmp_path / "é 'q", 'tl.device_assert(tl.load(x) > 0, "é")')
     ran = triton.run(
         f"""
@@ -59,9 +61,10 @@ def test_results_are_stocks_for_every_language_target_and_mode(triton, tmp_path)
             theirs = [*build_all()]
         say([*map(differences, build_all(), theirs)])
         """,
-        TRITON_ALWAYS_COMPILE=1,
+        CUKILN_UPLOAD=may_upload,
     )
-    assert (ran.said, ran.outcomes, ran.reasons) == ([[[]] * 9], {"compiled": 9}, {})
+    assert (ran.said, ran.outcomes) == ([[[]] * 9], {"compiled": 9})
+    assert ran.reasons == {"Triton kernel keyed by its IR": 1}
 
 
 def test_the_examples_miss_and_then_hit_locally_and_on_a_new_machine(triton, new_cache):
@@ -85,11 +88,7 @@ def test_checkouts_environments_and_inductors_folders_share_entries(triton, tmp_
         (tmp_path / marker).touch()
     copy = shutil.copytree(releases.triton(), tmp_path / "lib", copy_function=_link_or_copy)
     runs = [
-        triton.run(
-            "\n".join(building(tmp_path / p) for p in its_places),
-            TRITON_ALWAYS_COMPILE=1,
-            **more,
-        )
+        triton.run("\n".join(building(tmp_path / p) for p in its_places), **more)
         for its_places, more in (
             (places[::2], {}),
             (places[1::2], {"PYTHONPATH": releases.path_with(copy)}),
@@ -106,7 +105,7 @@ def _link_or_copy(source, target):
 
 def test_eight_ranks_make_one_compile(triton, farm):
     before, code = farm.stats()["triton_runs"], building(triton.kernel())
-    runs = [finish() for finish in [triton.start(code) for _ in range(8)]]
+    runs = [finish() for finish in [triton.start(code, CUKILN_UPLOAD=0) for _ in range(8)]]
     assert len({run.said[0] for run in runs}) == 1
     assert sum(run.outcomes.get("compiled", 0) for run in runs) == 1
     assert wait_until(lambda: farm.stats()["triton_runs"] - before) == 1
@@ -136,18 +135,15 @@ def test_errors_are_tritons_own(triton):
 def test_what_cannot_be_shared_goes_to_triton_with_a_reason(triton, tmp_path):
     ran = triton.run(
         f"""
-        import shutil
         from unittest import mock
         from triton._C.libtriton import passes
         from triton.backends.nvidia.compiler import CUDABackend
 
         kernel, knobs = load({triton.kernel()!r}), triton.knobs
-        [[_, libdevice]] = build(kernel).metadata.extern_libs
-        libdevice = shutil.copy(libdevice, {str(tmp_path)!r})
+        build(kernel)
         for name in ("MLIR_ENABLE_TIMING", "TRITON_KERNEL_DUMP", "FINALIZER_CUBIE", "USE_IR_LOC"):
             with mock.patch.dict(os.environ, {{name: "1"}}):
                 build(kernel)
-        build(kernel, extern_libs={{"libdevice": libdevice}})
         build(kernel, ptx_options="--warn-on-spills")
         knobs.propagate_env = False
         with knobs.nvidia.scope():
@@ -167,19 +163,18 @@ def test_what_cannot_be_shared_goes_to_triton_with_a_reason(triton, tmp_path):
         build(kernel)
         """,
         "--min-hit-rate=50",
-        TRITON_ALWAYS_COMPILE=1,
         TRITON_DUMP_DIR=tmp_path / "dumps",
     )
-    assert ran.outcomes == {"compiled": 1, "fallback": 12, "local_hit": 1}
+    assert ran.outcomes == {"compiled": 1, "fallback": 11, "local_hit": 1}
     assert ran.reasons == {
-        "Triton setting not shared": 7,
+        "Triton setting not shared": 6,
         "Triton is patched": 4,
         "another Triton back end": 1,
     }
 
 
 @pytest.mark.usefixtures("real_paths")
-def test_with_another_ptxas_the_ptx_is_shared_and_the_cubin_is_that_ones(triton):
+def test_a_worker_makes_the_ptx_for_another_ptxas_if_the_client_may_not_upload(triton):
     from cukiln_compilers.tileiras.install import find_toolkit
 
     ptxas = next(path for path in find_toolkit().files if path.endswith("/ptxas"))
@@ -189,7 +184,7 @@ def test_with_another_ptxas_the_ptx_is_shared_and_the_cubin_is_that_ones(triton)
         with stock():
             say(differences(ours, build(kernel)))
     """
-    ran = triton.run(code, TRITON_ALWAYS_COMPILE=1, **chosen)
+    ran = triton.run(code, CUKILN_UPLOAD=0, **chosen)
     assert (ran.said, ran.outcomes, ran.reasons) == (
         [[]],
         {"compiled": 1},
@@ -198,9 +193,9 @@ def test_with_another_ptxas_the_ptx_is_shared_and_the_cubin_is_that_ones(triton)
 
 
 def test_a_server_with_no_triton_is_a_fault_only_if_triton_is_named(triton, service):
-    code, there = building(triton.kernel()), {"CUKILN_URL": service.url}
+    code, there = building(triton.kernel()), {"CUKILN_URL": service.url, "CUKILN_UPLOAD": 0}
     for url, warnings in ((service.url, 0), (unused_url(), 1), ("off", 0)):
-        ran = triton.run(code, CUKILN_URL=url)
+        ran = triton.run(code, CUKILN_URL=url, CUKILN_UPLOAD=0)
         assert (ran.reasons, len(ran.warnings)) == ({"no worker has this Triton": 1}, warnings)
     named = triton.run(code, status=1, CUKILN_FRONTENDS="cutile, Triton", **there)
     assert "CacheError: no worker: none has this machine's Triton" in named.errors
@@ -210,7 +205,8 @@ def test_a_server_with_no_triton_is_a_fault_only_if_triton_is_named(triton, serv
 def test_in_an_outage_the_cubin_is_a_workers_and_is_kept_locally(triton, new_cache):
     code = building(triton.kernel())
     away = {"CUKILN_URL": unused_url(), "CUKILN_STRICT": 0, "CUKILN_CACHE_DIR": new_cache()}
-    runs = [triton.run(code, CUKILN_FRONTENDS="triton", **given) for given in (away, away, {})]
+    by_a_worker = {"CUKILN_UPLOAD": 0}
+    runs = [triton.run(code, CUKILN_FRONTENDS="triton", **g) for g in (away, away, by_a_worker)]
     assert [run.outcomes for run in runs] == [{"fallback": 1}, {"local_hit": 1}, {"compiled": 1}]
     assert (len(runs[0].warnings), runs[0].said) == (1, runs[2].said)
 
@@ -272,7 +268,7 @@ def test_forked_children_of_a_child_with_a_rebuilt_path_are_served(
 
 
 def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
-    path, job = Path(triton.kernel()), {"CUKILN_JOB": tmp_path.name}
+    path, job = Path(triton.kernel()), {"CUKILN_JOB": tmp_path.name, "CUKILN_UPLOAD": 0}
     code = f"k = load({str(path)!r}); build(k); build(k, num_warps=8); build(k, 100)"
     first = triton.run(code, **job)
     assert {"kernel missed: num_warps 4 → 8"} <= set(first.summary["misses"])
@@ -305,7 +301,7 @@ def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
 
 def test_a_worker_installs_the_clients_triton_on_demand(triton, tmp_path):
     with Service(tmp_path / "data", "--workers=1", "--install-toolchains=on") as service:
-        given = {"CUKILN_URL": service.url, "CUKILN_FRONTENDS": "triton"}
+        given = {"CUKILN_URL": service.url, "CUKILN_FRONTENDS": "triton", "CUKILN_UPLOAD": 0}
         assert triton.run(building(triton.kernel()), **given).outcomes == {"compiled": 1}
         listed = cukiln(service, "toolchain", "list", "--data-dir", service.data_dir)
     assert f"on demand  triton=={releases.TRITON}" in listed

@@ -103,11 +103,20 @@ def test_a_sweep_that_is_not_shared_has_a_reason_and_leaves_no_record(share, tmp
     assert share() == share(ONCE=tmp_path / "1", **own_ptxas) == ("recorded", 1)
 
 
-def test_the_timings_of_a_stale_kernel_make_no_record(share, tmp_path):
-    machine = {"TRITON_CACHE_DIR": tmp_path / "triton"}
-    share(**machine)
-    stale = share(BEFORE="settings.LAST = 2", **machine)
+def test_the_timings_of_a_stale_kernel_make_no_record(share):
+    """A process keeps a kernel that it has compiled, whatever changes afterwards."""
+    early = "kernel.warmup(Tensor([]), 5, grid=grid, **configs[2].all_kwargs())"
+    stale = share(BEFORE=f"{early}; settings.LAST = 2")
     assert stale[:2] == ("not_recorded", "other code was timed")
+
+
+def test_a_new_machine_takes_a_record_without_running_the_frontend(share):
+    assert share() == ("recorded", 1)
+    refusing = (
+        "import sys; frontend = triton.compiler.code_generator.ast_to_ttir.__code__\n"
+        "sys.setprofile(lambda frame, *_: frame.f_code is frontend and os._exit(9))"
+    )
+    assert share(BEFORE=refusing, **OTHER_TIMINGS) == ("shared", 1)
 
 
 def test_a_rank_that_takes_a_record_still_meets_the_others_collectives(start, share, tmp_path):

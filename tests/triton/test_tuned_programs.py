@@ -29,7 +29,9 @@ def test_results_errors_and_launches_are_stocks(triton, gpu, farm, tmp_path):
         paths.append(path := tmp_path / f"tuned{at}.py")
         path.write_text(tuned_programs.source_of(parts, new_number()))
     given = gpu | {"PROGRAMS": json.dumps([*map(str, paths)])}
-    finish_stock = triton.start(tuned_programs.RUNNER, CUKILN_FRONTENDS="cutile", **given)
+    # Triton's cache would give one program the kernel of another, after an error in its hash.
+    uncached = {"CUKILN_FRONTENDS": "cutile", "TRITON_ALWAYS_COMPILE": 1}
+    finish_stock = triton.start(tuned_programs.RUNNER, **given | uncached)
     with Relay(farm.port) as relay:
         relay.delay = 0.03  # so that no compile is too quick to send its sweep ahead
         ours = triton.run(tuned_programs.RUNNER, CUKILN_URL=relay.url, **given)
