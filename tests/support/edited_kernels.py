@@ -51,7 +51,7 @@ negate.EXTRA = {function_attribute}
 KERNEL = """{kernel_lines}import triton, triton.language as tl
 from triton.language.extra import libdevice
 import edited_library as library
-from edited_library import {imported} as step, PAIR
+from edited_library import {imported} as step
 VALUE = tl.constexpr({constant})
 SHAPE = tl.constexpr(({tile}, 2))
 DTYPE = tl.{dtype}
@@ -65,7 +65,7 @@ def make(captured):
         t = tl.load(x + at).to(DTYPE).to(tl.float32)
         if N == 77:
             late = 5
-        t = unary(t) * VALUE + captured + n + N + late + min(n, {literal}) + PAIR.first
+        t = unary(t) * VALUE + captured + n + N + late + min(n, {literal}) + library.PAIR.first
         t += library.OFFSET + library.inner.DEPTH + library.computed(2) + library.PLAIN
         square = tl.load(x + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :])
         product = tl.sum(tl.sum(tl.dot(square, square), 0), 0)

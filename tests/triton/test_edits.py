@@ -82,6 +82,7 @@ def test_what_no_key_can_hold_goes_by_the_ir(triton, tmp_path):
     paths = [tmp_path / f"escape{at}.py" for at in range(len(ESCAPES))]
     for path, (statement, function) in zip(paths, ESCAPES.values(), strict=True):
         path.write_text(ESCAPING.format(statement=statement, function=function))
+    storing_five = triton.kernel(body="tl.store(x.to(tl.pointer_type(tl.int32)), 5)")
     ran = triton.run(
         f"""
         import sys
@@ -94,11 +95,11 @@ def test_what_no_key_can_hold_goes_by_the_ir(triton, tmp_path):
             for path in {[*map(str, paths)]!r}:
                 say(str(settings.SCALE) in build(load(path), signature={{"x": "*i32"}}).asm["ttir"])
 
-            def scaled(generator, node):
-                return tl.constexpr(settings.SCALE) if node.value == 5 else constant(generator, node)
+            def scaled(visitor, node):
+                return tl.constexpr(settings.SCALE) if node.value == 5 else constant(visitor, node)
 
             with mock.patch.object(CodeGenerator, "visit_Constant", scaled):
-                compiled = build(load({triton.kernel(body="tl.store(x.to(tl.pointer_type(tl.int32)), 5)")!r}))
+                compiled = build(load({storing_five!r}))
                 say(str(settings.SCALE) in compiled.asm["ttir"])
         """
     )
@@ -125,7 +126,7 @@ def test_all_that_the_frontend_reads_from_outside_is_accounted_for():
     files = [*package.glob("language/**/*.py"), package / "compiler/code_generator.py"]
     text = "".join(path.read_text() for path in files if path.name != "target_info.py")
     read = set(
-        re.findall(r"knobs\.\w+\.\w+|environ|getenv|target_info\.|driver\.active\S*\(", text)
+        re.findall(r"knobs\.\w+\.\w+|\benviron\b|getenv|target_info\.|driver\.active\S*\(", text)
     )
     in_the_key = {"knobs.language.fp32_default", "knobs.compilation.allow_non_constexpr_globals"}
     only_for_errors = {"knobs.compilation.front_end_debugging", "driver.active.get_current_target("}

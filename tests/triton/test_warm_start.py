@@ -27,7 +27,8 @@ def comparing(path, **options):
         work = ["frontend"] * ("frontend" in ran) + ["ptxas"] * any("-o" in each for each in ran)
         with stock():
             theirs = build(kernel, **{options!r})
-        say(differences(ours, theirs) + ["source"] * (ours.asm["source"] != theirs.asm["source"]), work)
+        other_source = ["source"] * (ours.asm["source"] != theirs.asm["source"])
+        say(differences(ours, theirs) + other_source, work)
     """
 
 
