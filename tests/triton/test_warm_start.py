@@ -50,7 +50,7 @@ def test_without_the_right_to_upload_only_the_same_machine_skips_it(triton, farm
 
 @pytest.mark.usefixtures("real_paths")
 @pytest.mark.parametrize("own", ["ptxas", "libdevice"])
-def test_another_ptxas_or_libdevice_gets_whole_hits(triton, tmp_path, own):
+def test_another_ptxas_or_libdevice_gets_whole_hits(triton, tmp_path_factory, own):
     path = triton.kernel(body="tl.store(x, triton.language.extra.libdevice.tanh(tl.load(x)))")
     if own == "ptxas":
         file = next(each for each in find_toolkit().files if each.endswith("/ptxas"))
@@ -62,7 +62,7 @@ def test_another_ptxas_or_libdevice_gets_whole_hits(triton, tmp_path, own):
     def run(copy, **given):
         return triton.run(comparing(path), **dict.fromkeys(names, copy) | given)
 
-    here, there = (shutil.copy(file, tmp_path / name) for name in ("here", "there"))
+    here, there = (shutil.copy(file, tmp_path_factory.mktemp("copy")) for _ in range(2))
     first, second = run(here), run(there, CUKILN_UPLOAD=0)
     assert (first.outcomes, second.outcomes) == ({"compiled": 1}, {"hit": 1})
     assert (first.said[0][0], second.said, first.reasons, second.reasons) == (
@@ -71,6 +71,8 @@ def test_another_ptxas_or_libdevice_gets_whole_hits(triton, tmp_path, own):
         {},
         {},
     )
+    if own == "ptxas":  # which writes its own name into the cubin
+        assert run(shutil.copy(file, f"{there}-13")).said == [[[], ["frontend", "ptxas"]]]
     with open(there, "ab") as edited:
         edited.write(bytes(4))
     other = run(there, CUKILN_UPLOAD=0)

@@ -66,14 +66,17 @@ class BackEnd:
             ]
 
         ptxas = compiler.get_ptxas(self.capability)
-        self.has_own_ptxas = not _is_the_wheels(ptxas.path, _usual_ptxas(self.capability))
+        program, usual = os.path.basename(ptxas.path), _usual_ptxas(self.capability)
+        # From CUDA 13 on, ptxas writes the name by which it was called into the cubin.
+        is_usual = program == os.path.basename(usual) and _is_the_wheels(ptxas.path, usual)
+        self.has_own_ptxas = not is_usual
         # A script could run any ptxas, so only the PTX can be keyed.
         self.can_key_ptxas = not self.has_own_ptxas or _is_a_binary(ptxas.path)
         if self.has_own_ptxas:
             # Its version is all that the earlier stages take from it.
             version = compiler.get_ptx_version_from_options(options, self.capability)
             self.options["ptx_version"] = version
-            self._own += [(PTXAS, self._hashed(ptxas.path))] if self.can_key_ptxas else []
+            self._own += [(PTXAS + program, self._hashed(ptxas.path))] if self.can_key_ptxas else []
         elif f"release {ptxas.version}" not in compiler.get_ptxas_version(self.capability):
             raise CannotCache(TritonReason.PATCHED_TRITON, "the version of ptxas")
         self.own_files = tuple((name, own.identity) for name, own in self._own)

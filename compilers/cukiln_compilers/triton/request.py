@@ -15,7 +15,7 @@ PTXAS_OPTIONS_PATTERN = (
     r"|--?(fmad|allow-expensive-optimizations)[ =](true|false)"
     r"|(-dlcm|-dscm|--def-load-cache|--def-store-cache)[ =][a-z]{2})( |$))*$"
 )
-PTXAS = "ptxas"  # its name among a request's own files
+PTXAS = "program "  # begins its name among a request's own files
 _SHOWN_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ptx_options")
 
 
@@ -48,7 +48,7 @@ class TritonRequest(NamedTuple):
 
     def without_ptxas(self) -> "TritonRequest":
         """Gives the request for the PTX alone, which does not depend on the client's ptxas."""
-        libraries = tuple(each for each in self.own_files if each[0] != PTXAS)
+        libraries = tuple(each for each in self.own_files if not each[0].startswith(PTXAS))
         return self._replace(stages=self.stages[:-1], files={}, own_files=libraries)
 
     def to_json(self) -> Json:
