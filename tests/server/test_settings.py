@@ -147,7 +147,8 @@ def test_retention_removes_only_old_records(tmp_path):
             for values in (
                 "counts VALUES (:at / 60, 'reason', :name, 1)",
                 "runs VALUES (:name, '', 'assembler', '', 1, NULL, :at)",
-                "requests VALUES (:name, '', '', '', '', 'O3', 0, x'', '', '', 0, :at, 0, 0, '')",
+                "requests VALUES (:name, '', '', '', '', 'O3', 0, x'', '', '', 0, :at, 0, 0, '',"
+                " NULL)",
                 "rollups VALUES (60, 'outcome', :name, :at / 60, 1)",
             ):
                 database.execute(f"INSERT INTO {values}", row)

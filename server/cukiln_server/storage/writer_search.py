@@ -39,7 +39,7 @@ async def _in_the_durable_store(durable: IndexedStore, writer: str) -> set[Key]:
 
 async def _writers(store: Store, keys: list[Key]) -> dict[Key, str | None]:
     """Leaves out the keys that have no whole entry."""
-    writers = {}
+    writers: dict[Key, str | None] = {}
     for start in range(0, len(keys), _READ_AT_ONCE):
         some = keys[start : start + _READ_AT_ONCE]
         found = zip(some, await store.get_many(some), strict=True)
