@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 from cukiln_compilers.all_compilers import compiler_of
 from cukiln_compilers.files import write_whole
@@ -42,8 +41,6 @@ class Recorder:
             toolchain = self._toolchain_of(query, selection).to_json()
             about = {"route": request.route, "request": request.to_json(), "toolchain": toolchain}
             write_whole(os.path.join(self._folder, cached.key), frame(about, cached.to_bytes()))
-            if cached.intermediate:  # its second stage may have been served by itself
-                Path(self._folder, cached.final.key).unlink(missing_ok=True)
 
     def add_tuning(self, key: Key, record: Json) -> None:
         write_whole(os.path.join(self._folder, f"{key}.tuning"), canonical_json(record))
