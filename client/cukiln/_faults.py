@@ -29,6 +29,7 @@ _HANDLING_SECONDS = 0.02
 _OVERDRAFT_SECONDS = 1.5
 # The server must win this many more races than it loses, since one win may be luck.
 _CONVINCING_LEAD = 3
+_HOPELESS_LEAD = -8
 
 
 class Waiting(Enum):
@@ -95,8 +96,9 @@ class WaitBudget:
         self.lost = 0.0
         self._charged_until = 0.0
         self.has_lost_a_race = False
-        # These three count from the last time that the payments were corrected.
-        self._paid = 0.0
+        self._hopeless_races = 0
+        self._paid = self._corrections = 0.0
+        # These two count from the last correction.
         self._lead = 0  # the races that the server has won, less those that it has lost
         self._slowness = math.inf  # in each that it won, we were at least this many times slower
 
@@ -133,12 +135,16 @@ class WaitBudget:
         """The server has answered before the compile that began here at that time could end."""
         saved, ran = _seconds_saved(cached), time.monotonic() - began_at
         self._refund(max(saved, self.charge(began_at)))  # the race itself has lost nothing
-        if not 0 < saved < ran:
+        if saved >= ran:
+            self._paid += saved
+        if not 0 < saved < ran:  # which says nothing of who is quicker
             return
         self._lead, self._slowness = self._lead + 1, min(self._slowness, ran / saved)
         if self._lead >= _CONVINCING_LEAD:  # so the earlier results saved more than they paid
-            self._refund(self._paid * (self._slowness - 1))
-            self._paid, self._lead, self._slowness = 0, 0, math.inf
+            due = max(0, self._paid * (self._slowness - 1) - self._corrections)
+            self._refund(due)
+            self._corrections += due
+            self._lead, self._slowness = 0, math.inf
 
     def lose_race(self, wait_up_to: Callable[[float], bool], seconds: float) -> None:
         """Waits up to that long for the server, since a near miss is no fault."""
@@ -148,6 +154,13 @@ class WaitBudget:
             seconds = max(0, min(seconds, self.seconds + _OVERDRAFT_SECONDS - self.lost))
             wait_up_to(seconds)
             self.charge(max(started, time.monotonic() - seconds))
+
+    def skips_race(self) -> bool:
+        """Says yes ever more often once the budget is gone and the server keeps losing."""
+        if self.left or self._lead > _HOPELESS_LEAD:
+            return False
+        self._hopeless_races += 1
+        return self._hopeless_races.bit_count() > 1  # only the 1st, 2nd, 4th and so on are run
 
     def _refund(self, seconds: float) -> None:
         self.lost = max(0, self.lost - seconds)

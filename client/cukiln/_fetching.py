@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from typing import cast
+from urllib.parse import urlsplit
 
 from cukiln._faults import Waiting, as_good_as
 from cukiln._session import Session
@@ -20,6 +21,7 @@ from cukiln_core.values import Json
 
 # A hit from a nearby server takes less, and a compile takes more.
 _AT_ONCE_SECONDS = 0.05
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
@@ -102,7 +104,7 @@ class Fetch:
     def end_race(self) -> Served | Lease | Fault:
         """Call it when the server has won, or when the compile here is done."""
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
-        if not (has_won := self.has_won()):
+        if not (has_answered := self.task.wait(0)):
             self._useful_until = started_at + as_good_as(now - self._race_started_at)
             self._budget.lose_race(self.task.wait, self._useful_until - now)
         found = self.task.result() if self.task.wait(0) else self._lateness()
@@ -111,7 +113,7 @@ class Fetch:
         if isinstance(found, Fault):
             self._budget.has_lost_a_race = True
             return self._explained(found)
-        if has_won:
+        if has_answered:
             self._budget.win_race(found.cached, self._race_started_at)
         return self._keep(found)
 
@@ -132,6 +134,8 @@ class Fetch:
         keys = self._keys[1:] if self.lease_wanted == "always" else self._keys
         if cached := next(filter(None, map(api.look_up, keys)), None):
             return Hit(cached, "hit")
+        if self._would_slow_us_down():
+            raise self._budget.fault().as_error()
         hit = api.compile(self._request, self._keys[0], self._query(), self._on_progress)
         if isinstance(hit, Grant):
             self._lease = lease = Lease(api, self._keys[0], hit.lease)
@@ -143,6 +147,12 @@ class Fetch:
         if time.monotonic() <= self._useful_until < math.inf:
             self._budget.has_lost_a_race = False  # the server is nearly as quick again
         return hit
+
+    def _would_slow_us_down(self) -> bool:
+        """A worker on this machine takes the program's cores, even in a race that it loses."""
+        is_here = urlsplit(self._session.settings.url or "").hostname in _THIS_MACHINE
+        may_race = self._waiting is Waiting.WITHIN_BUDGET and self.lease_wanted != "always"
+        return is_here and may_race and self._budget.skips_race()
 
     def _query(self) -> Json:
         given = {"timeout": self._timeout, "lease": self.lease_wanted}

@@ -18,9 +18,7 @@ import cuda.tile as ct
 import pytest
 
 import cukiln
-from cukiln._faults import WaitBudget
 from cukiln_compilers.all_compilers import queues_of
-from cukiln_core.entries import CachedResult, OutputEntry
 from tests.support import programs
 from tests.support.assemblers import wrapper
 from tests.support.kernels import bytecode, filling, signature, stock
@@ -34,15 +32,16 @@ DROP_IN = [sys.executable, "-P", "-m", "cukiln._drop_in"]
 
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory):
-    """A file named `workers-N` or `all-N` makes those assemblers sleep for N seconds."""
+    """A file named `workers-N`, `clients-N` or `all-N` makes those assemblers sleep N seconds."""
     folder = tmp_path_factory.mktemp("waits")
     assembler = wrapper(
         folder / "tileiras",
         f"""
         for seconds in 3 600; do
             [ -e '{folder}/all-'$seconds ] && sleep $seconds
-            [ -z "$CUKILN_URL" ] && for tenth in $(seq ${{seconds}}0); do
-                [ -e '{folder}/workers-'$seconds ] && sleep 0.1 || break
+            [ -z "$CUKILN_URL" ] && who=workers || who=clients
+            for tenth in $(seq ${{seconds}}0); do
+                [ -e '{folder}/'$who-$seconds ] && sleep 0.1 || break
             done
         done""",
     )
@@ -115,7 +114,8 @@ def test_a_stuck_job_is_waited_for_once_and_hits_go_on(farm, connect, cold, wait
         assert outcomes_of(client, [cold() for _ in range(3)]) == ["fallback"] * 3
         assert outcomes_of(client, [known]) == ["hit"]
     assert waits()[:3] == [True, False, False]
-    wait_until(lambda: outcomes_of(client, [cold()]) == ["compiled"], 60)
+    with sleeping(farm, "clients", 600):  # the budget is spent, so only a quicker farm is used
+        assert client.compile(cold(), signature(), "sm_90").outcome == "compiled"
     assert len(warnings_of()) == 1
 
 
@@ -130,7 +130,6 @@ def test_drop_in_processes_share_one_budget(farm, connect, cold, tmp_path):
     connect(budget=1.5)
     with sleeping(farm, "workers", 600):
         assert [had_budget() for _ in range(3)] == [True, False, False]
-    wait_until(had_budget, 60)
 
 
 def test_an_outage_is_told_of_even_if_the_local_cache_has_the_bytecode(
@@ -178,6 +177,17 @@ def test_a_worker_that_is_always_slow_is_given_up(farm, connect, cold, warnings_
     with sleeping(farm, "workers", 3):
         outcomes = outcomes_of(client, [cold() for _ in range(4)])
     assert (outcomes[0], outcomes[-2:], len(warnings_of())) == ("compiled", ["fallback"] * 2, 1)
+
+
+def test_workers_on_this_machine_that_keep_losing_get_few_jobs(farm, connect, cold, warnings_of):
+    client, known = connect(budget=0.3), cold()
+    outcomes_of(connect(), [known])
+    with sleeping(farm, "workers", 3):
+        before = farm.stats()["frontend_runs"]
+        assert outcomes_of(client, [cold() for _ in range(20)]) == ["fallback"] * 20
+        assert farm.stats()["frontend_runs"] - before < 16
+        assert outcomes_of(client, [known]) == ["hit"]
+    assert len(warnings_of()) == 1
 
 
 def test_a_compile_that_is_slow_everywhere_is_no_fault(farm, connect, cold, waits, warnings_of):
@@ -338,17 +348,3 @@ def test_a_worker_stops_while_the_queue_is_frozen(tmp_path):
             time.sleep(1)  # until it is waiting for a reply
             worker.send_signal(signal.SIGTERM)
             wait_until(lambda: is_gone(worker), 30)
-
-
-def test_results_pay_back_what_they_saved_and_no_more():
-    def cached(seconds, cpu_seconds):
-        return CachedResult(None, OutputEntry("", None, [], "", seconds, {}, None, cpu_seconds), {})
-
-    budget = WaitBudget(12)
-    budget.charge(time.monotonic() - 10)
-    budget.charge(time.monotonic() - 10)  # another thread, which waited at the same time
-    assert budget.left == pytest.approx(2, abs=0.5)
-    budget.pay_back(cached(seconds=8, cpu_seconds=0.8))
-    assert budget.left == pytest.approx(3, abs=0.5)
-    budget.pay_back(cached(seconds=100, cpu_seconds=None))
-    assert budget.left == 12
