@@ -117,7 +117,10 @@ class FarmToolchains:
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
         is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
         if own and offer.installs and is_wanted and (packages := self._packages_of(selector, own)):
-            state, detail = api.install(compiler.stage, own.identity, packages)
+            from cukiln_compilers.packages import wheel_tags_of
+
+            tags = wheel_tags_of(own.toolkit, compiler.packages)
+            state, detail = api.install(compiler.stage, own.identity, packages, tags)
             if state == "installing":
                 coming = Missing(f"{missing} yet; one is installing it", is_coming=True)
                 if waiting is Waiting.UNTIL_ANSWERED:
@@ -125,6 +128,8 @@ class FarmToolchains:
                 return chosen or coming, offer.purge_epoch
             if state == "failed":
                 missing += f", and installing it failed: {detail}"
+            if state == "unsuitable":
+                missing += f", and none can install it: {detail}"
         return chosen or Missing(missing), offer.purge_epoch
 
     def _packages_of(self, selector: Selector, own: OwnCompiler) -> dict[str, str] | None:

@@ -79,6 +79,7 @@ class Heartbeat(NamedTuple):
     is_ready: bool  # False while it can start no job
     installs: bool  # whether it installs what a client asks for
     published: Sequence[str]  # the topics of what it has published
+    wheel_tag: str  # of a wheel that is built for its Python and CPU
 
     @property
     def toolchain(self) -> Toolchain:
@@ -105,10 +106,11 @@ class Install(NamedTuple):
     stage: str
     identity: str
     packages: dict[str, str]  # versions by name
+    wheel_tags: Sequence[str] = ()  # only a worker that they suit would download the same files
 
     @property
     def name(self) -> str:
-        """Of all three, so that a wrong list of packages cannot block the right one."""
+        """Of all its members, so that a wrong list of packages cannot block the right one."""
         return hashlib.sha256(canonical_json(self)).hexdigest()
 
     @property

@@ -18,13 +18,14 @@ from cukiln_core.limits import (
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import TARGET_PATTERN
 from cukiln_core.tuning import MAX_MESSAGE, TuningRecord
+from cukiln_core.wheel_tags import TAG_PATTERN
 from cukiln_core.writers import WRITER_PATTERN
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
-InstallState = Literal["installing", "failed", "off"]
+InstallState = Literal["installing", "failed", "unsuitable", "off"]
 
 
 class ProgramBody(Strict):
@@ -177,6 +178,7 @@ class Toolchains(BaseModel):
     chosen: ToolchainView | None
     offered: list[ToolchainView]
     installs: bool = Field(description="Whether a live worker installs toolchains on demand")
+    installers: list[str] = Field(description="The Python and CPU of those workers, as wheel tags")
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
     identity: str | None = Field(description="Of the compiler that has the `fingerprint`")
     may_upload: bool = Field(description="Whether the caller may take leases and upload")
@@ -197,6 +199,9 @@ class InstallBody(Strict):
     stage: Name
     identity: Digest
     packages: Members[Name, Annotated[str, Field(pattern=VERSION_PATTERN)]] = Field(min_length=1)
+    wheel_tags: Items[Annotated[str, Field(pattern=TAG_PATTERN)]] = Field(
+        [], max_length=64, description="Those in the WHEEL file of the compiler's own package"
+    )
 
     @model_validator(mode="after")
     def _names_the_compilers_own_packages(self) -> Self:
@@ -208,7 +213,7 @@ class InstallBody(Strict):
 
 class InstallView(BaseModel):
     state: InstallState = Field(description="`off` if no live worker installs toolchains")
-    detail: str = Field(description="Why it failed")
+    detail: str = Field(description="Why it failed, or why its wheel suits no worker")
 
 
 class WorkerView(BaseModel):

@@ -16,6 +16,7 @@ from cukiln_core.errors import Error
 from cukiln_core.jobs import WORKERS_HASH, Heartbeat, published_name
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
+from cukiln_core.wheel_tags import own_tag
 from cukiln_store.failover import follow_failovers
 from cukiln_store.shared_cache import RedisTier, open_shared_cache
 from cukiln_worker.added_compilers import AddedCompilers
@@ -195,6 +196,7 @@ class _Worker:
             is_ready=self._sandbox.is_ready,
             installs=bool(self._settings.install_toolchains),
             published=list(published),
+            wheel_tag=own_tag(),
         )
         now, _ = await self._queue.time()  # Redis's clock, so that hosts need not agree on the time
         return bool(

@@ -64,7 +64,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Diagnosis]:
     offered = [Toolchain.from_json(each) for each in said["offered"]]
     for folder, hooks, *_ in FRAMEWORKS:
         is_named = folder in settings.frontends
-        farm = Farm(offered, said["installs"], settings.stages_from_server, is_named, uploads)
+        farm = Farm(offered, said["installers"], settings.stages_from_server, is_named, uploads)
         if not hooks or settings.hooks(folder):
             yield from BY_FOLDER[folder].diagnose_workers(farm)
     try:

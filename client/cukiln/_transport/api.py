@@ -97,12 +97,14 @@ class Api:
                 bytes.fromhex(identity).hex() if len(identity) == 64 else None,
             )
 
-    def install(self, stage: str, identity: str, packages: dict[str, str]) -> tuple[str, str]:
-        """Asks the workers for a compiler. Gives "installing", "failed" or "off", and any cause."""
+    def install(
+        self, stage: str, identity: str, packages: dict[str, str], wheel_tags: list[str]
+    ) -> tuple[str, str]:
+        """Asks the workers for a compiler. Gives the install's state, and any cause."""
         try:
             with _reading_a_reply():
                 body = {"stage": stage, "identity": identity, "packages": packages}
-                said = self.call("/v1/installs", body)
+                said = self.call("/v1/installs", body | {"wheel_tags": wheel_tags})
                 return str(said["state"]), str(said["detail"])
         except CacheError as error:
             if error.reason is not Reason.REFUSED:  # A token that only reads is refused.

@@ -5,7 +5,7 @@ import os
 from cukiln_compilers.cutile.adapter import other_releases, versions
 from cukiln_compilers.cutile.assembler_calls import LACKS
 from cukiln_compilers.diagnosis import Diagnosis, Farm
-from cukiln_compilers.packages import packages_of
+from cukiln_compilers.packages import packages_of, wheel_tags_of
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_core.toolchains import ANY
 
@@ -23,7 +23,7 @@ def diagnose_release() -> Diagnosis:
 
 
 def diagnose_workers(farm: Farm) -> Diagnosis:
-    offered, installs = farm.offered, farm.installs
+    offered = farm.offered
     toolkit = None if ASSEMBLER.stage in farm.stages_from_server else ASSEMBLER.find()
     uploads = bool(toolkit and farm.uploads)
     if not offered and uploads:
@@ -33,7 +33,7 @@ def diagnose_workers(farm: Farm) -> Diagnosis:
     ours, frontend = toolkit.identity() if toolkit else ANY, versions.frontend_version()
     if toolkit and not any(ours == each.assembler for each in offered):
         packages = packages_of(toolkit, ASSEMBLER.packages)
-        if packages and installs:
+        if packages and farm.installs(wheel_tags_of(toolkit, ASSEMBLER.packages)):
             return Diagnosis(
                 "workers", "one will install this machine's tileiras at the first compile"
             )

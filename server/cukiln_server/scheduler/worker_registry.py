@@ -22,6 +22,7 @@ from cukiln_core.jobs import (
 from cukiln_core.protocol import WORKER_MISMATCH
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import canonical_json
+from cukiln_core.wheel_tags import describe, suits
 from cukiln_server.schemas import InstallState
 
 logger = logging.getLogger("cukiln.server")
@@ -51,6 +52,11 @@ class WorkerRegistry:
         """The workers' own, without those that were added to them."""
         return _distinct(worker.toolchain for worker in self.workers)
 
+    @property
+    def installers(self) -> list[str]:
+        """The wheel tags of the workers that install on demand."""
+        return sorted({worker.wheel_tag for worker in self.workers if worker.installs})
+
     def stages(self) -> dict[str, str]:
         """Of each queue that a live worker consumes."""
         return dict(item for each in self.toolchains for item in queues_of(each).items())
@@ -69,8 +75,12 @@ class WorkerRegistry:
 
     async def ask_to_install(self, wanted: Install) -> tuple[InstallState, str]:
         """Gives the state, and the cause of a failure. May raise RedisError."""
-        if not any(worker.installs for worker in self.workers):
+        if not (installers := self.installers):
             return "off", ""
+        if not any(suits(wanted.wheel_tags, each) for each in installers):
+            await self._redis.hdel(INSTALLS_HASH, wanted.name)  # a suitable worker may have left
+            theirs, ours = describe(wanted.wheel_tags), describe(installers)
+            return "unsuitable", f"its wheel is for {theirs}, and the workers have {ours}"
         if isinstance(failure := await self._redis.get(wanted.failure_name), bytes):
             return "failed", failure.decode(errors="replace")
         waiting = await self._redis.hkeys(INSTALLS_HASH)

@@ -15,6 +15,7 @@ from cukiln_compilers.processes import Cancelled
 from cukiln_core.jobs import INSTALLS_HASH, UNREADABLE, VERSION_PATTERN, Install
 from cukiln_core.limits import MIB
 from cukiln_core.settings import ServiceSettings
+from cukiln_core.wheel_tags import own_tag, suits
 from cukiln_worker.toolchains.download import download, downloaded
 from cukiln_worker.toolchains.folder import CannotAdd, ToolchainFolder
 
@@ -38,6 +39,8 @@ class Installer:
                 try:
                     wanted = Install(*json.loads(sent))
                     requirements = _requirements(wanted)
+                    if not suits(wanted.wheel_tags, own_tag()):
+                        continue  # it is for a worker with another Python or CPU
                 except (AttributeError, *UNREADABLE):
                     await self._queue.hdel(INSTALLS_HASH, name)
                     continue

@@ -32,7 +32,8 @@ async def get_toolchains(
     return schemas.Toolchains(
         chosen=chosen and chosen.to_json(),
         offered=[toolchain.to_json() for toolchain in registry.toolchains],
-        installs=any(worker.installs for worker in registry.workers),
+        installs=bool(registry.installers),
+        installers=registry.installers,
         purge_epoch=components_of(http).purges.epoch,
         identity=registry.identity(fingerprint),
         may_upload=bool(writer_of(http)),
