@@ -56,6 +56,7 @@ def _fall_back(
     cache, faults, key = session.cache, session.faults, final_key(request)
     excuse = compilation.before_fallback(selection, fault)
     if fault.reason is Reason.NO_WORKER and not excuse:
+        session.toolchains.note_a_fallback(selection)
         faults.raise_if_strict(fault)
     if cached := cache.look_up(key):
         if is_confirmed(fault) and not excuse:

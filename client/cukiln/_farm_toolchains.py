@@ -80,6 +80,8 @@ class FarmToolchains:
             # While a purged entry is still on disk, the next process must ask too.
             remember(toolchain, asked_at if self._follow_purges(api, epoch) else 0)
             if isinstance(toolchain, Missing):
+                if own:
+                    self._asked_for.add(own.identity)
                 raise CacheError(Reason.NO_WORKER, toolchain.detail)
             return toolchain
 

@@ -20,6 +20,8 @@ from cukiln_core.values import Json
 
 # A hit from a nearby server takes less, and a compile takes more.
 _AT_ONCE_SECONDS = 0.05
+# A lease that is not released lapses soon anyway.
+_RELEASE_SECONDS = 1.0
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
@@ -122,6 +124,10 @@ class Fetch:
         self._is_abandoned = True
         if self._lease:
             self._lease.release_if_unused()
+            # The error that left it unused may be about to end the process.
+            started = time.monotonic()
+            self._lease.wait_for_release(min(_RELEASE_SECONDS, self._budget.left))
+            self._budget.charge(started)
 
     def upload(self, lease: Lease, entry: bytes) -> None:
         self._session.uploads.add(self._request, entry, lease, self._mode_query())

@@ -16,6 +16,8 @@ from cukiln_core.setting_formats import PathMap, amount, choice, is_on, parse_pa
 STARTED_AT_VARIABLE = "_CUKILN_STARTED_AT"
 RUN_LOG_VARIABLE = "_CUKILN_RUN_LOG"
 RECORDING_VARIABLE = "_CUKILN_RECORDING"
+# A process with another id was forked after cuKiln was set up.
+FIRST_PID = os.getpid()
 
 Tuning = Literal["off", "share", "refresh"]
 

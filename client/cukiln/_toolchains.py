@@ -98,14 +98,18 @@ class Toolchains:
 
     def note_no_worker(self, selection: Selection) -> None:
         """Makes the next compile ask again, though the old toolchain still serves in an outage."""
-        if isinstance(selection.server, Fault):
-            return
         topic = self._topic(selection.selector, selection.own)
-        if kept := self._cache.metadata(*topic):
+        if isinstance(selection.server, Toolchain) and (kept := self._cache.metadata(*topic)):
             self._cache.set_metadata([_NO_WORKER, kept[1]], *topic)
         # There may be no next compile, and a compiler that was evicted must still come back.
         if selection.own:
             self._farm().ask_to_install(selection.selector, selection.own)
+
+    def note_a_fallback(self, selection: Selection) -> None:
+        """Makes the next compile ask again for the missing worker, which may be on its way."""
+        topic = _MISSING, *self._topic(selection.selector, selection.own)
+        if kept := self._cache.metadata(*topic):
+            self._cache.set_metadata([0, *kept[1:]], *topic)
 
     def note_a_worker(self, selection: Selection) -> None:
         """Makes the next compile ask again, if the server had said that it has none."""

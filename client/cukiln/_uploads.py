@@ -1,10 +1,12 @@
 """Gives the server what this machine has compiled, while the program goes on."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 from cukiln._faults import Faults, WaitBudget
+from cukiln._settings import FIRST_PID
 from cukiln._tasks import Task, TaskPool, is_multiprocessing_child, start_thread
 from cukiln._transport.api import Api
 from cukiln._transport.link import Link
@@ -28,7 +30,8 @@ class Lease:
         self._api, self._key = api, key
         self._has_ended = threading.Event()
         self._is_used = False
-        start_thread(self._keep)
+        self._keeper = Task(self._keep)
+        start_thread(self._keeper.run)
 
     def use(self) -> None:
         """Keeps it for an upload, which must then `end` it."""
@@ -42,6 +45,10 @@ class Lease:
         """Lets a waiter take over at once."""
         if not self._is_used:
             self._has_ended.set()
+
+    def wait_for_release(self, seconds: float) -> None:
+        if not self._is_used:
+            self._keeper.wait(seconds)
 
     def _keep(self) -> None:
         while not self._has_ended.wait(RENEWAL_SECONDS):
@@ -58,8 +65,12 @@ class Uploads:
     def __init__(self, link: Link, faults: Faults, budget: WaitBudget) -> None:
         self._link, self._faults, self._budget = link, faults, budget
         self._pool = TaskPool(threads=1)
-        self._last: Task[Fault | None] | None = None
+        self._leases: set[Lease] = set()  # of the uploads that have not ended
         self._is_forbidden = False
+        if is_multiprocessing_child():
+            from multiprocessing.util import Finalize
+
+            Finalize(None, self.close, exitpriority=0)
 
     def add(self, request: Request, entry: bytes, lease: Lease, query: Json) -> None:
         """In strict mode it waits, and raises CacheError if the entry was not taken."""
@@ -67,10 +78,12 @@ class Uploads:
         def send() -> Fault | None:
             said = self._ask(lambda api: api.upload(request, entry, query | {"lease": lease.name}))
             lease.end(is_uploaded=said is True)
+            self._leases.discard(lease)
             if isinstance(said, Fault):
                 return said
             return None if said else Fault(Reason.REFUSED, "this token may no longer upload")
 
+        self._leases.add(lease)
         lease.use()
         self._submit(send)
 
@@ -85,11 +98,13 @@ class Uploads:
         self._submit(send)
 
     def close(self) -> None:
-        if self._last and not (
-            self._budget.wait(self._last.wait) or self._last.wait(_CLOSING_SECONDS)
-        ):
+        last = self._pool.submit(Task(lambda: None))
+        if not (self._budget.wait(last.wait) or last.wait(_CLOSING_SECONDS)):
             self._faults.warn(self._budget.fault(), "some kernels were not shared")
         self._pool.close()
+        # The program may live on, and would renew these for ever.
+        for lease in self._leases.copy():
+            lease.end(is_uploaded=False)
 
     def _ask(self, question: Callable[[Api], _Said]) -> _Said | Fault:
         (task := self._link.task(question)).run()
@@ -101,10 +116,11 @@ class Uploads:
                 self._faults.warn(fault, "a kernel was not shared")
             return fault
 
-        self._last = task = self._pool.submit(Task(send_and_warn))
+        task = self._pool.submit(Task(send_and_warn))
         if self._faults.strict:
             task.wait()
             if fault := task.result():
                 raise fault.as_error()
-        elif is_multiprocessing_child():
+        elif os.getpid() != FIRST_PID or is_multiprocessing_child():
+            # Such a process is often ended by `os._exit` or by a signal.
             self._budget.wait(task.wait)
