@@ -4,8 +4,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import cast
-from urllib.parse import urlsplit
 
 from cukiln._faults import Waiting, as_good_as
 from cukiln._session import Session
@@ -19,9 +17,12 @@ from cukiln_core.replies import LeaseWanted
 from cukiln_core.requests import Key, Request, is_shared
 from cukiln_core.values import Json
 
+# With less of a head start than this, a race shows which way is the quicker.
+_FAIR_START_SECONDS = 0.5
 # A hit from a nearby server takes less, and a compile takes more.
 _AT_ONCE_SECONDS = 0.05
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+# A lease that is not released lapses soon anyway.
+_RELEASE_SECONDS = 1.0
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
@@ -39,9 +40,8 @@ def take_prefetched(session: Session, keys: Sequence[Key]) -> Served | None:
 def fetch_stored(session: Session, selection: Selection, key: Key) -> Served | None:
     """Starts no compile. A fault is only a miss, since the compile that follows will meet it."""
     waiting = Waiting.of(not session.faults.strict or selection.selector.is_optional)
-    if not isinstance(
-        cached := session.link.ask(lambda api: api.look_up(key), waiting), CachedResult
-    ):
+    cached = session.link.ask(lambda api: api.look_up(key), waiting)
+    if not isinstance(cached, CachedResult):
         return None
     session.budget.pay_back(cached)
     session.cache.store(cached)
@@ -104,17 +104,22 @@ class Fetch:
     def end_race(self) -> Served | Lease | Fault:
         """Call it when the server has won, or when the compile here is done."""
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
-        if not (has_answered := self.task.wait(0)):
+        is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
+        if not self.has_won():
             self._useful_until = started_at + as_good_as(now - self._race_started_at)
-            self._budget.lose_race(self.task.wait, self._useful_until - now)
+            if not self._budget.has_lost_a_race:  # a near miss is no fault, but is awaited once
+                self.task.wait(max(0, self._useful_until - now))
         found = self.task.result() if self.task.wait(0) else self._lateness()
         if isinstance(found, Lease):
             return found
         if isinstance(found, Fault):
             self._budget.has_lost_a_race = True
             return self._explained(found)
-        if has_answered:
-            self._budget.win_race(found.cached, self._race_started_at)
+        if is_fair and found.outcome != "hit":
+            self._budget.restore()
+        else:
+            self._budget.charge(self._race_started_at)
+            self._budget.pay_back(found.cached)
         return self._keep(found)
 
     def abandon(self) -> None:
@@ -124,9 +129,14 @@ class Fetch:
         self._is_abandoned = True
         if self._lease:
             self._lease.release_if_unused()
+            # The error that left it unused may be about to end the process.
+            started = time.monotonic()
+            self._lease.wait_for_release(min(_RELEASE_SECONDS, self._budget.left))
+            self._budget.charge(started)
 
-    def upload(self, lease: Lease, entry: bytes) -> None:
-        self._session.uploads.add(self._request, entry, lease, self._mode_query())
+    def upload(self, lease: Lease, made: CachedResult) -> None:
+        self._budget.allow_for(made)
+        self._session.uploads.add(self._request, made.to_bytes(), lease, self._mode_query())
 
     def _look_up_or_compile(self, api: Api) -> Hit | Lease:
         self._started_at = time.monotonic()
@@ -134,8 +144,6 @@ class Fetch:
         keys = self._keys[1:] if self.lease_wanted == "always" else self._keys
         if cached := next(filter(None, map(api.look_up, keys)), None):
             return Hit(cached, "hit")
-        if self._would_slow_us_down():
-            raise self._budget.fault().as_error()
         hit = api.compile(self._request, self._keys[0], self._query(), self._on_progress)
         if isinstance(hit, Grant):
             self._lease = lease = Lease(api, self._keys[0], hit.lease)
@@ -145,14 +153,8 @@ class Fetch:
         if hit.outcome == "compiled":
             self._session.toolchains.note_a_worker(self._selection)
         if time.monotonic() <= self._useful_until < math.inf:
-            self._budget.has_lost_a_race = False  # the server is nearly as quick again
+            self._budget.restore()  # the server is as quick as this machine again
         return hit
-
-    def _would_slow_us_down(self) -> bool:
-        """A worker on this machine takes the program's cores, even in a race that it loses."""
-        is_here = urlsplit(self._session.settings.url or "").hostname in _THIS_MACHINE
-        may_race = self._waiting is Waiting.WITHIN_BUDGET and self.lease_wanted != "always"
-        return is_here and may_race and self._budget.skips_race()
 
     def _query(self) -> Json:
         given = {"timeout": self._timeout, "lease": self.lease_wanted}
@@ -166,11 +168,8 @@ class Fetch:
     def _explained(self, fault: Fault) -> Fault:
         """If no worker had the compiler, that is the cause, whatever the token would allow."""
         known = self._selection.server
-        is_expected = isinstance(known, Fault) and fault.reason in (
-            Reason.NO_WORKER,
-            Reason.REFUSED,
-        )
-        return cast(Fault, known) if is_expected else fault
+        is_expected = fault.reason in (Reason.NO_WORKER, Reason.REFUSED)
+        return known if is_expected and isinstance(known, Fault) else fault
 
     def _keep(self, hit: Hit) -> Served:
         if hit.warning:

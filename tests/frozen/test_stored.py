@@ -21,13 +21,14 @@ from cukiln_core.entries import CachedResult, decode_entry
 from cukiln_core.requests import digest_of_key, key_of
 from cukiln_core.tuning import LocalRecord
 from cukiln_core.values import canonical_json
-from tests.support import network
+from tests.support import network, releases
 from tests.support.kernels import load, signature
 from tests.support.requests import last_line, toolchain_of
 from tests.support.service import CUKILN, Service
 
 pytestmark = pytest.mark.quick
 
+TILEIRAS_OF_THE_RELEASES = "13.5.37"  # its hash is in their keys
 ROUTES = ("source", "bytecode", "nvrtc")
 RELEASES = sorted(path.name for path in Path(__file__).parent.glob("release-*"))
 
@@ -136,6 +137,8 @@ def test_the_local_cache_gives_its_entries_and_notes(stored, facts, tmp_path, mo
     note, url = disk.read(name_of(facts["farm_note"])), network.unused_url()
     disk.write(name_of([kind, url, *rest]), note)
     monkeypatch.setenv("CUKILN_CACHE_DIR", disk.folder)
+    assembler = releases.older_tileiras(TILEIRAS_OF_THE_RELEASES) / "nvidia/cu13/bin/tileiras"
+    monkeypatch.setenv("CUTILE_TILEIRAS_PATH", str(assembler))
     monkeypatch.setenv("CUKILN_PATH_MAP", f"{stored}=release")
     with cukiln.Client(url) as client:  # only the note can tell it the source route's key
         result = client.compile(load(stored / "kernel.py").kernel, signature(), "sm_90")
