@@ -4,10 +4,13 @@ A program may replace any part of them. If it puts another of Triton's own there
 the hash changes. With code of its own there is no hash, and its kernels go by their IR.
 """
 
+import functools
 import hashlib
 import importlib
+import inspect
 import marshal
 import sys
+import types
 from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -24,7 +27,7 @@ from cukiln_compilers.triton.watch import Rescanned, Watch
 # Triton imports these only when it first compiles.
 _IMPORTED_LATE = ("compiler.code_generator", "language.semantic", "language.extra.cuda.libdevice")
 _LANGUAGE = "triton.language"
-# One asks the driver, so a kernel that calls it goes by its IR. The other is for AMD's GPUs.
+# `target_info` asks the driver, so a kernel that calls it goes by its IR. `hip` is for AMD's GPUs.
 _LEFT_OUT = (f"{_LANGUAGE}.target_info", f"{_LANGUAGE}.extra.hip")
 # The import of a package leaves these behind. They hold its paths, and nothing reads them.
 _LEFT_OVER = frozenset(
@@ -42,6 +45,18 @@ _PARTS = {
     jit.ConstexprFunction: attrgetter("fn", "src"),
 }
 _PLAIN = (type(None), bool, int, float, str, bytes)
+# These hold nothing that could change a kernel. Triton asks its driver only to check for errors.
+_INERT = (
+    *(object, inspect.Signature, type(triton.runtime.driver)),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias, types.UnionType),
+)
+_MODULES_OF_ANNOTATIONS = ("__future__", "typing")
+# Each of these calls what it holds under one of the names below.
+_WRAPPERS = (
+    *(types.BuiltinFunctionType, types.MethodType, types.WrapperDescriptorType),
+    *(functools.partial, functools.cached_property, type(functools.cache(len))),
+)
+_WRAPPED = ("func", "args", "keywords", "__wrapped__", "__func__", "__self__", "__name__")
 # The version of marshal whose bytes do not depend on which objects are shared or interned.
 _BY_VALUE = 2
 
@@ -54,15 +69,23 @@ class Frontend(NamedTuple):
 
 
 class _Foreign(Exception):
-    pass
+    """The scan has met something that is not Triton's, or that it cannot describe whole."""
 
 
 def code_parts(code: CodeType) -> tuple[Any, ...]:
     """All that decides what the code does, without its file and its lines."""
-    constants = [code_parts(each) if type(each) is CodeType else each for each in code.co_consts]
     arguments = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_varnames
     names = code.co_names, code.co_freevars
-    return code.co_code, code.co_exceptiontable, arguments, names, constants
+    return code.co_code, code.co_exceptiontable, arguments, names, _constant(code.co_consts)
+
+
+def _constant(value: Any) -> Any:
+    """Gives what marshal can write. No constant is a list, so a list can stand for another kind."""
+    if (kind := type(value)) is tuple:
+        return tuple(map(_constant, value))
+    if kind is slice:  # a constant from Python 3.14 on
+        return ["slice", value.start, value.stop, value.step]
+    return ["code", code_parts(value)] if kind is CodeType else value
 
 
 def digest_of(parts: Any) -> str:
@@ -112,11 +135,12 @@ class _Scan:
         return module in self._modules or module.startswith("triton._C.")
 
     def _members(self, namespace: Any) -> list[tuple[str, Any]]:
-        """Python adds data with such names as `__slotnames__` whenever it likes."""
+        """Leaves out data such as `__slotnames__`, which Python adds whenever it likes."""
         return [
             (name, value)
             for name, value in self._watch.members(namespace).items()
             if not name.startswith("__") or callable(value) or hasattr(type(value), "__get__")
+            if not name.startswith("__annotate")  # its closure holds all of its class's data
         ]
 
     def _describe(self, value: Any) -> Any:
@@ -136,7 +160,8 @@ class _Scan:
             return self._function(value)
         if kind is ModuleType:
             _require(is_stock_module(value.__name__))
-            is_a_copy = value is not sys.modules.get(value.__name__)  # Triton runs some twice
+            # Triton runs each package in `extra` a second time, as a module that is not listed.
+            is_a_copy = value is not sys.modules.get(value.__name__)
             return value.__name__, is_a_copy and self._describe(tuple(self._members(vars(value))))
         if isinstance(value, type):
             _require(is_stock_module(value.__module__))
@@ -163,13 +188,13 @@ class _Scan:
         code, home = function.__code__, function.__globals__.get("__name__") or ""
         if not home.startswith("triton") and function.__globals__ is not vars(preview):
             _require(is_stock_module(home) or home.startswith("namedtuple_"))
-            return home, code.co_qualname
+            # A decorator such as `contextmanager` holds the function that does the work.
+            return home, code.co_qualname, self._describe(_cell_values(function))
         is_generated = code.co_filename.startswith("<") and code.co_name.startswith("__")
         _require(code.co_filename.startswith((FOLDER, preview.__file__)) or is_generated)
         self._watch.function(function)
-        cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
         named = (function.__kwdefaults__ or {}).items(), vars(function).items()
-        values = function.__defaults__, cells, *map(tuple, named)
+        values = function.__defaults__, _cell_values(function), *map(tuple, named)
         return code_parts(code), self._describe(values)
 
     def _instance(self, value: Any) -> Any:
@@ -179,10 +204,17 @@ class _Scan:
             return self._describe((kind, *self._watch.members(vars(value)).items()))
         if kind.__module__.startswith("triton._C."):
             return getattr(value, "name", None)
-        # Such as a partial, a cache or a bound method, each of which calls what it holds.
-        held = ("func", "args", "keywords", "__wrapped__", "__func__", "__name__")
-        is_wrapper = kind.__module__ in ("builtins", "functools")
-        return self._describe(tuple(getattr(value, n, None) for n in held if is_wrapper))
+        if kind in _WRAPPERS:
+            return self._describe(tuple(getattr(value, name, None) for name in _WRAPPED))
+        _require(kind in _INERT or kind.__module__ in _MODULES_OF_ANNOTATIONS)
+        return None
+
+
+def _cell_values(function: FunctionType) -> tuple[Any, ...]:
+    try:
+        return tuple(cell.cell_contents for cell in function.__closure__ or ())
+    except ValueError:  # a variable has no value yet
+        raise _Foreign from None
 
 
 def _require(is_tritons: bool) -> None:
