@@ -41,7 +41,7 @@ class CompileCall:
         self._variables = variables
         self._work = Work.begin("", "triton")
         self._query: SourceQuery | None = None
-        self._reason: StrEnum | None = None  # why there is no query
+        self._reason: StrEnum | None = None  # why it gets no entry by its source
         self._found: Served | None = None  # by the query
         self._tritons_key, self._frontend_began_at = "", 0.0
         self._served: Served | None = None  # by the IR
@@ -96,7 +96,7 @@ class CompileCall:
             self._count(served, metadata)
             return group
 
-        found = self._found
+        found, self._found = self._found, None  # it must never answer for a later compile
         return self._cache.guard(lambda: write(found), lambda: None) if found else None
 
     def _find(self) -> Served | None:
@@ -138,6 +138,9 @@ class CompileCall:
             details = {"files": request.files, "source_hash": self._source.hash()}
             details["tritons_key"] = self._tritons_key
             served = query.entry.add(request.ir.encode(), details, seconds, served)
+        elif query:
+            log.debug("the frontend of %s changed a value, or read another file", self._source.name)
+            self._reason = TritonReason.UNPROVEN_SOURCE
         self._outputs = self._unpack(served, metadata)
         return served.because(self._reason)
 

@@ -68,12 +68,15 @@ class KernelFiles:
         return dict(self._paths)
 
     def _put_for_inductor(self, stem: str, cubin: bytes) -> None:
-        """A run without cuKiln may have left its own cubin there, which an index then names."""
+        """Writes the cubin under Triton's own name for it, where Inductor looks.
+
+        If a run without cuKiln has left an index, that names this file too, and must go first.
+        """
         index = os.path.join(self._folder, f"{_INDEX_PREFIX}{stem}.json")
         if status(index):
             if _LOADS_CUBINS_BY_NAME not in sys.modules:
                 return
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # it is gone, or the cache is read-only
                 os.unlink(index)
         self._write(f"{stem}.cubin", cubin)
 
