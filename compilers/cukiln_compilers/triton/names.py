@@ -19,31 +19,38 @@ _UNFOLLOWED_NODES = (
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.Try),
 )
 _BLOCKS = ("body", "orelse")
+_SINGLETONS = (type(None), bool)
+_UNKNOWN_IDENTITY = "`is` with a computed value"
 
 
 class Names(NamedTuple):
     dotted: list[str]  # each name, with the attributes that are read straight from it
     attributes: list[str]  # those that are read from anything else
-    obstacle: str = ""  # what it does that these two cannot show
+    after_is: list[str]  # the dotted names that stand on the right of `is` or `is not`
+    obstacle: str = ""  # what it does that these three cannot show
 
 
 def in_source(text: str) -> Names:
-    """For a `@jit` function, whose text Triton's frontend interprets.
+    """Reads the text of a `@jit` function, which Triton's frontend interprets.
 
-    Unlike Python, that looks for a name outside the function until the function has assigned it.
+    Unlike Python, the frontend looks for a name outside the function until it has been assigned.
     """
     [function] = ast.parse(text).body
     assert isinstance(function, ast.FunctionDef)
     walk, parameters = _Walk(), function.args
     walk.read([parameters], set())
     walk.block(function.body, {each.arg for each in parameters.args})
-    return Names(sorted(walk.dotted), sorted(walk.attributes), walk.obstacle)
+    if any(each.partition(".")[0] in walk.variables for each in walk.after_is):
+        walk.obstacle = _UNKNOWN_IDENTITY
+    return Names(sorted(walk.dotted), sorted(walk.attributes), sorted(walk.after_is), walk.obstacle)
 
 
 class _Walk:
     def __init__(self) -> None:
         self.dotted: set[str] = set()
         self.attributes: set[str] = set()
+        self.after_is: set[str] = set()
+        self.variables: set[str] = set()  # all that it assigns, on any path
         self.obstacle = ""
 
     def block(self, statements: list[ast.stmt], assigned: set[str]) -> None:
@@ -73,7 +80,9 @@ class _Walk:
                 attributes.insert(0, node.attr)
                 node = node.value
             if type(node) is ast.Name:
-                if node.id not in assigned and type(node.ctx) is ast.Load:
+                if type(node.ctx) is not ast.Load:
+                    self.variables.add(node.id)
+                elif node.id not in assigned:
                     self.dotted.add(".".join([node.id, *attributes]))
                     continue
             elif type(node) is list:
@@ -82,7 +91,20 @@ class _Walk:
                 self.obstacle = "Lambda"
             elif isinstance(node, ast.AST) and type(node) is not ast.Constant:
                 waiting += [getattr(node, name, None) for name in node._fields]
+                if type(node) is ast.Compare:
+                    self._note_identities(node, assigned)
             self.attributes.update(attributes)
+
+    def _note_identities(self, comparison: ast.Compare, assigned: set[str]) -> None:
+        for operator, right in zip(comparison.ops, comparison.comparators, strict=True):
+            is_singleton = type(right) is ast.Constant and type(right.value) in _SINGLETONS
+            if is_singleton or type(operator) not in (ast.Is, ast.IsNot):
+                continue
+            parts = (dotted := ast.unparse(right)).split(".")
+            if all(map(str.isidentifier, parts)) and parts[0] not in assigned:
+                self.after_is.add(dotted)
+            else:
+                self.obstacle = _UNKNOWN_IDENTITY
 
 
 def _targets(target: ast.expr) -> Iterator[str]:
@@ -95,18 +117,28 @@ def _targets(target: ast.expr) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=1024)
 def in_code(code: CodeType) -> Names:
-    """For a function that Python runs, such as a `@constexpr_function`."""
+    """Reads the code of a function that Python runs, such as a `@constexpr_function`."""
     dotted: list[str] = []
     attributes: set[str] = set()
+    after_is: set[str] = set()
     for inner in _with_nested(code):
-        is_in_a_name = False
+        # These two say what the step before has left on the stack.
+        is_in_a_name = is_singleton = False
         for step in dis.get_instructions(inner):
-            is_in_a_name &= not step.is_jump_target
+            if step.is_jump_target:
+                is_in_a_name = is_singleton = False
+            if step.opname == "EXTENDED_ARG":
+                continue
             is_enclosed = step.opname.endswith("_DEREF") and step.argval in code.co_freevars
             is_shadowed = step.opname == "LOAD_GLOBAL" and step.argval in code.co_freevars
             is_changed = is_enclosed and step.opname != "LOAD_DEREF"
             if step.opname.startswith(_UNFOLLOWED) or is_changed or is_shadowed:
-                return Names([], [], step.opname)
+                return Names([], [], [], step.opname)
+            if step.opname == "IS_OP" and not is_singleton:
+                if not is_in_a_name:
+                    return Names([], [], [], _UNKNOWN_IDENTITY)
+                after_is.add(dotted[-1])
+            is_singleton = step.opname == "LOAD_CONST" and type(step.argval) in _SINGLETONS
             if step.opname in _LOADS_OF_A_NAME and (is_enclosed or step.opname != "LOAD_DEREF"):
                 dotted.append(step.argval)
                 is_in_a_name = True
@@ -114,9 +146,9 @@ def in_code(code: CodeType) -> Names:
                 dotted[-1] += f".{step.argval}"
             elif step.opname in _LOADS_OF_AN_ATTRIBUTE:
                 attributes.add(step.argval)
-            elif step.opname != "EXTENDED_ARG":
+            else:
                 is_in_a_name = False
-    return Names(sorted(set(dotted)), sorted(attributes))
+    return Names(sorted(set(dotted)), sorted(attributes), sorted(after_is))
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

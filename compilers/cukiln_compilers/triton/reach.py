@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from triton.language.core import static_print
 from triton.runtime.jit import ConstexprFunction, JITFunction
 
 from cukiln_compilers.files import Memo
@@ -24,7 +25,7 @@ from cukiln_core.values import float_to_bits
 
 _MAX_DEPTH, _MAX_VALUES, _MAX_LINE = 32, 20_000, 500
 # Raise this whenever `names.in_source` may give another answer, since local caches keep those.
-_NAMES_VERSION = "1"
+_NAMES_VERSION = "2"
 _MISSING = object()
 
 # Their results depend on their arguments alone, and they reach nothing by a computed name.
@@ -40,13 +41,18 @@ _BY_COMPUTED_NAME = ("getattr", "hasattr")
 # Through these a function could get from a value to the rest of the program.
 _ESCAPING_ATTRIBUTES = ("_", "ag_", "cr_", "format", "gi_")
 _PLACE_OF_A_FUNCTION = ("starting_line_number", "def_file_line_number", "def_file_col_number")
+# The frontend reads these of any function, to decide whether and how a kernel may call it.
+_MARKS = ("__module__", "__triton_aggregate__", "__triton_builtin__", "_must_use_result")
 _METHODS_OF_A_FUNCTION = frozenset({"get_capture_scope", "is_gluon", "parse", "repr"})
-_MEMBERS = {kind: dir(kind) for kind in (JITFunction, ConstexprFunction, FunctionType)}
+# Kernels read the `type` of any value. That of a function holds nothing but the function.
+_MEMBERS = {
+    kind: set(dir(kind)) - {"type"} for kind in (JITFunction, ConstexprFunction, FunctionType)
+}
 _MEMBERS_OF_A_NAMED_TUPLE = frozenset(
     {
         *vars(collections.namedtuple("Empty", "")),
         *("__annotations__", "__annotate_func__", "__annotations_cache__", "__orig_bases__"),
-        *("__firstlineno__", "__slotnames__", "__static_attributes__"),
+        *("__classdictcell__", "__firstlineno__", "__slotnames__", "__static_attributes__"),
     }
 )
 
@@ -61,6 +67,8 @@ class Reach:
         # These are described by what they do, so none of their attributes may be read.
         self._opaque: dict[int, Any] = {}
         self._attributes: set[str] = set()
+        # For these it matters whether two are one object. Keeping each keeps its `id` unique.
+        self._shared: dict[int, tuple[int, Any]] = {}
         self._values = 0
 
     def line(self, name: str, value: Any) -> str:
@@ -71,12 +79,12 @@ class Reach:
         lines: list[str] = []
         for number, function in enumerate(self._functions):  # the list grows meanwhile
             describe = self._jit_function if type(function) is JITFunction else self._python
-            lines += (_shortened(f"#{number} {line}") for line in describe(function))
+            marks = self.line("marks", tuple(getattr(function, name, None) for name in _MARKS))
+            lines += (_shortened(f"#{number} {line}") for line in (*describe(function), marks))
         for name in self._attributes:
             _require(not name.startswith(_ESCAPING_ATTRIBUTES), f"the attribute {name}")
-        attributes = self._attributes - {"type"}
         for function in self._opaque.values():
-            held = attributes.intersection([*vars(function), *_MEMBERS[type(function)]])
+            held = self._attributes.intersection([*vars(function), *_MEMBERS[type(function)]])
             _require(not held, f"an attribute of {function.__name__}")
         return lines
 
@@ -114,6 +122,8 @@ class Reach:
     def _python(self, function: Any) -> list[str]:
         python = function.fn if type(function) is ConstexprFunction else function
         _require(type(python) is FunctionType, repr(function))
+        # Through the code generator, a program's own builtin can read any of a kernel's globals.
+        _require("_generator" not in python.__code__.co_varnames, f"what {python.__name__} reads")
         scopes = _cells_of(python), python.__globals__, python.__builtins__
         return [
             f"{function.__qualname__}: {digest_of(code_parts(python.__code__))}",
@@ -134,8 +144,14 @@ class Reach:
                 _require(not attributes[0].startswith("__"), dotted)
                 name, value = f"{name}.{attributes[0]}", members.get(attributes.pop(0), _MISSING)
             self._attributes.update(attributes)
+            if dotted in found.after_is:
+                _require(not attributes and self._is_one_of_a_kind(value), f"`is {dotted}`")
             lines[name] = f"{name} is undefined" if value is _MISSING else self.line(name, value)
         return [*lines.values()]
+
+    def _is_one_of_a_kind(self, value: Any) -> bool:
+        """Whether no other object has the same description, so that the key decides an `is`."""
+        return type(value) in (type(None), bool, *_MEMBERS) or id(value) in self._frontend.names
 
     def _describe(self, value: Any, name: str, depth: int) -> str:
         self._values += 1
@@ -144,8 +160,17 @@ class Reach:
             return ascii(value)
         if kind is int:
             return str(value) if value.bit_length() <= 64 else hex(value)
+        if kind is float and value == value:
+            return repr(value)
+        # A change to a list shows through each of its names, `in` finds a NaN by its identity,
+        # and `isinstance` tells two classes apart however alike they are.
+        if kind in (list, dict, float) or _is_named_tuple_class(value):
+            if id(value) in self._shared:
+                return f"shared value #{self._shared[id(value)][0]}"
+            self._shared[id(value)] = len(self._shared), value
         if kind is float:
-            return repr(value) if value == value else f"nan {float_to_bits(value)}"
+            return f"nan {float_to_bits(value)}"
+        _require(value is not static_print, "what `static_print` prints")
         if kind in _MEMBERS:
             self._opaque[id(value)] = value
         if of_triton := self._frontend.names.get(id(value)):

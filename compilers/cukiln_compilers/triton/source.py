@@ -49,7 +49,7 @@ class SourceQuery(Query):
             raise CannotCache(TritonReason.UNPROVEN_SOURCE, f"it is a {type(source).__name__}")
         if (frontend := current_frontend()).patch:
             raise CannotCache(TritonReason.UNPROVEN_SOURCE, f"{frontend.patch} is patched")
-        if "Layout" in str(source.signature):  # Triton evaluates such a type as Python
+        if "Layout" in str([*source.signature.values()]):  # Triton evaluates it as Python
             raise CannotCache(
                 TritonReason.UNPROVEN_SOURCE, "an argument has one of Gluon's layouts"
             )
