@@ -39,7 +39,7 @@ def computed(n):
 def deep(t):
     return t {deep_operator} OFFSET
 
-@triton.jit(noinline={noinline})
+@triton.jit
 def shift(t, by: tl.constexpr = {default}):
 {indent}return deep(t) + by
 
@@ -47,6 +47,7 @@ def shift(t, by: tl.constexpr = {default}):
 def negate(t, by: tl.constexpr = 0):
     return -t
 negate.EXTRA = {function_attribute}
+shift.noinline = {noinline}
 """
 KERNEL = """{kernel_lines}import triton, triton.language as tl
 from triton.language.extra import libdevice
@@ -120,13 +121,17 @@ UNPROVEN = {
 
 
 def edits(seed):
-    """Changes each choice once, in a random order, now and then going back to an earlier state."""
+    """Changes each choice in a random order, now and then going back to an earlier state."""
     chance = random.Random(seed)
     state = {name: chance.choice(options) for name, options in CHOICES.items()}
     states = [state | dict.fromkeys(UNPROVEN, "1") | {"extra": ""}]
     for name in chance.sample([*CHOICES], len(CHOICES)):
         others = [each for each in CHOICES[name] if repr(each) != repr(states[-1][name])]
-        for other in others if name == "patch" else [chance.choice(others)]:
+        if name == "patch":  # undoing another patch would make cuKiln look again in any case
+            others = [step for each in CHOICES[name][1:] for step in (None, each)]
+        elif name != "constant":  # some of whose values are equal for Python
+            others = [chance.choice(others)]
+        for other in others:
             states.append(states[-1] | {name: other})
         if chance.random() < 0.2:
             states.append(chance.choice(states))
@@ -139,8 +144,9 @@ def edits(seed):
 def applied(state, folder):
     """Gives a function that makes a new source each time, and the options."""
     for name, text in (("edited_library", LIBRARY), ("edited", KERNEL)):
-        (path := Path(folder, f"{name}.py")).write_text(text.format(**state))
-        os.utime(path, (1, 1))  # so that the key cannot rely on the file's time
+        # A key may hold a file's size and time, so neither may give the edit away.
+        (path := Path(folder, f"{name}.py")).write_text(text.format(**state).ljust(4000, "#"))
+        os.utime(path, (1, 1))
     linecache.clearcache()
 
     def source():
@@ -153,7 +159,8 @@ def applied(state, folder):
         attributes = {(0,): [["tt.divisibility", 16]]} if state["alignment"] else {}
         return ASTSource(module["kernel"], signature, constants, attributes)
 
-    with _patch(state["patch"]), triton.knobs.language.scope():
+    only_in_python = mock.patch.object(triton.knobs, "propagate_env", False)
+    with _patch(state["patch"]), only_in_python, triton.knobs.language.scope():
         triton.knobs.language.fp32_default = state["precision"]
         yield source, {"num_warps": state["num_warps"]}
 
