@@ -104,6 +104,22 @@ def test_an_entry_that_only_the_durable_store_has_stands_too(farm):
     assert fetch(farm, built.key).final.log == ""
 
 
+def test_an_entry_stands_while_the_durable_store_cannot_be_read(farm):
+    built = with_nvrtc()
+    assert is_stored_by(farm, built)
+    folder = farm.stored_file(built.key).parent
+    with farm.redis() as cache:
+        cache.delete(entry_name(built.key))
+    folder.rename(away := folder.with_name("away"))
+    folder.symlink_to(folder.name)  # a loop, so that a read fails
+    try:
+        assert not is_stored_by(farm, built.but(log="second"))
+    finally:
+        folder.unlink()
+        away.rename(folder)
+    assert fetch(farm, built.key).final.log == ""
+
+
 def test_a_damaged_copy_is_no_entry(farm):
     built = with_nvrtc()
     assert is_stored_by(farm, built)

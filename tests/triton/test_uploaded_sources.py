@@ -6,7 +6,7 @@ import pytest
 
 from tests.stories.test_ci import command
 from tests.support import network
-from tests.support.service import Service
+from tests.support.service import Service, wait_until
 from tests.triton.conftest import Programs
 
 
@@ -25,8 +25,8 @@ def operate(service, *arguments):
     return ran.returncode, " ".join((ran.stdout + ran.stderr).split())
 
 
-def stages_of(service):
-    listed = service.http.get("/v1/requests", params={"job": os.environ["CUKILN_JOB"]}).json()
+def stages_of(service, job):
+    listed = service.http.get("/v1/requests", params={"job": job}).json()
     assert [each["route"] for each in listed] == ["triton-source"]
     [(last,)] = service.sql("SELECT bytecode_key FROM requests WHERE key = ?", listed[0]["key"])
     return listed[0]["key"], last
@@ -51,7 +51,7 @@ def test_a_farm_that_never_had_a_worker_exports_a_bundle_that_hits(bare, tmp_pat
 def test_a_worker_verifies_and_rebuilds_the_second_stage(triton, farm, tmp_path):
     code, job = building(triton), ("--job", os.environ["CUKILN_JOB"])
     assert triton.run(code).outcomes == {"compiled": 1}
-    first, last = stages_of(farm)
+    first, last = stages_of(farm, job[1])
     assert farm.sql("SELECT DISTINCT writer FROM requests WHERE key IN (?, ?)", first, last) == [
         ("owner",)
     ]
@@ -75,3 +75,18 @@ def test_an_import_into_a_server_has_a_worker_build_the_second_stage(triton, far
     status, said = operate(farm, "import", bundle)
     assert (status, "compiled 1" in said) == (0, True), said
     assert triton.run(code).outcomes == {"hit": 1}
+
+
+def test_compiling_ahead_passes_over_a_source_and_builds_its_second_stage(triton, farm):
+    stages = []
+    for job in (f"{os.environ['CUKILN_JOB']}-{number}" for number in range(2)):
+        triton.run(building(triton), CUKILN_JOB=job)
+        stages += stages_of(farm, job)
+    _, missed, _, ahead = stages
+    used = {"program": "a" * 64, "variant": "", "entry_keys": stages, "tuning_keys": []}
+    farm.http.post("/v1/reports", json={"outcomes": {}, "reasons": {}, "working_set": used})
+    farm.evict(missed, ahead)
+    request = farm.http.get(f"/v1/requests/{missed}").json()
+    farm.http.post("/v1/compile/triton", json=request, params={"program": "a" * 64, "position": 1})
+    wait_until(lambda: farm.http.get(f"/v1/entries/{stages[2]}").is_success, 60)
+    assert "Traceback" not in farm.output
