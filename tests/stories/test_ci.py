@@ -105,7 +105,7 @@ def test_prewarming_for_a_new_toolchain(tmp_path, new_client, cold):
     with Service(tmp_path / "data", "--workers", "1") as service:
         new_client(service.url).compile(kernel, signature(), "sm_90")
     with Service(tmp_path / "data", "--workers", "1", CUTILE_TILEIRAS_PATH=assembler) as service:
-        unfit = command("doctor", "--url", service.url)
+        unfit = command("doctor", "--url", service.url, CUKILN_UPLOAD=0)
         assert (unfit.returncode, "none has this machine's tileiras" in unfit.stdout) == (1, True)
         assert command("prewarm", "--url", service.url, "--new-toolchain").returncode == 0
         client = new_client(service.url, CUTILE_TILEIRAS_PATH=assembler)

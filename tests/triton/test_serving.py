@@ -360,7 +360,8 @@ def test_doctor_says_whether_a_worker_has_this_triton(farm, service):
         return ran.returncode, ran.stdout.decode()
 
     advice = f"cukiln toolchain add triton=={releases.TRITON}"
-    runs = doctor(farm.url), doctor(service.url), doctor(service.url, CUKILN_FRONTENDS="triton")
+    named = doctor(service.url, CUKILN_FRONTENDS="triton", CUKILN_UPLOAD=0)
+    runs = doctor(farm.url), doctor(service.url), named
     assert [(status, advice in text) for status, text in runs] == [(0, False), (0, True), (1, True)]
 
 

@@ -37,14 +37,15 @@ def diagnose_workers(farm: Farm) -> Diagnosis:
             return Diagnosis(
                 "workers", "one will install this machine's tileiras at the first compile"
             )
-        if uploads:
-            return Diagnosis("workers", "none has this machine's tileiras, so it uploads")
         what = " ".join(f"{name}=={version}" for name, version in sorted((packages or {}).items()))
         what = what or f"FOLDER (a copy of {os.path.dirname(os.path.dirname(toolkit.files[0]))})"
         theirs = ", ".join(sorted({each.assembler_release for each in offered if each.assembler}))
         fix = f"on a worker's machine: cukiln toolchain add {what}"
         fix += f"; or here, to use theirs ({theirs}): export CUKILN_ASSEMBLER=server"
-        return Diagnosis("workers", "none has this machine's tileiras", fix)
+        seen = "none has this machine's tileiras"
+        if uploads:
+            return Diagnosis("workers", f"{seen}, so it uploads. For a worker to build, {fix}")
+        return Diagnosis("workers", seen, fix)
     if versions.why_unsupported():
         return Diagnosis("workers", "one fits this machine's tileiras")
     if not any(each.frontend == frontend and ours in (ANY, each.assembler) for each in offered):

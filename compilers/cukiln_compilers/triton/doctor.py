@@ -17,15 +17,13 @@ def diagnose_workers(farm: Farm, stage: str, allowed: Sequence[str]) -> Diagnosi
         packages, tags = packages_of(toolkit, allowed), wheel_tags_of(toolkit, allowed)
         if packages and farm.installs(tags):
             return Diagnosis("Triton", "a worker will install this machine's at the first compile")
-        if farm.uploads:
-            return Diagnosis(
-                "Triton", "no worker has this machine's, so it compiles here and uploads"
-            )
         what = f"triton=={packages['triton']}" if packages else "FOLDER (a copy of this venv)"
         seen = "no worker has this machine's"
         if packages and farm.installers:
             seen += f", and its wheel is not for their {describe(farm.installers)}"
         fix = f"on a worker with {describe(tags or [own_tag()])}: cukiln toolchain add {what}"
+        if farm.uploads:
+            return Diagnosis("Triton", f"{seen}, so it uploads. For a worker to build, {fix}")
     if farm.is_named:
         return Diagnosis("Triton", seen, fix)
     return Diagnosis("Triton", f"{seen}, so it compiles here. To share: {fix}")
