@@ -31,6 +31,8 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
         if not (error.reason is Reason.NO_WORKER or with_own):
             raise
     selection = session.toolchains.select(compilation.selector, only_own=with_own)
+    if isinstance(selection.server, Fault) and isinstance(attempt.selection.server, Fault):
+        raise selection.server.as_error()  # no worker has come, and no upload was found
     return Attempt(session, compilation, selection).finish()
 
 
