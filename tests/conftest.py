@@ -148,6 +148,12 @@ def no_prefetch(monkeypatch):
 
 
 @pytest.fixture
+def no_uploads(monkeypatch):
+    """Makes clients that may not upload, so that what no worker can build is a fallback."""
+    monkeypatch.setenv("CUKILN_UPLOAD", "0")
+
+
+@pytest.fixture
 def no_store(monkeypatch):
     """Turns the durable store off, in the services that the test starts."""
     monkeypatch.setenv("CUKILN_STORE_URL", "off")

@@ -37,7 +37,7 @@ def test_a_wrapper_is_identified_with_the_toolchain_behind_it(tmp_path, monkeypa
 
 
 def test_files_that_a_worker_has_hashed_are_not_hashed_again(
-    online, new_client, cold, tmp_path, monkeypatch
+    online, new_client, cold, tmp_path, monkeypatch, no_uploads
 ):
     hashed, identity = [], Toolkit.identity
     monkeypatch.setattr(Toolkit, "identity", lambda *given: hashed.append(1) or identity(*given))

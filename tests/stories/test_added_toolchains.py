@@ -82,7 +82,7 @@ def failure_of(service, *wanted):
 
 
 def test_a_clients_tileiras_is_installed_while_the_client_goes_on(
-    start, older, tmp_path, new_cache
+    start, older, tmp_path, new_cache, no_uploads
 ):
     first, second = checkout(tmp_path / "first"), checkout(tmp_path / "second")
     with start() as service:
@@ -107,7 +107,26 @@ def test_a_clients_tileiras_is_installed_while_the_client_goes_on(
         assert outcome(run(older, second, CUKILN_CACHE_DIR=new_cache())) == "1 hit"
 
 
-def test_what_cannot_be_installed_is_reported_once_and_never_served(start, older, tmp_path):
+def test_a_client_that_uploads_asks_for_an_install_though_none_was_on_offer_at_first(
+    start, older, tmp_path
+):
+    with Relay(0) as relay:
+        with start("--install-toolchains=off") as service:
+            relay.upstream = ("127.0.0.1", int(service.port))
+            assert (
+                outcome(run(older, checkout(tmp_path / "first"), CUKILN_URL=relay.url))
+                == "1 compiled"
+            )
+        with start() as service:
+            relay.upstream = ("127.0.0.1", int(service.port))
+            ran = run(older, checkout(tmp_path / "second"), CUKILN_URL=relay.url)
+            assert (outcome(ran), "no worker" in ran.stderr) == ("1 compiled", False)
+            wait_until(lambda: "installing nvidia" in service.output)
+
+
+def test_what_cannot_be_installed_is_reported_once_and_never_served(
+    start, older, tmp_path, no_uploads
+):
     edited = shutil.copytree(older, tmp_path / "edited")
     with (edited / WHEEL_ROOT / "nvvm/libdevice/libdevice.10.bc").open("ab") as file:
         file.write(bytes(4))
@@ -213,7 +232,7 @@ def test_a_client_may_take_the_servers_assembler_and_keeps_its_own_for_an_outage
         assert (outcome(ran), ran.stdout) == ("1 fallback", run_stock(older, second).stdout)
 
 
-def test_a_damaged_toolchain_is_named_and_installed_again(start, older, tmp_path):
+def test_a_damaged_toolchain_is_named_and_installed_again(start, older, tmp_path, no_uploads):
     identity = toolkit_in(f"{older}/{WHEEL_ROOT}").identity()
     with start() as service:
         root = service.data_dir / "toolchains" / identity
@@ -260,7 +279,7 @@ def test_a_triton_that_this_python_cannot_import_is_refused(tmp_path, monkeypatc
 
 
 def test_an_evicted_triton_comes_back_for_machines_that_each_compile_one_kernel(
-    start, tmp_path, monkeypatch, new_cache
+    start, tmp_path, monkeypatch, new_cache, no_uploads
 ):
     monkeypatch.setenv("PIP_FIND_LINKS", str(triton_wheels()))
     (program := tmp_path / "program.py").write_text(ONE_TRITON_KERNEL)

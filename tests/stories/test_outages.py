@@ -71,7 +71,7 @@ def test_a_warning_is_no_failure_even_with_warnings_as_errors(new_client, cold, 
     assert warning.startswith("cuKiln: server away: http://127.0.0.1:")
 
 
-def test_a_server_with_no_worker_is_not_waited_for(tmp_path, new_client, cold):
+def test_a_server_with_no_worker_is_not_waited_for(tmp_path, new_client, cold, no_uploads):
     with Service(tmp_path, "--workers", "0") as service:
         assert service.http.get("/healthz").status_code == 200
         assert service.http.get("/readyz").status_code == 503

@@ -209,15 +209,20 @@ for attempt in (
     assert said == [f"bounds checks need cuda-tile 1.9.0, and this is {OLDER_CUDA_TILE}"] * 5
 
 
-def test_with_no_worker_that_fits_the_answer_is_immediate(farm, new_client, cold, tmp_path):
+def test_with_no_worker_that_fits_the_answer_is_immediate(
+    farm, new_client, cold, tmp_path, no_uploads
+):
     third = assemblers.wrapper(tmp_path / "a-third-tileiras", ":")
     with Relay(farm.port) as relay:
         client = new_client(relay.url, CUKILN_STRICT=1, CUTILE_TILEIRAS_PATH=third)
         with pytest.raises(cukiln.CacheError, match="none has this machine's tileiras"):
             client.compile(cold(), signature(), "sm_90")
-        # Only a compile can wait for a worker.
+        # It asks once for an upload, and then whether a worker is on its way.
         asked = [path.split("/")[2].partition("?")[0] for path in relay.paths()]
-        assert [what for what in asked if what != "prefetch"] == ["toolchains", "toolchains"]
+        assert [what for what in asked if what != "prefetch"] == [
+            *("toolchains", "toolchains"),
+            *("entries", "compile", "toolchains"),
+        ]
 
 
 def test_a_rolling_upgrade_loses_no_request(paths, write, tmp_path, monkeypatch):
