@@ -27,8 +27,7 @@ def compile_here(
 ) -> Served:
     """Keeps the result in the local cache. `answer` came from `fetch`, if there is one."""
     if isinstance(answer, Fault):
-        rival = fetch if fetch and fetch.is_racing else None
-        return _fall_back(session, compilation, selection, request, answer, rival)
+        return _fall_back(session, compilation, selection, request, answer, fetch)
     assert fetch and selection.own
     made = _run(compilation, selection.own, request, None)
     return _upload(session, selection.own, made, fetch, answer)
@@ -50,12 +49,13 @@ def _fall_back(
     selection: Selection,
     request: FinalRequest,
     fault: Fault,
-    rival: "Fetch | None",
+    fetch: "Fetch | None",
 ) -> Served:
-    """`rival` is a request that the server is still at."""
+    rival = fetch if fetch and fetch.is_racing else None  # the server is still at it
     cache, faults, key = session.cache, session.faults, final_key(request)
     excuse = compilation.before_fallback(selection, fault)
-    if fault.reason is Reason.NO_WORKER and not excuse:
+    # After a timeout the kernel may be at fault, which only a compile here can show.
+    if fault.reason is Reason.NO_WORKER and not (excuse or (fetch and fetch.has_timed_out)):
         session.toolchains.note_a_fallback(selection)
         faults.raise_if_strict(fault)
     if cached := cache.look_up(key):

@@ -64,6 +64,7 @@ class Fetch:
         self.lease_wanted = lease_wanted
         self._lease: Lease | None = None
         self._is_abandoned = False
+        self.has_timed_out = False  # while another client had the lease
         has_compiler = bool(selection.own or selection.can_retry_with_own)
         self._waiting = Waiting.of(has_compiler and not session.faults.strict)
         self._progress: Progress = "running"
@@ -95,6 +96,9 @@ class Fetch:
             return found
         log.debug("%s: %s", key, found)
         if found.reason is Reason.NO_WORKER:
+            if self._timeout and time.monotonic() - self._started_at >= self._timeout:
+                self.has_timed_out = True
+                return found
             self._session.toolchains.note_no_worker(self._selection)
         return self._explained(found)
 

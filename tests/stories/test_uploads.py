@@ -45,12 +45,14 @@ class Assembler:
 
     def __init__(self, folder):
         self._log, self._failing = folder / "log", folder / "failing"
-        self._first, self._closed = folder / "first", folder / "closed"
+        self._next, self._closed = folder / "next", folder / "closed"
         self._log.touch()
         script = f"""
-            echo >> '{self._log}'
-            if mkdir '{self._first}' 2> /dev/null; then
+            if rmdir '{self._next}' 2> /dev/null; then
+                echo >> '{self._log}'
                 while [ -e '{self._closed}' ]; do sleep 0.1; done
+            else
+                echo >> '{self._log}'
             fi
             if [ -e '{self._failing}' ]; then echo 'error: too large' >&2; exit 1; fi
         """
@@ -62,8 +64,9 @@ class Assembler:
     def fail(self):
         self._failing.touch()
 
-    def hold_first_run(self):
+    def hold_next_run(self):
         self._closed.touch()
+        self._next.mkdir()
 
     def go_on(self):
         self._closed.unlink(missing_ok=True)
@@ -244,7 +247,7 @@ def test_waiters_take_over_from_a_lost_holder(
     farm, relay, write, new_client, assembler, runs, warnings_of, how
 ):
     module = write(filling())
-    assembler.hold_first_run()
+    assembler.hold_next_run()
     holder = programs.start(programs.compiling(module.__file__))
     wait_until(runs)
     waiters = [new_client(relay.url, CUKILN_STRICT=strict) for strict in (0, 0, 1)]
@@ -272,7 +275,7 @@ def test_waiters_take_over_from_a_lost_holder(
 
 def test_a_long_compile_keeps_its_lease(new_client, cold, assembler, runs, warnings_of):
     kernel, clients = cold(), [new_client(), new_client()]
-    assembler.hold_first_run()
+    assembler.hold_next_run()
     with ThreadPoolExecutor(2) as pool:
         compiling = [pool.submit(compile_with, client, kernel) for client in clients]
         try:
@@ -287,7 +290,7 @@ def test_a_long_compile_keeps_its_lease(new_client, cold, assembler, runs, warni
 def test_when_the_holders_kernel_fails_each_waiter_raises_stocks_error(
     farm, relay, new_client, cold, assembler, runs, warnings_of
 ):
-    assembler.hold_first_run()
+    assembler.hold_next_run()
     assembler.fail()
     clients = [new_client(relay.url, CUKILN_STRICT=strict) for strict in (0, 0, 1)]
     kernel = cold()
@@ -300,6 +303,21 @@ def test_when_the_holders_kernel_fails_each_waiter_raises_stocks_error(
     for error in (each.exception() for each in compiling):
         assert (type(error), "too large" in str(error)) == (ct.TileCompilerExecutionError, True)
     assert (runs(), leases(farm), warnings_of()) == (3, [], [])
+
+
+def test_a_waiters_time_limit_gives_stocks_error_in_strict_mode_too(new_client, cold, assembler):
+    kernel, holder, waiter = cold(), new_client(), new_client(CUKILN_STRICT=1)
+    assembler.hold_next_run()
+    with ThreadPoolExecutor(1) as pool:
+        holding = pool.submit(compile_with, holder, kernel)
+        try:
+            wait_until(assembler.runs)
+            assembler.hold_next_run()
+            with ct.compiler_timeout(1), pytest.raises(ct.TileCompilerTimeoutError):
+                compile_with(waiter, kernel)
+        finally:
+            assembler.go_on()
+    assert holding.result().outcome == "compiled"
 
 
 def test_a_holder_that_fails_and_exits_has_released_its_lease(farm, relay, cold, tmp_path):
