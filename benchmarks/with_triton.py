@@ -1,6 +1,7 @@
 """Triton through cuKiln, beside Triton with its own disk cache. They need no GPU."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.bench import CORES, Bench, interleaved
 from benchmarks.figures import Figure, Target
@@ -17,23 +18,25 @@ def measure_libraries(bench: Bench) -> Iterator[Figure]:
     def run(way: str, variables: dict[str, str]) -> float:
         return float(bench.run("triton_libraries", way, **variables)[1])
 
-    def new_machine() -> float:
+    def new_machine(way: str) -> float:
         with service.expecting("hit", kernels):
-            return run("cukiln", service.variables | machine())
+            return run(way, service.variables | machine())
 
     def same_machine() -> float:
         with service.expecting("local_hit", kernels):
-            return run("cukiln", ours)
+            return run("late", ours)
 
     with bench.service(workers=0) as service:
         theirs, ours = machine(), service.variables | machine()
         kernels, _ = bench.run("triton_libraries", "stock", **theirs)
         with service.expecting("compiled", kernels):
-            run("cukiln", ours)
-        takes = lambda: run("stock", theirs), new_machine, same_machine
-        warm, new, same = interleaved(3 * bench.rounds, *takes)
-    work = f"{kernels} kernels of liger-kernel and fla-core"
-    yield Figure(f"{work}, new machine", "ms", Target("times", most=1.25), new, warm)
+            run("late", ours)
+        new = partial(new_machine, "early"), partial(new_machine, "late")
+        takes = partial(run, "stock", theirs), *new, same_machine
+        warm, early, late, same = interleaved(3 * bench.rounds, *takes)
+    work, target = f"{kernels} kernels of liger-kernel and fla-core", Target("times", most=1.25)
+    yield Figure(f"{work}, new machine", "ms", target, early, warm)
+    yield Figure(f"{work}, new machine, Triton still to hash", "ms", target, late, warm)
     yield Figure(f"{work}, same machine", "ms", Target("times", most=1.1), same, warm)
 
 

@@ -1,6 +1,8 @@
-"""Seconds to compile the kernels of some operators of liger-kernel and fla-core: `stock|cukiln`.
+"""Seconds to compile the kernels of some operators of liger-kernel and fla-core.
 
-The operators run first, on CPU tensors, and each launch only notes what it would compile.
+The operators run first, on CPU tensors, and each launch only notes what it would compile. The
+argument is `stock`, or when cuKiln is installed: `early`, before the libraries are imported, as
+under `cukiln run`; or `late`, so that its imports and its hash of Triton are timed too.
 """
 
 import importlib
@@ -86,17 +88,23 @@ def _launches() -> list[tuple[Any, dict[str, Any]]]:
     return [*found.values()]
 
 
-def main(through_cukiln: bool) -> None:
+def _install() -> None:
+    import cukiln
+
+    cukiln.install()
+
+
+def main(way: str) -> None:
+    if way == "early":
+        _install()
     launches = _launches()
     started = time.perf_counter()
-    if through_cukiln:
-        import cukiln
-
-        cukiln.install()
+    if way == "late":
+        _install()
     for source, options in launches:
         triton.compile(source, _TARGET, options)
     print([len(launches), time.perf_counter() - started])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] == "cukiln")
+    main(sys.argv[1])

@@ -112,6 +112,7 @@ class Boundary:
 
                 append_compile(served, work)
             if self._is_in_use:  # a framework that we only watch must cost no wait for a server
+                self.session.has_just_missed = served.outcome in ("compiled", "fallback")
                 self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
                 if served.second_key:
                     self.session.usage.count_second_key(served.outcome, served.second_key)

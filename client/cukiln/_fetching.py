@@ -37,17 +37,6 @@ def take_prefetched(session: Session, keys: Sequence[Key]) -> Served | None:
     return Served(cached, "hit")
 
 
-def fetch_stored(session: Session, selection: Selection, key: Key) -> Served | None:
-    """Starts no compile. A fault is only a miss, since the compile that follows will meet it."""
-    waiting = Waiting.of(not session.faults.strict or selection.selector.is_optional)
-    cached = session.link.ask(lambda api: api.look_up(key), waiting)
-    if not isinstance(cached, CachedResult):
-        return None
-    session.budget.pay_back(cached)
-    session.cache.store(cached)
-    return Served(cached, "hit")
-
-
 class Fetch:
     def __init__(
         self,
@@ -63,7 +52,7 @@ class Fetch:
         self._request, self._keys, self._budget = request, keys, session.budget
         self.lease_wanted = lease_wanted
         self._lease: Lease | None = None
-        self._is_abandoned = False
+        self._is_abandoned = self._has_progress = False
         self.has_timed_out = False  # while another client had the lease
         has_compiler = bool(selection.own or selection.can_retry_with_own)
         self._waiting = Waiting.of(has_compiler and not session.faults.strict)
@@ -101,6 +90,18 @@ class Fetch:
                 return found
             self._session.toolchains.note_no_worker(self._selection)
         return self._explained(found)
+
+    def has_heard(self) -> bool:
+        """Whether the server has answered, or has said that someone else is at work."""
+        return self._has_progress or self.task.wait(0)
+
+    def stored(self) -> Served | None:
+        """Starts no compile. A fault is only a miss, since the next request will meet it."""
+        cached = self._session.link.ask(lambda api: api.look_up(self._keys[0]))
+        if not isinstance(cached, CachedResult):
+            return None
+        self._budget.pay_back(cached)
+        return self._keep(Hit(cached, "hit"))
 
     def has_won(self) -> bool:
         return self.task.wait(0) and isinstance(self.task.result(), Hit)
@@ -183,7 +184,7 @@ class Fetch:
         return Served(hit.cached, hit.outcome)
 
     def _on_progress(self, progress: Progress) -> None:
-        self._progress = progress
+        self._progress, self._has_progress = progress, True
         if time.monotonic() > self._useful_until:
             raise self._lateness().as_error()  # the job itself goes on
 

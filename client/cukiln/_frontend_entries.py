@@ -26,11 +26,13 @@ class FrontendEntry:
         for selection in self._selections():
             require_shareable(selection)
             request = self._query.request(selection)
-            lookup = Lookup(self._session, self._query, selection, request, may_compile=False)
+            lookup = Lookup(self._session, self._query, selection, request)
             # It is listed even after a miss, since the next run will find it.
             self._session.working_set.add(lookup.key, "hit")
-            if lookup.found:
-                return self._recorded(selection, request, lookup.found)
+            # In a cold run each question would only add a round trip. The first hit ends that.
+            fetch = None if self._session.has_just_missed else lookup.fetch
+            if found := fetch.stored() if fetch else lookup.found:
+                return self._recorded(selection, request, found)
         return None
 
     def add(self, content: bytes, details: Json, seconds: float, served: Served) -> Served:

@@ -128,8 +128,12 @@ class Attempt:
 
     def _wait(self) -> "Served | Lease | Fault":
         assert self.lookup
+        fetch = self.lookup.fetch
+        if fetch and fetch.lease_wanted == "always" and self._session.has_just_missed:
+            fetch.task.start()
+            self._compilation.start_early(fetch.has_heard)
         answer, selection = self.lookup.wait(), self.selection
-        if isinstance(answer, Fault) and self.lookup.fetch and not self.lookup.fetch.is_racing:
+        if isinstance(answer, Fault) and fetch and not fetch.is_racing:
             needs_no_server = selection.selector.is_optional and isinstance(selection.server, Fault)
             # With a compiler of its own, this client may yet find an upload or make one.
             if not (needs_no_server or (answer.reason is Reason.NO_WORKER and selection.own)):
@@ -181,9 +185,7 @@ class Lookup:
         selection: Selection,
         request: Request,
         lease_wanted: LeaseWanted | None = None,
-        may_compile: bool = True,
     ) -> None:
-        """Unless it `may_compile`, it asks the server at once, and `found` is all that there is."""
         self._session, self._query, self._selection = session, query, selection
         self.request, self.key = request, key_of(request)
         self.fetch: Fetch | None = None  # it has not been sent yet
@@ -199,9 +201,7 @@ class Lookup:
             from cukiln import _fetching
 
             self.found = _fetching.take_prefetched(session, keys)
-            if not may_compile:
-                self.found = self.found or _fetching.fetch_stored(session, selection, self.key)
-            elif not self.found:
+            if not self.found:
                 wanted = request, keys, query.timeout, lease_wanted
                 self.fetch = _fetching.Fetch(session, selection, *wanted)
 

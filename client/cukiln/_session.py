@@ -36,6 +36,7 @@ class Session:
 
             self.recorder = recording.Recorder(settings.recording_dir)
         self.refused: set[str] = set()  # the kinds of request that are not worth sending again
+        self.has_just_missed = False  # if so, the next kernel will probably miss too
         self._link: Link | None = None
         self._prefetch: Prefetch | None = None
         self._farm: FarmToolchains | None = None

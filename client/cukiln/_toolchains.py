@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cukiln._faults import Faults, Waiting
 from cukiln._local_cache import LocalCache
 from cukiln._settings import Settings
+from cukiln_compilers.files import stamp_of
 from cukiln_compilers.framework import OwnCompiler, Selection, Selector
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.variables import is_named_in, preloaded_obstacle, unknown_variables
@@ -85,11 +86,12 @@ class Toolchains:
             return own
         if not (toolkit := selector.toolkit or selector.compiler.find()):
             return None
+        stamps = {path: stamp_of(path) for path in selector.unloaded_files}
         fingerprint = toolkit.fingerprint()
         identity = self._known_identity(fingerprint, self._cache)
         identity = identity or self._identify(selector, toolkit, fingerprint)
         read = [name for name in unknown if self._may_read(toolkit, identity, name)]
-        self._found[which] = OwnCompiler(toolkit, fingerprint, identity, read)
+        self._found[which] = OwnCompiler(toolkit, fingerprint, identity, read, stamps)
         return self._found[which]
 
     def hash_ahead(self, toolkit: Toolkit) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
+from cukiln_compilers.files import DeferredMemo, stamp_of
 from cukiln_core.entries import CachedResult, OutputEntry
 from cukiln_core.errors import Fault, Reason
 from cukiln_core.mode import CodegenMode, Optimized
@@ -20,7 +21,6 @@ from cukiln_core.values import Json
 
 if TYPE_CHECKING:
     from cukiln_compilers.compiler import Compiler
-    from cukiln_compilers.files import DeferredMemo
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
@@ -38,6 +38,8 @@ class Selector(NamedTuple):
     toolkit: "Toolkit | None" = None  # where the caller knows better than the compiler's own search
     is_optional: bool = False  # if so, strict mode allows a server that has no such compiler
     mode_variables: Sequence[str] = ()  # those that can set the mode, for a miss's reason
+    # If the program has loaded the rest of the compiler, only these can still change its outputs.
+    unloaded_files: Sequence[str] = ()
 
     def required(self, own: "OwnCompiler | None") -> dict[str, str]:
         return {self.compiler.stage: own.identity if own else ANY}
@@ -50,8 +52,11 @@ class OwnCompiler(NamedTuple):
     fingerprint: str
     identity: str
     variables: Sequence[str] = ()  # those that are set, and that only this release may read
+    stamps: Mapping[str, tuple[int, ...]] = {}  # of its selector's unloaded files
 
     def is_unchanged(self) -> bool:
+        if self.stamps:
+            return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
         return self.toolkit.fingerprint() == self.fingerprint
 
 
@@ -188,6 +193,9 @@ class Compilation(Query):
     def run(self, toolkit: "Toolkit", request: Any, is_cancelled: IsCancelled | None) -> Made:
         """Compiles on this machine. Raises Failure, with what the compiler said, or Cancelled."""
 
+    def start_early(self, is_cancelled: IsCancelled) -> None:
+        """May take the first steps of a quick `run`, while a lease for it is on its way."""
+
     def source_request(self, selection: Selection) -> Request | None:
         """Is tried first, and lets a worker run the frontend too. May raise CannotCache."""
         return None
@@ -253,7 +261,7 @@ class Cache(Protocol):
         """The value of CUKILN_TUNING."""
 
     @property
-    def memo(self) -> "DeferredMemo":
+    def memo(self) -> DeferredMemo:
         """Keeps what is slow to derive in the local cache. Its faults are only misses."""
 
     def is_named(self, framework: str) -> bool:

@@ -340,14 +340,14 @@ def test_the_load_checks_control_compiles(triton):
     ran = triton.run(
         """
         from cukiln_compilers.triton.compiler import TRITON
-        from cukiln_compilers.triton.lowering import lower
+        from cukiln_compilers.triton.lowering import Lowering
         from cukiln_compilers.triton.request import TritonRequest
         from cukiln_compilers.cubin import is_whole_cubin
         from cukiln_core.requests import Assembly
 
         assembly = Assembly("", "sm_90", cukiln.Optimized(3, True), False)
         request = TritonRequest(assembly, "gluon", ["cubin"], "", {"arch": "sm90"}, {}, {})
-        say([is_whole_cubin(lower(TRITON.control(request)).cubin)])
+        say([is_whole_cubin(Lowering(TRITON.control(request)).finish().cubin)])
         """
     )
     assert ran.said == [[True]]

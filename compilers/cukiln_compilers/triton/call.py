@@ -118,7 +118,10 @@ class CompileCall:
         seconds, query = round(time.monotonic() - self._frontend_began_at, 3), self._query
         lowerings = Lowerings(self._hooked, self._backend, language, stages)
         try:
-            back_end = BackEnd(self._hooked, self._backend, self.options)
+            # A kernel with a query has run none of the program's code that could change this.
+            back_end = (
+                query.back_end if query else BackEnd(self._hooked, self._backend, self.options)
+            )
             names = (
                 query.files if query else FileNamer(self._cache.file_names(), back_end.capability)
             )

@@ -38,8 +38,13 @@ class Hooked(NamedTuple):
 
     @property
     def selector(self) -> Selector:
-        is_optional = not self.cache.is_named("triton")
-        return Selector(TRITON, None, self.imported.toolkit, is_optional, variables.MODE_VARIABLES)
+        return Selector(
+            TRITON,
+            toolkit=self.imported.toolkit,
+            is_optional=not self.cache.is_named("triton"),
+            mode_variables=variables.MODE_VARIABLES,
+            unloaded_files=self.imported.unloaded_files,
+        )
 
 
 class BackEnd:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import StrEnum
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.capture import BackEnd, FileNamer, Hooked
 from cukiln_compilers.triton.compiler import TRITON
-from cukiln_compilers.triton.lowering import assemble, lower
+from cukiln_compilers.triton.lowering import Lowering, assemble
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core import log
 from cukiln_core.errors import CannotCache, Fault, Reason
@@ -59,7 +59,7 @@ class Lowerings:
         return whole.as_its_ptx(self._hooked.cache.serve(whole))
 
     def serve_as_it_is(self, back_end: BackEnd, request: TritonRequest) -> Served:
-        lowering = _Lowering(self, back_end, request)
+        lowering = _ByIr(self, back_end, request)
         if not self._sweep:
             return self._hooked.cache.serve(lowering)
         if not request.own_files:
@@ -94,11 +94,11 @@ class Lowerings:
         files = FileNamer(self._hooked.cache.file_names(), back_end.capability)
         request = back_end.request(self._language, self._stages, module, files)
         request = request.without_ptxas() if back_end.has_own_ptxas else request
-        self._sweep.batch.add(_Lowering(self, back_end, request))
+        self._sweep.batch.add(_ByIr(self, back_end, request))
         self._sweep.batch.send()
 
 
-class _Lowering(Compilation):
+class _ByIr(Compilation):
     def __init__(self, lowerings: Lowerings, back_end: BackEnd, captured: TritonRequest) -> None:
         self._lowerings, self._back_end, self._captured = lowerings, back_end, captured
         self.selector, self.is_quick = back_end.selector, lowerings.is_quick(captured)
@@ -107,6 +107,7 @@ class _Lowering(Compilation):
         self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
         self._preview: Callable[[], None] | None = None
         self._has_workers = False
+        self._begun: Lowering | None = None
 
     def wait_with(self, preview: Callable[[], None]) -> None:
         self._preview = preview
@@ -116,19 +117,26 @@ class _Lowering(Compilation):
         self.while_waiting = self._preview if self._has_workers else None
         return with_assembly(self._captured, compiler=self._back_end.identity_in(selection))
 
+    def start_early(self, is_cancelled: IsCancelled) -> None:
+        """Stops before ptxas, which only the holder of the lease runs."""
+        with suppress(Cancelled), _as_failure():
+            self._begun = Lowering(self._captured, self._back_end.libraries)
+            self._begun.to_ptx(is_cancelled)
+
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
         return self._lowerings.excuse_for(selection, self._captured, fault)
 
     def run(
         self, toolkit: Toolkit, request: TritonRequest, is_cancelled: IsCancelled | None
     ) -> Made:
+        begun, self._begun = self._begun, None
         with _as_failure():
-            made = lower(request, is_cancelled, self._back_end.libraries).made
+            made = (begun or Lowering(request, self._back_end.libraries)).finish(is_cancelled).made
         self._back_end.require_unchanged_files()
         return made
 
 
-class _WithOwnPtxas(_Lowering):
+class _WithOwnPtxas(_ByIr):
     """No worker can make its cubin, but one can make its PTX, as can a bundle."""
 
     _ptx: Served | None = None

@@ -112,7 +112,7 @@ class Triton(Compiler[TritonRequest]):
         return Allowance([toolkit.program], starts_programs=True)
 
     def run(self, toolkit: Toolkit, request: TritonRequest, options: Json) -> Output:
-        from cukiln_compilers.triton.lowering import lower
+        from cukiln_compilers.triton.lowering import Lowering
 
         if request.own_files:  # the wheel's files would give another cubin under this key
             raise Failure(self.stage, "a worker does not have the client's ptxas or libraries")
@@ -120,7 +120,7 @@ class Triton(Compiler[TritonRequest]):
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             os.dup2(log.fileno(), 2)  # MLIR's diagnostics
             try:
-                cubin, _, extras = lower(request)
+                cubin, _, extras = Lowering(request).finish()
             except Exception as error:
                 log.seek(0)
                 said = "".join(traceback.format_exception_only(error))

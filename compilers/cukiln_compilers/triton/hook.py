@@ -42,7 +42,8 @@ def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
                 add_stages = _answer_stages(cache, backend.compiler, undo)
                 _replace_cache(cache, imported, backend.compiler, undo)
                 _follow_sweeps(cache, imported, add_stages, undo)
-                _hash_at_first_use(cache, imported, backend.compiler, undo)
+                for kind in (triton.JITFunction, backend.compiler):
+                    _hash_at_first_use(cache, imported, kind, undo)
 
 
 def _only_count(
@@ -142,14 +143,14 @@ def _follow_sweeps(
 
 
 def _hash_at_first_use(
-    cache: Cache, imported: Imported, backend_class: Any, undo: contextlib.ExitStack
+    cache: Cache, imported: Imported, kind: Any, undo: contextlib.ExitStack
 ) -> None:
-    """A program that only imports Triton must not pay for hashing it."""
-    stock = backend_class.__init__
+    """Begins when the program first makes one, since most imports of Triton lead to no compile."""
+    stock = kind.__init__
 
     def first_init(*given: Any, **named: Any) -> None:
-        backend_class.__init__ = stock
+        kind.__init__ = stock
         cache.hash_ahead(lambda: imported.toolkit)
         stock(*given, **named)
 
-    replace(backend_class, "__init__", first_init, undo)
+    replace(kind, "__init__", first_init, undo)

@@ -21,6 +21,11 @@ class Imported(NamedTuple):
     toolkit: Toolkit
     fingerprint: str
 
+    @property
+    def unloaded_files(self) -> list[str]:
+        """A compile reads these anew. An edit to any other no longer reaches this process."""
+        return [os.path.join(self.toolkit.program, name) for name in (*ASSEMBLERS, LIBDEVICE)]
+
 
 def find_triton() -> Toolkit | None:
     spec = find_spec("triton")

@@ -33,34 +33,38 @@ def require_unpatched() -> None:
         sys.exit(f"{patch} is patched")
 
 
-def lower(
-    request: TritonRequest,
-    is_cancelled: IsCancelled | None = None,
-    libraries: Mapping[str, str] | None = None,
-) -> Assembled:
-    """Raises what Triton raises. The extras hold each stage's text, and the metadata.
+class Lowering:
+    """Runs a request's stages in turn. Each method raises what Triton raises."""
 
-    `libraries` are a client's `extern_libs`.
-    """
-    backend, stages = _stages_for(request, libraries)
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".mlir") as file:
-        file.write(request.ir)
-        file.flush()
-        made = ir.parse_mlir_module(file.name, context)
-    made.context = context
-    texts, metadata, cubin = {}, dict[str, Any](), b""
-    for name in request.stages:
-        if is_cancelled and is_cancelled():
-            raise Cancelled
-        if name == "cubin":
-            cubin = assemble(request, made)
-        else:
-            made = stages[name](made, metadata)
-            texts[name] = str(made)
-    return Assembled(cubin, "", canonical_json({"stages": texts, "metadata": metadata}))
+    def __init__(self, request: TritonRequest, libraries: Mapping[str, str] | None = None) -> None:
+        """`libraries` are a client's `extern_libs`."""
+        backend, self._stages = _stages_for(request, libraries)
+        context = ir.context()
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".mlir") as file:
+            file.write(request.ir)
+            file.flush()
+            self._made = ir.parse_mlir_module(file.name, context)
+        self._made.context = self._context = context
+        self._request, self._metadata = request, dict[str, Any]()
+        self._texts: dict[str, str] = {}
+
+    def to_ptx(self, is_cancelled: IsCancelled | None) -> None:
+        """After Cancelled, another call goes on where this one stopped."""
+        for name in self._request.stages:
+            if is_cancelled and is_cancelled():
+                raise Cancelled
+            if name != "cubin" and name not in self._texts:
+                self._made = self._stages[name](self._made, self._metadata)
+                self._texts[name] = str(self._made)
+
+    def finish(self, is_cancelled: IsCancelled | None = None) -> Assembled:
+        """The extras hold each stage's text, and the metadata."""
+        self.to_ptx(is_cancelled)
+        cubin = assemble(self._request, self._made) if "cubin" in self._request.stages else b""
+        extras = {"stages": self._texts, "metadata": self._metadata}
+        return Assembled(cubin, "", canonical_json(extras))
 
 
 def assemble(request: TritonRequest, ptx: str) -> bytes:

@@ -21,16 +21,19 @@ _MEMBERS_OF_A_SOURCE = {"attrs", "constants", "ext", "fn", "language", "name", "
 
 
 class SourceQuery(Query):
-    def __init__(self, cache: Cache, back: BackEnd, source: Any) -> None:
+    def __init__(self, cache: Cache, back_end: BackEnd, source: Any) -> None:
         """Raises CannotCache unless a key can hold all that the frontend would read."""
-        self._cache, self._back, self._source = cache, back, source
-        self.selector, self.files = back.selector, FileNamer(cache.file_names(), back.capability)
+        self._cache, self.back_end, self._source = cache, back_end, source
+        self.selector, self.files = (
+            back_end.selector,
+            FileNamer(cache.file_names(), back_end.capability),
+        )
         self._captured = captured = self._capture()
         self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
         self.entry = cache.frontend_entry(self)
 
     def request(self, selection: Selection) -> TritonSourceRequest:
-        return with_assembly(self._captured, compiler=self._back.identity_in(selection))
+        return with_assembly(self._captured, compiler=self.back_end.identity_in(selection))
 
     def has_foreseen(self, made: TritonRequest) -> bool:
         """Whether the frontend, which has just `made` this, read only what is in our request."""
@@ -41,7 +44,7 @@ class SourceQuery(Query):
         return False
 
     def _capture(self) -> TritonSourceRequest:
-        source, back, knobs = self._source, self._back, triton.knobs
+        source, back_end, knobs = self._source, self.back_end, triton.knobs
         if (
             type(source) is not triton.compiler.ASTSource
             or vars(source).keys() != _MEMBERS_OF_A_SOURCE
@@ -53,7 +56,7 @@ class SourceQuery(Query):
             raise CannotCache(
                 TritonReason.UNPROVEN_SOURCE, "an argument has one of Gluon's layouts"
             )
-        if not back.can_key_ptxas:
+        if not back_end.can_key_ptxas:
             raise CannotCache(TritonReason.UNPROVEN_SOURCE, "its ptxas is a script")
         reach = Reach(frontend, self.files.name, self._cache.memo)
         reached = [reach.line("kernel", source.fn)]
@@ -67,9 +70,9 @@ class SourceQuery(Query):
         )
         digest = digest_of([frontend.digest, settings, [*map(self.files.name, frontend.files)]])
         self._named_files = self.files.count
-        lowering = _STAGES, back.options, back.variables, back.own_files
+        lowering = _STAGES, back_end.options, back_end.variables, back_end.own_files
         return TritonSourceRequest(
-            back.assembly,
+            back_end.assembly,
             source.name[:200],
             *lowering,
             digest,
