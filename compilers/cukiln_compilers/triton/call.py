@@ -62,6 +62,10 @@ class CompileCall:
         self._frontend_began_at = time.monotonic()
         return self._tritons_key
 
+    @property
+    def is_found(self) -> bool:
+        return self._found is not None
+
     def files(self, key: str) -> KernelFiles:
         """`key` is Triton's own hash of the kernel."""
         return KernelFiles(key, self._find_files)

@@ -114,7 +114,10 @@ def _replace_cache(
 
     @functools.wraps(stock_manager)
     def get_cache_manager(key: str) -> Any:
-        return call.files(key) if (call := _latest_call.get()) else stock_manager(key)
+        call = _latest_call.get()
+        if call and call.is_found:  # so no stages will follow
+            _latest_call.set(None)
+        return call.files(key) if call else stock_manager(key)
 
     replace(compiling, "get_cache_key", get_cache_key, undo)
     replace(compiling, "get_cache_manager", get_cache_manager, undo)
