@@ -120,7 +120,8 @@ class CompileCall:
         self, language: Any, stages: list[str], module: Any, metadata: dict[str, Any]
     ) -> Served:
         seconds, query = round(time.monotonic() - self._frontend_began_at, 3), self._query
-        lowerings = Lowerings(self._hooked, self._backend, language, stages)
+        context = getattr(module, "context", None)  # PTX and LLVM IR are only text
+        lowerings = Lowerings(self._hooked, self._backend, language, stages, context)
         try:
             # A kernel with a query has run none of the program's code that could change this.
             back_end = (

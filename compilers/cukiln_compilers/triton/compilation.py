@@ -42,7 +42,10 @@ running_sweep: ContextVar[RunningSweep | None] = ContextVar("running sweep", def
 class Lowerings:
     """Serves the IR of one `triton.compile`, and sends ahead the rest of its sweep."""
 
-    def __init__(self, hooked: Hooked, backend: Any, language: Any, stages: list[str]) -> None:
+    def __init__(
+        self, hooked: Hooked, backend: Any, language: Any, stages: list[str], context: Any
+    ) -> None:
+        self.context = context
         self._hooked, self._backend, self._language = hooked, backend, language
         self._stages, self._sweep = stages, running_sweep.get()
         self.workers_failure: Fault | None = None  # to report if Triton's own stages succeed
@@ -120,7 +123,7 @@ class _ByIr(Compilation):
     def start_early(self, is_cancelled: IsCancelled) -> None:
         """Stops before ptxas, which only the holder of the lease runs."""
         with suppress(Cancelled), _as_failure():
-            self._begun = Lowering(self._captured, self._back_end.libraries)
+            self._begun = self._lowering()
             self._begun.to_ptx(is_cancelled)
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
@@ -131,9 +134,12 @@ class _ByIr(Compilation):
     ) -> Made:
         begun, self._begun = self._begun, None
         with _as_failure():
-            made = (begun or Lowering(request, self._back_end.libraries)).finish(is_cancelled).made
+            made = (begun or self._lowering()).finish(is_cancelled).made
         self._back_end.require_unchanged_files()
         return made
+
+    def _lowering(self) -> Lowering:
+        return Lowering(self._captured, self._back_end.libraries, self._lowerings.context)
 
 
 class _WithOwnPtxas(_ByIr):

@@ -21,8 +21,11 @@ def of_triton_requests(old: TritonRequest, new: TritonRequest) -> Iterator[Diffe
         yield Difference("lines", "only the time or size of a source file changed")
     if old.stages != new.stages:
         yield Difference("options", f"stages {'/'.join(old.stages)} → {'/'.join(new.stages)}")
+    if old.own_files != new.own_files:
+        yield Difference("toolchain", "its own ptxas or libraries changed")
     before, after = old.options | old.variables, new.options | new.variables
-    for name in sorted(before.keys() | after.keys()):
+    # Most pairs are alike, and a miss is compared with many earlier requests.
+    for name in () if same(before, after) else sorted(before.keys() | after.keys()):
         if not same(was := before.get(name), now := after.get(name)):
             yield Difference("options", f"{name} {shown(was)} → {shown(now)}")
 

@@ -36,12 +36,18 @@ def require_unpatched() -> None:
 class Lowering:
     """Runs a request's stages in turn. Each method raises what Triton raises."""
 
-    def __init__(self, request: TritonRequest, libraries: Mapping[str, str] | None = None) -> None:
-        """`libraries` are a client's `extern_libs`."""
+    def __init__(
+        self,
+        request: TritonRequest,
+        libraries: Mapping[str, str] | None = None,
+        context: Any = None,
+    ) -> None:
+        """A client gives its `extern_libs`, and the MLIR context in which its frontend has run."""
         backend, self._stages = _stages_for(request, libraries)
-        context = ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
+        if context is None:
+            context = ir.context()
+            ir.load_dialects(context)
+            backend.load_dialects(context)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".mlir") as file:
             file.write(request.ir)
             file.flush()
