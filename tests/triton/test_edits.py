@@ -53,6 +53,7 @@ ESCAPES = {
     "a private attribute": ("value = read()", "def read(): return cdiv.__dict__['SCALE']"),
     "a variable": ("value = read()", "def read(): return int(os.environ['SCALE'])"),
     "an object": ("value = read()", "def read(): return held.SCALE"),
+    "the C library": ("value = read()", "def read(): return int(math.exp(0)) * settings.SCALE"),
     "a lazy module": ("value = lazy.SCALE", "def unused(): pass"),
     "a method of a tuple": ("value = read()", "def read(): return record.scale"),
     "a function's `type`": (
@@ -67,7 +68,7 @@ ESCAPES = {
     ),
 }
 ESCAPING = """
-import os, types, typing, triton, triton.language as tl
+import math, os, types, typing, triton, triton.language as tl
 import settings
 from triton import cdiv
 held, lazy = types.SimpleNamespace(SCALE=settings.SCALE), types.ModuleType("lazy")

@@ -111,7 +111,8 @@ def test_eight_ranks_make_one_compile(triton, farm):
     assert wait_until(lambda: farm.stats()["triton_runs"] - before) == 1
 
 
-def test_errors_are_tritons_own(triton):
+@pytest.mark.parametrize("may_upload", [0, 1], ids=["by a worker", "under a lease"])
+def test_errors_are_tritons_own(triton, may_upload):
     bad_ptx = 'tl.inline_asm_elementwise("nonsense;", "=r", [], tl.int32, False, 1)'
     ran = triton.run(
         f"""
@@ -125,11 +126,13 @@ def test_errors_are_tritons_own(triton):
         ours = [*map(error_of, kernels)]
         with stock():
             say(ours, [*map(error_of, kernels)])
-        """
+        """,
+        CUKILN_UPLOAD=may_upload,
     )
     [[ours, theirs]] = ran.said
     assert (ours, ours[0][0], ran.warnings) == (theirs, "PTXASError", [])
     assert "cuKiln: no kernel was served" in ran.errors
+    assert ran.output.count("please share the reproducer") == 2  # once for us, and once for stock
 
 
 def test_what_cannot_be_shared_goes_to_triton_with_a_reason(triton, tmp_path):

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 import triton
+from triton.runtime.errors import PTXASError
 
 from cukiln_compilers.framework import Served, Work
 from cukiln_compilers.triton import TritonReason
@@ -19,7 +20,7 @@ from cukiln_compilers.triton.capture import (
     current_mode,
     require_true_places,
 )
-from cukiln_compilers.triton.compilation import Lowerings, running_sweep
+from cukiln_compilers.triton.compilation import IrRequests, running_sweep
 from cukiln_compilers.triton.kernel_files import KernelFiles
 from cukiln_compilers.triton.source import SourceQuery
 from cukiln_core import log
@@ -47,6 +48,7 @@ class CompileCall:
         self._served: Served | None = None  # by the IR
         self._outputs: dict[str, str | bytes] = {}  # by stage. Triton itself runs any other
         self._fault: Fault | None = None  # to report if Triton's own stages succeed
+        self._refusal: Exception | None = None  # of this machine's ptxas
         self._cache.expect(Label(source.name, f"sm_{backend.target.arch}", current_mode()))
 
     def look_up(self, tritons_key: Callable[[], str]) -> str:
@@ -82,6 +84,8 @@ class CompileCall:
                     self._served = self._cache.guard(
                         lambda: self._lower(language, later, given, metadata), self._give_up
                     )
+            if self._refusal:
+                raise self._refusal
             made = self._outputs.get(name) or stock[name](given, metadata)
             if name == [*stock][-1]:
                 self._count(self._served, metadata)
@@ -121,25 +125,26 @@ class CompileCall:
     ) -> Served:
         seconds, query = round(time.monotonic() - self._frontend_began_at, 3), self._query
         context = getattr(module, "context", None)  # PTX and LLVM IR are only text
-        lowerings = Lowerings(self._hooked, self._backend, language, stages, context)
+        requests = IrRequests(self._hooked, self._backend, language, stages, context)
         try:
             # A kernel with a query has run none of the program's code that could change this.
-            back_end = (
-                query.back_end if query else BackEnd(self._hooked, self._backend, self.options)
-            )
-            names = (
-                query.files if query else FileNamer(self._cache.file_names(), back_end.capability)
-            )
+            if query:
+                back_end, names = query.back_end, query.files
+            else:
+                back_end = BackEnd(self._hooked, self._backend, self.options)
+                names = FileNamer(self._cache.file_names(), back_end.capability)
             request = back_end.request(language, stages, module, names)
             is_as_foreseen = query and query.has_foreseen(request)
-            served = lowerings.serve(back_end, request)
+            served = requests.serve(back_end, request)
             extras = json.loads(served.outputs["extras"])
             require_true_places(request, extras["stages"].get("ptx", ""))
         except CannotCache as obstacle:
             log.debug("leaving a kernel to Triton: %s", obstacle)
-            self._fault = lowerings.workers_failure
+            self._fault = requests.workers_failure
             return Served.by_stock(obstacle.reason)
         except Failure as failure:  # from the text, so its message may lack the real paths
+            if isinstance(failure.__cause__, PTXASError):  # which names none, and has been printed
+                self._refusal = failure.__cause__
             self._fault = Fault(Reason.INTERNAL_ERROR, failure.first_line)
             return self._give_up()
         if query and is_as_foreseen:

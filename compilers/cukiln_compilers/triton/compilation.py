@@ -39,13 +39,13 @@ class RunningSweep(Protocol):
 running_sweep: ContextVar[RunningSweep | None] = ContextVar("running sweep", default=None)
 
 
-class Lowerings:
+class IrRequests:
     """Serves the IR of one `triton.compile`, and sends ahead the rest of its sweep."""
 
     def __init__(
         self, hooked: Hooked, backend: Any, language: Any, stages: list[str], context: Any
     ) -> None:
-        self.context = context
+        self.context = context  # MLIR's, in which the frontend has run
         self._hooked, self._backend, self._language = hooked, backend, language
         self._stages, self._sweep = stages, running_sweep.get()
         self.workers_failure: Fault | None = None  # to report if Triton's own stages succeed
@@ -53,16 +53,15 @@ class Lowerings:
     def serve(self, back_end: BackEnd, request: TritonRequest) -> Served:
         """Raises CannotCache, or Failure. With a ptxas that no key can name, it has no cubin."""
         if not back_end.can_key_ptxas:
-            return self.serve_as_it_is(back_end, request.without_ptxas()).because(
-                TritonReason.OWN_PTXAS
-            )
+            ptx = self.serve_as_it_is(back_end, request.without_ptxas())
+            return ptx.because(TritonReason.OWN_PTXAS)
         if not back_end.has_own_ptxas or back_end.has_own_libraries:
             return self.serve_as_it_is(back_end, request)
         whole = _WithOwnPtxas(self, back_end, request)
-        return whole.as_its_ptx(self._hooked.cache.serve(whole))
+        return whole.with_outcome_of_ptx(self._hooked.cache.serve(whole))
 
     def serve_as_it_is(self, back_end: BackEnd, request: TritonRequest) -> Served:
-        lowering = _ByIr(self, back_end, request)
+        lowering = _IrCompilation(self, back_end, request)
         if not self._sweep:
             return self._hooked.cache.serve(lowering)
         if not request.own_files:
@@ -72,7 +71,7 @@ class Lowerings:
     def is_quick(self, request: TritonRequest) -> bool:
         return not self._sweep and len(request.ir) < _QUICK_IR_CHARACTERS
 
-    def excuse_for(
+    def reason_if_no_fault(
         self, selection: Selection, request: TritonRequest, fault: Fault
     ) -> StrEnum | None:
         """Gives the reason to count, if a compile here is no fault. Raises CannotCache."""
@@ -97,14 +96,14 @@ class Lowerings:
         files = FileNamer(self._hooked.cache.file_names(), back_end.capability)
         request = back_end.request(self._language, self._stages, module, files)
         request = request.without_ptxas() if back_end.has_own_ptxas else request
-        self._sweep.batch.add(_ByIr(self, back_end, request))
+        self._sweep.batch.add(_IrCompilation(self, back_end, request))
         self._sweep.batch.send()
 
 
-class _ByIr(Compilation):
-    def __init__(self, lowerings: Lowerings, back_end: BackEnd, captured: TritonRequest) -> None:
-        self._lowerings, self._back_end, self._captured = lowerings, back_end, captured
-        self.selector, self.is_quick = back_end.selector, lowerings.is_quick(captured)
+class _IrCompilation(Compilation):
+    def __init__(self, requests: IrRequests, back_end: BackEnd, captured: TritonRequest) -> None:
+        self._requests, self._back_end, self._captured = requests, back_end, captured
+        self.selector, self.is_quick = back_end.selector, requests.is_quick(captured)
         if captured.own_files:  # no worker could be asked to build it, even in strict mode
             self.selector = self.selector._replace(is_optional=True)
         self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
@@ -127,7 +126,7 @@ class _ByIr(Compilation):
             self._begun.to_ptx(is_cancelled)
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
-        return self._lowerings.excuse_for(selection, self._captured, fault)
+        return self._requests.reason_if_no_fault(selection, self._captured, fault)
 
     def run(
         self, toolkit: Toolkit, request: TritonRequest, is_cancelled: IsCancelled | None
@@ -139,10 +138,10 @@ class _ByIr(Compilation):
         return made
 
     def _lowering(self) -> Lowering:
-        return Lowering(self._captured, self._back_end.libraries, self._lowerings.context)
+        return Lowering(self._captured, self._back_end.libraries, self._requests.context)
 
 
-class _WithOwnPtxas(_ByIr):
+class _WithOwnPtxas(_IrCompilation):
     """No worker can make its cubin, but one can make its PTX, as can a bundle."""
 
     _ptx: Served | None = None
@@ -163,7 +162,7 @@ class _WithOwnPtxas(_ByIr):
         self._back_end.require_unchanged_files()
         return Made({**ptx.outputs, "cubin": cubin}, ptx.log)
 
-    def as_its_ptx(self, served: Served) -> Served:
+    def with_outcome_of_ptx(self, served: Served) -> Served:
         """A client that may not upload always assembles, so it counts what became of the PTX."""
         if not (self._ptx and served.outcome == "fallback"):
             return served
@@ -175,7 +174,7 @@ class _WithOwnPtxas(_ByIr):
     def _serve_ptx(self) -> Served:
         if not self._ptx:
             request = self._captured.without_ptxas()
-            self._ptx = self._lowerings.serve_as_it_is(self._back_end, request)
+            self._ptx = self._requests.serve_as_it_is(self._back_end, request)
         return self._ptx
 
 

@@ -37,6 +37,13 @@ _PURE_BUILTINS = frozenset(
         *("KeyError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError"),
     }
 )
+# The last bit of any other depends on the machine's C library.
+_EXACT_MATH = frozenset(
+    {
+        *("ceil", "comb", "copysign", "fabs", "factorial", "floor", "fmod", "frexp", "gcd"),
+        *("isfinite", "isinf", "isnan", "isqrt", "lcm", "ldexp", "perm", "prod", "sqrt", "trunc"),
+    }
+)
 _BY_COMPUTED_NAME = ("getattr", "hasattr")
 # Through these a function could get from a value to the rest of the program.
 _ESCAPING_ATTRIBUTES = ("_", "ag_", "cr_", "format", "gi_")
@@ -211,7 +218,7 @@ def _name_if_pure(value: Any) -> str | None:
     if type(value) not in (type, BuiltinFunctionType):
         return None
     module, name = value.__module__, value.__name__
-    is_pure = module == "math" or (module == "builtins" and name in _PURE_BUILTINS)
+    is_pure = name in {"builtins": _PURE_BUILTINS, "math": _EXACT_MATH}.get(module, ())
     home = sys.modules[module] if is_pure else builtins
     return f"{module}.{name}" if is_pure and getattr(home, name, None) is value else None
 
