@@ -58,13 +58,13 @@ def test_an_unreadable_snapshot_is_set_aside(tmp_path):
     assert (tmp_path / "entries.unreadable").exists()
 
 
-def test_a_worker_can_join_a_server_that_has_none(tmp_path, new_client, cold):
+def test_a_worker_can_join_a_server_that_has_none(no_uploads, tmp_path, new_client, cold):
     with Service(tmp_path, "--workers", "0") as service:
         cache, queue = re.findall(r"unix://\S+", service.output)
         flags = ["--redis-cache-url", cache, "--redis-queue-url", queue, "--slots", "1"]
         with subprocess.Popen([*CUKILN, "worker", *flags]) as worker:
             try:
-                wait_until(lambda: service.http.get("/readyz").status_code == 200)
+                wait_until(lambda: service.stats()["workers"])
                 result = new_client(service.url).compile(cold(), signature(), "sm_90")
             finally:
                 worker.terminate()

@@ -11,7 +11,7 @@ NO_TILEIRAS = "import cukiln_compilers.tileiras.compiler as t; t.find_toolkit = 
 NO_NVRTC = "import cukiln_compilers.nvrtc.compiler as n; n.find_nvrtc = lambda: None\n"
 
 
-def test_a_worker_with_only_nvrtc_serves_cuda_cpp(farm, new_client, cold):
+def test_a_worker_with_only_nvrtc_serves_cuda_cpp(no_uploads, farm, new_client, cold):
     with farm.worker(prelude=NO_TILEIRAS) as worker:
         toolchain = farm.await_worker(worker)["toolchain"]
         assert (toolchain["frontend"], toolchain["assembler"]) == ("", "")
