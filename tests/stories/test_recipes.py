@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -73,5 +74,5 @@ def test_from_a_first_run_to_a_purge(project):
     follow("operating.md", 3)
     assert project.stored_cubins() == project.sql("SELECT key FROM requests") == []
 
-    assert "NAME   read" in follow("security.md", 1)
+    assert re.search("NAME +read", follow("security.md", 1))
     assert "NAME" not in command("token", "list").stdout
