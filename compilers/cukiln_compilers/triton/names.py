@@ -5,7 +5,7 @@ import dis
 import functools
 from collections.abc import Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LOADS_OF_A_NAME = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _LOADS_OF_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
@@ -72,28 +72,37 @@ class _Walk:
             elif isinstance(statement, ast.AnnAssign) and statement.value:
                 assigned.update(_targets(statement.target))
 
-    def read(self, waiting: list[object], assigned: set[str]) -> None:
-        # One flat loop, since `ast.walk` would take three times as long.
+    def read(self, waiting: list[Any], assigned: set[str]) -> None:
+        # One flat loop with the commonest kinds first, since a new machine waits for it.
         while waiting:
-            node, attributes = waiting.pop(), list[str]()
-            while type(node) is ast.Attribute:
-                attributes.insert(0, node.attr)
-                node = node.value
-            if type(node) is ast.Name:
+            if (kind := type(node := waiting.pop())) is ast.Name:
                 if type(node.ctx) is not ast.Load:
                     self.variables.add(node.id)
                 elif node.id not in assigned:
-                    self.dotted.add(".".join([node.id, *attributes]))
-                    continue
-            elif type(node) is list:
+                    self.dotted.add(node.id)
+            elif kind is ast.BinOp:
+                waiting += node.left, node.right
+            elif kind is ast.Attribute:
+                self._read_attributes(node, assigned, waiting)
+            elif kind is list:
                 waiting += node
-            elif type(node) is ast.Lambda:
+            elif kind is ast.Lambda:
                 self.obstacle = "Lambda"
-            elif isinstance(node, ast.AST) and type(node) is not ast.Constant:
-                waiting += [getattr(node, name, None) for name in node._fields]
+            elif kind is not ast.Constant and isinstance(node, ast.AST):
+                waiting += map(vars(node).get, node._fields)
                 if type(node) is ast.Compare:
                     self._note_identities(node, assigned)
+
+    def _read_attributes(self, node: ast.expr, assigned: set[str], waiting: list[Any]) -> None:
+        attributes: list[str] = []
+        while type(node) is ast.Attribute:
+            attributes.insert(0, node.attr)
+            node = node.value
+        if type(node) is ast.Name and node.id not in assigned:
+            self.dotted.add(".".join([node.id, *attributes]))
+        else:
             self.attributes.update(attributes)
+            waiting.append(node)
 
     def _note_identities(self, comparison: ast.Compare, assigned: set[str]) -> None:
         for operator, right in zip(comparison.ops, comparison.comparators, strict=True):
