@@ -23,6 +23,10 @@ from cukiln_core.mode import CodegenMode, Optimized, mode_name
 from cukiln_core.values import Json, canonical_json
 
 
+def _is_only_ptx(request: NvrtcRequest) -> bool:
+    return not request.assembly.target.startswith("sm_")
+
+
 class Nvrtc(Compiler[NvrtcRequest]):
     stage, route, program = "nvrtc", "nvrtc", "NVRTC"
     request_type = NvrtcRequest
@@ -84,11 +88,10 @@ class Nvrtc(Compiler[NvrtcRequest]):
         return Output(*compile_request(toolkit, request))
 
     def entry(self, request: NvrtcRequest, output: Output, seconds: float) -> OutputEntry:
-        is_only_ptx = not request.assembly.target.startswith("sm_")
-        return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
+        return cubin_entry(self.stage, request, output, seconds, may_be_empty=_is_only_ptx(request))
 
     def check_upload(self, request: NvrtcRequest, entry: Entry) -> None:
-        check_cubin_entry(entry, may_be_empty=not request.assembly.target.startswith("sm_"))
+        check_cubin_entry(entry, may_be_empty=_is_only_ptx(request))
 
     def control(self, request: NvrtcRequest) -> NvrtcRequest:
         source = "__global__ void control() {}"

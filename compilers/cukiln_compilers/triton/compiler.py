@@ -47,6 +47,10 @@ _OWN_MODE = "Triton takes its mode from its own variables"
 _OWN_RELEASE = "Triton's IR is for the release that wrote it"
 
 
+def _is_only_ptx(request: TritonRequest) -> bool:
+    return "cubin" not in request.stages
+
+
 class Triton(Compiler[TritonRequest]):
     stage, route, program = "triton", "triton", "Triton"
     request_type = TritonRequest
@@ -129,11 +133,10 @@ class Triton(Compiler[TritonRequest]):
             return Output({"log": log.read(), "extras": extras.decode()}, cubin)
 
     def entry(self, request: TritonRequest, output: Output, seconds: float) -> OutputEntry:
-        is_only_ptx = "cubin" not in request.stages
-        return cubin_entry(self.stage, request, output, seconds, may_be_empty=is_only_ptx)
+        return cubin_entry(self.stage, request, output, seconds, may_be_empty=_is_only_ptx(request))
 
     def check_upload(self, request: TritonRequest, entry: Entry) -> None:
-        check_cubin_entry(entry, may_be_empty="cubin" not in request.stages)
+        check_cubin_entry(entry, may_be_empty=_is_only_ptx(request))
 
     def control(self, request: TritonRequest) -> TritonRequest:
         stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]

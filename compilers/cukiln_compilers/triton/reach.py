@@ -5,7 +5,6 @@ reads. Here a name is followed through modules, and what it leads to is describe
 all. Only then can a key that comes before the frontend never be stale.
 """
 
-import builtins
 import collections
 import hashlib
 import sys
@@ -218,9 +217,9 @@ def _name_if_pure(value: Any) -> str | None:
     if type(value) not in (type, BuiltinFunctionType):
         return None
     module, name = value.__module__, value.__name__
-    is_pure = name in {"builtins": _PURE_BUILTINS, "math": _EXACT_MATH}.get(module, ())
-    home = sys.modules[module] if is_pure else builtins
-    return f"{module}.{name}" if is_pure and getattr(home, name, None) is value else None
+    if name not in {"builtins": _PURE_BUILTINS, "math": _EXACT_MATH}.get(module, ()):
+        return None
+    return f"{module}.{name}" if getattr(sys.modules[module], name, None) is value else None
 
 
 def _is_named_tuple_class(kind: Any) -> bool:
