@@ -1,3 +1,4 @@
+import atexit
 import compileall
 import contextlib
 import os
@@ -21,6 +22,8 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["CUDA_TILE_CACHE_DIR"] = "off"
 os.environ["CUKILN_INSTALL_TOOLCHAINS"] = "off"  # or a test's wrapper would start a download
+os.environ["CUKILN_SHIM_DIR"] = tempfile.mkdtemp(prefix="cukiln-shims-")
+atexit.register(shutil.rmtree, os.environ["CUKILN_SHIM_DIR"], ignore_errors=True)
 
 import cukiln  # noqa: E402
 import cukiln_compilers.cutile.hook  # noqa: E402

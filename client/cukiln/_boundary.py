@@ -36,7 +36,7 @@ if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable
 
 if TYPE_CHECKING:
     from cukiln._session import Session
-    from cukiln_compilers.framework import Batch, FrontendEntry
+    from cukiln_compilers.framework import Batch, FrontendEntry, Pieces
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
@@ -51,6 +51,7 @@ class Boundary:
         self.settings = settings
         self.is_strict, self.tuning = settings.strict, settings.tuning
         self.is_exporting = bool(settings.recording_dir)
+        self.remaps_paths = settings.path_map.enabled
         self._faults = Faults(settings.strict, settings.warns)
         self._is_in_use = False
         self._opened: list[Session] = []  # the first counts, if threads open several at once
@@ -94,6 +95,12 @@ class Boundary:
 
         return FrontendEntry(self.session, query)
 
+    @property
+    def pieces(self) -> "Pieces":
+        from cukiln._pieces import Pieces
+
+        return Pieces(self.session)
+
     def batch(self) -> "Batch":
         from cukiln._batch import Batch
 
@@ -114,9 +121,14 @@ class Boundary:
             if self._is_in_use:  # a framework that we only watch must cost no wait for a server
                 self.session.has_just_missed = served.outcome in ("compiled", "fallback")
                 self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
+                if served.is_uncounted:
+                    self.session.usage.count_use("prefetched", served.cached.key)
                 if served.second_key:
                     self.session.usage.count_second_key(served.outcome, served.second_key)
         return served
+
+    def count_use(self, served: Served) -> None:
+        self.session.usage.count_also_used(served.cached.key)
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
         self.session.usage.count_failure(work, assembly, error)

@@ -95,7 +95,7 @@ class Disk:
         if not self._max_bytes:  # its holder could leave nothing for the others
             yield lambda _: True
             return
-        with self._lock_file(f"locks/{name[:3]}") as descriptor:
+        with self._lock_file(f"locks/{name}") as descriptor:
             yield lambda seconds: _acquire(descriptor, seconds)
 
     def _path(self, name: str) -> str:

@@ -71,7 +71,7 @@ def _fall_back(
     def is_made_elsewhere() -> bool:
         return bool((rival and rival.has_won()) or cache.look_up(key))
 
-    with cache.lock(key) as is_held:
+    with cache.lock(key, compilation.patience) as is_held:
         made = None
         if not is_made_elsewhere():
             try:

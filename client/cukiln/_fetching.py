@@ -9,7 +9,7 @@ from cukiln._faults import Waiting, as_good_as
 from cukiln._session import Session
 from cukiln._transport.api import Api, Grant, Hit, Progress
 from cukiln._uploads import Lease
-from cukiln_compilers.framework import Selection, Served
+from cukiln_compilers.framework import Query, Selection, Served
 from cukiln_core import log
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import Fault, Reason
@@ -26,15 +26,16 @@ _RELEASE_SECONDS = 1.0
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
-def take_prefetched(session: Session, keys: Sequence[Key]) -> Served | None:
+def take_prefetched(session: Session, keys: Sequence[Key], is_checked_here: bool) -> Served | None:
     """Also keeps the prefetch going."""
     cached = next(filter(None, map(session.prefetch.take, keys)), None)
     session.prefetch.start()
     if not cached:
         return None
-    session.usage.count_use("prefetched", cached.key)
+    if not is_checked_here:
+        session.usage.count_use("prefetched", cached.key)
     session.cache.store(cached)
-    return Served(cached, "hit")
+    return Served(cached, "hit", is_uncounted=is_checked_here)
 
 
 class Fetch:
@@ -44,11 +45,13 @@ class Fetch:
         selection: Selection,
         request: Request,
         keys: Sequence[Key],
-        timeout: float | None,
+        query: Query,
         lease_wanted: LeaseWanted | None,
     ) -> None:
         """The first of `keys` is the request's own. An entry under any of them will do."""
-        self._session, self._selection, self._timeout = session, selection, timeout
+        self._session, self._selection = session, selection
+        self._timeout, self._patience = query.timeout, query.patience
+        self._is_checked_here = selection.selector.compiler.is_checked_by_client
         self._request, self._keys, self._budget = request, keys, session.budget
         self.lease_wanted = lease_wanted
         self._lease: Lease | None = None
@@ -70,6 +73,8 @@ class Fetch:
         key = self._keys[0]
         if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
             meanwhile()
+        if self._patience:
+            self._wait_for_the_holder()
         if not self._session.link.wait(self.task, self._waiting):
             self._race_started_at = time.monotonic()
             log.debug("%s: the wait for the server is over; compiling here as well", key)
@@ -143,10 +148,24 @@ class Fetch:
         self._budget.allow_for(made)
         self._session.uploads.add(self._request, made.to_bytes(), lease, self._mode_query())
 
+    def _wait_for_the_holder(self) -> None:
+        """Costs no budget, since a client that began a long compile earlier will end it earlier."""
+
+        def has_a_holder() -> bool:
+            return self._has_progress and self._progress == "running"
+
+        def hears(seconds: float) -> bool:
+            return self.task.wait(min(seconds, _AT_ONCE_SECONDS)) or has_a_holder()
+
+        self.task.start()
+        if self._budget.wait(hears):
+            self.task.wait(self._patience)
+
     def _look_up_or_compile(self, api: Api) -> Hit | Lease:
         self._started_at = time.monotonic()
         # A quick compile has a small request, and its reply gives a stored entry just as well.
-        keys = self._keys[1:] if self.lease_wanted == "always" else self._keys
+        is_quick = self.lease_wanted == "always" or self._is_checked_here
+        keys = self._keys[1:] if is_quick else self._keys
         if cached := next(filter(None, map(api.look_up, keys)), None):
             return Hit(cached, "hit")
         hit = api.compile(self._request, self._keys[0], self._query(), self._on_progress)
@@ -181,7 +200,8 @@ class Fetch:
             self._session.faults.warn(hit.warning, "going on")
         if is_shared(self._request):
             self._session.cache.store(hit.cached)
-        return Served(hit.cached, hit.outcome)
+        is_uncounted = self._is_checked_here and hit.outcome == "hit"
+        return Served(hit.cached, hit.outcome, is_uncounted=is_uncounted)
 
     def _on_progress(self, progress: Progress) -> None:
         self._progress, self._has_progress = progress, True

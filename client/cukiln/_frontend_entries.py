@@ -4,8 +4,6 @@ The framework looks for the entry before its frontend runs. After a miss it has 
 output served as usual, and then adds the entry that leads there.
 """
 
-from collections.abc import Iterator
-
 from cukiln._serve import Lookup
 from cukiln._session import Session
 from cukiln._toolchains import require_shareable
@@ -23,7 +21,7 @@ class FrontendEntry:
         session.working_set.recognize(query.label)
 
     def find(self) -> Served | None:
-        for selection in self._selections():
+        for selection in self._session.toolchains.selections(self._query.selector):
             require_shareable(selection)
             request = self._query.request(selection)
             lookup = Lookup(self._session, self._query, selection, request)
@@ -37,7 +35,7 @@ class FrontendEntry:
 
     def add(self, content: bytes, details: Json, seconds: float, served: Served) -> Served:
         session, final = self._session, served.cached.final
-        selection = next(self._selections())
+        selection = next(session.toolchains.selections(self._query.selector))
         if selection.identity != final.assembly.compiler:
             return served
         request = self._query.request(selection)
@@ -50,10 +48,6 @@ class FrontendEntry:
             session.uploads.add_frontend_entry(request, encoded)
         cached = CachedResult(entry, final, {key: encoded, **served.cached.encoded})
         return self._recorded(selection, request, served._replace(cached=cached))
-
-    def _selections(self) -> Iterator[Selection]:
-        yield from self._session.toolchains.select_in_bundles(self._query.selector)
-        yield self._session.toolchains.select(self._query.selector)
 
     def _recorded(self, selection: Selection, request: Request, served: Served) -> Served:
         if recorder := self._session.recorder:

@@ -1,5 +1,6 @@
 """Hooks the frameworks that CUKILN_FRONTENDS chooses, each when the program imports it."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -21,13 +22,16 @@ _has_chosen = False  # whether the program itself has called `install` or `unins
 
 
 def install(url: str | None = None, options: CompileOptions | None = None) -> None:
-    """From now on cuda-tile and Triton compile through cuKiln. `options` are for cuda-tile.
+    """From now on cuda-tile, Triton, nvcc, gcc and clang compile through cuKiln.
 
-    A second call replaces the first. Kernels that are already loaded stay as they are.
+    `options` are for cuda-tile. A second call replaces the first. Kernels that are already loaded
+    stay as they are.
     """
     settings, options = read_settings(url), validated_options(options)
     uninstall()
     _undo.callback((boundary := Boundary(settings)).close)
+    for framework in settings.with_shims():
+        _use_shims(framework, settings.url)
     frameworks = [framework for framework in HOOKED if settings.hooks(framework.folder)]
     for framework in frameworks:
         attach = functools.partial(_attach, framework, boundary, options)
@@ -62,6 +66,27 @@ def install_on_import(framework: Framework) -> None:
 
 def _attach(framework: Framework, boundary: Boundary, options: CompileOptions) -> None:
     framework.load("hook").attach(boundary, options, _undo)
+
+
+def _use_shims(framework: Framework, url: str | None) -> None:
+    from cukiln._usage import name_of_main
+
+    shims = _undo.enter_context(contextlib.ExitStack())
+    atexit.register(shims.close)  # which waits for the last uploads
+    _undo.callback(atexit.unregister, shims.close)
+    variables = shims.enter_context(
+        framework.load("owner").standing_in(name_of_main(), url or "off")
+    )
+    for name, text in variables.items():
+        _undo.callback(_restore_variable, name, text, os.environ.get(name))
+        os.environ[name] = text
+
+
+def _restore_variable(name: str, ours: str, earlier: str | None) -> None:
+    """One that the program has changed since stays. A shim in it then runs the real compiler."""
+    if os.environ.get(name) == ours:
+        del os.environ[name]
+        os.environ.update({} if earlier is None else {name: earlier})
 
 
 def _reach_children(url: str | None) -> None:

@@ -147,13 +147,20 @@ class LocalCache:
         self._write(name, f"{_digest(encoded)}\n".encode() + encoded)
 
     @contextlib.contextmanager
-    def lock(self, name: str) -> Iterator[bool]:
-        """Single flight among the processes that share this folder. False if the wait ran out."""
+    def lock(self, name: str, patience: float = 0) -> Iterator[bool]:
+        """Single flight among the processes that share this folder. False if the wait ran out.
+
+        With `patience`, it waits that many seconds in place of the budget.
+        """
+        # Names share locks, and nobody must wait long for an unrelated compile.
+        lock, budget = (
+            (f"long/{name[:4]}", WaitBudget(patience)) if patience else (name[:3], self._budget)
+        )
         with contextlib.ExitStack() as held:
             is_held = True
             with self._surviving_faults():
                 if self._disk:
-                    is_held = self._budget.wait(held.enter_context(self._disk.lock(name)))
+                    is_held = budget.wait(held.enter_context(self._disk.lock(lock)))
             yield is_held
 
     def warn_of_stuck_lock(self) -> None:

@@ -19,7 +19,7 @@ SweepOutcome = Literal["shared", "recorded", "not_recorded", "off"]
 
 
 def append_compile(served: Served, work: Work) -> None:
-    (cached, outcome, reason, second_key), assembly = served, served.cached.final.assembly
+    (cached, outcome, reason, second_key, _), assembly = served, served.cached.final.assembly
     # The server knows the second key in any case, and explains a miss under it.
     line: Json = {"outcome": outcome, "reason": reason, "key": second_key or cached.key or None}
     line |= {"kernel": work.kernel[:200], "route": work.route, "target": assembly.target}

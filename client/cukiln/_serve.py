@@ -200,9 +200,10 @@ class Lookup:
         if selection.has_server:
             from cukiln import _fetching
 
-            self.found = _fetching.take_prefetched(session, keys)
+            is_checked_here = selection.selector.compiler.is_checked_by_client
+            self.found = _fetching.take_prefetched(session, keys, is_checked_here)
             if not self.found:
-                wanted = request, keys, query.timeout, lease_wanted
+                wanted = request, keys, query, lease_wanted
                 self.fetch = _fetching.Fetch(session, selection, *wanted)
 
     def wait(self) -> "Served | Lease | Fault":

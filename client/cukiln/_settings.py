@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, cast
 from urllib.parse import urlsplit
 
-from cukiln_compilers import FRAMEWORKS, HOOKED
+from cukiln_compilers import FRAMEWORKS, HOOKED, Framework
 from cukiln_compilers.files import absolute, status
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import DEFAULT_PORT, MAX_JOB_LENGTH, WAIT_BUDGET_SECONDS
@@ -51,6 +51,9 @@ class Settings(NamedTuple):
 
     def hooks(self, frontend: str) -> bool:
         return frontend in (self.frontends or _FRONTENDS)
+
+    def with_shims(self) -> list[Framework]:
+        return [each for each in HOOKED if each.has_shims and self.hooks(each.folder)]
 
 
 def read_settings(url: str | None = None, token: str | None = None) -> Settings:

@@ -63,6 +63,11 @@ class Toolchains:
         fits = self._of_bundles(selector, own)
         return [Selection(selector, own, each, is_bundled=True) for each in fits]
 
+    def selections(self, selector: Selector) -> Iterator[Selection]:
+        """Gives those of bundles, and asks the server only for one more."""
+        yield from self.select_in_bundles(selector)
+        yield self.select(selector)
+
     def offered(
         self, selector: Selector, waiting: Waiting = Waiting.UNTIL_ANSWERED
     ) -> Toolchain | Fault:
@@ -104,7 +109,7 @@ class Toolchains:
         if isinstance(selection.server, Toolchain) and (kept := self._cache.metadata(*topic)):
             self._cache.set_metadata([_NO_WORKER, kept[1]], *topic)
         # There may be no next compile, and a compiler that was evicted must still come back.
-        if selection.own:
+        if selection.own and selection.selector.compiler.has_workers:
             self._farm().ask_to_install(selection.selector, selection.own)
 
     def note_a_fallback(self, selection: Selection) -> None:
@@ -164,8 +169,9 @@ class Toolchains:
         return iter(fits)
 
     def _topic(self, selector: Selector, own: OwnCompiler | None) -> tuple[str | None, ...]:
-        stage = selector.compiler.stage
-        return "farm", self._settings.url, stage, selector.frontend, own and own.identity
+        # No worker has a compiler that only clients run, so one answer serves for all its builds.
+        identity = own.identity if own and selector.compiler.has_workers else None
+        return "farm", self._settings.url, selector.compiler.stage, selector.frontend, identity
 
     def _known_identity(self, fingerprint: str, cache: LocalCache) -> str | None:
         """Gives it as it was hashed here, or as this server has named it."""
@@ -177,7 +183,8 @@ class Toolchains:
         """Hashes the compiler, and asks meanwhile whether a worker has these very files."""
         with contextlib.closing(hashing := self._hashing_of(toolkit, fingerprint)):
             self.hashings.pop(fingerprint, None)
-            may_ask = not self._cache.bundled_toolchains()  # a bundle's hit waits for no server
+            # A bundle's hit waits for no server.
+            may_ask = selector.compiler.has_workers and not self._cache.bundled_toolchains()
             if may_ask and (named := self._farm().identity_of(selector, fingerprint)):
                 # A server's word counts only for that server.
                 self._cache.set_metadata(named, "identity", fingerprint, self._settings.url)

@@ -89,13 +89,11 @@ class Uploads:
 
     def add_frontend_entry(self, request: Request, entry: bytes) -> None:
         """It takes no lease, and is only a shortcut, so a refusal is no fault."""
+        self._submit(lambda: self._offer(request, entry))
 
-        def send() -> None:
-            if not self._is_forbidden:
-                said = self._ask(lambda api: api.upload(request, entry, {}))
-                self._is_forbidden = said is False
-
-        self._submit(send)
+    def add_piece(self, request: Request, entry: bytes) -> None:
+        """Sends it at once, so that only one is in memory. A piece that is lost is a later miss."""
+        self._offer(request, entry)
 
     def close(self) -> None:
         last = self._pool.submit(Task(lambda: None))
@@ -105,6 +103,10 @@ class Uploads:
         # The program may live on, and would renew these for ever.
         for lease in self._leases.copy():
             lease.end(is_uploaded=False)
+
+    def _offer(self, request: Request, entry: bytes) -> None:
+        if not self._is_forbidden:
+            self._is_forbidden = self._ask(lambda api: api.upload(request, entry, {})) is False
 
     def _ask(self, question: Callable[[Api], _Said]) -> _Said | Fault:
         (task := self._link.task(question)).run()

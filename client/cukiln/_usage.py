@@ -61,7 +61,7 @@ class WorkingSet:
     def recognize(self, first: Label) -> None:
         """Names the program by its script and first kernel, which outlast a move or an edit."""
         if self._is_on and not self.program:
-            name = hashlib.sha256(canonical_json([_name_of_main(), first.kernel])).hexdigest()
+            name = hashlib.sha256(canonical_json([name_of_main(), first.kernel])).hexdigest()
             # With shared tuning a run uses only the winners of its sweeps.
             variant = f"{first.target} {mode_name(first.mode)}"
             variant += " tuned" if self._shares_tuning else ""
@@ -142,6 +142,11 @@ class UsageReporter:
             self._working_set.add(key, "hit")
         if outcome == "local_hit":
             self._queue("also_used", None, key)
+
+    def count_also_used(self, key: Key) -> None:
+        """It is no compile's outcome, and the server has not counted it."""
+        self._working_set.add(key, "hit")
+        self._queue("also_used", None, key)
 
     def count_use(self, kind: _Use, key: Key) -> None:
         self._queue(kind, None, key)
@@ -241,7 +246,7 @@ def _report_of(batch: list[_Counted]) -> Json:
     }
 
 
-def _name_of_main() -> str:
+def name_of_main() -> str:
     main = sys.modules.get("__main__")
     module = getattr(getattr(main, "__spec__", None), "name", None)
     return str(module or os.path.basename(getattr(main, "__file__", None) or ""))

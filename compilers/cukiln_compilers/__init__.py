@@ -19,6 +19,8 @@ class Framework(NamedTuple):
     compiles_in_children: bool = False  # so `cukiln.install()` must reach those processes too
     # If this variable is "server", a program takes the server's compiler even if it has its own.
     choice_variable: str = ""
+    # If so, its compilers are commands, and its `owner` module gives the variables that catch them.
+    has_shims: bool = False
 
     def load(self, module: str) -> Any:
         return importlib.import_module(f"{__name__}.{self.folder}.{module}")
@@ -29,6 +31,7 @@ FRAMEWORKS = (
     Framework("tileiras", choice_variable="CUKILN_ASSEMBLER"),
     Framework("nvrtc"),
     Framework("triton", hooks="triton", compiles_in_children=True),
+    Framework("cc", hooks="torch", has_shims=True),
 )
 HOOKED = tuple(framework for framework in FRAMEWORKS if framework.hooks)
 

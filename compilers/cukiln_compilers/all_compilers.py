@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from cukiln_compilers import FRAMEWORKS
-from cukiln_compilers.compiler import ClientCompiler, Compiler
+from cukiln_compilers.compiler import Compiler
 from cukiln_core.errors import Reason
 from cukiln_core.protocol import PROTOCOL
 from cukiln_core.requests import Request
@@ -13,12 +13,13 @@ from cukiln_core.toolchains import Toolchain
 BY_FOLDER: dict[str, Compiler[Any]] = {
     framework.folder: framework.load("compiler").COMPILER for framework in FRAMEWORKS
 }
-COMPILERS = {compiler.stage: compiler for compiler in BY_FOLDER.values()}  # that workers may run
-_ALL = [*COMPILERS.values(), *filter(None, (each.client_frontend for each in COMPILERS.values()))]
+# Those that workers may run.
+COMPILERS = {each.stage: each for each in BY_FOLDER.values() if each.has_workers}
+_ALL = [*BY_FOLDER.values(), *filter(None, (each.client_frontend for each in BY_FOLDER.values()))]
 
 BY_ROUTE = {compiler.route: compiler for compiler in _ALL}
 # Those whose entries a client may upload: every last stage, and the stages that no worker runs.
-UPLOADABLE = [each for each in _ALL if not each.next_stage or isinstance(each, ClientCompiler)]
+UPLOADABLE = [each for each in _ALL if not each.next_stage or not each.has_workers]
 REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
 REASONS: list[StrEnum] = [*Reason, *(reason for each in _ALL for reason in each.reasons)]
 

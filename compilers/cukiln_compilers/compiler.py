@@ -13,7 +13,7 @@ from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError, Fault, Reason
 from cukiln_core.mode import CodegenMode, debug_info_of
 from cukiln_core.replies import Failure
-from cukiln_core.requests import FinalRequest, Request, final_key
+from cukiln_core.requests import FinalRequest, Key, Request, final_key
 from cukiln_core.toolchains import ANY, Toolchain, choose_toolchain
 from cukiln_core.values import Json
 
@@ -60,6 +60,7 @@ class Compiler(ABC, Generic[_Request]):
     stage: str  # its name in toolchains, jobs and statistics
     route: str  # its requests' name in keys and in the API
     program: str  # its name in messages
+    name_in_misses = "assembler"  # as in "assembler 13.2 → 13.3"
     request_type: type[_Request]
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
     next_stage: "Compiler[Any] | None" = None
@@ -75,7 +76,10 @@ class Compiler(ABC, Generic[_Request]):
     # A program that happens to use the framework too must not fail `--min-hit-rate` for these.
     reasons_outside_hit_rate: Collection[StrEnum] = ()
     export_variables: Mapping[str, str] = {}  # `cukiln run --export` sets them for the program
+    has_workers = True  # if not, only clients run it
     is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
+    # If so, a stored entry is a hit only once the client has checked it, so the client counts it.
+    is_checked_by_client = False
     takes_timeout = True
     targets_a_cpu = False  # whether its output holds code for the CPU that launches it
     runs_source = True  # if so, only a worker that passes the sandbox probe offers it
@@ -185,6 +189,13 @@ class Compiler(ABC, Generic[_Request]):
         The server has checked the rest of the header. This must not run or load anything.
         """
 
+    def is_piece(self, request: _Request) -> bool:
+        """Whether it stands for a piece of another entry's output, and so for no compile."""
+        return False
+
+    def keys_of_pieces(self, request: _Request, entry: OutputEntry) -> list[Key]:
+        return []
+
     def toolchain_of(self, request: _Request) -> Toolchain:
         """Describes an upload's compiler as far as its request tells, for a bundle to name."""
         return Toolchain({(self.next_stage or self).stage: request.assembly.compiler})
@@ -242,6 +253,8 @@ class Compiler(ABC, Generic[_Request]):
 
 class ClientCompiler(Compiler[_Request]):
     """A stage that no worker runs, so its entries in the shared cache are all uploads."""
+
+    has_workers = False
 
     def find(self) -> Toolkit | None:
         return None

@@ -37,13 +37,15 @@ class Difference(NamedTuple):
     text: str
 
 
-def of_assembly(old: Assembly, new: Assembly, releases: Mapping[str, str]) -> Iterator[Difference]:
-    """`releases` names compilers by their identity."""
+def of_assembly(
+    old: Assembly, new: Assembly, noun: str, releases: Mapping[str, str]
+) -> Iterator[Difference]:
+    """`noun` is the word for their compiler, and `releases` names each by its identity."""
     if old.compiler != new.compiler:
         before, after = releases.get(old.compiler), releases.get(new.compiler)
         if before == after or not (before and after):
             before, after = (f"build {each.compiler[:8]}" for each in (old, new))
-        yield Difference("toolchain", f"assembler {before} → {after}")
+        yield Difference("toolchain", f"{noun} {before} → {after}")
     if old.target != new.target:
         yield Difference("target", f"target {old.target} → {new.target}")
     if old.host != new.host:

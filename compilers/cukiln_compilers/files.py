@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import sys
+from collections.abc import Iterable
 from typing import Protocol
 
 from cukiln_core.values import Json
@@ -97,11 +98,11 @@ def package_files(folder: str, followed: frozenset[str] = frozenset()) -> list[s
     return paths
 
 
-def write_whole(path: str, content: bytes) -> None:
+def write_whole(path: str, content: bytes | Iterable[bytes], mode: int = 0o666) -> None:
     unfinished = f"{path}.{os.urandom(8).hex()}"
     try:
-        with open(unfinished, "xb") as file:
-            file.write(content)
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         os.replace(unfinished, path)
     finally:
         with contextlib.suppress(FileNotFoundError):

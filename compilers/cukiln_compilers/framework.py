@@ -115,6 +115,7 @@ class Served(NamedTuple):
     reason: StrEnum | None = None  # why it left the fast path
     # The last stage's key, if a program ran the first. The server may know only this one.
     second_key: Key | None = None
+    is_uncounted: bool = False  # a hit that the server has left for the client to count
 
     @classmethod
     def by_stock(
@@ -158,6 +159,8 @@ class Query(ABC):
     label: Label
     timeout: float | None = None  # the program's limit on the compiler's time
     while_waiting: Callable[[], None] | None = None  # called if the server does not answer at once
+    # It waits this many seconds, outside the wait budget, for another client that is compiling it.
+    patience: float = 0
 
     @abstractmethod
     def request(self, selection: Selection) -> Request:
@@ -172,7 +175,8 @@ class Query(ABC):
 
     def own_toolchain(self, own: OwnCompiler) -> Toolchain:
         """Describes this machine's compiler as a worker would offer it. May be slow."""
-        details = self.selector.compiler.inspect(own.toolkit).details
+        compiler = self.selector.compiler
+        details = compiler.inspect(own.toolkit).details if compiler.has_workers else {}
         return Toolchain(self.selector.required(own), **details)
 
 
@@ -226,6 +230,15 @@ class FrontendEntry(Protocol):
         """Keeps and shares what the first stage made. `served` is the result of the next."""
 
 
+class Pieces(Protocol):
+    """An output that is too large for one entry has the rest in entries of their own."""
+
+    def find(self, query: Query) -> bytes | None: ...
+
+    def add(self, query: Query, content: bytes, seconds: float) -> None:
+        """Returns once it has been stored and shared. `seconds` is its share of the compile."""
+
+
 class Batch(Protocol):
     """Has the server work on many compiles at once. Each is still served in its turn."""
 
@@ -261,6 +274,12 @@ class Cache(Protocol):
         """The value of CUKILN_TUNING."""
 
     @property
+    def remaps_paths(self) -> bool: ...
+
+    @property
+    def pieces(self) -> Pieces: ...
+
+    @property
     def memo(self) -> DeferredMemo:
         """Keeps what is slow to derive in the local cache. Its faults are only misses."""
 
@@ -285,6 +304,9 @@ class Cache(Protocol):
 
     def count(self, served: Served, work: Work) -> Served:
         """Counts a compile, and gives it the reason of any fault that it met along the way."""
+
+    def count_use(self, served: Served) -> None:
+        """Counts an entry that only led to another, so that prefetches and bundles have it too."""
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
         """Tells the server of a mistake in a kernel that no worker has seen."""

@@ -69,7 +69,7 @@ def _relative_names(file: str) -> tuple[str, str]:
 
 def package_root(file: str) -> str:
     """The folder that holds the file's top-level package. `file` is absolute and normalized."""
-    folders, project = _folders_above(file), _marked_folder(file)
+    folders, project = _folders_above(file), marked_folder(file)
     if _is_in_a_temporary_folder(file):
         return folders[0]
     if (
@@ -84,7 +84,7 @@ def package_root(file: str) -> str:
 
 
 def project_root(file: str) -> str:
-    return _marked_folder(file) or os.path.dirname(file)
+    return marked_folder(file) or os.path.dirname(file)
 
 
 def is_under_a_debugger() -> bool:
@@ -106,7 +106,8 @@ def _is_in_a_temporary_folder(file: str) -> bool:
     return may_be and bool(re.search(_IN_A_TEMPORARY_FOLDER, file))
 
 
-def _marked_folder(file: str) -> str | None:
+def marked_folder(file: str) -> str | None:
+    """Gives the site-packages or the project's root that the file is in."""
     folders = _folders_above(file)
     for folder in folders:
         if os.path.basename(folder) in _INSTALL_FOLDERS:

@@ -49,11 +49,11 @@ _SYSTEM_PRELOADS = "/etc/ld.so.preload"
 
 def unknown_variables() -> list[str]:
     """Those that are set, that no traced release reads, and that sound like a compiler's."""
-    return [*_unknown_among(tuple(os.environ))]
+    return [*unknown_among(tuple(os.environ))]
 
 
 @functools.lru_cache(maxsize=1)
-def _unknown_among(names: tuple[str, ...]) -> list[str]:
+def unknown_among(names: tuple[str, ...]) -> list[str]:
     text = " ".join(names).upper()
     words = [word for word in _OF_A_COMPILER if word in text]
     suspects = {name for word in words for name in names if word in name.upper()} - _KNOWN

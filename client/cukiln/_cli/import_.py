@@ -17,7 +17,6 @@ from cukiln._cli.tables import section
 from cukiln._disk import Disk
 from cukiln._settings import read_settings
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import ConfigurationError, Error
 from cukiln_core.requests import key_of
@@ -88,7 +87,9 @@ def _into_server(api: "Api", bundle: Bundle) -> int:
     def compile_again(item: Item) -> Verdict:
         request = item.request
         assert request
-        if isinstance(compiler := compiler_of(request), ClientCompiler):  # workers run the next
+        if not (compiler := compiler_of(request)).has_workers:  # but they may run the next stage
+            if not compiler.next_stage:
+                return "left out", f"only a program can run {compiler.program}"
             with reading:
                 first = CachedResult.from_bytes(bundle.encoded_result(item), item.key).intermediate
             request = first and compiler.next_request(request, first)

@@ -1,4 +1,4 @@
-"""Run a program, and its Python children, with cuda-tile and Triton compiling through cuKiln."""
+"""Run a program, with cuda-tile, Triton, nvcc, gcc and clang compiling through cuKiln."""
 
 import argparse
 import contextlib
@@ -86,7 +86,11 @@ def execute(arguments: argparse.Namespace) -> int:
             for folder in filter(settings.hooks, (framework.folder for framework in HOOKED)):
                 environment |= BY_FOLDER[folder].export_variables
         try:
-            status = _wait_for(command, environment)
+            with contextlib.ExitStack() as shims:
+                for framework in settings.with_shims():
+                    owner = framework.load("owner").standing_in(_name_of(command), None)
+                    environment |= shims.enter_context(owner)
+                status = _wait_for(command, environment)
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from cukiln._cli.arguments import api_at
 from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, kernel_name, printable
 from cukiln._settings import read_settings
-from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_core.errors import Error, Reason
 from cukiln_core.limits import MAX_RUN_COMPILES
 from cukiln_core.replies import HITS, hit_rate
@@ -42,7 +42,7 @@ class Summary:
         self._kernels = len(compiles)
         self._outcomes = {outcome: seen[outcome] for outcome in OUTCOME_LABELS}
         self._reasons = {reason: count for reason, count in reasons.most_common() if reason}
-        outside = (why for each in COMPILERS.values() for why in each.reasons_outside_hit_rate)
+        outside = (why for each in BY_FOLDER.values() for why in each.reasons_outside_hit_rate)
         left_out = sum(reasons[reason] for reason in outside)
         self.hit_rate = hit_rate(self._outcomes | {"fallback": seen["fallback"] - left_out})
         self._missed = [each["key"] for each in compiles if each["outcome"] == "compiled"]

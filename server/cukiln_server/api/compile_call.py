@@ -13,7 +13,6 @@ from fastapi import HTTPException, Response
 from redis.exceptions import RedisError
 
 from cukiln_compilers.all_compilers import compiler_of, queue_for
-from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
 from cukiln_core.mode import mode_name
@@ -141,7 +140,7 @@ class CompileCall:
 
     async def _first_stage_to_build(self) -> Request:
         """A stage that only clients run must be stored, and workers may then run the next."""
-        if not isinstance(compiler := compiler_of(self._request), ClientCompiler):
+        if (compiler := compiler_of(self._request)).has_workers:
             return self._request
         first = await read_entry(self._components.cache.shared, self._key)
         if not (first and (following := compiler.next_request(self._request, first.entry))):
@@ -199,7 +198,8 @@ class CompileCall:
 
     def _finish(self, cached: bytes, outcome: Outcome, flight: Flight | None = None) -> bytes:
         components, key, job = self._components, self._key, self._job
-        if not self._options.is_prewarm:
+        is_left_to_client = outcome == "hit" and compiler_of(self._request).is_checked_by_client
+        if not (self._options.is_prewarm or is_left_to_client):
             count_result(components, self._http.scope, key, outcome)
             if flight and outcome == "compiled":
                 prefix, mode_set_by = self._http.user.job_prefix, self._options.mode_set_by

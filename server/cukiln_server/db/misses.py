@@ -155,8 +155,10 @@ def _under(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnElement
 
 
 def _differences(old: Request, new: Request, releases: dict[str, str]) -> list[Difference]:
-    found = of_assembly(old.assembly, new.assembly, releases)
-    return list(dict.fromkeys([*found, *compiler_of(new).differences(old, new)]))
+    if (compiler := compiler_of(new)).is_piece(old):
+        return []
+    found = of_assembly(old.assembly, new.assembly, compiler.name_in_misses, releases)
+    return list(dict.fromkeys([*found, *compiler.differences(old, new)]))
 
 
 def _distance(found: list[Difference]) -> int:

@@ -10,7 +10,8 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from cukiln_core.entries import IntermediateEntry
+from cukiln_compilers.all_compilers import compiler_of
+from cukiln_core.entries import IntermediateEntry, OutputEntry
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Key, digest_of_key
 from cukiln_server.background import Outage
@@ -22,7 +23,14 @@ from cukiln_server.db.purges import (
     purges_after,
     purges_after_epoch,
 )
-from cukiln_server.db.requests import RequestKeys, mark_purged, matching, with_keys, written_by
+from cukiln_server.db.requests import (
+    RequestKeys,
+    find_request,
+    mark_purged,
+    matching,
+    with_keys,
+    written_by,
+)
 from cukiln_server.db.sources import erase_sources, unrecorded_failures
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
@@ -101,6 +109,7 @@ class Purges:
         keys = {key for each in found for key in (each.key, each.bytecode_key)}
         if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
             keys |= {Key(wanted.key), *await self._both_stages(Key(wanted.key))}
+            keys.update(await self._pieces_of(Key(wanted.key)))
         if wanted.source:
             for key in await self._write_buffer.read(unrecorded_failures, wanted):
                 keys.update(await self._both_stages(key))
@@ -124,6 +133,14 @@ class Purges:
         if stored and isinstance(stored.entry, IntermediateEntry):
             return [key, stored.entry.next_key]
         return []
+
+    async def _pieces_of(self, key: Key) -> list[Key]:
+        """Any other condition that an entry meets, its pieces meet too."""
+        stored = await read_entry(self._cache, key)
+        request = await self._write_buffer.read(find_request, key)
+        if not (request and stored and isinstance(stored.entry, OutputEntry)):
+            return []
+        return compiler_of(request).keys_of_pieces(request, stored.entry)
 
     async def _delete(self, keys: set[Key], records: list[Key]) -> None:
         try:

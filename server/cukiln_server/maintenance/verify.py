@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import DamagedEntry
 from cukiln_core.limits import HEARTBEAT_SECONDS
@@ -70,7 +69,7 @@ async def _findings(jobs: Jobs | None, cache: EntryCache, first: Request) -> lis
     request: Request | None = first
     while request:
         copies = await find_copies(cache, key := key_of(request))
-        if isinstance(compiler_of(request), ClientCompiler):
+        if not compiler_of(request).has_workers:
             built = next(iter(copies.whole), None)  # so its copies are compared with each other
         else:
             built = await _build(jobs, request) if jobs else None

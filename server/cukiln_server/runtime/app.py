@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp
 
-from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_core.errors import CacheError, ConfigurationError
 from cukiln_server.api.components import Components
 from cukiln_server.api.endpoints import (
@@ -88,7 +88,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
 
 def _describe(app: FastAPI) -> dict[str, Any]:
     """Makes the OpenAPI text, which takes too long to make at every start."""
-    bodies = [compiler.body() for compiler in COMPILERS.values()] + [
+    bodies = [compiler.body() for compiler in BY_FOLDER.values()] + [
         InstallBody,
         LeaseBody,
         PrefetchBody,

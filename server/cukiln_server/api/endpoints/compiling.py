@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.replies import LeaseWanted
@@ -72,5 +72,5 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
     )(compile if compiler.takes_timeout else without_timeout)
 
 
-for _compiler in COMPILERS.values():
+for _compiler in BY_FOLDER.values():
     _add_endpoint(_compiler)

@@ -6,7 +6,6 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from cukiln_compilers.all_compilers import compiler_of, queue_for
-from cukiln_compilers.compiler import ClientCompiler
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request, key_of
 from cukiln_server.api.bodies import documented, read_body
@@ -61,7 +60,7 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
         whole, damaged = await find_copies(components.cache, key_of(request))
         if not (whole or damaged):
             raise HTTPException(404, "its entry is not stored")
-        if not isinstance(compiler_of(request), ClientCompiler):
+        if compiler_of(request).has_workers:
             can_build &= bool(components.registry.slots(queue_for(request)))
         is_damaged |= bool(damaged)
         request = compiler_of(request).next_request(request, whole[0].entry) if whole else None

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from cukiln_compilers.all_compilers import BY_ROUTE, compiler_of
-from cukiln_compilers.compiler import ClientCompiler
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import MAX_LISTED
@@ -43,13 +42,15 @@ async def list_requests(
 
 
 async def _obtainable(cache: EntryCache, rows: list[Row]) -> list[Row]:
-    """Puts its second stage in the place of a first that is gone, and that no worker can run."""
-    firsts = [row for row in rows if isinstance(BY_ROUTE[row["route"]], ClientCompiler)]
+    """Leaves out what is gone and no worker can build, and puts any second stage in its place."""
+    firsts, lost = [row for row in rows if not BY_ROUTE[row["route"]].has_workers], set()
     with contextlib.suppress(StoreError):
         for row, is_held in zip(firsts, await cache.holds([r["key"] for r in firsts]), strict=True):
             if not is_held and (second := BY_ROUTE[row["route"]].next_stage):
                 row.update(key=row["bytecode_key"], route=second.route)
-    return [*{row["key"]: row for row in rows}.values()]
+            elif not is_held:
+                lost.add(row["key"])
+    return [*{row["key"]: row for row in rows if row["key"] not in lost}.values()]
 
 
 @router.get("/v1/requests/{key}")

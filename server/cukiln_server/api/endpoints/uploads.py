@@ -69,6 +69,8 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
             require_unrevoked(http)
             if isinstance(sent.entry, IntermediateEntry):
                 is_new = await _add_first_stage(http, request, sent)
+            elif compiler.is_piece(request):
+                return schemas.Uploaded(stored=await _add_piece(http, request, sent))
             else:
                 is_new = await _add_last_stage(http, request, sent, lease, mode_set_by)
         if is_new:
@@ -100,6 +102,14 @@ async def _add_last_stage(
         miss = Miss(key, asked_at, job_label_of(http.scope), None, mode_set_by)
         write_buffer.record_miss(miss, components.registry.toolchains)
     return is_new
+
+
+async def _add_piece(http: fastapi.Request, request: Request, sent: Stored) -> bool:
+    """It is recorded, so that it can be exported and purged, and counts as nothing."""
+    standing = await components_of(http).cache.add(sent)
+    if standing and isinstance(standing.entry, OutputEntry):
+        components_of(http).write_buffer.record_request(request, standing.entry, standing.entry)
+    return standing is sent
 
 
 async def _add_first_stage(http: fastapi.Request, request: Request, sent: Stored) -> bool:

@@ -1,0 +1,43 @@
+"""Stores and finds the pieces of a large output. Each is an entry, and none is a compile."""
+
+from cukiln._serve import Lookup
+from cukiln._session import Session
+from cukiln_compilers.framework import Query, Served
+from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
+from cukiln_core.requests import FinalKey, key_of
+
+
+class Pieces:
+    """`Pieces`, in cukiln_compilers/framework.py, gives the contract of each method."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def find(self, query: Query) -> bytes | None:
+        session = self._session
+        for selection in session.toolchains.selections(query.selector):
+            lookup = Lookup(session, query, selection, request := query.request(selection))
+            if selection.is_bundled and not lookup.found:
+                continue
+            try:
+                found = lookup.wait()
+            finally:
+                lookup.close()
+            if isinstance(found, Served):
+                session.usage.count_also_used(lookup.key)
+                if session.recorder:
+                    session.recorder.add(query, selection, None, request, found.cached)
+                return found.cached.final.main_output
+        return None
+
+    def add(self, query: Query, content: bytes, seconds: float) -> None:
+        session, selection = self._session, self._session.toolchains.select(query.selector)
+        key = FinalKey(key_of(request := query.request(selection)))
+        entry = OutputEntry(key, request.assembly, [], "", round(seconds, 3), {"output": content})
+        cached = CachedResult(None, entry, {key: encode_entry(entry)})
+        session.cache.store(cached)
+        if session.recorder:
+            session.recorder.add(query, selection, None, request, cached)
+        if session.settings.uploads and selection.has_server:
+            session.uploads.add_piece(request, cached.to_bytes())
+            session.usage.count_also_used(key)

@@ -1,0 +1,89 @@
+"""The helper's end of the connection to one launcher."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from cukiln_compilers.cc import launcher
+from cukiln_compilers.files import status
+
+
+class Call(NamedTuple):
+    command: list[str]  # empty if the launcher only wants the helper to get ready
+    cwd: str  # as a compiler would name it in debug info
+    environment: Mapping[str, str]
+    is_at_a_terminal: bool
+
+    def absolute(self, path: str) -> str:
+        return path if path.startswith("/") else f"{self.cwd}/{path}"
+
+
+class Ran(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+class CallerGone(Exception):
+    """The launcher has ended, or has been stopped."""
+
+
+class Caller:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self.is_compiling = self.is_answered = False
+        connection.settimeout(launcher.SILENCE_SECONDS)
+
+    def receive_call(self) -> Call:
+        command, real_cwd, variables, is_at_a_terminal = launcher.receive(self._connection)
+        environment = {os.fsdecode(name): os.fsdecode(text) for name, text in variables.items()}
+        cwd, named = os.fsdecode(real_cwd), environment.get("PWD", "")
+        found = named != cwd and named.startswith("/") and status(named)
+        if found and os.path.samestat(found, os.stat(cwd)):
+            cwd = named
+        return Call([*map(os.fsdecode, command)], cwd, environment, is_at_a_terminal)
+
+    def compile(self, command: Sequence[str], variables: Mapping[str, str]) -> Ran:
+        """Has the launcher run this. Raises CallerGone."""
+        encoded = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
+        compiler, self.is_compiling = None, True
+        try:
+            self._send(launcher.COMPILE, [*map(os.fsencode, command)], encoded)
+            while (said := launcher.receive(self._connection))[0] == launcher.ALIVE:
+                compiler = said[1]
+        except OSError as error:
+            if compiler and isinstance(error, ConnectionError):
+                # No launcher can pass SIGKILL on, which was meant for the compiler.
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(compiler, signal.SIGKILL)
+            raise CallerGone from error
+        finally:
+            self.is_compiling = False
+        return Ran(*said[1:])
+
+    def finish(self, ran: Ran) -> None:
+        """Lets the launcher end. Only the first answer counts."""
+        self._answer(launcher.DONE, *ran)
+
+    def run_the_real_one(self, note: str = "") -> None:
+        self._answer(launcher.REAL, os.fsencode(note))
+
+    def beat(self) -> None:
+        if not (self.is_compiling or self.is_answered):
+            with contextlib.suppress(OSError):
+                self._send(launcher.ALIVE)
+
+    def _answer(self, *message: object) -> None:
+        if not self.is_answered:
+            self.is_answered = True
+            with contextlib.suppress(OSError):
+                self._send(*message)
+
+    def _send(self, *message: object) -> None:
+        with self._sending:
+            launcher.send(self._connection, *message)

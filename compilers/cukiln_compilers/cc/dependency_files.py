@@ -1,0 +1,49 @@
+"""Reads and writes the make rules in which a compiler lists the files that it has read."""
+
+import os
+import re
+from collections.abc import Sequence
+
+_NAME = re.compile(r"(?:\\[ #]|[^ \t])+")
+_COLUMNS = 72  # at which gcc breaks a line
+
+
+def read_prerequisites(path: str) -> list[str]:
+    """Gives those of all its rules, in order. A name that is misread is then not found."""
+    names = []
+    for rule in _text_of(path).replace("\\\n", " ").split("\n"):
+        names += _NAME.findall(re.split(r":(?: |$)", rule, maxsplit=1)[-1])
+    return [re.sub(r"\\([ #])", r"\1", name).replace("$$", "$") for name in names]
+
+
+def read_linkers_prerequisites(path: str) -> list[str]:
+    """GNU ld writes one name on each line, and quotes nothing."""
+    lines = _text_of(path).partition("\n\n")[0].split("\n")[1:]
+    return [line.removesuffix(" \\").strip() for line in lines if line]
+
+
+def rule_of_gcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony: bool) -> str:
+    names, text, column = [*map(quoted, prerequisites)], "", 0
+    for number, name in enumerate([*targets, *names]):
+        if column:
+            if column + len(name) > _COLUMNS:
+                text, column = text + " \\\n", 0
+            text, column = text + " ", column + 1
+        name += ":" * (number == len(targets) - 1)
+        text, column = text + name, column + len(name)
+    return text + "\n" + "".join(f"{name}:\n" for name in names[1:] if has_phony)
+
+
+def rule_of_nvcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony: bool) -> str:
+    names = [name.replace(" ", "\\ ") for name in prerequisites]
+    rule = f"{' '.join(targets)} : " + " \\\n    ".join(names) + "\n"
+    return rule + "".join(f"\n{name}:\n" for name in names[1:] if has_phony)
+
+
+def quoted(name: str) -> str:
+    return name.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
+
+
+def _text_of(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())

@@ -1,0 +1,105 @@
+"""Finds the names that a source file may look for, and what it reads besides headers.
+
+The compiler lists what it has read, and not what it has looked for in vain. This expands no macro
+and evaluates no condition, so it finds more names than the compiler used, and never fewer.
+"""
+
+import os
+import re
+from typing import NamedTuple
+
+from cukiln_compilers.cc import CcReason
+from cukiln_core.errors import Fault
+
+_HEADER_NAME = rb'(<[^>\n]+>|"[^"\n]+")'
+_INCLUDE = re.compile(rb"#[ \t]*(?:include(?:_next)?|import)\b[ \t]*" + _HEADER_NAME + b"?")
+_COMMENT_OR_TEXT = re.compile(
+    rb'//[^\n]*|/\*.*?\*/|(R"(\w*)\(.*?\)\2"|"(?:[^"\\\n]|\\.)*"|(?<!\w)\'(?:[^\'\\\n]|\\.)+\')',
+    re.DOTALL,
+)
+_WORTH_A_CLOSER_LOOK = re.compile(rb"__(?:DATE|TIME|has_embed)|#[ \t]*(?:embed|/\*)")
+_WORDS_WORTH_A_CLOSER_LOOK = (b"has_include", b".incbin", b".include", b"pch_preprocess", b"%:")
+_CLOCK = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
+_UNTRACKED = re.compile(
+    rb'\.incbin\b|\.include[ \t]*\\?"|#[ \t]*embed\b|\b__has_embed[ \t]*\('
+    rb"|\bGCC[ \t]+(pch_preprocess|dependency)\b",
+    re.IGNORECASE,
+)
+# A macro that wraps the test is followed only if it has these words in its own name.
+_TEST = re.compile(
+    rb"has_include\w*[ \t]*(?:\([ \t]*(?:" + _HEADER_NAME + rb"|(\w+)[ \t]*\))?)?", re.I
+)
+_DEFINITION = re.compile(rb"[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
+_CONDITION = re.compile(rb"[ \t]*#[ \t]*(?:el)?if\b")
+_IS_DEFINED = re.compile(rb"defined[ \t(]*\w*$")
+_OWN_NAME = re.compile(rb"__(?:FILE__|BASE_FILE__|builtin_FILE)")
+_NEAR = 120  # characters
+
+
+class Directives(NamedTuple):
+    # Each name has its quotes or angle brackets.
+    included: frozenset[str]
+    tested: frozenset[str]  # by `__has_include`
+    tested_in_macros: frozenset[str]  # those that another file may come to test
+    has_computed_include: bool
+    # Whether it uses its own path other than to report a line, so that the path must stay whole.
+    uses_its_path: bool
+    obstacle: Fault | None
+
+
+def directives_of(content: bytes) -> Directives:
+    text = content.replace(b"\r\n", b"\n").replace(b"\\\n", b"") if b"\\" in content else content
+    included = _INCLUDE.findall(text)
+    lowered, tests, obstacle = text.lower(), _Tests(), None
+    has_a_word = any(word in lowered for word in _WORDS_WORTH_A_CLOSER_LOOK)
+    if has_a_word or b"gcc dependency" in lowered or _WORTH_A_CLOSER_LOOK.search(text):
+        code = _COMMENT_OR_TEXT.sub(lambda found: found[1] or b" ", text).replace(b"%:", b"#")
+        included += _INCLUDE.findall(code)
+        obstacle = _obstacle_in(code) or tests.read(code)
+    names = frozenset(os.fsdecode(name) for name in included if name)
+    tested, in_macros = frozenset(tests.names), frozenset(tests.in_macros)
+    return Directives(names, tested, in_macros, b"" in included, _uses_its_path(text), obstacle)
+
+
+class _Tests:
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.in_macros: set[str] = set()
+
+    def read(self, code: bytes) -> Fault | None:
+        """Gives a fault if it cannot tell which name is tested."""
+        for found in _TEST.finditer(code):
+            before = code[code.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+            definition = _DEFINITION.match(code, found.start() - len(before))
+            if found[1]:
+                self.names.add(name := os.fsdecode(found[1]))
+                self.in_macros.update([name] if definition else [])
+            elif not _is_harmless(found, before, definition):
+                return Fault(CcReason.UNTRACKED_INPUT, "`__has_include` of a macro")
+        return None
+
+
+def _is_harmless(test: re.Match[bytes], before: bytes, definition: re.Match[bytes] | None) -> bool:
+    """The test has no literal name."""
+    has_argument = b"(" in test[0]
+    if not (has_argument or before.endswith(b"__")) or _IS_DEFINED.search(before):
+        return True  # it is a plain macro with a like name, or a test for the feature itself
+    if not definition:
+        return not (has_argument and _CONDITION.match(before))
+    if test.start() < definition.end():
+        return True
+    parameters = re.findall(rb"\w+", (definition[2] or b"").replace(b"...", b"__VA_ARGS__"))
+    return b"has_include" in definition[1].lower() and (not has_argument or test[2] in parameters)
+
+
+def _obstacle_in(code: bytes) -> Fault | None:
+    if found := _CLOCK.search(code):
+        return Fault(CcReason.CLOCK, found[0].decode())
+    if found := _UNTRACKED.search(code):
+        return Fault(CcReason.UNTRACKED_INPUT, found[0].decode())
+    return None
+
+
+def _uses_its_path(text: bytes) -> bool:
+    around = (text[max(0, m.start() - _NEAR) : m.end() + _NEAR] for m in _OWN_NAME.finditer(text))
+    return b"source_location" in text or any(b"_LINE" not in each for each in around)

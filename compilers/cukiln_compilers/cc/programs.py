@@ -1,0 +1,41 @@
+"""Tells a real compiler from a wrapper, by its name and by what its file holds."""
+
+import os
+import re
+import shlex
+
+from cukiln_compilers.cc.launcher import FOLDER_VARIABLE
+
+COMPILER_NAME = re.compile(r"nvcc|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
+
+_ELF_MAGIC = b"\x7fELF"
+_MAX_SCRIPT_BYTES = 1 << 14
+_MAX_SCRIPTS = 8
+_SHELL = re.compile(r"#! ?/(usr/)?bin/(env )?(ba|da)?sh")
+_ONLY_EXECS = re.compile(r"""(?:exec )?("/[^"$`\\]+"|'/[^']+'|/[\w@%+=:,./-]+) "\$@\"""")
+
+
+def program_behind(path: str) -> str | None:
+    """Follows scripts that only run another program, as shims do. None for any other script."""
+    for _ in range(_MAX_SCRIPTS):
+        with open(path, "rb") as file:
+            if (start := file.read(_MAX_SCRIPT_BYTES)).startswith(_ELF_MAGIC):
+                return path
+        first, *lines = (line.strip() for line in os.fsdecode(start).split("\n"))
+        ours = f'[ -r "${FOLDER_VARIABLE}/'
+        commands = [line for line in lines if line and not line.startswith(("#", ours))]
+        found = len(commands) == 1 and _ONLY_EXECS.fullmatch(commands[0])
+        if not (found and _SHELL.fullmatch(first)):
+            return None
+        [path] = shlex.split(found[1])
+    return None
+
+
+def compiler_behind(path: str) -> str | None:
+    """None for a wrapper such as ccache, whose links only have a compiler's name."""
+    try:
+        program = program_behind(path)
+    except OSError:
+        return None
+    is_compiler = program and COMPILER_NAME.fullmatch(os.path.basename(os.path.realpath(program)))
+    return program if is_compiler else None
