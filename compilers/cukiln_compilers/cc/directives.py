@@ -11,14 +11,15 @@ from typing import NamedTuple
 from cukiln_compilers.cc import CcReason
 from cukiln_core.errors import Fault
 
+_SPACE = rb"[ \t]*+(?:/\*(?s:.*?)\*/[ \t]*+)*+"
 _HEADER_NAME = rb'(<[^>\n]+>|"[^"\n]+")'
-_INCLUDE = re.compile(rb"#[ \t]*(?:include(?:_next)?|import)\b[ \t]*" + _HEADER_NAME + b"?")
+_INCLUDE = re.compile(rb"#%b(?:include(?:_next)?|import)\b%b%b?" % (_SPACE, _SPACE, _HEADER_NAME))
 _COMMENT_OR_TEXT = re.compile(
     rb'//[^\n]*|/\*.*?\*/|(R"(\w*)\(.*?\)\2"|"(?:[^"\\\n]|\\.)*"|(?<!\w)\'(?:[^\'\\\n]|\\.)+\')',
     re.DOTALL,
 )
-_WORTH_A_CLOSER_LOOK = re.compile(rb"__(?:DATE|TIME|has_embed)|#[ \t]*(?:embed|/\*)")
-_WORDS_WORTH_A_CLOSER_LOOK = (b"has_include", b".incbin", b".include", b"pch_preprocess", b"%:")
+# Few files have any of these, and only those are worth the time of removing their comments.
+_RARE_WORDS = (b"has_include", b"__date", b"__time", b"embed", b".inc", b"pch_pre", b"%:", b"c dep")
 _CLOCK = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
 _UNTRACKED = re.compile(
     rb'\.incbin\b|\.include[ \t]*\\?"|#[ \t]*embed\b|\b__has_embed[ \t]*\('
@@ -48,11 +49,11 @@ class Directives(NamedTuple):
 
 
 def directives_of(content: bytes) -> Directives:
-    text = content.replace(b"\r\n", b"\n").replace(b"\\\n", b"") if b"\\" in content else content
+    text = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+    text = re.sub(rb"\\[ \t]*\n", b"", text)
     included = _INCLUDE.findall(text)
     lowered, tests, obstacle = text.lower(), _Tests(), None
-    has_a_word = any(word in lowered for word in _WORDS_WORTH_A_CLOSER_LOOK)
-    if has_a_word or b"gcc dependency" in lowered or _WORTH_A_CLOSER_LOOK.search(text):
+    if any(word in lowered for word in _RARE_WORDS):
         code = _COMMENT_OR_TEXT.sub(lambda found: found[1] or b" ", text).replace(b"%:", b"#")
         included += _INCLUDE.findall(code)
         obstacle = _obstacle_in(code) or tests.read(code)

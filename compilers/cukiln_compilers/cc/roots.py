@@ -6,9 +6,12 @@ begins with the number of one. gcc gives a system header its real path if that i
 """
 
 import functools
+import glob
 import os
 import re
 from collections.abc import Sequence
+
+from cukiln_compilers.files import status
 
 _PORTABLE = re.compile(r"<\d+( real)?>")
 _SITE_PACKAGES = re.compile(r".*/(site|dist)-packages(?=/|$)")
@@ -25,6 +28,7 @@ class Roots:
         self._named = named
         self._installed = tuple(os.path.realpath(folder) + "/" for folder in installed_folders)
         self._path_of = functools.cache(self._find_path)
+        self._is_in_a_wheel = functools.cache(self._find_a_wheel)
         self.is_installed = functools.cache(self._is_installed)
 
     @functools.cached_property
@@ -69,7 +73,16 @@ class Roots:
         """`folder` is absolute."""
         real = os.path.realpath(folder)
         by_name = _SITE_PACKAGES.match(folder) or _PYTHONS_HEADERS.search(folder)
-        return bool(by_name or f"{real}/".startswith(self._installed))
+        is_a_compilers = f"{real}/".startswith(self._installed)
+        return bool(by_name or is_a_compilers or self._is_in_a_wheel(real))
+
+    def _find_a_wheel(self, folder: str) -> bool:
+        """`pip install --target` puts a package, with its metadata beside it, in any folder."""
+        above, name = os.path.split(folder)
+        is_package = name and status(f"{folder}/__init__.py")
+        if is_package and glob.glob(f"*{glob.escape(name)}*.dist-info", root_dir=above):
+            return True
+        return bool(name) and self._is_in_a_wheel(above)
 
 
 def shown(portable: str) -> str:
