@@ -1,6 +1,7 @@
 """Measures cuKiln beside its peers, and prints medians, ranges and ratios. Use an idle machine."""
 
 import argparse
+import shutil
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -19,6 +20,7 @@ from benchmarks import (
     serving,
     start_up,
     storage,
+    with_cc,
     with_triton,
 )
 from benchmarks.bench import CORES, Bench
@@ -43,6 +45,8 @@ _ANYWHERE = {
     "growth": growth.measure,
     "dashboard": dashboard.measure,
 }
+if shutil.which("ccache"):
+    _ANYWHERE["cc"] = with_cc.measure
 if find_spec("triton"):
     _ANYWHERE["triton-cold"] = with_triton.measure_cold
     if all(map(find_spec, ("torch", "fla", "liger_kernel"))):

@@ -70,8 +70,13 @@ class Bench:
         return {"CUDA_TILE_CACHE_DIR": self.folder(), "CUKILN_CACHE_DIR": self.folder()}
 
     def start(self, program: str, *arguments: str, **variables: str) -> subprocess.Popen[str]:
+        return self.start_under([], program, *arguments, **variables)
+
+    def start_under(
+        self, command: list[str], program: str, *arguments: str, **variables: str
+    ) -> subprocess.Popen[str]:
         return subprocess.Popen(
-            [sys.executable, "-m", f"benchmarks.programs.{program}", *arguments],
+            [*command, sys.executable, "-m", f"benchmarks.programs.{program}", *arguments],
             env=self.environment | self.caches() | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

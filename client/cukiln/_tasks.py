@@ -67,6 +67,7 @@ class Task(Generic[_Made]):
                 self._result = self._work()
             except BaseException as error:
                 self._error = error
+            del self._work  # which often refers to this task, and would keep its result in memory
             self._done.set()
 
     def wait(self, seconds: float | None = None) -> bool:

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from cukiln_compilers.cc import launcher
@@ -48,14 +48,17 @@ class Caller:
             cwd = named
         return Call([*map(os.fsdecode, command)], cwd, environment, is_at_a_terminal)
 
-    def compile(self, command: Sequence[str], variables: Mapping[str, str]) -> Ran:
-        """Has the launcher run this. Raises CallerGone."""
+    def compile(
+        self, command: Sequence[str], variables: Mapping[str, str], meanwhile: Callable[[], None]
+    ) -> Ran:
+        """Has the launcher run this, and calls `meanwhile` now and then. Raises CallerGone."""
         encoded = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
         compiler, self.is_compiling = None, True
         try:
             self._send(launcher.COMPILE, [*map(os.fsencode, command)], encoded)
             while (said := launcher.receive(self._connection))[0] == launcher.ALIVE:
                 compiler = said[1]
+                meanwhile()
         except OSError as error:
             if compiler and isinstance(error, ConnectionError):
                 # No launcher can pass SIGKILL on, which was meant for the compiler.

@@ -44,7 +44,7 @@ class Command:
     macros: list[str] = dataclasses.field(default_factory=list)
     machine_flags: list[str] = dataclasses.field(default_factory=list)
     options_files: list[str] = dataclasses.field(default_factory=list)
-    mapped_folders: list[str] = dataclasses.field(default_factory=list)  # by the caller's own flag
+    prefix_maps: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # kind and prefix
 
     has_debug_info: bool = False
     shows_paths: bool = False  # where no prefix map reaches them
@@ -114,7 +114,7 @@ class Words(Iterator[str]):
         return word
 
     def value_of(self, flag: str) -> str:
-        if (value := next(self, None)) is None or value.startswith("@"):
+        if not (value := next(self, None)) or value.startswith("@"):
             raise unknown_flag(f"{flag} without a plain value")
         return value
 

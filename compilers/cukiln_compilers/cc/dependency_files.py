@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 _NAME = re.compile(r"(?:\\[ #]|[^ \t])+")
-_COLUMNS = 72  # at which gcc breaks a line
+_GCCS_COLUMNS, _CLANGS_COLUMNS = 72, 75  # at which each breaks a line
 
 
 def read_prerequisites(path: str) -> list[str]:
@@ -26,11 +26,21 @@ def rule_of_gcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony:
     names, text, column = [*map(quoted, prerequisites)], "", 0
     for number, name in enumerate([*targets, *names]):
         if column:
-            if column + len(name) > _COLUMNS:
+            if column + len(name) > _GCCS_COLUMNS:
                 text, column = text + " \\\n", 0
             text, column = text + " ", column + 1
         name += ":" * (number == len(targets) - 1)
         text, column = text + name, column + len(name)
+    return text + "\n" + "".join(f"{name}:\n" for name in names[1:] if has_phony)
+
+
+def rule_of_clang(targets: Sequence[str], prerequisites: Sequence[str], has_phony: bool) -> str:
+    names, text = [*map(quoted, prerequisites)], " ".join(targets) + ":"
+    column = len(text)
+    for name in names:
+        if column + len(name) + 3 > _CLANGS_COLUMNS:
+            text, column = text + " \\\n ", 2
+        text, column = f"{text} {name}", column + len(name) + 1
     return text + "\n" + "".join(f"{name}:\n" for name in names[1:] if has_phony)
 
 

@@ -14,6 +14,10 @@ from cukiln_core.errors import Fault
 _SPACE = rb"[ \t]*+(?:/\*(?s:.*?)\*/[ \t]*+)*+"
 _HEADER_NAME = rb'(<[^>\n]+>|"[^"\n]+")'
 _INCLUDE = re.compile(rb"#%b(?:include(?:_next)?|import)\b%b%b?" % (_SPACE, _SPACE, _HEADER_NAME))
+# A computed include may come to have the name in such a macro, or in its own argument.
+_DEFINED_NAME = re.compile(
+    rb"#[ \t]*(?:define[ \t]+\w+[ \t]+|include[ \t]+\w+[ \t(]+)" + _HEADER_NAME
+)
 _COMMENT_OR_TEXT = re.compile(
     rb'//[^\n]*|/\*.*?\*/|(R"(\w*)\(.*?\)\2"|"(?:[^"\\\n]|\\.)*"|(?<!\w)\'(?:[^\'\\\n]|\\.)+\')',
     re.DOTALL,
@@ -33,8 +37,14 @@ _TEST = re.compile(
 _DEFINITION = re.compile(rb"[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
 _CONDITION = re.compile(rb"[ \t]*#[ \t]*(?:el)?if\b")
 _IS_DEFINED = re.compile(rb"defined[ \t(]*\w*$")
-_OWN_NAME = re.compile(rb"__(?:FILE__|BASE_FILE__|builtin_FILE)")
-_NEAR = 120  # characters
+_OWN_PATH = re.compile(rb"__(?:FILE__|BASE_FILE__|builtin_FILE)")
+# The path is passed on whole with its line, in a list of arguments, to a stream or in a text.
+_WITH_ITS_LINE = re.compile(
+    rb"(?:[(,{\"]|<<)\s*__FILE__\s*"
+    rb"""(?:,\s*(?:\w+\s*,\s*)?|<<\s*(?:"[^"]*"|'.')\s*<<\s*|"[^"]*"\s*)"""
+    rb"(?:[\w:<>]*\(\s*|\(\w+\)\s*)?__LINE__\b"
+    rb"|\b__LINE__\s*,\s*(?:\w+\s*,\s*)?__FILE__\s*[,)}]"
+)
 
 
 class Directives(NamedTuple):
@@ -42,6 +52,7 @@ class Directives(NamedTuple):
     included: frozenset[str]
     tested: frozenset[str]  # by `__has_include`
     tested_in_macros: frozenset[str]  # those that another file may come to test
+    defined: frozenset[str]  # those that a computed include may have
     has_computed_include: bool
     # Whether it uses its own path other than to report a line, so that the path must stay whole.
     uses_its_path: bool
@@ -59,7 +70,9 @@ def directives_of(content: bytes) -> Directives:
         obstacle = _obstacle_in(code) or tests.read(code)
     names = frozenset(os.fsdecode(name) for name in included if name)
     tested, in_macros = frozenset(tests.names), frozenset(tests.in_macros)
-    return Directives(names, tested, in_macros, b"" in included, _uses_its_path(text), obstacle)
+    defined = frozenset(map(os.fsdecode, _DEFINED_NAME.findall(text)))
+    is_computed, uses_its_path = b"" in included, _uses_its_path(text)
+    return Directives(names, tested, in_macros, defined, is_computed, uses_its_path, obstacle)
 
 
 class _Tests:
@@ -72,10 +85,11 @@ class _Tests:
         for found in _TEST.finditer(code):
             before = code[code.rfind(b"\n", 0, found.start()) + 1 : found.start()]
             definition = _DEFINITION.match(code, found.start() - len(before))
-            if found[1]:
+            name_words = re.findall(rb"\w+", found[1]) if (found[1] or b"")[:1] == b"<" else []
+            if found[1] and _parameters_of(definition).isdisjoint(name_words):
                 self.names.add(name := os.fsdecode(found[1]))
                 self.in_macros.update([name] if definition else [])
-            elif not _is_harmless(found, before, definition):
+            elif found[1] or not _is_harmless(found, before, definition):
                 return Fault(CcReason.UNTRACKED_INPUT, "`__has_include` of a macro")
         return None
 
@@ -89,8 +103,13 @@ def _is_harmless(test: re.Match[bytes], before: bytes, definition: re.Match[byte
         return not (has_argument and _CONDITION.match(before))
     if test.start() < definition.end():
         return True
-    parameters = re.findall(rb"\w+", (definition[2] or b"").replace(b"...", b"__VA_ARGS__"))
+    parameters = _parameters_of(definition)
     return b"has_include" in definition[1].lower() and (not has_argument or test[2] in parameters)
+
+
+def _parameters_of(definition: re.Match[bytes] | None) -> set[bytes]:
+    listed = (definition and definition[2]) or b""
+    return {*re.findall(rb"\w+", listed.replace(b"...", b" __VA_ARGS__"))}
 
 
 def _obstacle_in(code: bytes) -> Fault | None:
@@ -102,5 +121,6 @@ def _obstacle_in(code: bytes) -> Fault | None:
 
 
 def _uses_its_path(text: bytes) -> bool:
-    around = (text[max(0, m.start() - _NEAR) : m.end() + _NEAR] for m in _OWN_NAME.finditer(text))
-    return b"source_location" in text or any(b"_LINE" not in each for each in around)
+    if b"source_location" in text:
+        return True
+    return bool(_OWN_PATH.search(text) and _OWN_PATH.search(_WITH_ITS_LINE.sub(b"", text)))

@@ -143,6 +143,7 @@ def _ask_host(program: str, language: str, flags: tuple[str, ...], variables: _V
     # A specs file may appear beside the compiler, and clang takes the newest gcc's headers.
     gccs = re.findall(r"^Selected GCC installation: (.+)", said, re.MULTILINE)
     watched = [program, *settings, *map(os.path.dirname, [program, compiler, *gccs])]
+    watched += _folders_of_tools(flags)
     programs = [program, compiler, *assembler]
     return _Host(is_clang, programs, settings, folders, machine.hexdigest(), watched)
 
@@ -159,7 +160,11 @@ def _ask_linker(program: str, flags: tuple[str, ...], variables: _Variables) -> 
     folders = said.partition("libraries: =")[2].partition("\n")[0].split(":")
     folders += _SEARCHED_BY_LINKER.findall(_ask([linker, "--verbose"], variables, may_fail=True))
     programs = [linker, *([collect2] if "/" in collect2 else [])]
-    return _Linker(programs, [each.rstrip("/") for each in folders if each], [program])
+    return _Linker(
+        programs,
+        [each.rstrip("/") for each in folders if each],
+        [program, *_folders_of_tools(flags)],
+    )
 
 
 def _ask_nvcc(program: str, host_compiler: str, variables: _Variables) -> _Nvcc:
@@ -191,6 +196,10 @@ def _libraries_of(programs: tuple[str, ...], _stamps: object, variables: _Variab
     said = _ask(["ldd", *programs], variables, may_fail=True)
     found = dict(re.findall(r"^\t(\S+) => (/.*) \(", said, re.MULTILINE))
     return [path for name, path in sorted(found.items()) if not _C_LIBRARY.match(name)]
+
+
+def _folders_of_tools(flags: Sequence[str]) -> list[str]:
+    return [flag.removeprefix("-B") for flag in flags if flag.startswith("-B")]
 
 
 def _program_name(program: str, tool: str, flags: Sequence[str], variables: _Variables) -> str:

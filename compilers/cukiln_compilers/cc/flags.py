@@ -24,6 +24,8 @@ _FEATURES = """
     vectorize slp-vectorize vect-cost-model=[\\w-]+ align-[a-z]+(=[\\d:]+)? gcse jump-tables
     devirtualize schedule-insns2? reorder-[a-z-]+ var-tracking(-assignments)? standalone-debug
     limit-debug-info debug-types-section eliminate-unused-debug-\\w+ lto-odr-type-merging
+    fat-lto-objects gnu-keywords stack-check ext-numeric-literals prefetch-loop-arrays
+    canonical-system-headers concepts-diagnostics-depth=\\d+
     template-depth[=-]\\d+ template-backtrace-limit=\\d+ constexpr-[a-z-]+=\\d+ bracket-depth=\\d+
     max-errors=\\d+ error-limit=\\d+ message-length=\\d+ color-diagnostics caret-diagnostics
     diagnostics-color(=\\w+)? diagnostics-show-[a-z-]+ diagnostics-urls=\\w+ show-column
@@ -33,25 +35,26 @@ _DEBUG_INFO = r"-g([1-3]|gdb[0-3]?|dwarf(-\d)?|line-tables-only)?"
 
 GCC_DEBUG_INFO = re.compile(_DEBUG_INFO)
 # These put paths in the output where no prefix map reaches them.
-GCC_SHOWING_PATHS = re.compile(r"-fsanitize=[a-z,-]+")
+GCC_SHOWING_PATHS = re.compile(r"-fsanitize=[a-z,-]+|-flto(=\w+)?")
 # These may change the folders that the compiler searches, or what "native" stands for.
 GCC_MACHINE = re.compile(
     r"-m(?!llvm|odule)[\w.+=,-]+|-nostdinc(\+\+)?|-stdlib=[\w+]+|--target=[\w.-]+"
 )
 GCC = re.compile(
     rf"-f(no-)?({'|'.join(_FEATURES.split())})|-fno-(lto|sanitize[a-z,=-]+)|{_DEBUG_INFO}|-g0"
+    r"|-Wa(,--(noexecstack|execstack|gdwarf-?\d|no-warn)|,-m[\w=-]+)+"
     r"|-g(no-)?(record-gcc-switches|column-info|strict-dwarf)|-gz(=\w+)?"
-    r"|-O([0-3szg]|fast)?|--?std=[\w+:]+|-W[^,/]*|-Wp,-[DU][^,]+|--param=[\w-]+=\w+"
+    r"|-O([0-3szg]|fast)?|--?std=[\w+:]+|-W[^,/]*|-Wp(,-[DU][^,]+)+|--param=[\w-]+=\w+"
     r"|-(w|ansi|pedantic|pedantic-errors|pthread|pipe|trigraphs|Qunused-arguments)"
     r"|-(shared|rdynamic|s|pie|no-pie|static-libgcc|static-libstdc\+\+|nostdlib|nodefaultlibs)"
 )
 LINKER = re.compile(
     r"-O\d|--?(no-)?(as-needed|gc-sections|undefined|whole-archive|allow-shlib-undefined)"
-    r"|--(en|dis)able-new-dtags|-Bsymbolic(-functions)?|-B(static|dynamic)|--build-id(=sha1|=md5)?"
+    r"|--(en|dis)able-new-dtags|-Bsymbolic(-functions)?|-B(static|dynamic)|--build-id(=sha1|=md5|=none)?"
     r"|--hash-style=\w+|--sort-common|--strip-\w+|-[sS]|--exclude-libs=\w+|-z\w+|--?soname=.+"
     r"|--?rpath=.+"
 )
-LINKER_WITH_A_VALUE = ("-rpath", "-soname", "-z")
+LINKER_WITH_A_VALUE = ("-rpath", "-soname", "-z", "--exclude-libs")
 
 NVCC_SWITCHES = re.compile(
     r"--?(expt-relaxed-constexpr|(expt-)?extended-lambda|use_fast_math|allow-unsupported-compiler"

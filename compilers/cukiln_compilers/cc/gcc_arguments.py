@@ -14,7 +14,7 @@ LANGUAGES = {".c": "c"} | dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", "
 _HEADER_LANGUAGES = {".h": "c-header"} | dict.fromkeys((".hh", ".hpp", ".hxx"), "c++-header")
 _OTHER_WORK = ("-E", "-S", "-M", "-MM", "-fsyntax-only")
 _INCLUDE_FOLDER = re.compile(r"(-I|-isystem|-iquote|-idirafter)(?!-)(.*)", re.DOTALL)
-_WITH_A_VALUE = re.compile(r"(-[DULl]|--sysroot=?|-include$|-imacros$|--param$)(.*)", re.DOTALL)
+_WITH_A_VALUE = re.compile(r"(-[BDULl]|--sysroot=?|-include$|-imacros$|--param$)(.*)", re.DOTALL)
 _ABOUT_OUTPUTS = re.compile(r"(-o(?!bj|pt|bject)|-MF|-MT|-MQ)(.*)", re.DOTALL)
 _PREFIX_MAP = re.compile(r"(-f(?:file|debug|macro)-prefix-map=)([^=]+)(=[^=]*)")
 
@@ -34,6 +34,7 @@ def parse(call: Call) -> Command:
             continue
         if word.startswith("-x"):
             language = word[2:] or words.value_of(word)
+            command.add(f"-x{language}")
         elif word in _OTHER_WORK:
             raise CannotCache(CcReason.NOT_ONE_COMPILE, word)
         elif word == "-" or not word.startswith("-"):
@@ -46,7 +47,8 @@ def parse(call: Call) -> Command:
     command.links = not (compiles_only or is_header)
     if not command.source or ((command.links or is_header) and not command.output):
         raise CannotCache(CcReason.NOT_ONE_COMPILE, "it names no source or no output")
-    command.add("-x" + command.language)
+    if command.links and any(each.flag.startswith("-flto") for each in command.arguments):
+        raise unknown_flag("-flto in a link")
     command.add("link" if command.links else "-c")
     command.set_default_outputs(".o")
     if not command.dependency_targets:
@@ -62,7 +64,8 @@ def take_flag(command: Command, word: str, words: Words, prefix: str = "") -> No
         _take_value(command, prefix, found[1], found[2] or words.value_of(word))
     elif found := _PREFIX_MAP.fullmatch(word):
         command.add(prefix + found[1], found[2], found[3])
-        command.mapped_folders += [found[2]] if found[1].startswith("-ffile") else []
+        kinds = [kind for kind in ("macro", "debug") if re.match(f"-f(file|{kind})", word)]
+        command.prefix_maps += [(kind, found[2]) for kind in kinds]
     elif word.startswith("-Wl,"):
         _check_linker_flags(word)
         command.add(prefix + word)
@@ -85,6 +88,9 @@ def _take_value(command: Command, prefix: str, flag: str, value: str) -> None:
     elif flag.startswith("--sysroot") and value.startswith("/"):
         command.add(prefix + "--sysroot=", value)
         command.machine_flags.append(f"--sysroot={value}")
+    elif flag == "-B" and value.startswith("/"):
+        command.add(prefix + flag, value)
+        command.machine_flags.append(flag + value)
     elif flag in ("-D", "-U", "-l", "--param"):
         command.add(prefix + flag + value)
         command.macros += [value] if flag == "-D" else []
@@ -115,7 +121,7 @@ def _take_flag_about_outputs(command: Command, word: str, words: Words) -> bool:
 def _note_what_it_does(command: Command, flag: str) -> None:
     command.has_debug_info |= bool(flags.GCC_DEBUG_INFO.fullmatch(flag))
     command.shows_paths |= bool(flags.GCC_SHOWING_PATHS.fullmatch(flag))
-    command.macros += [flag[6:]] if flag.startswith("-Wp,-D") else []
+    command.macros += re.findall(",-D([^,]+)", flag) if flag.startswith("-Wp,") else []
     if flag.startswith("-O") and not command.is_nvcc:
         level = flag[2:]
         command.mode = Optimized(int(level) if level.isdigit() else 2, False)

@@ -28,6 +28,7 @@ class Inputs(NamedTuple):
     files: dict[str, str]  # the digest of each, or else PRESENT or FOLDER
     absent: dict[str, list[str]]  # by folder, the names that may have been looked for in vain
     circumstances: dict[str, str]  # those that show in its output or its messages
+    tested_in_macros: list[str]  # for a precompiled header, what a unit that uses it may test
 
     def to_bytes(self) -> bytes:
         return canonical_json(self._asdict())

@@ -21,7 +21,7 @@ from _blake2 import blake2b
 from _socket import AF_UNIX, SO_PEERCRED, SOL_SOCKET, socket
 
 ALIVE, COMPILE, DONE, REAL = "alive", "compile", "done", "real"
-HEARTBEAT_SECONDS, SILENCE_SECONDS = 1.0, 6.0
+HEARTBEAT_SECONDS, SILENCE_SECONDS = 0.25, 6.0
 # Shims start the launcher only while these name it.
 PYTHON_VARIABLE, FOLDER_VARIABLE = "_CUKILN_PYTHON", "_CUKILN_LAUNCHER"
 SHIMS_VARIABLE = "_CUKILN_SHIMS"

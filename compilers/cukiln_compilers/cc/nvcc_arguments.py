@@ -159,8 +159,12 @@ def _take_value(command: Command, flag: str, value: str) -> None:
             raise unknown_flag(f"{flag} {value}")
         command.add(f"{flag}={value}")
     elif flag == "-ccbin":
+        if command.host_compiler not in (value, command.call.environment.get("NVCC_CCBIN", "")):
+            raise unknown_flag("a second -ccbin")
         command.host_compiler = value
-    elif flag not in ("-t", "-L", "-l"):  # these change no output of a compile
+    elif flag not in ("-L", "-l") and not (
+        flag == "-t" and value.isdecimal()
+    ):  # they change nothing
         command.add(flag + value if flag in ("-D", "-U") else f"{flag}={value}")
         _note_what_it_does(command, flag, value)
 

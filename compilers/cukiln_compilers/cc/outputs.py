@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 from cukiln_compilers.cc import CcReason
 from cukiln_compilers.cc.caller import Ran
 from cukiln_compilers.cc.contents import require_ordinary_file
-from cukiln_compilers.cc.dependency_files import rule_of_gcc, rule_of_nvcc
+from cukiln_compilers.cc.dependency_files import rule_of_clang, rule_of_gcc, rule_of_nvcc
+from cukiln_compilers.cc.inputs import Inputs
 from cukiln_compilers.cc.request import OUTPUTS, CcRequest
 from cukiln_compilers.cc.roots import shown
 from cukiln_compilers.cc.running import Tracked
@@ -50,32 +51,33 @@ def pack(
         raise CannotCache(CcReason.UNUSUAL_FILE, "its messages are too long")
     path, digests = unit.call.absolute(unit.command.output), []
     size, seconds = require_ordinary_file(path).st_size, time.monotonic() - began_at
-    _note_if_precompiled(unit)
+    _note_if_precompiled(unit, tracked.inputs)
     with open(path, "rb") as output, tempfile.SpooledTemporaryFile(_PIECE_BYTES) as copy:
         shutil.copyfileobj(output, copy)
         release()
         copy.seek(0)
-        first = copy.read(_PIECE_BYTES)
+        whole = copy.read() if size <= _PIECE_BYTES else b""
         while piece := copy.read(_PIECE_BYTES):
             digests.append(hashlib.sha256(piece).hexdigest())
             unit.cache.pieces.add(_Piece(unit, digests[-1]), piece, seconds * len(piece) / size)
     stdout, stderr = map(unit.roots.portable_text, (ran.stdout, ran.stderr))
     lists = tracked.inputs.to_bytes(), canonical_json(tracked.dependencies)
-    outputs = first, *lists, stdout, stderr, " ".join(digests).encode()
+    outputs = whole, *lists, stdout, stderr, " ".join(digests).encode()
     log = shown((stdout + stderr)[:_MAX_LOG_BYTES].replace(b"\0", b"").decode(errors="replace"))
     return Made(dict(zip(OUTPUTS, outputs, strict=True)), log)
 
 
-def unpack(unit: Unit, outputs: Mapping[str, bytes]) -> Ran:
+def unpack(unit: Unit, inputs: Inputs, outputs: Mapping[str, bytes]) -> Ran:
     """Raises PieceMissing, and then leaves the files as they were."""
     command, absolute = unit.command, unit.call.absolute
     write_whole(
         absolute(command.output), _pieces_of(unit, outputs), 0o777 if command.links else 0o666
     )
-    _note_if_precompiled(unit)
+    _note_if_precompiled(unit, inputs)
     if command.dependency_file:
         names = [*map(unit.roots.local, json.loads(outputs["dependencies"]))]
-        rule_of = rule_of_nvcc if command.is_nvcc else rule_of_gcc
+        rule_of_host = rule_of_clang if unit.driver.is_clang else rule_of_gcc
+        rule_of = rule_of_nvcc if command.is_nvcc else rule_of_host
         rule = rule_of(command.dependency_targets, names, command.has_phony_targets)
         write_whole(absolute(command.dependency_file), os.fsencode(rule))
     return Ran(0, *(unit.roots.local_text(outputs[name]) for name in ("stdout", "stderr")))
@@ -90,7 +92,8 @@ def _pieces_of(unit: Unit, outputs: Mapping[str, bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def _note_if_precompiled(unit: Unit) -> None:
+def _note_if_precompiled(unit: Unit, inputs: Inputs) -> None:
     if unit.is_header:
         path = unit.call.absolute(unit.command.output)
-        unit.cache.memo.set_metadata(True, PRECOMPILED_TOPIC, unit.digest_of(path, os.stat(path)))
+        digest = unit.digest_of(path, os.stat(path))
+        unit.cache.memo.set_metadata({"names": inputs.tested_in_macros}, PRECOMPILED_TOPIC, digest)

@@ -4,9 +4,8 @@ import os
 import re
 import shlex
 
-from cukiln_compilers.cc.launcher import FOLDER_VARIABLE
-
 COMPILER_NAME = re.compile(r"nvcc|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
+SHIM_MARK = "# cuKiln's shim for "  # begins the second line of one
 
 _ELF_MAGIC = b"\x7fELF"
 _MAX_SCRIPT_BYTES = 1 << 14
@@ -22,8 +21,13 @@ def program_behind(path: str) -> str | None:
             if (start := file.read(_MAX_SCRIPT_BYTES)).startswith(_ELF_MAGIC):
                 return path
         first, *lines = (line.strip() for line in os.fsdecode(start).split("\n"))
-        ours = f'[ -r "${FOLDER_VARIABLE}/'
-        commands = [line for line in lines if line and not line.startswith(("#", ours))]
+        if lines and lines[0].startswith(SHIM_MARK):
+            [compiler] = shlex.split(lines[0].removeprefix(SHIM_MARK))
+            namesake = os.path.join(os.path.dirname(compiler), os.path.basename(path))
+            is_the_same = os.path.exists(namesake) and os.path.samefile(namesake, compiler)
+            path = namesake if is_the_same else compiler
+            continue
+        commands = [line for line in lines if line and not line.startswith("#")]
         found = len(commands) == 1 and _ONLY_EXECS.fullmatch(commands[0])
         if not (found and _SHELL.fullmatch(first)):
             return None

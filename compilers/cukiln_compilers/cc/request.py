@@ -7,7 +7,8 @@ from cukiln_core.requests import Assembly, flat_json
 from cukiln_core.values import Json, from_members
 
 ROUTE = "cc"
-# The outputs of an entry, in their order. A piece has only the first.
+# The outputs of an entry, in their order. A piece has only the first, which is
+# empty in an entry that has pieces.
 OUTPUTS = ("output", "inputs", "dependencies", "stdout", "stderr", "pieces")
 
 

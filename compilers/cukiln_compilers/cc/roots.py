@@ -25,7 +25,7 @@ class Roots:
         named = [_trimmed(folder) for folder in folders if folder.startswith("/")]
         roots = dict.fromkeys(filter(None, (_root_of(folder, named) for folder in named)))
         self._paths = {f"<{number}>": root for number, root in enumerate(roots)}
-        self._named = named
+        self._named = [*named, *installed_folders]
         self._installed = tuple(os.path.realpath(folder) + "/" for folder in installed_folders)
         self._path_of = functools.cache(self._find_path)
         self._is_in_a_wheel = functools.cache(self._find_a_wheel)

@@ -29,7 +29,8 @@ from cukiln_core.errors import CannotCache, Error, Fault, Reason
 
 # Such a call compiles nothing, so it is not counted.
 _QUESTION = re.compile(r"--?(v|V|version|help.*|h|dump\w+|print-.*|list-gpu-\w+|(code|arch)-ls)")
-_MAX_ENTRIES_TRIED = 12
+# One more is needed only when a header changes that none of the entries so far has listed.
+_MAX_ENTRIES_TRIED = 100
 _MAX_CHANGES_NAMED = 20
 
 
@@ -111,10 +112,11 @@ class Answer:
             served = self._cache.serve(_Compilation(unit, self._caller, self._run, request))
             if self._run.ran:
                 return served
-            changes = [*Inputs.from_bytes(served.outputs["inputs"]).changes_in(unit)]
+            inputs = Inputs.from_bytes(served.outputs["inputs"])
+            changes = [*inputs.changes_in(unit)]
             try:
                 if not changes:
-                    self._ran = unpack(unit, served.outputs)
+                    self._ran = unpack(unit, inputs, served.outputs)
                     return served
             except PieceMissing as missing:
                 changes = [("a piece of its output", "was evicted", str(missing))]

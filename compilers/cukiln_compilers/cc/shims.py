@@ -14,7 +14,7 @@ import stat
 from collections.abc import Mapping
 
 from cukiln_compilers.cc.launcher import FOLDER_VARIABLE, PYTHON_VARIABLE, SHIMS_VARIABLE
-from cukiln_compilers.cc.programs import COMPILER_NAME, compiler_behind
+from cukiln_compilers.cc.programs import COMPILER_NAME, SHIM_MARK, compiler_behind
 from cukiln_compilers.files import absolute, is_program, write_whole
 
 START_LAUNCHER = (
@@ -22,11 +22,16 @@ START_LAUNCHER = (
     "import launcher; launcher.main()"
 )
 
+# clang acts by the name that it is called by, so a link to a shim keeps its own name if it can.
 _SHIM = f"""#!/bin/sh
-# cuKiln wrote this. It follows its compiler's size and time, as ccache expects: {{stamp}}
-[ -r "${FOLDER_VARIABLE}/launcher.py" ] && [ -x "${PYTHON_VARIABLE}" ] && \
-exec "${PYTHON_VARIABLE}" -IS -c "{START_LAUNCHER}" {{compiler}} "$@"
-exec {{compiler}} "$@"
+{SHIM_MARK}{{compiler}}
+# Its size and time change with the compiler's, as ccache expects: {{stamp}}
+cukiln_compiler={{folder}}/"${{{{0##*/}}}}"
+[ "$cukiln_compiler" -ef {{compiler}} ] || cukiln_compiler={{compiler}}
+if [ -r "${FOLDER_VARIABLE}/launcher.py" ] && [ -x "${PYTHON_VARIABLE}" ]; then
+    exec "${PYTHON_VARIABLE}" -IS -c "{START_LAUNCHER}" "$cukiln_compiler" "$@"
+fi
+exec "$cukiln_compiler" "$@"
 """
 _COMPILER_VARIABLES = ("CC", "CXX", "CUDACXX")
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
@@ -104,7 +109,12 @@ def _is_shimmed(folder: str, name: str) -> bool:
     if not COMPILER_NAME.fullmatch(name) or (name == "nvcc" and folder in ("/usr/bin", "/bin")):
         return False
     path = f"{folder}/{name}"
-    return path.startswith("/") and is_program(path) and bool(compiler_behind(path))
+    return (
+        path.startswith("/")
+        and "\n" not in path
+        and is_program(path)
+        and bool(compiler_behind(path))
+    )
 
 
 def _shim_for(shims: str, word: str) -> str:
@@ -148,7 +158,8 @@ def _link(mirror: str, folder: str, linked: set[str], kept: set[str]) -> None:
 def _write_shim(path: str, compiler: str) -> None:
     found = os.stat(compiler_behind(compiler) or compiler)
     stamp = f"{found.st_size} {found.st_mtime_ns}"
-    script = os.fsencode(_SHIM.format(stamp=stamp, compiler=shlex.quote(compiler)))
+    quoted, folder = map(shlex.quote, (compiler, os.path.dirname(compiler)))
+    script = os.fsencode(_SHIM.format(stamp=stamp, compiler=quoted, folder=folder))
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         if file.read(len(script) + 1) == script:
             return

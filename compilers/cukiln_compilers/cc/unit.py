@@ -1,5 +1,6 @@
 """One source file with its flags and its compilers: all that is known before it is compiled."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -9,10 +10,12 @@ from cukiln_compilers.cc.caller import Call
 from cukiln_compilers.cc.command import unknown_flag
 from cukiln_compilers.cc.compiler import CC
 from cukiln_compilers.cc.contents import digest_of, now, require_ordinary_file, require_replaceable
+from cukiln_compilers.cc.directives import Directives, directives_of
 from cukiln_compilers.cc.drivers import driver_of, locate
 from cukiln_compilers.cc.request import CcRequest
 from cukiln_compilers.cc.roots import Roots
 from cukiln_compilers.cc.variables import add_variables, require_no_unknown_variable
+from cukiln_compilers.files import status
 from cukiln_compilers.framework import Cache, OwnCompiler, Selector
 from cukiln_compilers.paths import marked_folder
 from cukiln_compilers.toolkit import Toolkit
@@ -46,12 +49,20 @@ class Unit:
         program = locate(call, call.command[0])
         self.call = call = call._replace(command=[program, *call.command[1:]])
         is_nvcc = os.path.basename(program) == "nvcc"
-        self.command = command = (nvcc_arguments if is_nvcc else gcc_arguments).parse(call)
+        self.command = command = (
+            nvcc_arguments.parse(call) if is_nvcc else gcc_arguments.parse(call)
+        )
         add_variables(command)
         source = call.absolute(command.source)
-        self.source_digest = digest_of(source, require_ordinary_file(source))
-        for path in filter(None, [command.output, command.dependency_file]):
-            require_replaceable(call.absolute(path))
+        self.source_digest = digest_of(source, found := require_ordinary_file(source))
+        self._outputs = [
+            call.absolute(each) for each in (command.output, command.dependency_file) if each
+        ]
+        for path in self._outputs:
+            require_replaceable(path)
+        if self.is_an_output(found):
+            raise CannotCache(CcReason.UNUSUAL_FILE, "the source is an output too")
+        self.forced_includes = [*command.forced_includes, *(["cuda_runtime.h"] if is_nvcc else [])]
 
         self.driver = driver = driver_of(program, command)
         if is_nvcc:
@@ -72,6 +83,18 @@ class Unit:
     @property
     def name(self) -> str:
         return os.path.basename(self.command.source)
+
+    @functools.cached_property
+    def macros(self) -> Directives:
+        """Those of its `-D` flags."""
+        lines = (f"#define {macro.replace('=', ' ', 1)}\n" for macro in self.command.macros)
+        return directives_of(os.fsencode("".join(lines)))
+
+    def is_the_projects(self, path: str) -> bool:
+        return not self.roots.is_installed(os.path.dirname(self.call.absolute(path)))
+
+    def is_an_output(self, found: os.stat_result) -> bool:
+        return any(each and os.path.samestat(each, found) for each in map(status, self._outputs))
 
     def digest_of(self, path: str, found: os.stat_result) -> str:
         """`path` is absolute."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from cukiln_compilers.cc import CcReason
 from cukiln_compilers.cc.command import Command
-from cukiln_compilers.files import stamp_of
+from cukiln_compilers.files import stamp_of, status
 from cukiln_compilers.variables import NOT_KEYED, is_named_in, preloaded_obstacle, unknown_among
 from cukiln_core.errors import CannotCache
 
@@ -44,8 +44,11 @@ def add_variables(command: Command) -> None:
     for name in ("CPATH", "C_INCLUDE_PATH" if is_c else "CPLUS_INCLUDE_PATH"):
         for folder in _folders_in(environment, name):
             command.add_include_folder(f"{name}=", folder)
+    library_folders = _folders_in(environment, "LIBRARY_PATH")
+    if any(status(command.call.absolute(f"{folder}/specs")) for folder in library_folders):
+        raise CannotCache(CcReason.VARIABLE, "LIBRARY_PATH leads to a specs file")
     if command.links:
-        for folder in _folders_in(environment, "LIBRARY_PATH"):
+        for folder in library_folders:
             command.add("LIBRARY_PATH=", folder)
             command.library_folders.append(folder)
         if "LD_RUN_PATH" in environment:

@@ -1,0 +1,67 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+
+from cukiln_core.entries import ENTRY_MAGIC
+from tests.support.kernels import new_number
+from tests.support.with_cc import SCRIPTS, TOOLKIT, Machine, write
+
+
+@pytest.fixture(scope="session")
+def _cache_that_knows_the_compilers(tmp_path_factory):
+    """Spares each test the hashing of 450 MB. It holds no entry."""
+    cache, folder = tmp_path_factory.mktemp("cache"), tmp_path_factory.mktemp("first")
+    write(folder, {"x.c": "int x;"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_HOME", str(TOOLKIT))
+        with Machine(cache, "first", CUKILN_URL="off") as machine:
+            for compiler in ("gcc -shared -o x", "g++ -c", "clang -c", "$NVCC -ptx -x cu"):
+                assert machine.call(f"{compiler} x.c", folder).status == 0
+    for file in cache.glob("files/*/*"):
+        if file.read_bytes().startswith(ENTRY_MAGIC):
+            file.unlink()
+    return cache
+
+
+@pytest.fixture
+def new_cache(tmp_path_factory, _cache_that_knows_the_compilers):
+    def make():
+        folder = tmp_path_factory.mktemp("cache")
+        return shutil.copytree(_cache_that_knows_the_compilers, folder, dirs_exist_ok=True)
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def _with_the_wheels_nvcc(monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(TOOLKIT))
+    monkeypatch.setenv("PATH", f"{SCRIPTS}:{os.environ['PATH']}")
+    for name in ("CC", "CXX", "CUDA_PATH", "CPATH", "LIBRARY_PATH"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def new_machine(new_cache):
+    with contextlib.ExitStack() as machines:
+        program = os.environ["TEST_PROGRAM"]
+        yield lambda **variables: machines.enter_context(Machine(new_cache(), program, **variables))
+
+
+@pytest.fixture
+def alone(new_machine):
+    """A machine with only its local cache. It is strict, so that no error of ours is hidden."""
+    return new_machine(CUKILN_URL="off", CUKILN_STRICT="1")
+
+
+@pytest.fixture
+def project(tmp_path_factory):
+    """Writes files to a new folder. `$N` in them is a number that no other test has."""
+    number = str(new_number())
+
+    def make(files, name="project"):
+        texts = {n: t.replace("$N", number) if isinstance(t, str) else t for n, t in files.items()}
+        return write(tmp_path_factory.mktemp("cc") / name, texts)
+
+    return make
