@@ -2,7 +2,7 @@
 
 python3 kiln.py serve         or any other `cukiln` command
 python3 kiln.py test [ARGS]   the quick tests; ARGS go to pytest
-python3 kiln.py test --all    every test; this needs chromium, gdb, promtool and a C compiler
+python3 kiln.py test --all    every test; see the README for the programs that it needs
 python3 kiln.py lint          ruff, mypy and the import rules
 """
 

@@ -34,7 +34,7 @@ _UNITS = {
     "g++, a regular expression": (
         "g++",
         "-O2 -MD -c unit.cpp",
-        '#include <regex>\nbool f(const char* s) { return regex_match(s, std::regex("NUMBER")); }\n',
+        '#include <regex>\nbool f(char* s) { return regex_match(s, std::regex("NUMBER")); }\n',
     ),
     "gcc, a few lines with Python.h": (
         "gcc",

@@ -125,6 +125,7 @@ def test_a_token_that_only_reads_gets_hits_and_keeps_its_own(tmp_path, new_machi
                 assert machine.call(COMPILE, folder).outcome == outcome
 
 
+@pytest.mark.usefixtures("no_store")  # whose queue has a bound of its own, of 256 MiB
 def test_an_object_of_100_mb_is_shared_in_bounded_memory(tmp_path, new_machine, project):
     def peak_of(process):
         with open(f"/proc/{process.pid}/status") as status:
