@@ -29,7 +29,7 @@ _FEATURES = """
     template-depth[=-]\\d+ template-backtrace-limit=\\d+ constexpr-[a-z-]+=\\d+ bracket-depth=\\d+
     max-errors=\\d+ error-limit=\\d+ message-length=\\d+ color-diagnostics caret-diagnostics
     diagnostics-color(=\\w+)? diagnostics-show-[a-z-]+ diagnostics-urls=\\w+ show-column
-    track-macro-expansion(=\\d)? input-charset=[\\w-]+ exec-charset=[\\w-]+ random-seed=\\w+
+    track-macro-expansion(=\\d)? exec-charset=[\\w-]+ random-seed=\\w+
 """
 _DEBUG_INFO = r"-g([1-3]|gdb[0-3]?|dwarf(-\d)?|line-tables-only)?"
 
@@ -42,6 +42,8 @@ GCC_MACHINE = re.compile(
 )
 GCC = re.compile(
     rf"-f(no-)?({'|'.join(_FEATURES.split())})|-fno-(lto|sanitize[a-z,=-]+)|{_DEBUG_INFO}|-g0"
+    # The scan for directives reads only character sets that extend ASCII.
+    r"|-finput-charset=(?i:utf-?8|latin-?\d|iso-?8859-\d+|(cp|windows-)125\d)"
     r"|-Wa(,--(noexecstack|execstack|gdwarf-?\d|no-warn)|,-m[\w=-]+)+"
     r"|-g(no-)?(record-gcc-switches|column-info|strict-dwarf)|-gz(=\w+)?"
     r"|-O([0-3szg]|fast)?|--?std=[\w+:]+|-W[^,/]*|-Wp(,-[DU][^,]+)+|--param=[\w-]+=\w+"

@@ -1,0 +1,111 @@
+"""The kinds of call that ccache's suites try: each leaves the files that stock leaves."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from cukiln_compilers.cc import CcReason
+from cukiln_core.entries import ENTRY_MAGIC
+from tests.support.with_cc import stock, write
+
+FILES = {
+    "x.c": '#include "v.h"\n#include "empty.h"\nstatic int unused;\nint f(void) { return V; }\n',
+    "v.h": "#ifndef V\n#define V $N\n#endif\n",
+    "empty.h": "",
+    "empty.c": "",
+    "bare": "int bare;\n",
+    "two.dots.c": "int dots;\n",
+    "x.i": "int preprocessed;\n",
+    "moved.c": '#line 7 "/nowhere/else.c"\nstatic int unused;\n',
+    "dated.c": "const char* day = __DATE__;\n",
+    "ignored.txt": "fun:f\n",
+    "overlay.yaml": "{'version': 0, 'roots': []}\n",
+}
+CACHED = [
+    "gcc -c empty.c",
+    "gcc -c two.dots.c",
+    "gcc -xc -c bare",
+    "gcc -x c++ -x none -c x.c -oother.o",
+    "gcc -c moved.c -Wall",
+    "gcc -c x.c -Wall -Wno-unused-variable",
+    "gcc -c x.c -Wno-unused-variable -Wall",
+    "gcc -c x.c -Wp,-DV=3,-UW",
+    "gcc -c x.c -march=native",
+    "clang -c x.c -march=native",
+    "gcc -c x.c -finput-charset=latin1",
+    "gcc -c x.c -Wall -fdiagnostics-color=always",
+    "gcc -c x.c -g -gz -fdebug-prefix-map=$PWD=/own",
+    "gcc -c x.c -fsanitize=address",
+    "gcc -c x.c -MMD -o other.name.o",
+]
+NOT_CACHED = {
+    CcReason.NOT_ONE_COMPILE: ["gcc -c x.i", "gcc -S x.c", "gcc -fsyntax-only x.c", "gcc -c bare"],
+    CcReason.CLOCK: ["env SOURCE_DATE_EPOCH=1 gcc -c dated.c"],
+    CcReason.VARIABLE: ["env DEPENDENCIES_OUTPUT=x.d gcc -c x.c"],
+    CcReason.UNUSUAL_FILE: ["gcc -c x.c -o ."],
+    CcReason.UNKNOWN_FLAG: [
+        "gcc -c x.c -Wp,-MD,x.d",
+        "gcc -c x.c -fstack-usage",
+        "gcc -c x.c -frecord-gcc-switches",
+        "gcc -c x.c -finput-charset=UTF-16",
+        "gcc -c x.c -L",
+        "clang -c x.c --serialize-diagnostics x.dia",
+        "clang -c x.c -fsanitize=address -fsanitize-ignorelist=ignored.txt",
+        "clang -c x.c -ivfsoverlay overlay.yaml",
+        "clang -c x.c -fmodule-file=x.pcm",
+        "clang -c x.c -fthinlto-index=x.bc",
+        "clang -c x.c -g -fdebug-compilation-dir=there",
+        "clang -c x.c -arch x86_64 -arch arm64",
+        "$NVCC -cubin -x cu x.c -odir .",
+    ],
+}
+
+
+def take_outputs(folder):
+    made = {path.name: path.read_bytes() for path in folder.iterdir() if path.name not in FILES}
+    write(folder, dict.fromkeys(made))
+    return made
+
+
+def calls_that_equal_stocks(machine, command, folder):
+    expected, calls = (stock(command, folder).said, take_outputs(folder)), []
+    for _ in range(2):
+        calls.append(machine.call(command, folder))
+        assert (calls[-1].said, take_outputs(folder)) == expected, command
+    return calls
+
+
+def test_those_that_are_cached(alone, project):
+    folder = project(FILES)
+    for command in CACHED:
+        calls = calls_that_equal_stocks(alone, command, folder)
+        assert [each.outcome for each in calls] == ["fallback", "local_hit"], command
+
+
+@pytest.mark.parametrize("reason", NOT_CACHED)
+def test_those_that_are_left_to_the_compiler(alone, project, reason):
+    folder = project(FILES)
+    for command in NOT_CACHED[reason]:
+        calls = calls_that_equal_stocks(alone, command, folder)
+        assert [each.reason for each in calls] == [reason] * 2, command
+
+
+def test_a_hit_leaves_another_link_to_the_old_output_alone(alone, project):
+    folder = project(FILES)
+    alone.call("gcc -c x.c", folder)
+    (folder / "x.o").write_text("old")
+    os.link(folder / "x.o", folder / "kept.o")
+    assert alone.call("gcc -c x.c", folder).outcome == "local_hit"
+    assert (folder / "kept.o").read_text() == "old" != (folder / "x.o").read_text("latin1")
+
+
+def test_a_damaged_entry_is_compiled_again(alone, project):
+    folder = project(FILES)
+    alone.call("gcc -c x.c", folder)
+    expected = take_outputs(folder)
+    files = Path(alone.environment["CUKILN_CACHE_DIR"]).glob("files/*/*")
+    [entry] = [each for each in files if each.read_bytes().startswith(ENTRY_MAGIC)]
+    entry.write_bytes(entry.read_bytes()[:-9] + b"123456789")
+    assert alone.call("gcc -c x.c", folder).outcome == "fallback"
+    assert take_outputs(folder) == expected
