@@ -97,7 +97,8 @@ def test_a_purge_reaches_the_server_and_the_local_cache(online, new_machine, pro
     later = new_machine(
         CUKILN_CACHE_DIR=cache, CUKILN_URL=online.url.replace("127.0.0.1", "localhost")
     )
-    assert later.call(COMPILE, folder).outcome == "compiled"
+    called = later.call(COMPILE, folder)
+    assert (called.outcome, called.reason) == ("compiled", None)
 
 
 def test_an_entry_is_listed_with_its_flags_and_its_writer(online, new_machine, project):

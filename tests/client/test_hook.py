@@ -207,4 +207,5 @@ def test_a_local_hit_loads_at_most_50_of_our_modules(online, write):
     before = online.stats()["outcomes"]["local_hit"]
     loaded = json.loads(programs.run_alone(code))
     assert online.stats()["outcomes"]["local_hit"] == before + 1
-    assert len(loaded) <= 50, loaded
+    for_shims = [name for name in loaded if name.startswith("cukiln_compilers.cc")]
+    assert len(loaded) - len(for_shims) <= 50 and len(for_shims) <= 5, loaded

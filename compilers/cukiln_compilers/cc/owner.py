@@ -42,9 +42,10 @@ def find_owner(environment: Mapping[str, str]) -> Owner | None:
 def standing_in(program: str, url: str | None) -> Iterator[dict[str, str]]:
     """Gives the variables under which compilers go through cuKiln. Its end waits for helpers."""
     variables, first_pid = {}, os.getpid()
-    with socket.socket(socket.AF_UNIX) as listener:
+    with contextlib.ExitStack() as closing:
         with log.swallowing("writing the compilers' shims"):
             if _can_start_python() and (shims := make_shim_folder(os.environ)):
+                listener = closing.enter_context(socket.socket(socket.AF_UNIX))
                 owner = Owner(f"\0cukiln-owner-{os.urandom(16).hex()}", program, os.getcwd(), url)
                 listener.bind(owner.address)
                 listener.listen(socket.SOMAXCONN)
@@ -57,7 +58,8 @@ def standing_in(program: str, url: str | None) -> Iterator[dict[str, str]]:
             yield variables
         finally:
             if variables and os.getpid() == first_pid:
-                _wait_for_helpers(listener)
+                with log.swallowing("waiting for the compilers' helpers"):
+                    _wait_for_helpers(listener)
 
 
 def _can_start_python() -> bool:
@@ -78,6 +80,6 @@ def _wait_for_helpers(listener: socket.socket) -> None:
         for helper in helpers:
             # It sends heartbeats until it ends, so a frozen one costs only one silence.
             helper.settimeout(SILENCE_SECONDS)
-            with contextlib.suppress(ConnectionError, TimeoutError):
+            with log.swallowing("waiting for a helper"):
                 while helper.recv(1024) and time.monotonic() < deadline:
                     pass

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 
+from cukiln_core import log
+
 COMPILER_NAME = re.compile(r"nvcc|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
 SHIM_MARK = "# cuKiln's shim for "  # begins the second line of one
 
@@ -39,7 +41,9 @@ def compiler_behind(path: str) -> str | None:
     """None for a wrapper such as ccache, whose links only have a compiler's name."""
     try:
         program = program_behind(path)
-    except OSError:
+        real = os.path.realpath(program or path, strict=True)
+    except OSError as error:
+        log.pass_on_interrupt(error)
         return None
-    is_compiler = program and COMPILER_NAME.fullmatch(os.path.basename(os.path.realpath(program)))
+    is_compiler = program and COMPILER_NAME.fullmatch(os.path.basename(real))
     return program if is_compiler else None

@@ -14,8 +14,9 @@ import stat
 from collections.abc import Mapping
 
 from cukiln_compilers.cc.launcher import FOLDER_VARIABLE, PYTHON_VARIABLE, SHIMS_VARIABLE
-from cukiln_compilers.cc.programs import COMPILER_NAME, SHIM_MARK, compiler_behind
+from cukiln_compilers.cc.programs import COMPILER_NAME, SHIM_MARK, compiler_behind, program_behind
 from cukiln_compilers.files import absolute, is_program, write_whole
+from cukiln_core import log
 
 START_LAUNCHER = (
     f"import sys, posix; sys.path.append(posix.environ[b{FOLDER_VARIABLE!r}].decode()); "
@@ -55,7 +56,7 @@ def make_shim_folder(environment: Mapping[str, str]) -> str | None:
         # A program that gives up root could not reach root's home.
         choices = [f"{data}/cukiln/shims", *choices] if os.geteuid() else choices
     for folder in filter(_PLAIN_PATH.fullmatch, map(os.path.normpath, choices)):
-        with contextlib.suppress(OSError):
+        with log.swallowing(f"making {folder}"):
             os.makedirs(folder, 0o755, exist_ok=True)
             found = os.lstat(folder)
             is_ours = found.st_uid == os.geteuid() and not found.st_mode & 0o022
@@ -90,7 +91,7 @@ def compilers_on_path(environment: Mapping[str, str]) -> dict[str, list[str]]:
     shims = environment.get(SHIMS_VARIABLE)
     for folder in environment.get("PATH", "").split(":"):
         if folder.startswith("/") and not (shims and folder.startswith(shims)):
-            with contextlib.suppress(OSError):
+            with log.swallowing("looking for compilers"), contextlib.suppress(FileNotFoundError):
                 if names := _compilers_in(folder):
                     found[folder] = names
     return found
@@ -146,17 +147,17 @@ def _link(mirror: str, folder: str, linked: set[str], kept: set[str]) -> None:
         is_link = {entry.name: entry.is_symlink() for entry in entries}
     for name in is_link.keys() - kept:
         is_being_written = not is_link[name] and name.rpartition(".")[0] in kept
-        if not (is_being_written or (name in linked and is_link.pop(name))):
+        if not (is_being_written or (name in linked and is_link[name])):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{mirror}/{name}")
     for name in linked:
-        if not os.path.islink(f"{mirror}/{name}"):
+        if not is_link.get(name):
             with contextlib.suppress(FileExistsError):
                 os.symlink(os.path.join(folder, name), f"{mirror}/{name}")
 
 
 def _write_shim(path: str, compiler: str) -> None:
-    found = os.stat(compiler_behind(compiler) or compiler)
+    found = os.stat(program_behind(compiler) or compiler)
     stamp = f"{found.st_size} {found.st_mtime_ns}"
     quoted, folder = map(shlex.quote, (compiler, os.path.dirname(compiler)))
     script = os.fsencode(_SHIM.format(stamp=stamp, compiler=quoted, folder=folder))
