@@ -31,7 +31,8 @@ FRAMEWORKS = (
     Framework("tileiras", choice_variable="CUKILN_ASSEMBLER"),
     Framework("nvrtc"),
     Framework("triton", hooks="triton", compiles_in_children=True),
-    Framework("cc", hooks="torch", has_shims=True),
+    # PyTorch imports this module first, so the helper gets ready during the rest of that import.
+    Framework("cc", hooks="torch.version", has_shims=True),
 )
 HOOKED = tuple(framework for framework in FRAMEWORKS if framework.hooks)
 

@@ -198,7 +198,8 @@ def test_a_helper_that_dies_or_freezes_fails_no_compile(alone, project, fault):
     folder = project({"x.c": SLOW, "y.c": "int y;"})
     process = alone.start("gcc -c x.c", folder)
     child_of(process, "cc1")
-    getattr(helper := alone.helper, fault)()
+    [helper] = alone.helpers
+    getattr(helper, fault)()
     later = alone.start("gcc -c y.c", folder)
     assert [finish(process).said, finish(later).said] == [(0, b"", b"")] * 2
     assert (folder / "x.o").exists() and (folder / "y.o").exists()

@@ -206,3 +206,12 @@ def test_the_launcher_says_how_to_use_it_and_names_a_missing_compiler(project):
     assert stock("cukiln-cc --help", folder).stderr.startswith(b"usage: cukiln-cc COMPILER")
     missing = stock("cukiln-cc no-such-cc -c x.c", folder)
     assert missing.status == 127 and b"cannot run no-such-cc" in missing.stderr
+
+
+def test_the_helper_can_get_ready_before_the_first_call(alone, project, monkeypatch):
+    for name, text in alone.environment.items():
+        monkeypatch.setenv(name, text)
+    hook.attach(None, None, None)
+    helper = wait_until(lambda: alone.helpers)
+    assert alone.call("gcc -c x.c", project({"x.c": "int x;"})).reason == CcReason.NOT_UPLOADED
+    assert (alone.helpers, len(alone.compiles)) == (helper, 1)

@@ -44,7 +44,7 @@ def test_a_long_compile_is_awaited_past_the_budget_unless_its_machine_is_lost(
     time.sleep(4)
     assert second.poll() is None and not psutil.Process(second.pid).children()
     if fate == "kill":
-        holder.helper.kill()
+        holder.helpers[0].kill()
     compiler.resume()
     assert [finish(first).status, finish(second).status] == [0, 0]
     assert outcome_of(waiter) == outcome
@@ -150,7 +150,7 @@ def test_an_object_of_100_mb_is_shared_in_bounded_memory(tmp_path, new_machine, 
             with new_machine(CUKILN_URL=service.url, CUKILN_PREFETCH="0") as machine:
                 called = machine.call(command, folder)
                 assert (called.status, called.outcome) == (0, outcome)
-                assert peak_of(machine.helper) < 100 * MIB, outcome
+                assert peak_of(*machine.helpers) < 100 * MIB, outcome
             made.append((folder / "x.so").read_bytes())
             (folder / "x.so").unlink()
         assert made[0] == made[1] and len(made[0]) > 100 * MIB

@@ -110,12 +110,11 @@ class Machine(contextlib.ExitStack):
         return [line for line in lines if isinstance(line, dict)]
 
     @property
-    def helper(self):
+    def helpers(self):
         def is_ours(process):
             is_helper = "cukiln._helper" in process.cmdline()
             return (
                 is_helper and process.environ().get("_CUKILN_RUN_LOG") == str(self._log) and process
             )
 
-        [found] = filter(None, of_the_living(psutil.process_iter(), is_ours))
-        return found
+        return [*filter(None, of_the_living(psutil.process_iter(), is_ours))]
