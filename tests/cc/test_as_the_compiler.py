@@ -146,7 +146,7 @@ def test_any_other_call_is_the_real_compilers_and_is_counted(alone, project):
         assert called.said == stock(command, folder).said, command
     assert (folder / "x.c").read_text() == "int x;"
     counted = len(alone.compiles)
-    for question in ("gcc --version", "gcc -dumpfullversion -dumpversion", "$NVCC --version"):
+    for question in ("gcc --version", "gcc -dumpmachine", "$NVCC --version"):
         assert finish(alone.start(question, folder)).said == stock(question, folder).said
     assert len(alone.compiles) == counted
 

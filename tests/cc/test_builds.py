@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cukiln_compilers.cc import CcReason
+from cukiln_compilers.cc import CcReason, hook
 from tests.support import programs
 from tests.support.service import CUKILN, wait_until
 from tests.support.with_cc import NVCC, TOOLKIT, result_of, stock, write

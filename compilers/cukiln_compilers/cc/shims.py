@@ -24,11 +24,13 @@ START_LAUNCHER = (
 )
 
 # clang acts by the name that it is called by, so a link to a shim keeps its own name if it can.
+# Builds ask for the version at every start, which is not worth starting a Python for.
 _SHIM = f"""#!/bin/sh
 {SHIM_MARK}{{compiler}}
 # Its size and time change with the compiler's, as ccache expects: {{stamp}}
 cukiln_compiler={{folder}}/"${{{{0##*/}}}}"
 [ "$cukiln_compiler" -ef {{compiler}} ] || cukiln_compiler={{compiler}}
+case $1 in --version | -dump*version) exec "$cukiln_compiler" "$@" ;; esac
 if [ -r "${FOLDER_VARIABLE}/launcher.py" ] && [ -x "${PYTHON_VARIABLE}" ]; then
     exec "${PYTHON_VARIABLE}" -IS -c "{START_LAUNCHER}" "$cukiln_compiler" "$@"
 fi
