@@ -50,6 +50,7 @@ NOT_CACHED = {
         "gcc -c x.c -frecord-gcc-switches",
         "gcc -c x.c -finput-charset=UTF-16",
         "gcc -c x.c -L",
+        "gcc x.c -o x -Wl,-rpath,/opt -nostdlib",
         "clang -c x.c --serialize-diagnostics x.dia",
         "clang -c x.c -fsanitize=address -fsanitize-ignorelist=ignored.txt",
         "clang -c x.c -ivfsoverlay overlay.yaml",
@@ -91,13 +92,31 @@ def test_those_that_are_left_to_the_compiler(alone, project, reason):
         assert [each.reason for each in calls] == [reason] * 2, command
 
 
-def test_a_hit_leaves_another_link_to_the_old_output_alone(alone, project):
+def test_an_output_with_a_second_link_is_left_to_the_compiler(alone, project):
     folder = project(FILES)
-    alone.call("gcc -c x.c", folder)
-    (folder / "x.o").write_text("old")
-    os.link(folder / "x.o", folder / "kept.o")
-    assert alone.call("gcc -c x.c", folder).outcome == "local_hit"
-    assert (folder / "kept.o").read_text() == "old" != (folder / "x.o").read_text("latin1")
+    alone.call("gcc -MD -c x.c", folder)
+    (folder / "x.d").write_text("old")
+    os.link(folder / "x.d", folder / "second.d")
+    assert alone.call("gcc -MD -c x.c", folder).reason == CcReason.UNUSUAL_FILE
+    assert "v.h" in (folder / "second.d").read_text()
+
+
+@pytest.mark.parametrize(("name", "mode"), [("x.d", 0o444), ("a", 0o000)])
+def test_a_permission_that_fails_the_compiler_fails_a_hit(alone, project, name, mode):
+    folder = project(FILES | {"a/keep": "", "y.c": "#include <limits.h>\nint y = $N;"})
+    # Without its capabilities, root too obeys a file's mode.
+    command = "setpriv --bounding-set=-all " * (not os.geteuid()) + "gcc -Ia -MD -c y.c -o x.o"
+    assert [alone.call(command, folder).outcome for _ in range(2)] == ["fallback", "local_hit"]
+    (folder / name).chmod(mode)
+    expected = stock(command, folder)
+    assert expected.status and alone.call(command, folder).said == expected.said
+    (folder / name).chmod(0o755)
+
+
+def test_one_callers_limits_do_not_bind_the_others(alone, project):
+    folder = project(FILES)
+    assert alone.call("prlimit --nofile=12 gcc -c empty.c", folder).status == 0
+    assert [alone.call("gcc -c x.c", folder).outcome for _ in range(2)][1] == "local_hit"
 
 
 def test_a_damaged_entry_is_compiled_again(alone, project):

@@ -9,7 +9,7 @@ import pytest
 
 from cukiln_compilers.cc import CcReason
 from tests.support.service import wait_until
-from tests.support.with_cc import SLOW, child_of, finish, result_of, stock, write
+from tests.support.with_cc import SLOW, child_of, finish, stock, write
 
 USES_V = "int v = V;\n"
 HAS = "#if {}\nint v = 1;\n#else\nint v = 2;\n#endif\n"
@@ -228,19 +228,41 @@ def test_nvcc_notices_the_headers_of_every_pass_and_its_variables(alone, project
     assert alone.call(command, folder, **flags, PTXAS_FLAGS="-O0").reason == CcReason.VARIABLE
 
 
-def test_a_library_that_changes_or_is_shadowed_is_linked_again(alone, project):
-    main = '#include <stdio.h>\nint v(void); int main() { printf("%d", v()); }'
-    folder = project({"x.c": main, "a/keep": "", "b/keep": ""})
-    for number, library in enumerate(["b/libv.a", "b/libv.a", "b/libv.so", "a/libv.a"]):
-        write(folder, {"v.c": f"int v(void) {{ return {number}; }}"})
-        stock(f"gcc -fPIC -shared v.c -o {library}" if ".so" in library else "gcc -c v.c", folder)
-        if library.endswith(".a"):
-            stock(f"ar rcs {library} v.o", folder)
-        for outcome in ("fallback", "local_hit"):
-            assert (
-                alone.call("gcc x.c -o x -La -Lb -lv -Wl,-rpath,$PWD/b", folder).outcome == outcome
-            )
-            assert result_of(folder / "x") == str(number)
+def build_library(folder, path, source, flags=""):
+    write(folder, {"v.c": source, path: None})
+    if path.endswith(".a"):
+        stock("gcc -fPIC -c v.c", folder)
+        assert stock(f"ar rcs {path} v.o", folder).status == 0
+    else:
+        assert stock(f"gcc -fPIC -shared v.c -o {path} {flags}", folder).status == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "libraries"),
+    [
+        ("-shared -lv", ["b/libv.a", "b/libv.a", "b/libv.so", "a/libv.a"]),
+        ("-lv", ["b/libv.a", "b/libv.a", "a/libv.a"]),
+        ("-l:sub/libv.a", ["b/sub/libv.a", "a/sub/libv.a"]),
+        ("-Lscripts -lscript", ["b/libv.a", "a/libv.a", "libv.a", "scripts/libv.a"]),
+    ],
+)
+def test_a_library_that_changes_or_is_shadowed_is_linked_again(alone, project, flags, libraries):
+    main = "int v(void); int main() { return v(); }"
+    folder = project({"x.c": main, "scripts/libscript.a": "INPUT(libv.a)"})
+    for number, library in enumerate(libraries):
+        build_library(folder, library, f"int v(void) {{ return {number}; }}")
+        command = f"gcc x.c -o x.o -La -Lb {flags}"
+        outcomes = [assert_is_stocks(alone, command, folder).outcome for _ in range(2)]
+        assert outcomes == ["fallback", "local_hit"], library
+
+
+def test_a_program_fails_to_link_when_a_library_of_its_library_is_not_found(alone, project):
+    folder = project({"x.c": "int v(void); int main() { return v(); }"})
+    build_library(folder, "far/libw.so", "int w(void) { return 1; }")
+    build_library(folder, "libv.so", "int w(void); int v(void) { return w(); }", "-Lfar -lw")
+    for path, status in ((f"{folder}/far", 0), ("", 1)):
+        called = alone.call("gcc x.c -o x -L. -lv", folder, LD_LIBRARY_PATH=path)
+        assert (called.status, called.outcome) == (status, "fallback")
 
 
 def test_a_compiler_or_an_assembler_that_is_swapped_is_another(alone, project):

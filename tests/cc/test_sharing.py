@@ -111,6 +111,15 @@ def test_an_entry_is_listed_with_its_flags_and_its_writer(online, new_machine, p
     assert page["facts"] == {"Options": "-Ia -Ib x.c -c"}
 
 
+def test_verify_does_not_call_an_entry_identical_that_no_worker_can_build(
+    online, new_machine, project
+):
+    with new_machine() as machine:
+        key = machine.call(COMPILE, project(FILES)).key
+    wait_until(lambda: online.sql("SELECT key FROM requests WHERE key = ?", key))
+    assert online.http.post(f"/v1/requests/{key}/verify").status_code == 409
+
+
 def test_a_token_that_only_reads_gets_hits_and_keeps_its_own(tmp_path, new_machine, project):
     def secret(name, *flags):
         return uploads.create_token(tmp_path, name, *flags)["Authorization"].split()[1]

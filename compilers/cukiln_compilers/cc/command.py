@@ -57,6 +57,11 @@ class Command:
     # The arguments less those that name an output, to list the headers with.
     listing_arguments: list[str] = dataclasses.field(default_factory=list)
 
+    @property
+    def links_a_program(self) -> bool:
+        """Only then does the linker also look for the libraries that its libraries need."""
+        return self.links and Argument("-shared") not in self.arguments
+
     def add(self, flag: str, path: str = "", rest: str = "") -> None:
         self.arguments.append(Argument(flag, path, rest))
 

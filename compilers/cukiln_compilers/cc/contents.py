@@ -40,8 +40,12 @@ def require_ordinary_file(path: str) -> os.stat_result:
 
 
 def require_replaceable(path: str) -> None:
-    """Anything but a missing or an ordinary file is left for the compiler to write to."""
-    is_special = os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode)
+    """Compilers differ in what they do to a link or a read-only file, so that is left to them."""
+    is_special = os.path.lexists(path) and not (
+        stat.S_ISREG((found := os.lstat(path)).st_mode)
+        and found.st_nlink <= 1
+        and os.access(path, os.W_OK)
+    )
     if is_special or path.startswith(_OF_A_PROCESS) or os.path.basename(path) == "-":
         raise CannotCache(CcReason.UNUSUAL_FILE, path)
 

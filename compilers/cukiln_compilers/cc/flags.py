@@ -51,7 +51,7 @@ GCC = re.compile(
     r"|-(shared|rdynamic|s|pie|no-pie|static-libgcc|static-libstdc\+\+|nostdlib|nodefaultlibs)"
 )
 LINKER = re.compile(
-    r"-O\d|--?(no-)?(as-needed|gc-sections|undefined|whole-archive|allow-shlib-undefined)"
+    r"-O\d|--?(no-)?(as-needed|gc-sections|undefined|whole-archive)|--allow-shlib-undefined"
     r"|--(en|dis)able-new-dtags|-Bsymbolic(-functions)?|-B(static|dynamic)|--build-id(=sha1|=md5|=none)?"
     r"|--hash-style=\w+|--sort-common|--strip-\w+|-[sS]|--exclude-libs=\w+|-z\w+|--?soname=.+"
     r"|--?rpath=.+"

@@ -49,6 +49,8 @@ def parse(call: Call) -> Command:
         raise CannotCache(CcReason.NOT_ONE_COMPILE, "it names no source or no output")
     if command.links and any(each.flag.startswith("-flto") for each in command.arguments):
         raise unknown_flag("-flto in a link")
+    if command.links_a_program and any("-rpath" in each.flag for each in command.arguments):
+        raise unknown_flag("-rpath in the link of a program")
     command.add("link" if command.links else "-c")
     command.set_default_outputs(".o")
     if not command.dependency_targets:

@@ -31,6 +31,7 @@ _SETTINGS = (b"CUKILN_", b"_CUKILN_", b"HOME=", b"XDG_CACHE_HOME=", b"SSL_CERT_"
 _ENDING_SIGNALS = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
 _IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
 _LENGTH_BYTES = 8
+_HARD_LIMIT_COLUMN = 47
 _TRIES = 3
 
 Environment = dict[bytes, bytes]
@@ -175,7 +176,9 @@ def _address(environment: Environment) -> bytes:
     posix.umask(umask := posix.umask(0o077))
     view = [posix.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid", "user")]
     user = posix.geteuid(), posix.getegid(), posix.getgroups(), umask, posix.stat("/")[1:3]
-    described = ascii([settings, view, user, sys.executable, __file__])
+    with open("/proc/self/limits", "rb") as file:  # builds often raise a soft one
+        hard_limits = [line[_HARD_LIMIT_COLUMN:] for line in file]
+    described = ascii([settings, view, user, hard_limits, sys.executable, __file__])
     return b"\0cukiln-cc-" + blake2b(described.encode(), digest_size=20).hexdigest().encode()
 
 

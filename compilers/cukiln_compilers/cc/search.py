@@ -36,7 +36,7 @@ class HeaderSearch:
         self.tested_in_macros = {name for each in every for name in each.tested_in_macros}
         self.tested = _bare(name for each in every for name in each.tested)
         names = _bare(name for each in every for name in each.included) | self.tested
-        names |= {*forced, *_names_in_search_path(unit, [*sources][1:])}
+        names |= {*forced, *_names_in(unit, unit.include_folders, [*sources][1:])}
         if any(each.has_computed_include for each in every):
             names |= {*_names_in_macros(every, sources)}
         # Only the first header of a unit can be precompiled.
@@ -65,9 +65,11 @@ class HeaderSearch:
             yield from ((folder, name) for name in names & self.tested)
 
 
-def library_names(libraries: Iterable[str]) -> Iterator[str]:
+def library_names(unit: Unit, libraries: Sequence[str]) -> Iterator[str]:
     """A shared library takes the place of a static one, and the other way round."""
-    for name in map(os.path.basename, libraries):
+    yield from (flag[3:] for flag, *_ in unit.command.arguments if flag.startswith("-l:"))
+    with_folders = _names_in(unit, ["", *unit.command.library_folders], libraries)
+    for name in (*map(os.path.basename, libraries), *with_folders):
         stem, suffix = os.path.splitext(name)
         yield from (f"{stem}.so", f"{stem}.a") if suffix in (".so", ".a") else (name,)
 
@@ -76,11 +78,11 @@ def trimmed(folder: str) -> str:
     return "" if folder in (".", "./") else folder.rstrip("/") or folder[:1]
 
 
-def _names_in_search_path(unit: Unit, headers: Sequence[str]) -> Iterator[str]:
-    """Gives each name by which the search could have found one, as for `#include MACRO`."""
-    folders = [unit.call.absolute(folder).rstrip("/") for folder in unit.include_folders]
+def _names_in(unit: Unit, searched: Iterable[str], files: Sequence[str]) -> Iterator[str]:
+    """Gives each name by which a search could have found one, as for `#include MACRO`."""
+    folders = [unit.call.absolute(folder).rstrip("/") for folder in searched]
     starts = {f"{each}/" for f in folders for each in (f, os.path.normpath(f), os.path.realpath(f))}
-    paths = {*map(unit.call.absolute, headers)}
+    paths = {*map(unit.call.absolute, files)}
     paths |= {*map(os.path.normpath, paths)}
     return (path[len(start) :] for start in starts for path in paths if path.startswith(start))
 

@@ -130,9 +130,21 @@ class Tracker:
             with open(self._absolute(path), "rb") as file:
                 if file.read(len(_THIN_ARCHIVE)) == _THIN_ARCHIVE:
                     raise CannotCache(CcReason.UNTRACKED_INPUT, f"{path} is a thin archive")
-        names = _tree_of(library_names(libraries))
-        for folder in {*map(trimmed, self._unit.library_folders)}:
+        unit = self._unit
+        if unit.command.links_a_program:
+            self._require_only_the_compilers_shared_libraries(libraries)
+        # A name in a linker script is first sought beside the script, and in the working directory.
+        folders = {*map(trimmed, ["", *unit.library_folders, *map(os.path.dirname, libraries)])}
+        names = _tree_of(library_names(unit, libraries))
+        for folder in folders if libraries else ():
             self._look_in(folder, names)
+
+    def _require_only_the_compilers_shared_libraries(self, libraries: Sequence[str]) -> None:
+        """Any other may have a search path of its own, for the libraries that it needs."""
+        own = {*map(os.path.realpath, self._unit.driver.library_folders)}
+        for folder, name in (os.path.split(self._absolute(path)) for path in libraries):
+            if not (name.endswith((".a", ".o")) or os.path.realpath(folder) in own):
+                raise CannotCache(CcReason.UNTRACKED_INPUT, f"a program is linked with {name}")
 
     def _look_in(self, folder: str, tree: _NameTree) -> None:
         names = tree.keys() - {""}

@@ -15,7 +15,7 @@ from cukiln_compilers.cc.drivers import driver_of, locate
 from cukiln_compilers.cc.request import CcRequest
 from cukiln_compilers.cc.roots import Roots
 from cukiln_compilers.cc.variables import add_variables, require_no_unknown_variable
-from cukiln_compilers.files import status
+from cukiln_compilers.files import is_folder, status
 from cukiln_compilers.framework import Cache, OwnCompiler, Selector
 from cukiln_compilers.paths import marked_folder
 from cukiln_compilers.toolkit import Toolkit
@@ -62,6 +62,9 @@ class Unit:
             require_replaceable(path)
         if self.is_an_output(found):
             raise CannotCache(CcReason.UNUSUAL_FILE, "the source is an output too")
+        for folder in map(call.absolute, command.include_folders):
+            if is_folder(folder) and not os.access(folder, os.X_OK):  # which fails the compiler
+                raise CannotCache(CcReason.UNUSUAL_FILE, f"{folder} may not be searched")
         self.forced_includes = [*command.forced_includes, *(["cuda_runtime.h"] if is_nvcc else [])]
 
         self.driver = driver = driver_of(program, command)

@@ -17,6 +17,7 @@ OF_MESSAGES = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES"),
     *("GCC_COLORS", "GCC_URLS", "TERM_URLS", "COLLECT_NO_DEMANGLE"),
 )
+_LIBRARY_PATHS = ("LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_RUN_PATH")
 _UNKEYED = (
     *("GCC_EXEC_PREFIX", "GCC_ROOT", "G++_ROOT", "BINUTILS_ROOT", "COMPILER_PATH", "LPATH"),
     *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG", "GNUTARGET"),
@@ -48,9 +49,10 @@ def add_variables(command: Command) -> None:
     if any(status(command.call.absolute(f"{folder}/specs")) for folder in library_folders):
         raise CannotCache(CcReason.VARIABLE, "LIBRARY_PATH leads to a specs file")
     if command.links:
-        for folder in library_folders:
-            command.add("LIBRARY_PATH=", folder)
-            command.library_folders.append(folder)
+        for name in _LIBRARY_PATHS if command.links_a_program else _LIBRARY_PATHS[:1]:
+            for folder in _folders_in(environment, name):
+                command.add(f"{name}=", folder)
+                command.library_folders.append(folder)
         if "LD_RUN_PATH" in environment:
             command.add(f"LD_RUN_PATH={environment['LD_RUN_PATH']}")
 

@@ -60,10 +60,12 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
         whole, damaged = await find_copies(components.cache, key_of(request))
         if not (whole or damaged):
             raise HTTPException(404, "its entry is not stored")
-        if compiler_of(request).has_workers:
-            can_build &= bool(components.registry.slots(queue_for(request)))
+        if (compiler := compiler_of(request)).has_workers or not compiler.next_stage:
+            can_build &= compiler.has_workers and bool(
+                components.registry.slots(queue_for(request))
+            )
         is_damaged |= bool(damaged)
-        request = compiler_of(request).next_request(request, whole[0].entry) if whole else None
+        request = compiler.next_request(request, whole[0].entry) if whole else None
     if not (can_build or is_damaged):
         raise HTTPException(409, "no worker has its toolchain")
     return streamed(verify(components.jobs, components.cache, first, can_build))
