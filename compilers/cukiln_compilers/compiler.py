@@ -189,6 +189,11 @@ class Compiler(ABC, Generic[_Request]):
         The server has checked the rest of the header. This must not run or load anything.
         """
 
+    @property
+    def can_be_verified(self) -> bool:
+        """Whether a worker could build its output again."""
+        return self.has_workers or bool(self.next_stage)
+
     def is_piece(self, request: _Request) -> bool:
         """Whether it stands for a piece of another entry's output, and so for no compile."""
         return False

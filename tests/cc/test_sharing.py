@@ -118,6 +118,8 @@ def test_verify_does_not_call_an_entry_identical_that_no_worker_can_build(
         key = machine.call(COMPILE, project(FILES)).key
     wait_until(lambda: online.sql("SELECT key FROM requests WHERE key = ?", key))
     assert online.http.post(f"/v1/requests/{key}/verify").status_code == 409
+    sample = online.http.get("/v1/sample", params={"limit": 10_000}).raise_for_status().json()
+    assert key not in [each["key"] for each in sample]
 
 
 def test_a_token_that_only_reads_gets_hits_and_keeps_its_own(tmp_path, new_machine, project):

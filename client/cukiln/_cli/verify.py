@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     api = api_at(arguments.url)
     if not (sample := api.call(f"/v1/sample?limit={arguments.sample}")):
-        raise ConfigurationError("no recorded request has a stored entry")
+        raise ConfigurationError("no recorded request has a stored entry that a worker could build")
 
     def verify(recorded: Json) -> Verdict:
         if not (findings := api.verify(recorded["key"])):

@@ -160,9 +160,10 @@ def is_second_stage() -> sa.ColumnElement[bool]:
     return sa.exists().where(first.bytecode_key == _requests.key, first.key != _requests.key)
 
 
-def shuffled(connection: sa.Connection, limit: int) -> list[RequestKeys]:
+def shuffled(connection: sa.Connection, routes: list[str], limit: int) -> list[RequestKeys]:
     """Leaves out second stages, which are verified with their first."""
-    query = _KEYS.where(~is_second_stage()).order_by(sa.func.random()).limit(limit)
+    query = _KEYS.where(requests.c.route.in_(routes), ~is_second_stage())
+    query = query.order_by(sa.func.random()).limit(limit)
     return [RequestKeys(*row) for row in connection.execute(query)]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import fastapi
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from cukiln_compilers.all_compilers import compiler_of, queue_for
+from cukiln_compilers.all_compilers import BY_ROUTE, compiler_of, queue_for
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Request, key_of
 from cukiln_server.api.bodies import documented, read_body
@@ -36,10 +36,11 @@ async def export_request(http: fastapi.Request, key: KeyInPath) -> Exported:
 async def get_sample(
     http: fastapi.Request, limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 20
 ) -> list[Sampled]:
-    """Recorded requests whose entries are stored, at random."""
+    """Recorded requests whose entries are stored and can be verified, at random."""
     require_operator(http)
     components = components_of(http)
-    drawn = await components.write_buffer.read(shuffled, MAX_LISTED)
+    routes = [route for route, compiler in BY_ROUTE.items() if compiler.can_be_verified]
+    drawn = await components.write_buffer.read(shuffled, routes, MAX_LISTED)
     firsts = await components.cache.holds([each.key for each in drawn])
     lasts = await components.cache.holds([each.bytecode_key for each in drawn])
     stored = [each for each, *held in zip(drawn, firsts, lasts, strict=True) if all(held)]
@@ -54,16 +55,14 @@ async def verify_request(http: fastapi.Request, key: KeyInPath) -> Response:
     """
     require_operator(http)
     components, first = components_of(http), await recorded_request(http, key)
-    can_build, is_damaged = True, False
+    can_build, is_damaged = compiler_of(first).can_be_verified, False
     request: Request | None = first
     while request:
         whole, damaged = await find_copies(components.cache, key_of(request))
         if not (whole or damaged):
             raise HTTPException(404, "its entry is not stored")
-        if (compiler := compiler_of(request)).has_workers or not compiler.next_stage:
-            can_build &= compiler.has_workers and bool(
-                components.registry.slots(queue_for(request))
-            )
+        if (compiler := compiler_of(request)).has_workers:
+            can_build &= bool(components.registry.slots(queue_for(request)))
         is_damaged |= bool(damaged)
         request = compiler.next_request(request, whole[0].entry) if whole else None
     if not (can_build or is_damaged):
