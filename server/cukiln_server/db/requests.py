@@ -162,7 +162,7 @@ def is_second_stage() -> sa.ColumnElement[bool]:
 
 def shuffled(connection: sa.Connection, routes: list[str], limit: int) -> list[RequestKeys]:
     """Leaves out second stages, which are verified with their first."""
-    query = _KEYS.where(requests.c.route.in_(routes), ~is_second_stage())
+    query = _KEYS.where(_requests.route.in_(routes), ~is_second_stage())
     query = query.order_by(sa.func.random()).limit(limit)
     return [RequestKeys(*row) for row in connection.execute(query)]
 
