@@ -89,9 +89,8 @@ def test_a_purge_reaches_the_server_and_the_local_cache(online, new_machine, pro
     folder = project(FILES)
     with new_machine() as first:
         key = first.call(COMPILE, folder).key
-    epoch = online.http.get("/v1/toolchains").json()["purge_epoch"]
     result_of([*CUKILN, "purge", "--key", key])
-    wait_until(lambda: online.http.get("/v1/toolchains").json()["purge_epoch"] != epoch)
+    online.wait_until_clients_are_told_of_purges()
     cache = first.environment["CUKILN_CACHE_DIR"]
     # Under another name for the server, it asks now what it would ask within five minutes.
     later = new_machine(

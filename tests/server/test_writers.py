@@ -144,6 +144,7 @@ def test_a_purge_takes_all_that_a_revoked_token_wrote_whatever_sql_has_lost(farm
     assert all(is_stored_by(farm, built, farm.tokens["honest"]) for built in (rebuilt, anothers))
     write_sql(farm, "UPDATE requests SET writer = ? WHERE key = ?", f"token {name}", rebuilt.key)
     token(farm.data_dir, "revoke", name).check_returncode()
+    farm.wait_until_clients_are_told_of_purges()
     epoch = farm.http.get("/v1/toolchains").json()["purge_epoch"]
 
     assert "Would purge keys 5" in purge(farm, "--token", name, "--dry-run")

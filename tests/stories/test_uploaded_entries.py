@@ -10,7 +10,7 @@ from tests.stories.test_ci import command
 from tests.support import network
 from tests.support.kernels import signature, stock
 from tests.support.nvrtc import storing
-from tests.support.service import Service, wait_until
+from tests.support.service import Service
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +56,10 @@ def test_a_purge_of_the_owners_uploads_reaches_a_local_cache(farm, new_client, j
     assert [reader.compile_nvrtc(source, options).outcome for _ in "12"] == ["hit", "local_hit"]
     assert "already cached  1" in command("prewarm", "--url", farm.url, *job).stdout
 
-    epoch = farm.http.get("/v1/toolchains").json()["purge_epoch"]
     command("purge", "--url", farm.url, "--writer", "owner").check_returncode()
     skipped = command("prewarm", "--url", farm.url, *job).stderr
     assert "skipped 'store': a client uploaded it, and no worker has the NVRTC" in skipped
-    wait_until(lambda: farm.http.get("/v1/toolchains").json()["purge_epoch"] != epoch)
+    farm.wait_until_clients_are_told_of_purges()
     an_hour_passes()
     assert reader.compile_nvrtc(source, options).outcome == "fallback"
 

@@ -438,7 +438,7 @@ def test_a_local_hit_asks_nothing_until_it_is_time_to_ask_for_purges(
     with new_client(relay.url) as client:
         results = client.compile_many([(each, signature(), "sm_90") for each in (kept, purged)])
     farm.http.post("/v1/purges", json={"key": results[1].key}).raise_for_status()
-    wait_until(lambda: farm.http.get("/v1/toolchains").json()["purge_epoch"])
+    farm.wait_until_clients_are_told_of_purges()
 
     relay.requests.clear()
     with cukiln.Client(relay.url) as client:

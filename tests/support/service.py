@@ -154,6 +154,11 @@ class Service:
             if self.http.get(f"/v1/entries/{key}").status_code == 200:
                 self.http.post("/v1/purges", json={"key": key}).raise_for_status()
 
+    def wait_until_clients_are_told_of_purges(self):
+        """Any change of the epoch will not do, since an earlier test's purge may still be due."""
+        [(last,)] = self.sql("SELECT epoch FROM purges ORDER BY number DESC LIMIT 1") or [("",)]
+        wait_until(lambda: self.http.get("/v1/toolchains").json()["purge_epoch"] == last)
+
     def sql(self, query, *parameters):
         self.stats()  # flushes the write buffer
         with contextlib.closing(sqlite3.connect(self.data_dir / "cukiln.sqlite")) as database:

@@ -7,7 +7,7 @@ import pytest
 
 from cukiln_compilers.tileiras.install import find_toolkit
 from tests.support import programs, releases
-from tests.support.service import CUKILN, wait_until
+from tests.support.service import CUKILN
 
 NO_COMPILER = """
         import subprocess
@@ -96,10 +96,9 @@ def test_nothing_in_tritons_cache_outlives_a_purge(triton, farm, tmp_path, new_c
     code = f"say({path!r} in build(load({path!r})).asm['ptx'])"
     machine = {"TRITON_CACHE_DIR": tmp_path / "triton", "CUKILN_CACHE_DIR": new_cache()}
     assert triton.run(code, **machine).said == [False]
-    epoch = farm.http.get("/v1/toolchains").json()["purge_epoch"]
     purge = [*CUKILN, "purge", "--kernel", "kernel"]
     subprocess.run(purge, env=programs.environment(CUKILN_URL=farm.url), check=True)
-    wait_until(lambda: farm.http.get("/v1/toolchains").json()["purge_epoch"] != epoch)
+    farm.wait_until_clients_are_told_of_purges()
     later = f"import time; time.time = lambda now=time.time: now() + 3600\n{code}"
     assert triton.run(later, **machine).outcomes == {"compiled": 1}
     assert triton.run(code, CUKILN_FRONTENDS="cutile", **machine).said == [True]
