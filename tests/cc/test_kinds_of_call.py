@@ -128,3 +128,14 @@ def test_a_damaged_entry_is_compiled_again(alone, project):
     entry.write_bytes(entry.read_bytes()[:-9] + b"123456789")
     assert alone.call("gcc -c x.c", folder).outcome == "fallback"
     assert take_outputs(folder) == expected
+
+
+def test_a_large_source_is_cached_like_any_other(alone, project):
+    files = {"x.c": "int x = $N;\n" + "// filler\n" * (1 << 20)}
+    calls = [alone.call("gcc -c x.c", project(files)) for _ in range(2)]
+    assert [(each.outcome, each.reason) for each in calls] == [
+        ("fallback", CcReason.NOT_UPLOADED),
+        ("local_hit", None),
+    ]
+    changed = project({"x.c": files["x.c"] + "int y;"})
+    assert alone.call("gcc -c x.c", changed).outcome == "fallback"

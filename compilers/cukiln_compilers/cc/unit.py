@@ -54,7 +54,7 @@ class Unit:
         )
         add_variables(command)
         source = call.absolute(command.source)
-        self.source_digest = digest_of(source, found := require_ordinary_file(source))
+        self.source_digest = self.digest_of(source, found := require_ordinary_file(source))
         self._outputs = [
             call.absolute(each) for each in (command.output, command.dependency_file) if each
         ]
