@@ -100,6 +100,14 @@ def test_a_purge_reaches_the_server_and_the_local_cache(online, new_machine, pro
     assert (called.outcome, called.reason) == ("compiled", None)
 
 
+@pytest.mark.parametrize("more", [{}, {"kernel": "x.c"}])
+def test_a_purge_by_key_takes_the_pieces_whatever_else_it_asks(online, new_machine, project, more):
+    with new_machine() as machine:
+        key = machine.call("gcc -c x.c", project({"x.c": "int large[5 << 18] = {$N};"})).key
+    purged = online.http.post("/v1/purges", json={"key": key} | more).raise_for_status().json()
+    assert purged["stored"] == 3
+
+
 def test_an_entry_is_listed_with_its_flags_and_its_writer(online, new_machine, project):
     key = new_machine().call(COMPILE, project(FILES)).key
     [(route, kernel, writer)] = online.sql(

@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_core.entries import IntermediateEntry, OutputEntry
+from cukiln_core.entries import IntermediateEntry
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Key, digest_of_key
 from cukiln_server.background import Outage
@@ -107,12 +107,11 @@ class Purges:
         """Gives the recorded requests, and the keys of all the entries."""
         found = await self._write_buffer.read(matching, wanted)
         keys = {key for each in found for key in (each.key, each.bytecode_key)}
-        if wanted.key and wanted.conditions == {"key"}:  # an entry may outlive its record
-            keys |= {Key(wanted.key), *await self._both_stages(Key(wanted.key))}
-            keys.update(await self._pieces_of(Key(wanted.key)))
+        if wanted.key and (found or wanted.conditions == {"key"}):  # it may outlive its record
+            keys |= {Key(wanted.key), *await self._keys_behind(Key(wanted.key))}
         if wanted.source:
             for key in await self._write_buffer.read(unrecorded_failures, wanted):
-                keys.update(await self._both_stages(key))
+                keys.update(await self._keys_behind(key))
         if wanted.toolchain and wanted.conditions <= {"toolchain", "older_than"}:
             keys |= await self._cache.unrecorded(wanted.toolchain, wanted.older_than)
         return found, keys
@@ -127,20 +126,17 @@ class Purges:
             keys &= (await self._matching(others))[1]
         return await self._write_buffer.read(with_keys, [*keys]), keys
 
-    async def _both_stages(self, key: Key) -> list[Key]:
-        """Empty unless the key's entry is a stored first stage."""
-        stored = await read_entry(self._cache, key)
-        if stored and isinstance(stored.entry, IntermediateEntry):
-            return [key, stored.entry.next_key]
-        return []
+    async def _keys_behind(self, key: Key) -> list[Key]:
+        """Gives both keys of a stored first stage, or those of a stored output's pieces.
 
-    async def _pieces_of(self, key: Key) -> list[Key]:
-        """Any other condition that an entry meets, its pieces meet too."""
-        stored = await read_entry(self._cache, key)
-        request = await self._write_buffer.read(find_request, key)
-        if not (request and stored and isinstance(stored.entry, OutputEntry)):
+        Only a purge by key needs the latter, since pieces meet any other condition by themselves.
+        """
+        if not (stored := await read_entry(self._cache, key)):
             return []
-        return compiler_of(request).keys_of_pieces(request, stored.entry)
+        if isinstance(stored.entry, IntermediateEntry):
+            return [key, stored.entry.next_key]
+        request = await self._write_buffer.read(find_request, key)
+        return compiler_of(request).keys_of_pieces(request, stored.entry) if request else []
 
     async def _delete(self, keys: set[Key], records: list[Key]) -> None:
         try:
