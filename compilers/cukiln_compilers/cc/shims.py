@@ -71,10 +71,12 @@ def make_shim_folder(environment: Mapping[str, str]) -> str | None:
 def variables_for(environment: Mapping[str, str], shims: str) -> dict[str, str]:
     """Makes the mirrors. Sets no variable that is not set, since builds would then act on it."""
     changed, on_path = {SHIMS_VARIABLE: shims}, compilers_on_path(environment)
+    mirrors: dict[str, str] = {}  # by the folder that each stands for
     path = []
     for folder in environment.get("PATH", "").split(":"):
-        if names := on_path.pop(folder, None):
-            path.append(_mirror(shims, folder, names))
+        if folder in on_path and folder not in mirrors:
+            mirrors[folder] = _mirror(shims, folder, on_path[folder])
+            path.append(mirrors[folder])
         path += [] if folder.startswith(f"{shims}/") else [folder]
     changed |= {"PATH": ":".join(path)} if "PATH" in environment else {}
     for name in _TOOLKIT_VARIABLES:
@@ -83,7 +85,7 @@ def variables_for(environment: Mapping[str, str], shims: str) -> dict[str, str]:
             changed[name] = os.path.dirname(_mirror(shims, folder, ["nvcc"], is_whole=True))
     for name in filter(environment.get, _COMPILER_VARIABLES):
         words = re.split(r"(\s+)", environment[name])  # such as "ccache /usr/bin/gcc -m64"
-        changed[name] = "".join(_shim_for(shims, word) for word in words)
+        changed[name] = "".join(_shim_for(shims, word, mirrors) for word in words)
     return changed
 
 
@@ -120,11 +122,13 @@ def _is_shimmed(folder: str, name: str) -> bool:
     )
 
 
-def _shim_for(shims: str, word: str) -> str:
+def _shim_for(shims: str, word: str, mirrors: dict[str, str]) -> str:
     folder, name = os.path.split(word)
     if not folder or word.startswith(shims) or not _is_shimmed(folder, name):
         return word
-    return f"{_mirror(shims, folder, _compilers_in(folder))}/{name}"
+    if folder not in mirrors:
+        mirrors[folder] = _mirror(shims, folder, _compilers_in(folder))
+    return f"{mirrors[folder]}/{name}"
 
 
 def _mirror(shims: str, folder: str, compilers: list[str], is_whole: bool = False) -> str:
