@@ -58,6 +58,14 @@ class Command:
     listing_arguments: list[str] = dataclasses.field(default_factory=list)
 
     @property
+    def is_c(self) -> bool:
+        return self.language in ("c", "c-header")
+
+    @property
+    def is_header(self) -> bool:
+        return self.language.endswith("-header")
+
+    @property
     def links_a_program(self) -> bool:
         """Only then does the linker also look for the libraries that its libraries need."""
         return self.links and Argument("-shared") not in self.arguments

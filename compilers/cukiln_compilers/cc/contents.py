@@ -70,6 +70,7 @@ def _remembered(derive: Callable[[str], _Derived]) -> Callable[[str, os.stat_res
 
 @_remembered
 def digest_of(path: str) -> str:
+    """`hashlib.file_digest` is slower for small files, and a unit has hundreds of them."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 18):

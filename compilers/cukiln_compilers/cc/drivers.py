@@ -98,7 +98,7 @@ def _host_driver(program: str, command: Command, path: str | None, variables: _V
         libraries = _libraries_of(programs, tuple(map(stamp_of, programs)), variables)
         return Toolkit(programs[0], [*dict.fromkeys([*programs, *libraries, *more])], None)
 
-    language = "c" if command.language in ("c", "c-header") else "c++"
+    language = "c" if command.is_c else "c++"
     flags = tuple(command.machine_flags)
     host = _while_unchanged(_ask_host, program, language, flags, variables)
     others, library_folders = {}, []

@@ -43,9 +43,8 @@ def parse(call: Call) -> Command:
         else:
             take_flag(command, word, words)
         command.listing_arguments += words.taken[start:]
-    is_header = command.language.endswith("-header")
-    command.links = not (compiles_only or is_header)
-    if not command.source or ((command.links or is_header) and not command.output):
+    command.links = not (compiles_only or command.is_header)
+    if not command.source or ((command.links or command.is_header) and not command.output):
         raise CannotCache(CcReason.NOT_ONE_COMPILE, "it names no source or no output")
     if command.links and any(each.flag.startswith("-flto") for each in command.arguments):
         raise unknown_flag("-flto in a link")

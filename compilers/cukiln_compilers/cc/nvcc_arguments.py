@@ -162,9 +162,9 @@ def _take_value(command: Command, flag: str, value: str) -> None:
         if command.host_compiler not in (value, command.call.environment.get("NVCC_CCBIN", "")):
             raise unknown_flag("a second -ccbin")
         command.host_compiler = value
-    elif flag not in ("-L", "-l") and not (
-        flag == "-t" and value.isdecimal()
-    ):  # they change nothing
+    elif flag in ("-L", "-l") or (flag == "-t" and value.isdecimal()):
+        pass  # they change nothing in one unit's output
+    else:
         command.add(flag + value if flag in ("-D", "-U") else f"{flag}={value}")
         _note_what_it_does(command, flag, value)
 

@@ -93,7 +93,7 @@ def _pieces_of(unit: Unit, outputs: Mapping[str, bytes]) -> Iterator[bytes]:
 
 
 def _note_if_precompiled(unit: Unit, inputs: Inputs) -> None:
-    if unit.is_header:
+    if unit.command.is_header:
         path = unit.call.absolute(unit.command.output)
         digest = unit.digest_of(path, os.stat(path))
         unit.cache.memo.set_metadata({"names": inputs.tested_in_macros}, PRECOMPILED_TOPIC, digest)

@@ -37,7 +37,7 @@ class Remapping:
     ) -> Iterator[str]:
         """Call it after the compile. `files` are the portable paths of its inputs."""
         unit, command = self._unit, self._unit.command
-        shows_all = command.shows_paths or unit.is_header
+        shows_all = command.shows_paths or command.is_header
         cwd = [unit.roots.portable(unit.call.cwd)] if command.has_debug_info else []
         used = _roots_of([*files, *cwd])
         showing = used if shows_all else (used - self._hidden) | self._found_in_output()

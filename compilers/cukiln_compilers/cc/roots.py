@@ -22,7 +22,7 @@ _OF_THE_SYSTEM = re.compile(r"/(usr(/local)?)?$|/(usr/(local/)?)?(include|lib|li
 class Roots:
     def __init__(self, folders: Sequence[str], installed_folders: Sequence[str]) -> None:
         """`installed_folders` are absolute, and hold headers that are not the project's own."""
-        named = [_trimmed(folder) for folder in folders if folder.startswith("/")]
+        named = [trimmed(folder) for folder in folders if folder.startswith("/")]
         roots = dict.fromkeys(filter(None, (_root_of(folder, named) for folder in named)))
         self._paths = {f"<{number}>": root for number, root in enumerate(roots)}
         self._named = [*named, *installed_folders]
@@ -90,6 +90,10 @@ def shown(portable: str) -> str:
     return re.sub(_PORTABLE.pattern + "/", "", portable)
 
 
+def trimmed(folder: str) -> str:
+    return "" if folder in (".", "./") else folder.rstrip("/") or folder[:1]
+
+
 def _root_of(folder: str, named: Sequence[str]) -> str | None:
     """An environment is a root of its own, whether or not it lies in the checkout."""
     if found := _SITE_PACKAGES.match(folder):
@@ -109,7 +113,3 @@ def _is_of_the_system(folder: str) -> bool:
 
 def _is_in(path: str, folder: str) -> bool:
     return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
-
-
-def _trimmed(folder: str) -> str:
-    return folder.rstrip("/") or "/"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cukiln_compilers.cc.directives import Directives
+from cukiln_compilers.cc.roots import trimmed
 from cukiln_compilers.cc.unit import Unit
 
 PRECOMPILED_SUFFIXES = (".gch", ".pch")
@@ -72,10 +73,6 @@ def library_names(unit: Unit, libraries: Sequence[str]) -> Iterator[str]:
     for name in (*map(os.path.basename, libraries), *with_folders):
         stem, suffix = os.path.splitext(name)
         yield from (f"{stem}.so", f"{stem}.a") if suffix in (".so", ".a") else (name,)
-
-
-def trimmed(folder: str) -> str:
-    return "" if folder in (".", "./") else folder.rstrip("/") or folder[:1]
 
 
 def _names_in(unit: Unit, searched: Iterable[str], files: Sequence[str]) -> Iterator[str]:

@@ -20,7 +20,8 @@ from cukiln_compilers.cc.contents import (
 from cukiln_compilers.cc.directives import Directives, directives_of
 from cukiln_compilers.cc.inputs import FOLDER, Inputs, maybe_in, state_of
 from cukiln_compilers.cc.project import ProjectFiles
-from cukiln_compilers.cc.search import PRECOMPILED_SUFFIXES, HeaderSearch, library_names, trimmed
+from cukiln_compilers.cc.roots import trimmed
+from cukiln_compilers.cc.search import PRECOMPILED_SUFFIXES, HeaderSearch, library_names
 from cukiln_compilers.cc.unit import Unit
 from cukiln_compilers.files import status
 from cukiln_core.errors import CannotCache
@@ -78,7 +79,8 @@ class Tracker:
         for folder, names in self._absent.items():
             absent[portable(folder)] |= names
         listed = {folder: sorted(names) for folder, names in absent.items() if names}
-        return Inputs(files, listed, {}, sorted(search.tested_in_macros) if unit.is_header else [])
+        tested = sorted(search.tested_in_macros) if unit.command.is_header else []
+        return Inputs(files, listed, {}, tested)
 
     def _add_source(self, path: str) -> Directives:
         return directives_in(self._absolute(path), self._add_file(path))
@@ -158,7 +160,7 @@ class Tracker:
             elif stat.S_ISDIR(found.st_mode):
                 self._files |= {path: FOLDER} if "" in tree[name] else {}
                 self._look_in(path, tree[name])
-            elif not (self._unit.is_header and self._unit.is_an_output(found)):
+            elif not (self._unit.command.is_header and self._unit.is_an_output(found)):
                 self._add_unread_file(path, found)
 
     def _require_unchanged(self, path: str, found: os.stat_result) -> None:

@@ -70,8 +70,7 @@ class Unit:
         self.driver = driver = driver_of(program, command)
         if is_nvcc:
             require_no_unknown_variable(call.environment, driver.toolkit.files)
-        self.is_header = command.language.endswith("-header")
-        if self.is_header and driver.is_clang:
+        if command.is_header and driver.is_clang:
             raise CannotCache(CcReason.UNTRACKED_INPUT, "clang checks a precompiled header's files")
         self.own = identify(cache, driver.toolkit)
         self.tools = {name: identify(cache, each) for name, each in driver.other_toolkits.items()}

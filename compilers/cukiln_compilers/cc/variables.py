@@ -41,8 +41,7 @@ def add_variables(command: Command) -> None:
         raise CannotCache(CcReason.VARIABLE, name)
     if library := preloaded_obstacle(b""):  # the helper has its callers' LD_PRELOAD
         raise CannotCache(CcReason.VARIABLE, library)
-    is_c = command.language in ("c", "c-header")
-    for name in ("CPATH", "C_INCLUDE_PATH" if is_c else "CPLUS_INCLUDE_PATH"):
+    for name in ("CPATH", "C_INCLUDE_PATH" if command.is_c else "CPLUS_INCLUDE_PATH"):
         for folder in _folders_in(environment, name):
             command.add_include_folder(f"{name}=", folder)
     library_folders = _folders_in(environment, "LIBRARY_PATH")
