@@ -27,8 +27,8 @@ atexit.register(shutil.rmtree, os.environ["CUKILN_SHIM_DIR"], ignore_errors=True
 
 import cukiln  # noqa: E402
 import cukiln_compilers.cutile.hook  # noqa: E402
-from cukiln_core.entries import ENTRY_MAGIC  # noqa: E402
 from tests.support import kernels, network, programs  # noqa: E402
+from tests.support.local_caches import without_entries  # noqa: E402
 from tests.support.service import Service  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and would pass that on to every child of a test.
@@ -99,22 +99,19 @@ def redis_url(_redis_url):
 
 
 @pytest.fixture(scope="session")
-def cache_that_knows_the_assembler(tmp_path_factory):
+def cache_that_knows_the_compilers(tmp_path_factory):
     """Spares each test the hashing of 230 MB. It holds no entry."""
     folder = tmp_path_factory.mktemp("cache")
     programs.run_alone(_MEET_THE_COMPILERS, CUKILN_URL="off", CUKILN_CACHE_DIR=folder)
     shutil.rmtree(folder / "locks")
-    for file in folder.glob("files/*/*"):
-        if file.read_bytes().startswith(ENTRY_MAGIC):
-            file.unlink()
-    return folder
+    return without_entries(folder)
 
 
 @pytest.fixture
-def new_cache(tmp_path_factory, cache_that_knows_the_assembler):
+def new_cache(tmp_path_factory, cache_that_knows_the_compilers):
     def make():
         folder = tmp_path_factory.mktemp("cache")
-        return shutil.copytree(cache_that_knows_the_assembler, folder, dirs_exist_ok=True)
+        return shutil.copytree(cache_that_knows_the_compilers, folder, dirs_exist_ok=True)
 
     return make
 

@@ -1,17 +1,16 @@
 import contextlib
 import os
-import shutil
 
 import pytest
 
-from cukiln_core.entries import ENTRY_MAGIC
 from tests.support.kernels import new_number
+from tests.support.local_caches import without_entries
 from tests.support.with_cc import SCRIPTS, TOOLKIT, Machine, write
 
 
 @pytest.fixture(scope="session")
-def _cache_that_knows_the_compilers(tmp_path_factory):
-    """Spares each test the hashing of 450 MB. It holds no entry."""
+def cache_that_knows_the_compilers(tmp_path_factory):
+    """Here `new_cache` copies this one, which spares each test the hashing of 450 MB."""
     cache, folder = tmp_path_factory.mktemp("cache"), tmp_path_factory.mktemp("first")
     write(folder, {"x.c": "int x;"})
     with pytest.MonkeyPatch.context() as patch:
@@ -19,19 +18,7 @@ def _cache_that_knows_the_compilers(tmp_path_factory):
         with Machine(cache, "first", CUKILN_URL="off") as machine:
             for compiler in ("gcc -shared -o x", "g++ -c", "clang -c", "$NVCC -ptx -x cu"):
                 assert machine.call(f"{compiler} x.c", folder).status == 0
-    for file in cache.glob("files/*/*"):
-        if file.read_bytes().startswith(ENTRY_MAGIC):
-            file.unlink()
-    return cache
-
-
-@pytest.fixture
-def new_cache(tmp_path_factory, _cache_that_knows_the_compilers):
-    def make():
-        folder = tmp_path_factory.mktemp("cache")
-        return shutil.copytree(_cache_that_knows_the_compilers, folder, dirs_exist_ok=True)
-
-    return make
+    return without_entries(cache)
 
 
 @pytest.fixture(autouse=True)

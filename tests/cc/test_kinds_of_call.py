@@ -1,12 +1,11 @@
 """The kinds of call that ccache's suites try: each leaves the files that stock leaves."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from cukiln_compilers.cc import CcReason
-from cukiln_core.entries import ENTRY_MAGIC
+from tests.support.local_caches import entry_files
 from tests.support.with_cc import stock, write
 
 FILES = {
@@ -123,8 +122,7 @@ def test_a_damaged_entry_is_compiled_again(alone, project):
     folder = project(FILES)
     alone.call("gcc -c x.c", folder)
     expected = take_outputs(folder)
-    files = Path(alone.environment["CUKILN_CACHE_DIR"]).glob("files/*/*")
-    [entry] = [each for each in files if each.read_bytes().startswith(ENTRY_MAGIC)]
+    [entry] = entry_files(alone.environment["CUKILN_CACHE_DIR"])
     entry.write_bytes(entry.read_bytes()[:-9] + b"123456789")
     assert alone.call("gcc -c x.c", folder).outcome == "fallback"
     assert take_outputs(folder) == expected
