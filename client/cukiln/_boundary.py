@@ -50,6 +50,8 @@ class Boundary:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.is_strict, self.tuning = settings.strict, settings.tuning
+        self.shares_graphs, self.wait_seconds = settings.shares_graphs, settings.wait_seconds
+        self.has_summary = RUN_LOG_VARIABLE in os.environ
         self.is_exporting = bool(settings.recording_dir)
         self.remaps_paths = settings.path_map.enabled
         self._faults = Faults(settings.strict, settings.warns)
@@ -90,6 +92,11 @@ class Boundary:
 
         return serve(self.session, compilation)
 
+    def find(self, query: Query) -> Served | None:
+        from cukiln._serve import find
+
+        return find(self.session, query)
+
     def frontend_entry(self, query: Query) -> "FrontendEntry":
         from cukiln._frontend_entries import FrontendEntry
 
@@ -129,6 +136,11 @@ class Boundary:
 
     def count_use(self, served: Served) -> None:
         self.session.usage.count_also_used(served.cached.key)
+
+    def count_unshared(self, seconds: float) -> None:
+        from cukiln._run_log import append_unshared
+
+        append_unshared(seconds)
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
         self.session.usage.count_failure(work, assembly, error)

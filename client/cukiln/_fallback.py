@@ -71,7 +71,7 @@ def _fall_back(
     def is_made_elsewhere() -> bool:
         return bool((rival and rival.has_won()) or cache.look_up(key))
 
-    with cache.lock(key, compilation.patience) as is_held:
+    with cache.lock(key, compilation.patience, compilation.lock_group) as is_held:
         made = None
         if not is_made_elsewhere():
             try:
@@ -116,6 +116,7 @@ def _run(
 ) -> CachedResult:
     started = time.monotonic()
     made = compilation.run(own.toolkit, request, is_cancelled)
-    seconds, key = round(time.monotonic() - started, 3), final_key(request)
+    seconds = round(time.monotonic() - started if made.seconds is None else made.seconds, 3)
+    key = final_key(request)
     entry = OutputEntry(key, request.assembly, request.flags, made.log, seconds, made.outputs)
     return CachedResult(None, entry, {key: encode_entry(entry)})

@@ -22,7 +22,7 @@ _has_chosen = False  # whether the program itself has called `install` or `unins
 
 
 def install(url: str | None = None, options: CompileOptions | None = None) -> None:
-    """From now on cuda-tile, Triton, nvcc, gcc and clang compile through cuKiln.
+    """From now on cuda-tile, Triton, torch.compile, nvcc, gcc and clang compile through cuKiln.
 
     `options` are for cuda-tile. A second call replaces the first. Kernels that are already loaded
     stay as they are.
@@ -103,5 +103,6 @@ def _leave_path() -> None:
         sys.path.remove(_BOOTSTRAP)
 
 
-def _is_installed(package: str) -> bool:
+def _is_installed(module: str) -> bool:
+    package = module.partition(".")[0]  # to find a module, Python would import its package
     return bool(sys.modules.get(package) or find_spec(package))

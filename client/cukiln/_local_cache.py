@@ -147,15 +147,14 @@ class LocalCache:
         self._write(name, f"{_digest(encoded)}\n".encode() + encoded)
 
     @contextlib.contextmanager
-    def lock(self, name: str, patience: float = 0) -> Iterator[bool]:
+    def lock(self, name: str, patience: float = 0, group: str = "") -> Iterator[bool]:
         """Single flight among the processes that share this folder. False if the wait ran out.
 
         With `patience`, it waits that many seconds in place of the budget.
         """
         # Names share locks, and nobody must wait long for an unrelated compile.
-        lock, budget = (
-            (f"long/{name[:4]}", WaitBudget(patience)) if patience else (name[:3], self._budget)
-        )
+        lock = f"long/{group}{name[:4]}" if patience else name[:3]
+        budget = WaitBudget(patience) if patience else self._budget
         with contextlib.ExitStack() as held:
             is_held = True
             with self._surviving_faults():

@@ -1,8 +1,8 @@
 """Stores and finds the pieces of a large output. Each is an entry, and none is a compile."""
 
-from cukiln._serve import Lookup
+from cukiln._serve import find
 from cukiln._session import Session
-from cukiln_compilers.framework import Query, Served
+from cukiln_compilers.framework import Query
 from cukiln_core.entries import CachedResult, OutputEntry, encode_entry
 from cukiln_core.requests import FinalKey, key_of
 
@@ -14,21 +14,10 @@ class Pieces:
         self._session = session
 
     def find(self, query: Query) -> bytes | None:
-        session = self._session
-        for selection in session.toolchains.selections(query.selector):
-            lookup = Lookup(session, query, selection, request := query.request(selection))
-            if selection.is_bundled and not lookup.found:
-                continue
-            try:
-                found = lookup.wait()
-            finally:
-                lookup.close()
-            if isinstance(found, Served):
-                session.usage.count_also_used(lookup.key)
-                if session.recorder:
-                    session.recorder.add(query, selection, None, request, found.cached)
-                return found.cached.final.main_output
-        return None
+        if not (found := find(self._session, query)):
+            return None
+        self._session.usage.count_also_used(found.cached.key)
+        return found.cached.final.main_output
 
     def add(self, query: Query, content: bytes, seconds: float) -> None:
         session, selection = self._session, self._session.toolchains.select(query.selector)

@@ -12,6 +12,7 @@ from cukiln_core.replies import HITS
 from cukiln_core.values import Json, canonical_json
 
 SWEEPS_SUFFIX = ".sweeps"  # makes the name of the sweeps' log from that of the run log
+UNSHARED_SUFFIX = ".unshared"  # likewise, for the seconds that shared graphs would save
 NO_REPLY = "no reply"  # a line of the run log
 
 # Whether a sweep took a shared result, made one, could not, or was not asked to.
@@ -23,6 +24,7 @@ def append_compile(served: Served, work: Work) -> None:
     # The server knows the second key in any case, and explains a miss under it.
     line: Json = {"outcome": outcome, "reason": reason, "key": second_key or cached.key or None}
     line |= {"kernel": work.kernel[:200], "route": work.route, "target": assembly.target}
+    line |= {"noun": work.noun}
     line |= {"mode": mode_name(assembly.mode) if assembly.target else ""}
     line |= {"at": work.began_at, "waited": max(0, time.time() - work.began_at)}
     _append(line | {"saved": cached.seconds if outcome in HITS else 0})
@@ -31,6 +33,10 @@ def append_compile(served: Served, work: Work) -> None:
 def append_sweep(sweep_id: str, outcome: SweepOutcome, seconds: float, reason: str | None) -> None:
     line = {"id": sweep_id, "outcome": outcome, "seconds": seconds, "reason": reason}
     _append(line, SWEEPS_SUFFIX)
+
+
+def append_unshared(seconds: float) -> None:
+    _append({"pid": os.getpid(), "seconds": seconds}, UNSHARED_SUFFIX)
 
 
 def note_no_reply() -> None:

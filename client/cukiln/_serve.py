@@ -50,6 +50,24 @@ def begin(session: Session, compilation: Compilation, is_early: bool = False) ->
     return Attempt(session, compilation, session.toolchains.select(compilation.selector), is_early)
 
 
+def find(session: Session, query: Query) -> Served | None:
+    """Gives a stored entry, and compiles nothing."""
+    session.working_set.recognize(query.label)
+    for selection in session.toolchains.selections(query.selector):
+        lookup = Lookup(session, query, selection, request := query.request(selection))
+        if selection.is_bundled and not lookup.found:
+            continue
+        try:
+            found = lookup.wait()
+        finally:
+            lookup.close()
+        if isinstance(found, Served):
+            if session.recorder:
+                session.recorder.add(query, selection, None, request, found.cached)
+            return found
+    return None
+
+
 class Attempt:
     """One try at a compile, with one selection of compilers."""
 

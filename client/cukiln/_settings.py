@@ -44,6 +44,7 @@ class Settings(NamedTuple):
     prefetches: bool = False  # if so, the server also learns what this program uses
     uploads: bool = True  # as far as the server allows
     tuning: Tuning = "off"
+    shares_graphs: bool = False
     frontends: tuple[str, ...] = ()  # to hook. Empty for all, of which some may be optional
     started_at: float = 0  # this run, with all its processes if `cukiln run` began it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
@@ -84,6 +85,7 @@ def read_settings(url: str | None = None, token: str | None = None) -> Settings:
         prefetches=_is_on_unless_off("CUKILN_PREFETCH"),
         uploads=_is_on_unless_off("CUKILN_UPLOAD"),
         tuning=choice(os.environ, "CUKILN_TUNING", _TUNINGS) or "off",
+        shares_graphs=choice(os.environ, "CUKILN_GRAPHS", ("off", "share")) == "share",
         frontends=_frontends(_text("CUKILN_FRONTENDS")),
         started_at=float(os.environ.get(STARTED_AT_VARIABLE) or time.time()),
     )

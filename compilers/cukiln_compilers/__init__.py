@@ -31,6 +31,8 @@ FRAMEWORKS = (
     Framework("tileiras", choice_variable="CUKILN_ASSEMBLER"),
     Framework("nvrtc"),
     Framework("triton", hooks="triton", compiles_in_children=True),
+    Framework("inductor", hooks="torch._inductor", compiles_in_children=True),
+    Framework("helion", hooks="helion"),
     # PyTorch imports this module first, so the helper gets ready during the rest of that import.
     Framework("cc", hooks="torch.version", has_shims=True),
 )

@@ -75,7 +75,6 @@ class Compiler(ABC, Generic[_Request]):
     reasons: Iterable[StrEnum] = ()  # its folder's own, beside the core's
     # A program that happens to use the framework too must not fail `--min-hit-rate` for these.
     reasons_outside_hit_rate: Collection[StrEnum] = ()
-    export_variables: Mapping[str, str] = {}  # `cukiln run --export` sets them for the program
     has_workers = True  # if not, only clients run it
     is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
     # If so, a stored entry is a hit only once the client has checked it, so the client counts it.
@@ -119,6 +118,10 @@ class Compiler(ABC, Generic[_Request]):
     def packages_of_version(self, version: str) -> list[str]:
         """Gives pip's requirements if a bare version means this compiler in `toolchain add`."""
         return []
+
+    def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
+        """`cukiln run --export` sets them for the program. `scratch` is a new, empty folder."""
+        return {}
 
     def diagnose_machine(self) -> "Iterator[Diagnosis]":
         yield from ()

@@ -105,6 +105,7 @@ class Made(NamedTuple):
 
     outputs: Mapping[str, bytes]
     log: str = ""
+    seconds: float | None = None  # if the work was done before `run` was called
 
 
 class Served(NamedTuple):
@@ -123,7 +124,7 @@ class Served(NamedTuple):
     ) -> Self:
         """Stands for a compile outside the cache. It has no key, since its inputs are unknown."""
         assembly = assembly or Assembly("", "", Optimized(3, False), False)
-        outputs, log = made or Made({})
+        outputs, log, _ = made or Made({})
         entry = OutputEntry(FinalKey(Key("")), assembly, [], log, 0, outputs)
         return cls(CachedResult(None, entry, {}), "fallback", reason)
 
@@ -146,10 +147,11 @@ class Work(NamedTuple):
     kernel: str
     route: str
     began_at: float
+    noun: str  # what a run's summary calls its result
 
     @classmethod
-    def begin(cls, kernel: str, route: str) -> Self:
-        return cls(kernel, route, time.time())
+    def begin(cls, kernel: str, route: str, noun: str = "kernel") -> Self:
+        return cls(kernel, route, time.time(), noun)
 
 
 class Query(ABC):
@@ -161,6 +163,8 @@ class Query(ABC):
     while_waiting: Callable[[], None] | None = None  # called if the server does not answer at once
     # It waits this many seconds, outside the wait budget, for another client that is compiling it.
     patience: float = 0
+    # Such compiles share locks by chance, so one that runs inside another needs a group of its own.
+    lock_group = ""
 
     @abstractmethod
     def request(self, selection: Selection) -> Request:
@@ -274,6 +278,17 @@ class Cache(Protocol):
         """The value of CUKILN_TUNING."""
 
     @property
+    def shares_graphs(self) -> bool: ...
+
+    @property
+    def has_summary(self) -> bool:
+        """Whether `cukiln run` will show what is counted."""
+
+    @property
+    def wait_seconds(self) -> float:
+        """The whole wait budget."""
+
+    @property
     def remaps_paths(self) -> bool: ...
 
     @property
@@ -300,6 +315,9 @@ class Cache(Protocol):
     def serve(self, compilation: Compilation) -> Served:
         """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
 
+    def find(self, query: Query) -> Served | None:
+        """Takes no lease and compiles nothing. A fault is only a miss. May raise CannotCache."""
+
     def frontend_entry(self, query: Query) -> FrontendEntry: ...
 
     def count(self, served: Served, work: Work) -> Served:
@@ -307,6 +325,9 @@ class Cache(Protocol):
 
     def count_use(self, served: Served) -> None:
         """Counts an entry that only led to another, so that prefetches and bundles have it too."""
+
+    def count_unshared(self, seconds: float) -> None:
+        """Counts time that `--share-graphs` would have saved a new machine."""
 
     def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
         """Tells the server of a mistake in a kernel that no worker has seen."""

@@ -1,4 +1,4 @@
-"""Run a program, with cuda-tile, Triton, nvcc, gcc and clang compiling through cuKiln."""
+"""Run a program, with cuda-tile, Triton, torch.compile, nvcc, gcc and clang using cuKiln."""
 
 import argparse
 import contextlib
@@ -18,7 +18,7 @@ from pathlib import Path
 import cukiln
 from cukiln._cli.bundling import export_recording
 from cukiln._cli.summary import Summary
-from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX
+from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX, UNSHARED_SUFFIX
 from cukiln._settings import (
     RECORDING_VARIABLE,
     RUN_LOG_VARIABLE,
@@ -33,6 +33,7 @@ from cukiln_core.values import Json
 
 _TOO_COLD_STATUS = 3
 _POLL_SECONDS = 1
+_OTHER_LOGS = (SWEEPS_SUFFIX, UNSHARED_SUFFIX)
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
@@ -44,6 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--share-tuning", action="store_true", help="take and record the results of autotuning"
+    )
+    parser.add_argument(
+        "--share-graphs", action="store_true", help="share torch.compile's graphs and its tuning"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="append it as Markdown")
@@ -67,6 +71,9 @@ def execute(arguments: argparse.Namespace) -> int:
     # A bad variable fails here, where a tuner that drops failing configs cannot hide it.
     settings = read_settings()
     validate_variables()
+    shares_graphs = arguments.share_graphs or settings.shares_graphs
+    if shares_graphs and not settings.hooks("inductor"):
+        raise ConfigurationError("to share graphs, add inductor to CUKILN_FRONTENDS")
     for path in (arguments.json, arguments.markdown):
         # A bad path must not wait for the program's end. But closing a pipe would end its reader.
         if path and not path.is_fifo():
@@ -79,12 +86,16 @@ def execute(arguments: argparse.Namespace) -> int:
         environment, recording = _environment(log, arguments.strict), log.with_suffix(".kernels")
         if arguments.share_tuning and settings.tuning == "off":
             environment["CUKILN_TUNING"] = "share"
+        if shares_graphs:
+            environment["CUKILN_GRAPHS"] = "share"
         if arguments.export:
             recording.mkdir()
             recording.chmod(0o733)
             environment[RECORDING_VARIABLE] = str(recording)
+            (scratch := log.with_suffix(".scratch")).mkdir()
+            scratch.chmod(0o733)
             for folder in filter(settings.hooks, (framework.folder for framework in HOOKED)):
-                environment |= BY_FOLDER[folder].export_variables
+                environment |= BY_FOLDER[folder].export_variables(str(scratch), shares_graphs)
         try:
             with contextlib.ExitStack() as shims:
                 for framework in settings.with_shims():
@@ -96,7 +107,8 @@ def execute(arguments: argparse.Namespace) -> int:
             return 127 if isinstance(error, FileNotFoundError) else 126
         lines = _lines_of(log)
         compiles = [line for line in lines if line != NO_REPLY]
-        (summary := Summary(compiles, _lines_of(log.with_suffix(SWEEPS_SUFFIX)))).ask_why()
+        sweeps, unshared = (_lines_of(log.with_suffix(suffix)) for suffix in _OTHER_LOGS)
+        (summary := Summary(compiles, sweeps, unshared)).ask_why()
         if NO_REPLY not in lines:
             summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
         print(summary.as_text(), file=sys.stderr)
@@ -120,7 +132,7 @@ def _run_log() -> Iterator[Path]:
     """A program that gives up root can still append to it. Others cannot learn its name."""
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
         log = Path(folder, secrets.token_hex(16))
-        for file in (log, log.with_suffix(SWEEPS_SUFFIX)):
+        for file in (log, *map(log.with_suffix, _OTHER_LOGS)):
             file.touch()
             file.chmod(0o622)
         log.parent.chmod(0o711)

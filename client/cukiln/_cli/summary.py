@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
@@ -25,12 +25,16 @@ _SWEEP_LINES = {
     "not_recorded": "{} could not be shared, and spent {} on timing",
     "off": "{} spent {} on timing, which --share-tuning would save on later runs",
 }
+_UNSHARED_LINE = "torch.compile spent {:.2f} s that --share-graphs would save on a new machine"
 
 
 class Summary:
-    def __init__(self, compiles: Sequence[Json], sweeps: Sequence[Json] = ()) -> None:
+    def __init__(
+        self, compiles: Sequence[Json], sweeps: Sequence[Json] = (), unshared: Sequence[Json] = ()
+    ) -> None:
         """Each is a line of its log."""
         self._compiles = compiles
+        self._unshared_seconds = _most_of_one_process(unshared)
         sweeps = [*{each["id"]: each for each in sweeps}.values()]
         self._sweep_reasons = Counter(each["reason"] for each in sweeps if each["reason"])
         self._tuning = {
@@ -60,7 +64,9 @@ class Summary:
         run |= {"outcomes": self._outcomes, "seconds": max(0, time.time() - started_at)}
         run |= {"waited": _waiting_time(self._compiles)}
         run |= {"saved": sum(each["saved"] for each in self._compiles)}
-        run["compiles"] = [each | {"at": max(0, each["at"] - started_at)} for each in kept]
+        run["compiles"] = kept = [each | {"at": max(0, each["at"] - started_at)} for each in kept]
+        for each in kept:
+            del each["noun"]
         with contextlib.suppress(Error, LookupError, TypeError):
             run_id = api_at(None, settings.job_label).call("/v1/runs", run, _PUBLISH_SECONDS)["id"]
             self._link = printable(f"{settings.url}/#/runs/{run_id}")
@@ -81,8 +87,9 @@ class Summary:
         if not self._kernels:
             return "\n  ".join(["cuKiln: no kernel was served", *self._tuning_lines()])
         counts = [f"{n} {OUTCOME_LABELS[name]}" for name, n in self._outcomes.items() if n]
-        kernels = f"{self._kernels} kernels" if self._kernels > 1 else "1 kernel"
-        lines = [f"cuKiln: {kernels}: {', '.join(counts)}"]
+        nouns = sorted(Counter(each["noun"] for each in self._compiles).items())
+        results = [f"{n} {noun}s" if n > 1 else f"1 {noun}" for noun, n in nouns]
+        lines = [f"cuKiln: {', '.join(results)}: {', '.join(counts)}"]
         lines += [f"  {count} left the fast path: {why}" for why, count in self._reasons.items()]
         details = [*self._tuning_lines(), *self._why, *filter(None, [self._link])]
         return "\n".join(lines + [f"  {line}" for line in details])
@@ -91,6 +98,7 @@ class Summary:
         figures = {"outcomes": self._outcomes, "hit_rate": self.hit_rate, "reasons": self._reasons}
         tuning: Json = {"tuning": self._tuning} if self._tuning else {}
         tuning |= {"tuning_reasons": self._sweep_reasons} if self._sweep_reasons else {}
+        tuning |= {"unshared_seconds": self._unshared_seconds} if self._unshared_seconds else {}
         link = {"url": self._link} if self._link else {}
         return json.dumps(figures | {"misses": self._why} | tuning | link, indent=2) + "\n"
 
@@ -114,7 +122,17 @@ class Summary:
             )
             for outcome, total in self._tuning.items()
         ]
+        if self._unshared_seconds:
+            totals.append(_UNSHARED_LINE.format(self._unshared_seconds))
         return totals + [f"{n} not shared: {why}" for why, n in self._sweep_reasons.most_common()]
+
+
+def _most_of_one_process(lines: Sequence[Json]) -> float:
+    """The ranks of a job compile side by side, so their times do not add up."""
+    totals: defaultdict[int, float] = defaultdict(float)
+    for line in lines:
+        totals[line["pid"]] += line["seconds"]
+    return round(max(totals.values(), default=0), 3)
 
 
 def _waiting_time(compiles: Sequence[Json]) -> float:

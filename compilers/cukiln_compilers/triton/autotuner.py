@@ -16,8 +16,8 @@ import triton
 from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
 
+from cukiln_compilers.replacing import replace
 from cukiln_compilers.triton.launch import Launch, is_tritons
-from cukiln_compilers.triton.replacing import replace
 from cukiln_compilers.triton.tuning import Measurement
 from cukiln_core.limits import MAX_LISTED
 

@@ -10,6 +10,7 @@ from triton.backends.nvidia import compiler
 
 from cukiln_compilers.files import status
 from cukiln_compilers.framework import Cache, OwnCompiler, Selection, Selector
+from cukiln_compilers.inductor.file_names import name_on_any_device
 from cukiln_compilers.paths import FileNames
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason, install, variables
@@ -46,6 +47,15 @@ class Hooked(NamedTuple):
             unloaded_files=self.imported.unloaded_files,
         )
 
+    def hashed(self, path: str) -> OwnCompiler:
+        """Names a file that is not the wheel's by its content. Raises CannotCache."""
+        path = os.path.realpath(path)
+        if not os.path.isfile(path):
+            raise CannotCache(TritonReason.TRITON_SETTING, f"{path} is not a file")
+        own = self.cache.own(Selector(TRITON, toolkit=Toolkit(path, [path], None)))
+        assert own
+        return own
+
 
 class BackEnd:
     """All that decides one compile's stages, except for their input."""
@@ -59,7 +69,7 @@ class BackEnd:
             raise CannotCache(TritonReason.TRITON_SETTING, "the architecture is overridden")
         self._hooked, self.selector = hooked, hooked.selector
         self.assembly = Assembly("", f"sm_{self.capability}", current_mode(), False)
-        self.options = _options(options)
+        self.options = keyed_options(options)
         self._own: list[tuple[str, OwnCompiler]] = []
 
         self.libraries: dict[str, str] = dict(options.extern_libs)
@@ -67,7 +77,7 @@ class BackEnd:
         self.has_own_libraries = len(self.libraries) > 1 or not is_the_wheels
         if self.has_own_libraries:
             self._own += [
-                (f"library {n}", self._hashed(path)) for n, path in self.libraries.items()
+                (f"library {n}", hooked.hashed(path)) for n, path in self.libraries.items()
             ]
 
         ptxas = compiler.get_ptxas(self.capability)
@@ -76,12 +86,14 @@ class BackEnd:
         is_usual = program == os.path.basename(usual) and _is_the_wheels(ptxas.path, usual)
         self.has_own_ptxas = not is_usual
         # A script could run any ptxas, so only the PTX can be keyed.
-        self.can_key_ptxas = not self.has_own_ptxas or _is_a_binary(ptxas.path)
+        self.can_key_ptxas = not self.has_own_ptxas or is_a_binary(ptxas.path)
         if self.has_own_ptxas:
             # Its version is all that the earlier stages take from it.
             version = compiler.get_ptx_version_from_options(options, self.capability)
             self.options["ptx_version"] = version
-            self._own += [(PTXAS + program, self._hashed(ptxas.path))] if self.can_key_ptxas else []
+            self._own += (
+                [(PTXAS + program, hooked.hashed(ptxas.path))] if self.can_key_ptxas else []
+            )
         elif f"release {ptxas.version}" not in compiler.get_ptxas_version(self.capability):
             raise CannotCache(TritonReason.PATCHED_TRITON, "the version of ptxas")
         self.own_files = tuple((name, own.identity) for name, own in self._own)
@@ -110,7 +122,7 @@ class BackEnd:
             named.add(name := files.name(path))
             return name
 
-        text = with_renamed_files(str(module), rename)
+        text = files.with_renamed_modules(with_renamed_files(str(module), rename))
         has_lines = not triton.knobs.compilation.disable_line_info
         shows_every_place = getenv_bool("DISABLE_LLVM_OPT", False)
         if shows_every_place and has_unnamed_places(text) and has_lines:
@@ -121,14 +133,6 @@ class BackEnd:
         settings = self.options, self.variables, real, self.own_files
         return TritonRequest(self.assembly, language.name.lower(), stages, text, *settings)
 
-    def _hashed(self, path: str) -> OwnCompiler:
-        path = os.path.realpath(path)
-        if not os.path.isfile(path):
-            raise CannotCache(TritonReason.TRITON_SETTING, f"{path} is not a file")
-        own = self._hooked.cache.own(Selector(TRITON, toolkit=Toolkit(path, [path], None)))
-        assert own
-        return own
-
 
 class FileNamer:
     """Names the source files of one compile."""
@@ -136,13 +140,26 @@ class FileNamer:
     def __init__(self, names: FileNames, capability: int) -> None:
         self._names, self._needs_stamps = names, looks_at_files(capability)
         self._by_path: dict[str, str] = {}
+        self._modules: dict[str, str] = {}  # the new name of each of Inductor's
 
     @property
     def count(self) -> int:
         return len(self._by_path)
 
     def name(self, path: str) -> str:
-        return self._by_path.setdefault(path, self._names.name(path))
+        if path not in self._by_path:
+            name = self._names.name(path)
+            if name == os.path.basename(path) and (shared := name_on_any_device(path)) != name:
+                self._modules[name.removesuffix(".py")] = shared.removesuffix(".py")
+                name = shared
+            self._by_path[path] = name
+        return self._by_path[path]
+
+    def with_renamed_modules(self, ir: str) -> str:
+        """The symbol of a function that a kernel calls holds the name of its module."""
+        for own, shared in self._modules.items():
+            ir = ir.replace(own, shared)
+        return ir
 
     def real(self) -> dict[str, list[int]]:
         """Gives the time and size of each file that keeps its path, if ptxas would note them."""
@@ -191,7 +208,7 @@ def current_mode() -> CodegenMode:
     return Optimized(3, has_lines)
 
 
-def _options(parsed: Any) -> dict[str, Json]:
+def keyed_options(parsed: Any) -> dict[str, Json]:
     options = dict(vars(parsed))
     del options["extern_libs"]
     for name, value in options.items():
@@ -216,7 +233,7 @@ def _is_the_wheels(path: str, name: str) -> bool:
     return path == wheels or os.path.realpath(path) == os.path.realpath(wheels)
 
 
-def _is_a_binary(program: str) -> bool:
+def is_a_binary(program: str) -> bool:
     """A bare name is none, since Triton would leave it to `PATH`."""
     if os.sep not in program:
         return False

@@ -22,7 +22,7 @@ from triton.runtime import jit
 from cukiln_compilers.triton import preview
 from cukiln_compilers.triton.native_patches import replaced_in_class
 from cukiln_compilers.triton.patches import FOLDER, is_stock_module
-from cukiln_compilers.triton.watch import Rescanned, Watch
+from cukiln_compilers.watch import Rescanned, Watch
 
 # Triton imports these only when it first compiles.
 _IMPORTED_LATE = ("compiler.code_generator", "language.semantic", "language.extra.cuda.libdevice")

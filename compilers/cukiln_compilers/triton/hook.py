@@ -15,9 +15,9 @@ from triton.compiler import compiler as compiling
 
 from cukiln_compilers.framework import Cache, Served, Work
 from cukiln_compilers.options import CompileOptions
+from cukiln_compilers.replacing import replace
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.install import Imported, triton_at
-from cukiln_compilers.triton.replacing import replace
 from cukiln_core import log
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 # `triton.compile` asks for its key, its cache manager and its stages in turn. None of the program's
 # code runs in between, so this ties the three together.
 _latest_call: "ContextVar[CompileCall | None]" = ContextVar("latest compile", default=None)
+# The parts of a `Hooked`, for as long as NVIDIA's back end is hooked.
+attached: list[tuple[Cache, Imported, object]] = []
 
 
 def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
@@ -40,6 +42,8 @@ def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
             else:
                 imported = Imported(toolkit, toolkit.fingerprint())
                 add_stages = _answer_stages(cache, backend.compiler, undo)
+                attached.append((cache, imported, add_stages))
+                undo.callback(attached.clear)
                 _replace_cache(cache, imported, backend.compiler, undo)
                 _follow_sweeps(cache, imported, add_stages, undo)
                 for kind in (triton.JITFunction, backend.compiler):

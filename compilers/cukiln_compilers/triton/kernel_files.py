@@ -68,12 +68,8 @@ class KernelFiles:
         return dict(self._paths)
 
     def _put_for_inductor(self, stem: str, cubin: bytes) -> None:
-        """Writes the cubin under Triton's own name for it, where Inductor looks.
-
-        If a run without cuKiln has left an index, that names this file too, and must go first.
-        """
-        index = os.path.join(self._folder, f"{_INDEX_PREFIX}{stem}.json")
-        if status(index):
+        """Writes the cubin under Triton's own name for it, where Inductor looks."""
+        if status(index := _index_of(self._folder, stem)):
             if _LOADS_CUBINS_BY_NAME not in sys.modules:
                 return
             with contextlib.suppress(OSError):  # it is gone, or the cache is read-only
@@ -86,6 +82,18 @@ class KernelFiles:
         except OSError:  # Triton itself can run from a cache that is read-only
             self._folder = os.path.join(_temporary_folder().name, self._name)
             return _keep(self._folder, name, content)
+
+
+def replace_cubin(folder: str, stem: str, cubin: bytes) -> None:
+    """Makes sure that Inductor loads this very cubin from a kernel's folder."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_index_of(folder, stem))
+    _keep(folder, f"{stem}.cubin", cubin)
+
+
+def _index_of(folder: str, stem: str) -> str:
+    """A run without cuKiln may have left one. It names the cubin too, so it must go first."""
+    return os.path.join(folder, f"{_INDEX_PREFIX}{stem}.json")
 
 
 def _keep(folder: str, name: str, content: bytes) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from cukiln_compilers.triton.watch import Watch
+from cukiln_compilers.watch import Watch
 
 # Only the frontend uses these, and frontend.py looks at them.
 _FOR_THE_FRONTEND = ("builder", "op_builder")

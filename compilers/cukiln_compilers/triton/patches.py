@@ -17,7 +17,7 @@ from triton.backends.nvidia import compiler
 
 from cukiln_compilers.toolkit import is_run_replaced
 from cukiln_compilers.triton.native_patches import replaced_in
-from cukiln_compilers.triton.watch import Rescanned, Watch
+from cukiln_compilers.watch import Rescanned, Watch
 
 FOLDER = os.path.dirname(triton.__file__) + os.sep
 _NATIVE = ("ir", "llvm", "nvidia", "passes")

@@ -1,7 +1,7 @@
 export const NOTHING = "–";
 export const DAY = 86400;
 export const OUTCOMES = { hit: "Hit", local_hit: "Local hit", joined: "Joined", compiled: "Compiled", fallback: "Fallback" };
-const FRONTENDS = { source: "cuTile source", bytecode: "cuTile bytecode", nvrtc: "CUDA C++", triton: "Triton", "triton-source": "Triton source", cc: "nvcc, gcc or clang" };
+const FRONTENDS = { source: "cuTile source", bytecode: "cuTile bytecode", nvrtc: "CUDA C++", triton: "Triton", "triton-source": "Triton source", cc: "nvcc, gcc or clang", inductor: "torch.compile", helion: "Helion" };
 
 export const number = (value) => value.toLocaleString("en");
 export const percent = (share) => (share === null ? NOTHING : `${(share * 100).toFixed(1)}%`);

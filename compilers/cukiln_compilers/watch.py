@@ -1,4 +1,4 @@
-"""Spares a scan of Triton's modules for as long as nothing that it looked at has changed."""
+"""Spares a scan of a framework's modules for as long as nothing that it looked at has changed."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
@@ -42,7 +42,7 @@ class Watch:
         return found
 
     def is_unchanged(self) -> bool:
-        # By identity, since Triton's values give `==` another meaning.
+        # By identity, since a framework's values give `==` another meaning.
         members = [*chain.from_iterable(self._views)]
         return (
             len(members) == len(self._members)

@@ -1,0 +1,75 @@
+"""torch.compile as a Compiler, which only clients run. The server never looks into a pickle."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from cukiln_compilers.compiler import ClientCompiler
+from cukiln_compilers.inductor import InductorReason
+from cukiln_compilers.inductor.request import OUTPUTS, ROUTE, InductorRequest
+from cukiln_core.entries import Entry, OutputEntry
+from cukiln_core.errors import ConfigurationError
+from cukiln_core.mode import CodegenMode
+from cukiln_core.toolchains import Toolchain
+
+if TYPE_CHECKING:
+    from cukiln_compilers.diagnosis import Diagnosis, Farm
+    from cukiln_compilers.differences import Difference
+
+
+class Inductor(ClientCompiler[InductorRequest]):
+    stage, route, program = "inductor", ROUTE, "torch.compile"
+    request_type = InductorRequest
+    schema = f"{__package__}.schema:InductorBody"
+    name_in_misses = "PyTorch"
+    takes_timeout = False
+    is_checked_by_client = True
+    reasons: Sequence[InductorReason] = (*InductorReason,)
+    reasons_outside_hit_rate = frozenset(InductorReason)
+
+    def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
+        from cukiln_compilers.inductor.doctor import diagnose
+
+        yield from diagnose(farm)
+
+    def check_upload(self, request: InductorRequest, entry: Entry) -> None:
+        assert isinstance(entry, OutputEntry)
+        if tuple(entry.outputs) != (wanted := OUTPUTS[request.kind]):
+            raise ConfigurationError(f"the outputs must be {', '.join(wanted)}")
+
+    def with_target(self, request: InductorRequest, target: str) -> InductorRequest:
+        raise self._cannot_change()
+
+    def with_mode(self, request: InductorRequest, mode: CodegenMode) -> InductorRequest:
+        raise self._cannot_change()
+
+    def with_newest(
+        self, request: InductorRequest, offered: Sequence[Toolchain]
+    ) -> InductorRequest:
+        raise self._cannot_change()
+
+    def facts(self, request: InductorRequest) -> dict[str, str]:
+        return {"Options": request.kind}
+
+    def sources(self, request: InductorRequest) -> dict[str, str]:
+        return {"Key": "\n".join(f"{name}: {fact}" for name, fact in request.facts.items())}
+
+    def differences(self, old: InductorRequest, new: InductorRequest) -> "list[Difference]":
+        from cukiln_compilers.differences import Difference, shown
+
+        if old.kind != new.kind:
+            return []
+        found = [
+            Difference("options", f"{name} {shown(before)} → {shown(after)}")
+            for name in {**new.facts, **old.facts}
+            if (before := old.facts.get(name)) != (after := new.facts.get(name))
+        ]
+        if old.subject != new.subject:
+            found.append(Difference("source", "its code, inputs or settings changed"))
+        unseen = (why for why in new.rejected if why not in old.rejected)
+        return found + [Difference("signature", f"an earlier entry {why}") for why in unseen]
+
+    def _cannot_change(self) -> ConfigurationError:
+        return ConfigurationError(f"only the program can run {self.program} in another way")
+
+
+COMPILER = INDUCTOR = Inductor()
