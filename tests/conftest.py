@@ -38,7 +38,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # These run first, so that no long file is left to run alone at the end.
-_WITH_LONG_FILES = ("cc", "dashboard", "farm", "stories", "triton")
+_WITH_LONG_FILES = ("cc", "dashboard", "farm", "inductor", "stories", "triton")
 _IMPORTED_BY_CHILDREN = (
     *("client", "compilers", "core", "migrations", "server", "store", "worker"),
     *("benchmarks", "examples", "tests/support"),

@@ -1,6 +1,6 @@
 """Real releases other than the installed ones, each in a folder to put first on Python's path."""
 
-import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
@@ -15,6 +15,8 @@ from tests.support import programs
 FIRST_RELEASE = "1cc5c25"
 OLDER_CUDA_TILE = "1.8.1"
 TRITON = os.environ.get("TEST_TRITON", "3.6.0")
+PYTORCH = os.environ.get("TEST_PYTORCH", "2.13.0")
+HELION = "1.6.1"
 OLDER_TILEIRAS, OLDEST_TILEIRAS = "13.4.92", "13.3.*"
 
 
@@ -32,6 +34,18 @@ def older_tileiras_wheels():
 
 def triton(version=TRITON):
     return _installed(version, "triton")
+
+
+def pytorch():
+    return cached(
+        f"torch-{PYTORCH}", lambda to: pip("install", "--target", to, f"torch=={PYTORCH}")
+    )
+
+
+def helion():
+    return cached(
+        f"helion-{HELION}", lambda to: pip("install", "--target", to, f"helion=={HELION}")
+    )
 
 
 def triton_wheels():
@@ -65,14 +79,15 @@ def pip_with_our_backend(command, *words):
 def cached(name, fill):
     """Gives a folder that `fill` makes once on this machine. It must hold none of our own code."""
     cache = Path.home() / ".cache/cukiln-tests"
-    if not (folder := cache / f"{name}-{sys.implementation.cache_tag}-install").exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        # Staged, so that neither an interrupted run nor a parallel one can leave half a release.
-        with tempfile.TemporaryDirectory(dir=cache) as staging:
-            fill(staged := Path(staging, "release"))
-            with contextlib.suppress(OSError):  # another run got there first
+    cache.mkdir(parents=True, exist_ok=True)
+    folder = cache / f"{name}-{sys.implementation.cache_tag}-install"
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            # Staged, so that an interrupted run cannot leave half a release.
+            with tempfile.TemporaryDirectory(dir=cache) as staging:
+                fill(staged := Path(staging, "release"))
                 staged.rename(folder)
-    assert folder.is_dir()
     return folder
 
 

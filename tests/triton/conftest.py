@@ -1,7 +1,4 @@
 import functools
-import json
-import re
-import subprocess
 import sys
 import textwrap
 
@@ -9,7 +6,8 @@ import pytest
 
 from tests.support import programs, releases, warm
 from tests.support.kernels import new_number
-from tests.support.service import CUKILN, Service
+from tests.support.runs import Run
+from tests.support.service import Service
 from tests.support.tuning import build_mock_gpu
 
 _PRELUDE = "from tests.support.with_triton import *\n"
@@ -33,20 +31,6 @@ def _python_for(variables):
     if variables.keys() & _READ_AT_START:
         return [sys.executable]
     return _parent_with_triton(variables.get("LD_LIBRARY_PATH")).python()
-
-
-class Ran:
-    def __init__(self, process, summary):
-        ran = programs.finish(process)
-        self.status, self.errors = ran.returncode, ran.stderr
-        self.said = [*map(json.loads, re.findall("^said (.*)", ran.stdout, re.M))]
-        self.summary = json.loads(summary.read_text())
-        self.outcomes = {name: count for name, count in self.summary["outcomes"].items() if count}
-        self.reasons = self.summary["reasons"]
-        self.tuning = {name: n["sweeps"] for name, n in self.summary.get("tuning", {}).items()}
-        self.tuning_reasons = self.summary.get("tuning_reasons", {})
-        self.output = ran.stdout
-        self.warnings = [line for line in ran.stderr.splitlines() if "; compiling locally" in line]
 
 
 class Programs:
@@ -77,15 +61,8 @@ class Programs:
             "CUKILN_STRICT": 1,
         }
         python = [python] if python else _python_for(variables)
-        command = ["run", "--json", f"{name}.json", *flags, "--", *python, script]
-        process = subprocess.Popen(
-            [*CUKILN, *map(str, command)],
-            env=programs.environment(**given | variables),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        return lambda: Ran(process, name.with_suffix(".json"))
+        environment = programs.environment(**given | variables)
+        return Run([*python, script], flags, name.with_suffix(".json"), environment).finish
 
     def run(self, code, *flags, status=0, **variables):
         ran = self.start(code, *flags, **variables)()

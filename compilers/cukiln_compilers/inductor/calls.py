@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from cukiln_compilers.inductor.foreign import PACKAGE
+
 _COMPILERS = ("fw_compiler", "bw_compiler", "inference_compiler", "partition_fn")
 
 
@@ -16,7 +18,10 @@ def graph_of(module: Any) -> Any:
 def name_of_frame() -> str:
     """Names the compiled function in a way that outlasts a move or an edit."""
     context = torch._guards.TracingContext.try_get()
-    if not (code := next(iter(getattr(context, "traced_code", ())), None)):
+    traced = getattr(context, "traced_code", ())
+    # Dynamo enters a module through a wrapper of PyTorch's.
+    of_the_program = (code for code in traced if not code.co_filename.startswith(PACKAGE))
+    if not (code := next(of_the_program, None) or next(iter(traced[1:] or traced), None)):
         return "graph"
     return f"{os.path.basename(code.co_filename)}:{code.co_qualname}"
 

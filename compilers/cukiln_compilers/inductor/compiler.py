@@ -1,5 +1,6 @@
 """torch.compile as a Compiler, which only clients run. The server never looks into a pickle."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from cukiln_core.toolchains import Toolchain
 if TYPE_CHECKING:
     from cukiln_compilers.diagnosis import Diagnosis, Farm
     from cukiln_compilers.differences import Difference
+
+_MAX_SHOWN = 80
 
 
 class Inductor(ClientCompiler[InductorRequest]):
@@ -54,14 +57,14 @@ class Inductor(ClientCompiler[InductorRequest]):
         return {"Key": "\n".join(f"{name}: {fact}" for name, fact in request.facts.items())}
 
     def differences(self, old: InductorRequest, new: InductorRequest) -> "list[Difference]":
-        from cukiln_compilers.differences import Difference, shown
+        from cukiln_compilers.differences import Difference
 
         if old.kind != new.kind:
             return []
         found = [
-            Difference("options", f"{name} {shown(before)} → {shown(after)}")
+            Difference("options", f"{name} {_change(before, after)}")
             for name in {**new.facts, **old.facts}
-            if (before := old.facts.get(name)) != (after := new.facts.get(name))
+            if (before := old.facts.get(name, "none")) != (after := new.facts.get(name, "none"))
         ]
         if old.subject != new.subject:
             found.append(Difference("source", "its code, inputs or settings changed"))
@@ -70,6 +73,11 @@ class Inductor(ClientCompiler[InductorRequest]):
 
     def _cannot_change(self) -> ConfigurationError:
         return ConfigurationError(f"only the program can run {self.program} in another way")
+
+
+def _change(before: str, after: str) -> str:
+    is_digest = re.search("[0-9a-f]{32}", f"{before} {after}")
+    return "changed" if is_digest else f"{before[:_MAX_SHOWN]} → {after[:_MAX_SHOWN]}"
 
 
 COMPILER = INDUCTOR = Inductor()
