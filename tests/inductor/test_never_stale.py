@@ -117,7 +117,7 @@ say_first(torch.sin)
         *(Why.EXTENDED, False, False),
     ),
     "a lowering": (
-        LOWER + "lowering.register_lowering(aten.sin)(lower)\nsay_first(torch.sin)",
+        LOWER + "lowering.register_lowering(aten.sin.default)(lower)\nsay_first(torch.sin)",
         *(Why.EXTENDED, False, False),
     ),
     "a custom op's lowering": (
@@ -209,14 +209,14 @@ def test_a_stale_graph_in_pytorchs_own_local_cache_is_neither_read_nor_replaced(
 def test_only_a_change_that_could_reach_a_graph_keeps_it_from_being_shared(torch):
     program = """
         import contextlib, functools, unittest.mock as mock
-        from torch._inductor import graph, ir, lowering, scheduler
+        from torch._inductor import choices, ir, lowering, scheduler
         from torch._inductor.fx_passes import post_grad
         from torch._inductor.runtime import hints
         from cukiln_compilers.inductor.extensions import find_extensions
         from cukiln_compilers.inductor.patches import Patches
 
         def own(*_): pass
-        class Choices(torch._inductor.choices.InductorChoices): pass
+        class Choices(choices.InductorChoices): pass
         exec("def own_text(): pass", vars(post_grad), edited := {})
         registered = torch.library.custom_op("own::op", mutates_args=(), schema="() -> ()")(own)
         unrelated, meta = torch.ops.own.op.default, torch._C.DispatchKey.Meta
@@ -250,7 +250,8 @@ def test_only_a_change_that_could_reach_a_graph_keeps_it_from_being_shared(torch
         patches, found = Patches(time.time()), {}
         for name, change in changes.items():
             with change(Choices()) if name == "choices" else change:
-                found[name] = {each.affects_graphs for each in [*patches.find(), *find_extensions()]}
+                changed = [*patches.find(), *find_extensions()]
+            found[name] = {each.affects_graphs for each in changed}
         say({name: max(levels, default=None) for name, levels in found.items()})
     """
     [found] = torch.stock(program)
@@ -272,6 +273,7 @@ def test_the_key_of_a_graph_holds_all_that_its_own_triton_kernel_reads(torch):
         from cukiln._settings import read_settings
 
         settings = types.ModuleType("settings")
+        settings.SCALE = tl.constexpr(1)
 
         @triton.jit
         def kernel(x):

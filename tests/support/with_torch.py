@@ -39,6 +39,17 @@ def compiles():
     return counters["inductor"]["fxgraph_cache_miss"]
 
 
+def timings():
+    """Gives the number of times that Inductor has timed a kernel."""
+    return sum(n for name, n in counters["inductor"].items() if name.startswith("benchmarking."))
+
+
+def has_cuda_graphs():
+    from torch._inductor.cudagraph_trees import get_manager
+
+    return bool(get_manager(0, create_if_none_exists=False))
+
+
 def scale_sines(graph):
     for node in graph.find_nodes(op="call_function", target=aten.sin.default):
         node.target, node.args = aten.mul.Tensor, (node.args[0], N)

@@ -49,7 +49,7 @@ _HARMLESS = frozenset(
     }
 )
 _OWNERS_OF_HARMLESS = ("torch", "torch._tensor.Tensor", "torch.autograd")
-_MAX_DEPTH = 4
+_MAX_DEPTH = 6  # a pattern's handler is in an entry in a list in a table in a pass in a list
 _NUMBERS = (bool, int, float)
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Dict)
 
@@ -111,9 +111,7 @@ class _Scan:
             if kind in _NUMBERS or kind is dict:
                 if self._has_tables and name.isupper() and self._is_changed(name, value):
                     yield f"{owner}.{name} is changed"
-            elif kind is FunctionType and id(value) in self._seen and value.__name__ == name:
-                continue
-            elif not is_code(value) or (name in _HARMLESS and owner in _OWNERS_OF_HARMLESS):
+            elif self._is_settled(owner, name, value):
                 continue
             elif code := foreign_code(value, self._seen):
                 if not self._is_imported(name, code):
@@ -123,6 +121,11 @@ class _Scan:
                     yield from self._replaced(f"{owner}.{name}", self._watch.members(vars(value)))
             elif members is self._members and self._is_swapped(name, value):
                 yield f"{owner}.{name} is another of PyTorch's functions"
+
+    def _is_settled(self, owner: str, name: str, value: Any) -> bool:
+        if type(value) is FunctionType and id(value) in self._seen and value.__name__ == name:
+            return True
+        return not is_code(value) or (name in _HARMLESS and owner in _OWNERS_OF_HARMLESS)
 
     def _registered(self, value: Any, depth: int) -> str | None:
         """A table's entry for a custom op matters only to a graph that calls the op."""

@@ -1,0 +1,87 @@
+"""torch.compile and Helion with a real GPU, and stock as the oracle."""
+
+import importlib.util
+import sys
+
+import pytest
+
+from cukiln_compilers.inductor import InductorReason as Why
+from tests.support.torch_programs import Programs
+
+# Small integers, so that every config gives exactly the same sums.
+TRAINING = """
+weight = torch.randint(-2, 3, (128, 128), device="cuda").float().requires_grad_()
+loss_of = torch.compile(lambda x: (x @ weight).relu().sum(0).amax(), mode=os.environ.get("MODE"))
+for rows in (64, 64, 64, 96, 160):
+    torch.compiler.cudagraph_mark_step_begin()
+    weight.grad = None
+    (loss := loss_of(torch.randint(-2, 3, (rows, 128), device="cuda").float())).backward()
+    say(loss, weight.grad.abs().sum())
+"""
+OWN_KERNEL = """
+import types, triton, triton.language as tl
+settings = types.ModuleType("settings")
+settings.SCALE = tl.constexpr(N)
+
+@triton.jit
+def scale(x, out):
+    tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)) * settings.SCALE)
+
+def call(x):
+    scale[(1,)](x, out := torch.empty_like(x))
+    return out.abs()
+say_first(call, X.cuda())
+"""
+HELION = """
+import helion, helion.language as hl
+
+@helion.kernel(autotune_effort="quick", autotune_max_generations=1)
+def double(x):
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        out[tile] = x[tile] * 2
+    return out
+
+x = torch.ones(1 << 16, device="cuda")
+say(double(x).sum(), double.bind((x,))._config.to_json())
+"""
+
+
+@pytest.fixture
+def torch(service, tmp_path, new_cache):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("this GPU machine has no torch")
+    return Programs([sys.executable], {}, tmp_path, new_cache, service.url)
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead", "max-autotune"])
+def test_a_new_machine_trains_as_stock_does_and_neither_compiles_nor_tunes(torch, mode):
+    program = TRAINING + "say(counters['inductor']['cudagraph_skips'], has_cuda_graphs())"
+    stock = torch.stock(program, MODE=mode)
+    assert stock[-1] == [0, mode != "default"]
+    assert torch.run(program, MODE=mode).said == stock
+    again = torch.run(program + "\nsay(compiles(), timings())", MODE=mode)
+    assert (again.said, [*again.outcomes]) == ([*stock, [0, 0]], ["hit"])
+
+
+def test_a_graph_that_is_not_shared_still_has_its_kernels_and_its_tuning(torch):
+    program = "config.post_grad_custom_post_pass = lambda graph: None" + TRAINING + "say(timings())"
+    first, second = (torch.run(program, MODE="max-autotune-no-cudagraphs") for _ in range(2))
+    assert first.said[:-1] == second.said[:-1] and first.said[-1] > second.said[-1] == 0
+    assert "compiled" not in second.outcomes
+
+
+def test_an_edit_to_what_the_programs_own_kernel_reads_is_obeyed(torch, redis_url):
+    first, edited, again = (torch.run(OWN_KERNEL + "say(compiles())", N=n) for n in (2, 3, 3))
+    assert (first.said, edited.said, again.said) == ([2, 1], [3, 1], [3, 0])
+    assert again.reasons == {Why.OWN_KERNEL: 1}
+    peer = [torch.stock(OWN_KERNEL, N=n, TORCHINDUCTOR_REDIS_URL=redis_url) for n in (2, 3)]
+    assert peer == [[2], [2]]
+
+
+def test_a_new_machine_takes_helions_result(torch):
+    if not importlib.util.find_spec("helion"):
+        pytest.skip("this GPU machine has no helion")
+    first, second = (torch.run(HELION, ["--share-tuning"]) for _ in range(2))
+    assert first.said == second.said and first.said[0][0] == 1 << 17
+    assert second.outcomes == {"hit": 2}  # the result, and the winner's kernel
