@@ -21,6 +21,7 @@ from benchmarks import (
     start_up,
     storage,
     with_cc,
+    with_torch,
     with_triton,
 )
 from benchmarks.bench import CORES, Bench
@@ -51,6 +52,10 @@ if find_spec("triton"):
     _ANYWHERE["triton-cold"] = with_triton.measure_cold
     if all(map(find_spec, ("torch", "fla", "liger_kernel"))):
         _ANYWHERE["triton"] = with_triton.measure_libraries
+if find_spec("torch"):
+    _ANYWHERE["torch"] = with_torch.measure
+    if find_spec("transformers"):
+        _ANYWHERE["torch-public"] = with_torch.measure_public_model
 _SUITES = _ANYWHERE | {"launch": gpu.measure_launch, "tuning": gpu.measure_tuning}
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from cukiln._transport.api import Api
 from cukiln._transport.http import Http
 from cukiln_core.replies import Outcome
+from cukiln_server.runtime.embedded_redis import find_program
 
 CORES = len(os.sched_getaffinity(0))
 _CUKILN = [sys.executable, "-m", "cukiln"]
@@ -110,6 +111,17 @@ class Bench:
                 service = service._replace(worker_pid=joined.pid)
                 wait_until(lambda: service.ask("/v1/stats")["workers"])
             yield service
+
+    @contextlib.contextmanager
+    def redis(self) -> Iterator[str]:
+        """Starts one for a peer. Its URL begins with `http`, as `delayed` wants."""
+        port = 20_000 + os.getpid() % 10_000
+        command = [str(find_program()), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+        with running(command, self.environment) as store:
+            output = store.stdout
+            assert output
+            wait_until(lambda: "Ready to accept" in output.readline())
+            yield f"http://127.0.0.1:{port}"
 
 
 def result_of(process: subprocess.Popen[str]) -> Any:

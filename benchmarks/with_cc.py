@@ -10,11 +10,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import Bench, interleaved, result_of, running, wait_until
+from benchmarks.bench import Bench, interleaved, result_of
 from benchmarks.delay import delayed
 from benchmarks.figures import Figure, Target
 from cukiln_compilers.toolkit import WHEEL_ROOT
-from cukiln_server.runtime.embedded_redis import find_program
 
 _ROUND_TRIP = 0.02
 _CALLS = 4  # in each program. Its first is a row of its own, since that one starts the helper
@@ -45,12 +44,8 @@ _UNITS = {
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    port = 20_000 + os.getpid() % 10_000
-    redis = [str(find_program()), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    with bench.service(workers=0) as service, running(redis, bench.environment) as store:
-        assert store.stdout
-        wait_until(lambda: "Ready to accept" in store.stdout.readline())  # type: ignore[union-attr]
-        near = service.url, f"http://127.0.0.1:{port}"
+    with bench.service(workers=0) as service, bench.redis() as redis:
+        near = service.url, redis
         with delayed(near[0], _ROUND_TRIP) as ours, delayed(near[1], _ROUND_TRIP) as theirs:
             for name, unit in _UNITS.items():
                 builds = _Builds(bench, service.token, *unit)

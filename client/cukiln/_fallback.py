@@ -93,7 +93,7 @@ def _fall_back(
         elif not is_held:
             cache.warn_of_stuck_lock()
         made = made or _run(compilation, own, request, None)
-        if fault.reason is not Reason.NOT_INSTALLED and not excuse:
+        if fault.reason not in (Reason.NOT_INSTALLED, Reason.HOLDER_SLOW) and not excuse:
             faults.report(fault)
         if is_shared(request) and own.is_unchanged():
             cache.store(made)

@@ -55,7 +55,7 @@ class Fetch:
         self._request, self._keys, self._budget = request, keys, session.budget
         self.lease_wanted = lease_wanted
         self._lease: Lease | None = None
-        self._is_abandoned = self._has_progress = False
+        self._is_abandoned = self._has_progress = self._is_holder_slow = False
         self.has_timed_out = False  # while another client had the lease
         has_compiler = bool(selection.own or selection.can_retry_with_own)
         self._waiting = Waiting.of(has_compiler and not session.faults.strict)
@@ -73,12 +73,11 @@ class Fetch:
         key = self._keys[0]
         if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
             meanwhile()
-        if self._patience:
-            self._wait_for_the_holder()
-        if not self._session.link.wait(self.task, self._waiting):
+        self._is_holder_slow = bool(self._patience) and not self._wait_for_the_holder()
+        if self._is_holder_slow or not self._session.link.wait(self.task, self._waiting):
             self._race_started_at = time.monotonic()
             log.debug("%s: the wait for the server is over; compiling here as well", key)
-            return self._budget.fault()
+            return self._out_of_time()
         if isinstance(found := self.task.result(), Hit):
             log.debug("%s: the server says %s", key, found.outcome)
             self._budget.pay_back(found.cached)
@@ -148,8 +147,11 @@ class Fetch:
         self._budget.allow_for(made)
         self._session.uploads.add(self._request, made.to_bytes(), lease, self._mode_query())
 
-    def _wait_for_the_holder(self) -> None:
-        """Costs no budget, since a client that began a long compile earlier will end it earlier."""
+    def _wait_for_the_holder(self) -> bool:
+        """Gives False if it is still at work when the patience ends, in strict mode too.
+
+        This costs no budget, since a client that began a long compile earlier will end it earlier.
+        """
 
         def has_a_holder() -> bool:
             return self._has_progress and self._progress == "running"
@@ -158,8 +160,11 @@ class Fetch:
             return self.task.wait(min(seconds, _AT_ONCE_SECONDS)) or has_a_holder()
 
         self.task.start()
-        if self._budget.wait(hears):
-            self.task.wait(self._patience)
+        while not self._budget.wait(hears):
+            if self._waiting is Waiting.WITHIN_BUDGET:
+                return True
+            hears(_AT_ONCE_SECONDS)
+        return self.task.wait(self._patience) or not has_a_holder()
 
     def _look_up_or_compile(self, api: Api) -> Hit | Lease:
         self._started_at = time.monotonic()
@@ -211,4 +216,9 @@ class Fetch:
     def _lateness(self) -> Fault:
         if detail := _WHILE_QUEUED.get(self._progress):
             return Fault(Reason.QUEUE_TOO_LONG, detail)
+        return self._out_of_time()
+
+    def _out_of_time(self) -> Fault:
+        if self._is_holder_slow:
+            return Fault(Reason.HOLDER_SLOW, f"it has had {self._patience:g} s")
         return self._budget.fault()

@@ -17,6 +17,7 @@ class Reason(StrEnum):
     PRELOADED_LIBRARY = "library preloaded"
     COMPILER_CHANGED = "compiler changed while it ran"
     NOT_INSTALLED = "cuKiln not installed"
+    HOLDER_SLOW = "another client took too long"
     # These are faults of the cache, which strict mode raises.
     NO_SERVER = "no server"
     SERVER_AWAY = "server away"

@@ -65,3 +65,10 @@ int cuGetProcAddress_v2(const char *name, void **found) {
     *found = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name) ?: succeed;
     return OK;
 }
+
+/* The same library stands in for libnvidia-ml.so.1. */
+int nvmlInit_v2(void) { return OK; }
+int nvmlShutdown(void) { return OK; }
+int nvmlDeviceGetCount_v2(int *count) { return cuDeviceGetCount(count); }
+int nvmlDeviceGetHandleByIndex_v2(int index, long *device) { *device = index; return OK; }
+int nvmlDeviceGetName(long device, char *name, int n) { return cuDeviceGetName(name, n, device); }

@@ -52,10 +52,10 @@ print(json.dumps({"best": result.best.config.size, "failures": failures, "calls"
 """
 
 
-def build_mock_gpu(folder):
+def build_mock_gpu(folder, name="libcuda.so.1"):
     """Gives the variables that make a program use it."""
     source = Path(__file__).with_name("mock_gpu.c")
-    library = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
+    library = ["-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name]
     subprocess.run(["cc", *library, source], check=True)
     return {"LD_LIBRARY_PATH": folder}
 
