@@ -26,7 +26,7 @@ def has_surrogates(value: Json) -> bool:
 
 def from_members(record: type[_Record], sent: Json) -> _Record:
     """A NamedTuple from a JSON object. Members that a later release has added are left out."""
-    names = vars(record)["_fields"]
+    names = record._fields  # type: ignore[attr-defined]
     return record(**{name: sent[name] for name in names if name in sent})
 
 

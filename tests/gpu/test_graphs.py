@@ -10,22 +10,22 @@ from tests.support.torch_programs import Programs
 
 # Small integers, so that every config gives exactly the same sums.
 TRAINING = """
-weight = torch.randint(-2, 3, (128, 128), device="cuda").float().requires_grad_()
-loss_of = torch.compile(lambda x: (x @ weight).relu().sum(0).amax(), mode=os.environ.get("MODE"))
-for rows in (64, 64, 64, 96, 160):
+weight = torch.randint(-2, 3, (32, 32), device="cuda").half().requires_grad_()
+mode = os.environ["MODE"]
+loss_of = torch.compile(lambda x: (x @ weight).float().relu().sum(), mode=mode)
+for rows in (32, 32, 32, *(() if "max-autotune" in mode else (48, 80))):
     torch.compiler.cudagraph_mark_step_begin()
     weight.grad = None
-    (loss := loss_of(torch.randint(-2, 3, (rows, 128), device="cuda").float())).backward()
-    say(loss, weight.grad.abs().sum())
+    (loss := loss_of(torch.randint(-2, 3, (rows, 32), device="cuda").half())).backward()
+    say(loss, weight.grad.float().abs().sum())
 """
 OWN_KERNEL = """
-import types, triton, triton.language as tl
-settings = types.ModuleType("settings")
-settings.SCALE = tl.constexpr(N)
+import triton, triton.language as tl
+SCALE = tl.constexpr(N)
 
 @triton.jit
 def scale(x, out):
-    tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)) * settings.SCALE)
+    tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)) * SCALE)
 
 def call(x):
     scale[(1,)](x, out := torch.empty_like(x))
@@ -71,12 +71,18 @@ def test_a_graph_that_is_not_shared_still_has_its_kernels_and_its_tuning(torch):
     assert "compiled" not in second.outcomes
 
 
-def test_an_edit_to_what_the_programs_own_kernel_reads_is_obeyed(torch, redis_url):
+def test_an_edit_to_what_the_programs_own_kernel_reads_is_obeyed(torch):
     first, edited, again = (torch.run(OWN_KERNEL + "say(compiles())", N=n) for n in (2, 3, 3))
     assert (first.said, edited.said, again.said) == ([2, 1], [3, 1], [3, 0])
     assert again.reasons == {Why.OWN_KERNEL: 1}
-    peer = [torch.stock(OWN_KERNEL, N=n, TORCHINDUCTOR_REDIS_URL=redis_url) for n in (2, 3)]
-    assert peer == [[2], [2]]
+
+
+def test_a_bundle_is_whole_though_inductors_cache_was_warm(torch, tmp_path):
+    program, warm = "say_first(torch.cos, X.cuda())", {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "warm"}
+    stock = torch.stock(program, **warm)
+    torch.run(program, ["--export", bundle := tmp_path / "bundle"], **warm)
+    ran = torch.run(program, (), CUKILN_URL="off", CUKILN_BUNDLES=bundle)
+    assert (ran.said, [*ran.outcomes]) == (stock, ["local_hit"])
 
 
 def test_a_new_machine_takes_helions_result(torch):

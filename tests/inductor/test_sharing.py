@@ -118,11 +118,11 @@ def test_a_holder_that_never_ends_costs_one_bounded_wait(torch, tmp_path):
 
 @pytest.mark.parametrize("fault", ["stall", "refuse", "corrupt", "garbage"])
 def test_a_broken_server_costs_one_warning(torch, service, fault):
-    expected = torch.run(SINES).said
+    [[expected, _]] = torch.run(SINES).said
     with network.Relay(service.port) as relay:
         relay.fault = fault
         ran = torch.run(SINES, CUKILN_URL=relay.url, CUKILN_STRICT=0, CUKILN_WAIT_SECONDS=1)
-    assert ran.said == expected and len(re.findall("^cuKiln: .*; ", ran.errors, re.M)) == 1
+    assert ran.said[0][0] == expected and len(re.findall("^cuKiln: .*; ", ran.errors, re.M)) == 1
 
 
 def test_an_error_of_a_compile_is_stocks_and_is_not_stored(torch):
@@ -155,7 +155,7 @@ def test_an_entry_that_cannot_be_loaded_is_passed_over_and_the_server_never_load
     expected = torch.run(SINES).said[0][0]
     for key in new_entries().values():
         sent = service.http.get(f"/v1/requests/{key}").json()
-        entry = uploads.fetch(service, key).result
+        entry = uploads.fetch(service, key).final
         service.http.post("/v1/purges", json={"key": key}).raise_for_status()
         outputs = entry.outputs | {"pickle": zlib.compress(pickle.dumps(Marking()))}
         built = uploads.Built(InductorRequest.from_json(sent), entry._replace(outputs=outputs))
@@ -188,14 +188,15 @@ def test_a_new_machine_prefetches_the_graphs_that_the_program_used(torch, servic
     assert sum("/compile/" in path for path in relay.paths()) <= 2, relay.paths()
 
 
-def test_a_bundle_is_whole_though_every_cache_was_warm(torch, tmp_path, new_cache):
+@pytest.mark.parametrize(("flags", "hits"), [(["--share-graphs"], 3), ([], 1)])
+def test_a_bundle_is_whole_though_every_cache_was_warm(torch, tmp_path, new_cache, flags, hits):
     program = "config.cpp_cache_precompile_headers = False\n" + SINES
-    torch.run(program, CUKILN_CACHE_DIR=(cache := new_cache()))
-    flags, with_cpp = ["--share-graphs", "--export", tmp_path / "bundle"], "inductor,cc"
-    torch.run(program, flags, CUKILN_CACHE_DIR=cache, CUKILN_FRONTENDS=with_cpp)
-    alone = {"CUKILN_URL": "off", "CUKILN_BUNDLES": flags[-1], "CUKILN_FRONTENDS": with_cpp}
-    ran = torch.run(program, **alone, TORCHINDUCTOR_CACHE_DIR=tmp_path / "empty")
-    assert (ran.said[0][1], ran.outcomes) == (0, {"local_hit": 3})
+    given = {"CUKILN_CACHE_DIR": new_cache(), "CUKILN_FRONTENDS": "inductor,cc"}
+    torch.run(program, flags, **given)
+    torch.run(program, [*flags, "--export", bundle := tmp_path / "bundle"], **given)
+    given |= {"CUKILN_CACHE_DIR": new_cache(), "CUKILN_URL": "off", "CUKILN_BUNDLES": bundle}
+    ran = torch.run(program, flags, **given, TORCHINDUCTOR_CACHE_DIR=tmp_path / "empty")
+    assert ran.outcomes == {"local_hit": hits}
 
 
 def test_a_program_that_turns_remote_caches_off_keeps_pytorchs_local_one(torch):

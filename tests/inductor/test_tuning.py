@@ -17,11 +17,9 @@ if len(kernel.configs) > 1:
 # The pass keeps the graph from being shared, so that Inductor must choose a product again.
 PRODUCT = """
 config.post_grad_custom_post_pass = lambda graph: None
-a, b = torch.ones(8, 32), torch.ones(32, 16)
-say(torch.compile(torch.mm, mode="max-autotune")(a, b).sum(), timings() > 0)
+a, b = torch.ones(2, 4, 32), torch.ones(2, 32, 16)
+say(torch.compile(torch.bmm, mode="max-autotune")(a, b).sum(), timings() > 0)
 """
-# Inductor has a product of its own only for a CPU with vector instructions.
-WITH_VECTORS = {"ATEN_CPU_CAPABILITY": "avx2", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
 HELION = """
 import helion
 from helion.autotuner import remote_cache
@@ -49,7 +47,7 @@ def test_a_kernels_best_config_reaches_every_device_of_that_model(torch, nvml):
 
 
 def test_max_autotunes_choice_is_timed_once(torch):
-    first, second = (torch.run(PRODUCT, **WITH_VECTORS) for _ in range(2))
+    first, second = (torch.run(PRODUCT) for _ in range(2))
     assert (first.said, second.said) == ([[4096, True]], [[4096, False]])
     assert (first.outcomes["compiled"], second.outcomes["hit"]) == (1, 1)
 

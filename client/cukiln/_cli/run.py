@@ -25,7 +25,6 @@ from cukiln._settings import (
     STARTED_AT_VARIABLE,
     read_settings,
 )
-from cukiln_compilers import HOOKED
 from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_compilers.options import validate_variables
 from cukiln_core.errors import ConfigurationError
@@ -94,8 +93,8 @@ def execute(arguments: argparse.Namespace) -> int:
             environment[RECORDING_VARIABLE] = str(recording)
             (scratch := log.with_suffix(".scratch")).mkdir()
             scratch.chmod(0o733)
-            for folder in filter(settings.hooks, (framework.folder for framework in HOOKED)):
-                environment |= BY_FOLDER[folder].export_variables(str(scratch), shares_graphs)
+            for compiler in BY_FOLDER.values():
+                environment |= compiler.export_variables(str(scratch), shares_graphs)
         try:
             with contextlib.ExitStack() as shims:
                 for framework in settings.with_shims():

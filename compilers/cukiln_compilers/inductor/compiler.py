@@ -1,7 +1,7 @@
 """torch.compile as a Compiler, which only clients run. The server never looks into a pickle."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cukiln_compilers.compiler import ClientCompiler
@@ -28,6 +28,17 @@ class Inductor(ClientCompiler[InductorRequest]):
     is_checked_by_client = True
     reasons: Sequence[InductorReason] = (*InductorReason,)
     reasons_outside_hit_rate = frozenset(InductorReason)
+
+    def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
+        """Whatever Inductor took from its own cache would be left out of the bundle.
+
+        A program may choose that folder itself, so its graphs must hold no kernels either. A shared
+        graph keeps them, since it goes into the bundle, and this setting is in its key.
+        """
+        unbundled = {"TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE": "0"}
+        return {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor"} | (
+            {} if shares_graphs else unbundled
+        )
 
     def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
         from cukiln_compilers.inductor.doctor import diagnose

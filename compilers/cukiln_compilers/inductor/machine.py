@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import platform
+import re
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -142,5 +143,7 @@ def _describe_cpu(chosen_by_variable: str | None) -> str:
 
 def _describe_compiler() -> str:
     with contextlib.suppress(exc.InvalidCxxCompiler):  # a graph may need none
-        return digest(cpp_builder.get_compiler_version_info(cpp_builder.get_cpp_compiler()))
+        said = cpp_builder.get_compiler_version_info(cpp_builder.get_cpp_compiler())
+        # The rest names its path. Each C++ kernel has the compiler itself in its own key.
+        return ", ".join(re.findall(r"(?:gcc|clang) version [\d.]+", said)) or digest(said)
     return "none"

@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -63,17 +63,6 @@ class Triton(Compiler[TritonRequest]):
     reasons_outside_hit_rate = frozenset(TritonReason) - _WITH_A_HIT_TOO
     is_quick_to_fingerprint = False
     is_slow_to_prepare = True
-
-    def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
-        """Whatever Inductor took from its own cache would be left out of the bundle.
-
-        A program may choose that folder itself, so its graphs must hold no kernels either. A shared
-        graph keeps them, since it goes into the bundle, and this setting is in its key.
-        """
-        unbundled = {"TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE": "0"}
-        return {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor"} | (
-            {} if shares_graphs else unbundled
-        )
 
     def find(self) -> Toolkit | None:
         return find_triton()
