@@ -16,7 +16,7 @@ FIRST_RELEASE = "1cc5c25"
 OLDER_CUDA_TILE = "1.8.1"
 TRITON = os.environ.get("TEST_TRITON", "3.6.0")
 PYTORCH = os.environ.get("TEST_PYTORCH", "2.13.0")
-HELION = "1.5.2"  # 1.6 cannot be imported by Python 3.11
+HELION = "1.4.0"  # later ones need a later Python, or a later PyTorch than 2.11
 OLDER_TILEIRAS, OLDEST_TILEIRAS = "13.4.92", "13.3.*"
 
 
