@@ -42,8 +42,9 @@ def double(x):
         out[tile] = x[tile] * 2
     return out
 
-x = torch.ones(1 << 16, device="cuda")
-say(double(x).sum(), double.bind((x,))._config.to_json())
+if __name__ == "__main__":  # Helion times its configs in a process that imports this file
+    x = torch.ones(1 << 16, device="cuda")
+    say(double(x).sum(), double.bind((x,))._config.to_json())
 """
 
 
@@ -90,4 +91,5 @@ def test_a_new_machine_takes_helions_result(torch):
         pytest.skip("this GPU machine has no helion")
     first, second = (torch.run(HELION, ["--share-tuning"]) for _ in range(2))
     assert first.said == second.said and first.said[0][0] == 1 << 17
-    assert second.outcomes == {"hit": 2}  # the result, and the winner's kernel
+    assert "Autotuning complete" in first.errors and "Autotuning complete" not in second.errors
+    assert [*second.outcomes] == ["hit"]

@@ -13,7 +13,7 @@ from torch._inductor.runtime.autotune_cache import AutotuneCache
 
 from cukiln_compilers.inductor import InductorReason
 from cukiln_compilers.inductor.entries import Entries, digest, result_of, tuning_result
-from cukiln_compilers.inductor.file_names import gpu_in_file, name_on_any_device
+from cukiln_compilers.inductor.file_names import gpu_in_file, heuristic_in_file, name_on_any_device
 from cukiln_compilers.inductor.gpu_names import name_of_every_gpu
 from cukiln_compilers.inductor.request import InductorRequest
 from cukiln_compilers.replacing import replace
@@ -23,7 +23,7 @@ from cukiln_core.values import Json
 # Inductor pickles its cache and its settings with the kernel, so this member of both is plain data.
 # It is how a machine that has only that pickle, and not the kernel's file, knows the kernel.
 _KERNEL = "cukiln_kernel"
-_SWEEP, _DESCENT = "sweep", "coordinate descent"
+_SWEEP, DESCENT = "sweep", "coordinate descent"
 
 
 class _Slot:
@@ -65,7 +65,7 @@ def share_configs(entries: Entries, undo: contextlib.ExitStack) -> None:
         slot = _Slot()
         returned = stock_save(_with_slot(cache, slot), config, nanoseconds, *given, **named)
         # Only a sweep's winner is saved with its hash. A descent may then start from it.
-        search = _SWEEP if "triton_cache_hash" in named else _DESCENT
+        search = _SWEEP if "triton_cache_hash" in named else DESCENT
         made = tuning_result(slot.config, nanoseconds / 1e9)
         entries.guarded(lambda: entries.add(_request(entries, cache, search), made))
         return returned
@@ -75,16 +75,23 @@ def share_configs(entries: Entries, undo: contextlib.ExitStack) -> None:
     replace(AutotuneCache, "save", save, undo)
 
 
+def searches_of(heuristic: str, inductor_meta: dict[str, Any]) -> list[str]:
+    """Gives the searches that may have found a kernel's config, with the most thorough first."""
+    if heuristic.startswith(("template", "fixed")):
+        return []
+    descends = inductor_meta.get("coordinate_descent_tuning") and heuristic != "user_autotune"
+    return [DESCENT, _SWEEP] if descends else [_SWEEP]
+
+
 def _describe(inductor_meta: dict[str, Any], filename: str) -> Json:
     """Gives None unless the kernel is for an NVIDIA GPU."""
     if not (gpu := gpu_in_file(filename)):
         return None
-    descends = inductor_meta.get("coordinate_descent_tuning")
     return {
         "name": str(inductor_meta.get("kernel_name", "")),
         "file": name_on_any_device(filename),  # whose text has the settings and Triton's hash
         "gpu": gpu,
-        "searches": [_DESCENT, _SWEEP] if descends else [_SWEEP],
+        "searches": searches_of(heuristic_in_file(filename), inductor_meta),
     }
 
 

@@ -28,6 +28,11 @@ def gpu_in_file(path: str) -> tuple[int, int] | None:
     return (int(found[2]), int(found[4])) if found else None
 
 
+def heuristic_in_file(path: str) -> str:
+    found = re.search(rb"@triton_heuristics\.(\w+)\(", _text_of(path))
+    return found[1].decode() if found else ""
+
+
 def _text_of(path: str) -> bytes:
     if not re.fullmatch(_NAME, os.path.basename(path)):
         return b""

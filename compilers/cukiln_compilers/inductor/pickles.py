@@ -12,6 +12,7 @@ from torch._inductor.triton_bundler import TritonBundle, TritonKernelArtifacts
 
 from cukiln_compilers.framework import Served
 from cukiln_compilers.inductor import InductorReason
+from cukiln_compilers.inductor.configs import DESCENT, searches_of
 from cukiln_core.errors import CannotCache
 from cukiln_core.limits import MAX_OUTPUT_BYTES, MIB
 
@@ -40,9 +41,10 @@ def require_no_local_files(graph: Any) -> None:
 
 def with_only_cubins(bundle: Any) -> Any:
     """Inductor loads nothing else from a bundle, since cuKiln answers for Triton's own cache."""
+    tuners = [tuner for tuner in bundle.static_autotuners if not _descends(tuner.kernel)]
     wanted = {
         (triton_hash_to_path_key(result.kernel.hash), f"{result.kernel.name}.cubin")
-        for tuner in bundle.static_autotuners
+        for tuner in tuners
         for result in tuner.kernel.compile_results
     }
     kernels = {}
@@ -50,7 +52,13 @@ def with_only_cubins(bundle: Any) -> Any:
         if files := [f for f in kernel.artifacts if (kernel.kernel_hash, f.filename) in wanted]:
             place = kernel.kernel_hash, kernel.device
             kernels[place] = TritonKernelArtifacts(*place, files)
-    return TritonBundle([*kernels.values()], bundle.static_autotuners)
+    return TritonBundle([*kernels.values()], tuners)
+
+
+def _descends(kernel: Any) -> bool:
+    """Loaded from a bundle, such a kernel would often ignore its best config and search again."""
+    searches = searches_of(kernel.heuristic_type.name.lower(), kernel.inductor_meta)
+    return DESCENT in searches
 
 
 def no_cubins() -> Any:
