@@ -46,6 +46,20 @@ def test_a_kernels_best_config_reaches_every_device_of_that_model(torch, nvml):
     assert torch.stock(BEST_CONFIG, NVML=nvml, N=0) == [configs]
 
 
+def test_the_result_of_a_descent_is_final_though_a_compile_worker_has_loaded_it(torch, nvml):
+    program = """
+        import copy, ctypes, types, torch._inductor.compile_fx
+        ctypes.CDLL(os.environ["NVML"])
+        kernel = load_kernel(0, "'coordinate_descent_tuning': True")
+        kernel._coordinate_descent_tuning = lambda launcher: "it searches"
+        launcher = types.SimpleNamespace(config=copy.deepcopy(kernel.configs[0]))
+        say(kernel.coordinate_descent_tuning(launcher) is launcher, launcher.config.num_warps)
+        launcher.config.num_warps = 16
+        kernel.save_cache_hook(launcher.config, 10**9, found_by_coordesc=True)
+    """
+    assert [torch.run(program, NVML=nvml).said for _ in range(2)] == [[[False, 4]], [[True, 16]]]
+
+
 def test_max_autotunes_choice_is_timed_once(torch):
     first, second = (torch.run(PRODUCT) for _ in range(2))
     assert (first.said, second.said) == ([[4096, True]], [[4096, False]])

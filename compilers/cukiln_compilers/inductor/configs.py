@@ -22,7 +22,7 @@ from cukiln_core.values import Json
 
 # Inductor pickles its cache and its settings with the kernel, so this member of both is plain data.
 # It is how a machine that has only that pickle, and not the kernel's file, knows the kernel.
-_KERNEL = "cukiln_kernel"
+KERNEL = "cukiln_kernel"
 _SWEEP, DESCENT = "sweep", "coordinate descent"
 
 
@@ -47,20 +47,20 @@ def share_configs(entries: Entries, undo: contextlib.ExitStack) -> None:
     def create(inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
         cache = stock_create(inductor_meta, filename, configs_hash)
         if cache and cache.local_cache and inductor_meta.get("autotune_remote_cache") is not False:
-            kernel = inductor_meta.get(_KERNEL) or _describe(inductor_meta, filename)
+            kernel = inductor_meta.get(KERNEL) or _describe(inductor_meta, filename)
             if kernel:
-                inductor_meta[_KERNEL] = vars(cache)[_KERNEL] = kernel
+                inductor_meta[KERNEL] = vars(cache)[KERNEL] = kernel
         return cache
 
     @functools.wraps(stock_read)
     def read(cache: Any) -> Any:
-        if _KERNEL not in vars(cache):
+        if KERNEL not in vars(cache):
             return stock_read(cache)
         return stock_read(_with_slot(cache, _Slot(entries.guarded(lambda: _find(entries, cache)))))
 
     @functools.wraps(stock_save)
     def save(cache: Any, config: Any, nanoseconds: int, *given: Any, **named: Any) -> Any:
-        if _KERNEL not in vars(cache):
+        if KERNEL not in vars(cache):
             return stock_save(cache, config, nanoseconds, *given, **named)
         slot = _Slot()
         returned = stock_save(_with_slot(cache, slot), config, nanoseconds, *given, **named)
@@ -96,9 +96,10 @@ def _describe(inductor_meta: dict[str, Any], filename: str) -> Json:
 
 
 def _find(entries: Entries, cache: Any) -> Json:
-    for search in vars(cache)[_KERNEL]["searches"]:
+    for search in vars(cache)[KERNEL]["searches"]:
         work = entries.begin(request := _request(entries, cache, search))
         if served := entries.find(request):
+            vars(cache)[KERNEL]["found by"] = search
             return result_of(entries.cache.count(served, work))
     return None
 
@@ -106,7 +107,7 @@ def _find(entries: Entries, cache: Any) -> Json:
 def _request(entries: Entries, cache: Any, search: str) -> InductorRequest:
     from torch._inductor.codecache import torch_key
 
-    kernel = vars(cache)[_KERNEL]
+    kernel = vars(cache)[KERNEL]
     index, capability = kernel["gpu"]
     # Inductor's compile workers must not use CUDA.
     is_at_hand = torch.cuda.is_initialized()

@@ -58,11 +58,13 @@ def _share_configs(entries: "Entries", undo: contextlib.ExitStack) -> None:
 def _share_graphs(entries: "Entries", imported_at: float, undo: contextlib.ExitStack) -> None:
     entries.cache.hash_ahead(lambda: entries.toolkit)  # while Dynamo traces
     from cukiln_compilers.inductor.choices import share_choices
+    from cukiln_compilers.inductor.descents import share_descents
     from cukiln_compilers.inductor.keys import Keys
     from cukiln_compilers.inductor.sharing import share_graphs
 
     share_graphs(entries, Keys(entries.cache.memo, imported_at), undo)
     share_choices(entries, undo)
+    share_descents(undo)
 
 
 def _time_savings(cache: Cache, imported_at: float, undo: contextlib.ExitStack) -> None:
