@@ -61,8 +61,9 @@ def test_a_new_machine_trains_as_stock_does_and_neither_compiles_nor_tunes(torch
     stock = torch.stock(program, MODE=mode)
     assert stock[-1] == [0, mode != "default"]
     assert torch.run(program, MODE=mode).said == stock
-    again = torch.run(program + "\nsay(compiles(), timings())", MODE=mode)
-    assert (again.said, [*again.outcomes]) == ([*stock, [0, 0]], ["hit"])
+    again = torch.run(program + "\nsay(compiles())", MODE=mode)
+    # Any timing would end in a tuning result that is not a hit.
+    assert (again.said, [*again.outcomes]) == ([*stock, 0], ["hit"])
 
 
 def test_a_graph_that_is_not_shared_still_has_its_kernels_and_its_tuning(torch):

@@ -40,7 +40,7 @@ def compiles():
 
 
 def timings():
-    """Gives the number of times that Inductor has timed a kernel."""
+    """Gives the number of times that Inductor has timed a kernel, if no graph was a hit."""
     return sum(n for name, n in counters["inductor"].items() if name.startswith("benchmarking."))
 
 
