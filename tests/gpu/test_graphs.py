@@ -66,6 +66,22 @@ def test_a_new_machine_trains_as_stock_does_and_neither_compiles_nor_tunes(torch
     assert (again.said, [*again.outcomes]) == ([*stock, 0], ["hit"])
 
 
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_new_machine_may_retain_a_graph_that_the_first_did_not(torch, mode):
+    program = """
+        x, weight = torch.ones(8, 8).cuda().requires_grad_(), torch.ones(8, 8).cuda()
+        loss_of = torch.compile(lambda x: (x @ weight).square().sum(), mode=os.environ["MODE"])
+        for _ in range(4):
+            torch.compiler.cudagraph_mark_step_begin()
+            loss = loss_of(x)
+            for _ in range(N - 1):
+                say(torch.autograd.grad(loss, x, retain_graph=N == 3)[0].sum())
+    """
+    torch.run(program, MODE=mode)
+    second = torch.run(program, MODE=mode, N=3)
+    assert (second.said, [*second.outcomes]) == (torch.stock(program, MODE=mode, N=3), ["hit"])
+
+
 def test_a_graph_that_is_not_shared_still_has_its_kernels_and_its_tuning(torch):
     program = "config.post_grad_custom_post_pass = lambda graph: None" + TRAINING + "say(timings())"
     first, second = (torch.run(program, MODE="max-autotune-no-cudagraphs") for _ in range(2))

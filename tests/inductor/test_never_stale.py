@@ -178,6 +178,59 @@ say(2 if product.dtype == torch.bfloat16 else 3)
     ),
 }
 
+RETAINING = """
+x, weight = torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
+loss = torch.compile(lambda x: (first(x) @ weight).sin().sum())(x)
+say(*(torch.autograd.grad(loss, x, retain_graph=N == 3)[0] for _ in range(N - 1)))
+"""
+# Programs whose two machines have the same Dynamo graph, and whether the second has only hits.
+USES = {
+    "a retained graph": ("first = torch.abs" + RETAINING, True),
+    "a retained graph whose trace is not shared": (
+        CUSTOM_OP + "op.register_autograd(lambda _, grad: grad)\nfirst = op" + RETAINING,
+        False,
+    ),
+    "other settings for the backward pass": (
+        """
+loss = torch.compile(lambda x: (x @ x).sin().sum())(x := torch.randn(3, 3, requires_grad=True))
+with torch.autocast("cpu", enabled=N == 2):
+    loss.backward()
+say(x.grad)
+""",
+        False,
+    ),
+    "inputs that overlap": (
+        """
+add = torch.compile(lambda a, b: (a.mul_(5), b.sum())[1], dynamic=True)
+x = torch.arange(12.0)
+say(add(x[2:6], x[6:10]), add(x[2:6], x[4:8]), x)
+""",
+        False,
+    ),
+    "an input at another offset": (
+        """
+x = torch.arange(9.0)[N : N + 4]
+say(torch.compile(lambda x: x.as_strided((2,), (1,), 5) + 1)(x))
+""",
+        False,
+    ),
+    "denormal numbers": (
+        """
+torch.set_flush_denormal(N == 2)
+say(torch.compile(lambda x: x + torch.full((4,), 1e-30) * 1e-10 * 1e30)(X * 0))
+""",
+        False,
+    ),
+    "a graph module that was unpickled": (
+        """
+import pickle
+pickle.loads(pickle.dumps(torch.fx.symbolic_trace(torch.nn.ReLU())))
+say_first(torch.sin)
+""",
+        True,
+    ),
+}
+
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_edit_is_obeyed(torch, redis_url, case):
@@ -190,6 +243,15 @@ def test_an_edit_is_obeyed(torch, redis_url, case):
     assert torch.stock(program, N=2, TORCHINDUCTOR_REDIS_URL=redis_url) == [2]
     torch.forget_graphs()
     assert (torch.stock(program, N=3, TORCHINDUCTOR_REDIS_URL=redis_url) == [3]) == is_peer_right
+
+
+@pytest.mark.parametrize("case", USES)
+def test_another_use_of_the_same_graph_gets_stocks_result(torch, case):
+    program, is_a_hit = USES[case]
+    torch.run(program, N=2)
+    second = torch.run(program, N=3)
+    assert second.said == torch.stock(program, N=3) != []
+    assert ([*second.outcomes] == ["hit"]) == is_a_hit
 
 
 def test_a_graph_with_a_custom_op_is_a_hit_though_its_trace_is_not(torch):
@@ -242,7 +304,9 @@ def test_only_a_change_that_could_reach_a_graph_keeps_it_from_being_shared(torch
             "code": with_code(post_grad.remove_noop_ops),
             "swap": mock.patch.object(post_grad, "remove_noop_ops", post_grad.view_to_reshape),
             "partial": mock.patch.object(ir, "is_cpu", functools.partial(ir.is_cpu)),
-            "constant": mock.patch.dict(hints.TRITON_MAX_BLOCK, X=8192 * 4),
+            "another op": mock.patch.object(torch.Tensor, "ceil", torch.Tensor.floor),
+            "partial op": mock.patch.object(torch, "sin", functools.partial(torch.cos)),
+            "constant": mock.patch.object(hints, "TRITON_MAX_RSPLIT", 1),
             "kernel": mock.patch.dict(aten.sin.default.py_kernels, {meta: own}),
             "choices": torch._inductor.virtualized.V.set_choices_handler,
             "fusion pass": config.patch(_post_fusion_custom_pass=own),

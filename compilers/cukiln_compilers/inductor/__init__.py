@@ -19,6 +19,7 @@ class InductorReason(StrEnum):
     OWN_FUNCTION = "graph calls the program's own code"
     TENSOR_SUBCLASS = "graph takes a tensor subclass"
     CONSTANT = "graph holds a constant or a module"
+    MUTATED_ALIAS = "graph changes inputs that may overlap"
     UNSHARED_GRAPH = "trace leads to a graph that is not shared"
     # The trace, or the graph too, depending on where the code runs.
     OWN_KERNEL = "graph calls the program's Triton kernel"

@@ -26,6 +26,11 @@ class Candidate(NamedTuple):
     is_local: bool = False
 
 
+class SharedGraph(NamedTuple):
+    request: InductorRequest  # of the entry that holds it
+    settings: object  # that it was compiled with
+
+
 class Compiled(BaseException):
     """Ends PyTorch's lookup, since the graph has been compiled meanwhile."""
 
@@ -55,10 +60,10 @@ class GraphCall:
         self._second_call = Once(stock)
         self._content: bytes | None = None
 
-    @property
-    def shared_as(self) -> InductorRequest | None:
-        """Gives the request of the entry that holds the result."""
-        return self._request if self._served else None
+    def shared_as(self) -> SharedGraph | None:
+        if not (self._request and self._served):
+            return None
+        return SharedGraph(self._request, machine.current_settings())
 
     def run(self) -> Any:
         try:
@@ -110,7 +115,7 @@ class GraphCall:
         return self._entries.guarded(noting_the_obstacle)
 
     def _first_request(self, key: str) -> InductorRequest:
-        facts = self._keys.facts_of_a_graph(self._nodes, self._options.values())
+        facts = self._keys.facts_of_a_graph(self._nodes, self._options)
         target = machine.target_of(self._nodes.devices)
         return self._entries.request("graph", self._name, target, key, facts)
 

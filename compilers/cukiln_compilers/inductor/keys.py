@@ -1,12 +1,13 @@
 """Gives the facts that make PyTorch's key of a trace or of a graph whole, or says why none can."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 import torch
 from torch._inductor import config, decomposition, lowering
+from torch._inductor.utils import get_donated_idxs
 
 from cukiln_compilers.files import Memo
 from cukiln_compilers.inductor import InductorReason, machine
@@ -21,7 +22,9 @@ from cukiln_core.errors import CannotCache
 
 CUBINS = "Triton"  # a graph that has this fact holds its kernels' cubins
 # A trace decides these facts of its graphs. It must have each of their others too.
-FOLLOWING_FROM_A_TRACE = frozenset({"annotations"})
+FOLLOWING_FROM_A_TRACE = frozenset(
+    {"annotations", "autocast in Inductor", "donated buffers", "offsets of inputs"}
+)
 
 
 class Keys:
@@ -39,8 +42,12 @@ class Keys:
         facts["static inputs"] = digest(aot_config.static_input_indices, shapes.settings)
         return facts | machine.tracing_facts(nodes.devices) | self._common_facts(nodes)
 
-    def facts_of_a_graph(self, nodes: Nodes, options: Iterable[Any]) -> dict[str, str]:
-        return self.check_graph(nodes, options) | self._common_facts(nodes)
+    def facts_of_a_graph(self, nodes: Nodes, options: Mapping[str, Any]) -> dict[str, str]:
+        facts = self.check_graph(nodes, options.values())
+        facts["autocast in Inductor"] = machine.describe_autocast(nodes.devices)
+        if options.get("is_backward"):
+            facts["donated buffers"] = digest(get_donated_idxs() or None)
+        return facts | self._common_facts(nodes)
 
     def check_trace(
         self, nodes: Nodes, aot_config: Any, compilers: Iterable[Any]

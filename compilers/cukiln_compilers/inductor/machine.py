@@ -98,6 +98,7 @@ def settings_facts() -> dict[str, str]:
         "Python": f"{sys.implementation.cache_tag}, sympy {sympy.__version__}",
         "default dtype": str(torch.get_default_dtype()),
         "precision": describe_precision(),
+        "denormal numbers": "kept" if sys.float_info.min / 2 else "flushed",
         "cuDNN and oneDNN": str((*libraries, backends.mkldnn.enabled)),
         "variables": digest(variables),
         "other settings": digest(
@@ -106,18 +107,27 @@ def settings_facts() -> dict[str, str]:
     }
 
 
+def describe_autocast(devices: Collection[Any]) -> str:
+    kinds = filter(torch.is_autocast_enabled, sorted({each.type for each in devices} - {"meta"}))
+    return ", ".join(f"{torch.get_autocast_dtype(kind)} on {kind}" for kind in kinds) or "off"
+
+
+def current_settings() -> object:
+    """Gives what PyTorch's key of a graph holds of its settings, to compare within a process."""
+    modes = torch._C._is_any_autocast_enabled(), torch.are_deterministic_algorithms_enabled()
+    return config.save_config_portable(), modes
+
+
 def tracing_facts(devices: Collection[Any]) -> dict[str, str]:
-    kinds = sorted({device.type for device in devices} - {"meta"})
-    casts = [torch.get_autocast_dtype(kind) for kind in kinds if torch.is_autocast_enabled(kind)]
     attention = [getattr(torch._C, f"_get_{name}_sdp_enabled")() for name in _ATTENTION_BACK_ENDS]
     attention += [torch._C._get_sdp_priority_order()]
     attention += [torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()]
-    if "cuda" in kinds:
+    if _gpus_of(devices):
         attention += [torch._C._cudnn.getRuntimeVersion(), torch.version.cuda]
     einsum = torch.backends.opt_einsum
     modes = torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()
     return {
-        "autocast": str([[*map(torch.is_autocast_enabled, kinds)], casts]),
+        "autocast": describe_autocast(devices),
         "attention back ends": digest(attention),
         "einsum": str(einsum.is_available() and einsum.enabled and einsum.strategy),
         "modes": str((*modes, torch.get_default_device())),

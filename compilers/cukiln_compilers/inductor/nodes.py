@@ -1,5 +1,6 @@
 """Reads the nodes of a graph, for what PyTorch's key of it leaves out."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from cukiln_compilers.inductor.foreign import (
 )
 from cukiln_core.errors import CannotCache
 
+_READS_AN_OFFSET = re.compile("as_strided|storage_offset")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 _TRITON_KERNELS = frozenset({"triton_kernel_wrapper_functional", "triton_kernel_wrapper_mutation"})
 # All that these higher-order ops run is in their arguments and subgraphs. Others have side tables.
@@ -42,9 +44,9 @@ class Nodes:
     def __init__(self, graph: Any, inputs: Any) -> None:
         self._modules = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
         self._nodes = [node for module in self._modules for node in module.graph.nodes]
-        self._inputs = [*inputs]
+        self._input_tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
         values = [node.meta.get("val", node.meta.get("example_value")) for node in self._nodes]
-        self._values = tree_leaves([self._inputs, values])
+        self._values = tree_leaves([[*inputs], values])
         self._tensors = [each for each in self._values if isinstance(each, torch.Tensor)]
         self.devices = {each.device for each in self._tensors}
 
@@ -61,6 +63,10 @@ class Nodes:
     @property
     def has_own_kernels(self) -> bool:
         return any(_name_of_higher_order(node.target) in _TRITON_KERNELS for node in self._nodes)
+
+    @property
+    def has_aliased_inputs(self) -> bool:
+        return len({*self._first_aliases()}) < len(self._input_tensors)
 
     def facts_of_a_trace(self) -> dict[str, str]:
         """Raises CannotCache if tracing Dynamo's graph would run any of the program's code."""
@@ -81,7 +87,12 @@ class Nodes:
             if op := next(filter(is_custom_op, _callees_of(node)), None):
                 raise CannotCache(InductorReason.CUSTOM_OP, str(op))
             _require_own_code(node)
-        return {"annotations": self._annotations(), "aliasing of inputs": self._aliasing()}
+        views = [(each.is_leaf, each._is_view()) for each in self._input_tensors]
+        return {
+            "annotations": self._annotations(),
+            "aliasing of inputs": digest(self._first_aliases(), views),
+            "offsets of inputs": digest(self._offsets()),
+        }
 
     def facts_of_a_graph(self, memo: Memo) -> dict[str, str]:
         """Raises CannotCache if Inductor would run code of the program's that no key can hold."""
@@ -93,6 +104,8 @@ class Nodes:
             _require_own_code(node)
             custom_ops += (_describe_call(op, node) for op in _callees_of(node) if is_custom_op(op))
         described = {"custom ops": custom_ops, "own Triton kernels": kernels}
+        if any(_READS_AN_OFFSET.search(str(node.target)) for node in self._nodes):
+            described["offsets of inputs"] = [*self._offsets()]
         facts = {name: digest(lines) for name, lines in described.items() if lines}
         return facts | {"annotations": self._annotations()}
 
@@ -100,12 +113,14 @@ class Nodes:
         notes = ((at, node.meta.get("custom")) for at, node in enumerate(self._nodes))
         return digest([each for each in notes if each[1]])
 
-    def _aliasing(self) -> str:
-        tensors = [each for each in self._inputs if isinstance(each, torch.Tensor)]
-        first_users: dict[int, int] = {}
+    def _first_aliases(self) -> list[int]:
+        """Gives, for each input, the position of the first that has its storage."""
+        tensors, first_users = self._input_tensors, dict[int, int]()
         storages = (each.untyped_storage()._cdata if _is_dense(each) else 0 for each in tensors)
-        aliases = [first_users.setdefault(storage, at) for at, storage in enumerate(storages)]
-        return digest(aliases, [(each.is_leaf, each._is_view()) for each in tensors])
+        return [first_users.setdefault(storage, at) for at, storage in enumerate(storages)]
+
+    def _offsets(self) -> list[str]:
+        return [str(each.storage_offset()) for each in self._input_tensors if _is_dense(each)]
 
 
 def _callees_of(node: Any) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from enum import StrEnum
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import torch
 from torch._inductor.pattern_matcher import PatternMatcherPass
 
 from cukiln_compilers.files import status
@@ -48,7 +49,17 @@ _HARMLESS = frozenset(
         *("__deepcopy__", "__format__", "__reduce_ex__", "__repr__", "__str__"),
     }
 )
-_OWNERS_OF_HARMLESS = ("torch", "torch._tensor.Tensor", "torch.autograd")
+_OWNERS_OF_HARMLESS = ("torch", "torch.Tensor", "torch.autograd")
+# PyTorch gives this class the code of each graph that it unpickles.
+_CHANGED_BY_PYTORCH = "torch.fx.graph_module._CodeOnlyModule"
+# These hold PyTorch's ops, each under its own name.
+_OWNERS_OF_OPS = ("torch", "torch.Tensor", "torch.nn.functional", "torch._C._nn")
+_OP_NAMES = frozenset(
+    name
+    for owner in (torch._C._VariableFunctions, torch._C._nn, torch._C.TensorBase)
+    for name in dir(owner)
+    if not name.startswith("_")
+)
 _MAX_DEPTH = 6  # a pattern's handler is in an entry in a list in a table in a pass in a list
 _NUMBERS = (bool, int, float)
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Dict)
@@ -119,13 +130,16 @@ class _Scan:
             elif issubclass(kind, type):
                 if members is self._members and value.__module__ == self._name:
                     yield from self._replaced(f"{owner}.{name}", self._watch.members(vars(value)))
-            elif members is self._members and self._is_swapped(name, value):
+            elif _is_another_op(owner, name, value) or (
+                members is self._members and self._is_swapped(name, value)
+            ):
                 yield f"{owner}.{name} is another of PyTorch's functions"
 
     def _is_settled(self, owner: str, name: str, value: Any) -> bool:
         if type(value) is FunctionType and id(value) in self._seen and value.__name__ == name:
             return True
-        return not is_code(value) or (name in _HARMLESS and owner in _OWNERS_OF_HARMLESS)
+        is_harmless = name in _HARMLESS and owner in _OWNERS_OF_HARMLESS
+        return is_harmless or owner == _CHANGED_BY_PYTORCH or not is_code(value)
 
     def _registered(self, value: Any, depth: int) -> str | None:
         """A table's entry for a custom op matters only to a graph that calls the op."""
@@ -176,6 +190,11 @@ class _Scan:
         statement = rf"\n *from {re.escape(package)}[. ][^(\n]*(\([^)]*)?\b{re.escape(name)}\b"
         # It passes `tqdm` on from one of its modules to another.
         return name == package or (package != "torch" and bool(re.search(statement, source)))
+
+
+def _is_another_op(owner: str, name: str, value: Any) -> bool:
+    is_an_op = owner in _OWNERS_OF_OPS and name in _OP_NAMES
+    return is_an_op and getattr(value, "__name__", "").lstrip("_") != name
 
 
 def _is_below(name: str, packages: tuple[str, ...]) -> bool:

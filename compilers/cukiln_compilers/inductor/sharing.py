@@ -19,10 +19,9 @@ from torch._inductor.triton_bundler import TritonBundler
 from cukiln_compilers.inductor import machine
 from cukiln_compilers.inductor.calls import compilers_of, graph_of, is_hit, name_of_frame
 from cukiln_compilers.inductor.entries import Entries
-from cukiln_compilers.inductor.graphs import Candidate, GraphCall
+from cukiln_compilers.inductor.graphs import Candidate, GraphCall, SharedGraph
 from cukiln_compilers.inductor.keys import Keys, reason_to_stand_aside
 from cukiln_compilers.inductor.nodes import Nodes
-from cukiln_compilers.inductor.request import InductorRequest
 from cukiln_compilers.inductor.traces import TraceCall
 from cukiln_compilers.replacing import wrap
 
@@ -71,7 +70,7 @@ class _Hooks:
     def __init__(self, entries: Entries, keys: Keys) -> None:
         self._entries, self._keys = entries, keys
         self._traces: _ByKeyObject[TraceCall | bool] = _ByKeyObject()  # True if it is not shared
-        self._graphs: _ByKeyObject[InductorRequest] = _ByKeyObject()
+        self._graphs: _ByKeyObject[SharedGraph] = _ByKeyObject()
 
     def look_up_trace(self, stock: Any, module: Any, inputs: Any, *rest: Any, **named: Any) -> Any:
         look_up = functools.partial(stock, module, inputs, *rest, **named)
@@ -99,7 +98,7 @@ class _Hooks:
         if written and isinstance(call, TraceCall):
             parts = filter(None, (entry.compiled_fw, entry.compiled_bw))
             graphs = [self._graphs.get(part.fx_graph_cache_info[0]) for part in parts]
-            self._entries.guarded(lambda: call.save(written[0], graphs))
+            self._entries.guarded(lambda: call.save(entry, written[0], graphs))
         return returned
 
     def compile_graph(self, stock: Any, graph: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
@@ -115,8 +114,8 @@ class _Hooks:
             return compiled
         call = GraphCall(self._entries, self._keys, name, nodes, options, compile_here)
         compiled = _call(call.run, _Running(None, call.candidates, call.save, call.trim))
-        if call.shared_as:
-            self._graphs.add(compiled._fx_graph_cache_key, call.shared_as)
+        if shared := self._entries.guarded(call.shared_as):
+            self._graphs.add(compiled._fx_graph_cache_key, shared)
         return compiled
 
 

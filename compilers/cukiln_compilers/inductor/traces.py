@@ -4,6 +4,7 @@ A trace takes no lease. It is whole only once its backward graph is compiled, an
 program has run the forward graph, for which it may need every other rank.
 """
 
+import functools
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,12 @@ from typing import Any
 
 from cukiln_compilers.framework import Made, Served, Work
 from cukiln_compilers.inductor import InductorReason, machine, pickles
+from cukiln_compilers.inductor.donation import protect_saved_tensors
 from cukiln_compilers.inductor.entries import Entries
 from cukiln_compilers.inductor.graphs import (
     MAX_ENTRIES_TRIED,
     Candidate,
+    SharedGraph,
     load,
     load_graph,
     why_rejected,
@@ -38,6 +41,7 @@ class TraceCall:
         self._served: Served | None = None  # the entry that PyTorch was last given
         self._graphs: dict[str, tuple[Served, Candidate]] = {}  # of that entry, by PyTorch's key
         self._missed_at = self._seconds = 0.0
+        self._has_aliased_inputs = False
 
     def candidates(
         self, key: str, nodes: Nodes, aot_config: Any, compilers: Sequence[Any]
@@ -50,7 +54,7 @@ class TraceCall:
             if not (self._request and self._served):
                 return
             candidate = load(self._served)
-            if candidate and guarded(self._load_graphs):
+            if candidate and guarded(functools.partial(self._prepare, candidate.entry)):
                 yield candidate
                 why = why_rejected(self._served, candidate)
             else:
@@ -81,11 +85,14 @@ class TraceCall:
     def end_tracing(self) -> None:
         self._seconds = self._seconds or time.monotonic() - self._missed_at
 
-    def save(self, content: bytes, graphs: Sequence[InductorRequest | None]) -> None:
-        """`graphs` has the request under which each of its graphs is shared, if it is."""
+    def save(self, trace: Any, content: bytes, graphs: Sequence[SharedGraph | None]) -> None:
+        """`graphs` has the forward graph and any backward graph, or None for one not shared."""
         assert self._request
         try:
-            links = canonical_json([self._link_to(graph) for graph in graphs])
+            # Such a trace depends on their overlap, and gives Dynamo guards that a hit would not.
+            if self._has_aliased_inputs and _mutates_an_input(trace):
+                raise CannotCache(InductorReason.MUTATED_ALIAS, "some have the same storage")
+            links = canonical_json([self._link_to(graph, graphs[0]) for graph in graphs])
             self._keys.require_unedited_files()
             made = Made({"pickle": pickles.pack(content), "graphs": links}, seconds=self._seconds)
         except CannotCache as obstacle:
@@ -99,6 +106,7 @@ class TraceCall:
     ) -> InductorRequest:
         try:
             facts = self._keys.facts_of_a_trace(nodes, aot_config, compilers)
+            self._has_aliased_inputs = nodes.has_aliased_inputs
             target = machine.target_of(nodes.devices)
             return self._entries.request("trace", self._name, target, self.key, facts)
         except CannotCache as obstacle:
@@ -109,9 +117,10 @@ class TraceCall:
         assert self._request
         return self._entries.find(self._request)
 
-    def _load_graphs(self) -> bool:
-        """A trace is of no use without them, and one may have been evicted or purged."""
+    def _prepare(self, trace: Any) -> bool:
+        """Gives False if one of its graphs has been evicted or purged."""
         assert self._served
+        protect_saved_tensors(trace)
         self._graphs = {}
         for request in map(InductorRequest.from_json, json.loads(self._served.outputs["graphs"])):
             if not ((served := self._entries.find(request)) and (graph := load_graph(served))):
@@ -119,12 +128,21 @@ class TraceCall:
             self._graphs[request.subject] = served, graph
         return True
 
-    def _link_to(self, graph: InductorRequest | None) -> Any:
+    def _link_to(self, graph: SharedGraph | None, forward: SharedGraph | None) -> Any:
         """A hit on the trace asks nothing about its graphs, so its key must imply theirs."""
         assert self._request
-        if not graph:
+        if not (graph and forward):
             raise CannotCache(InductorReason.UNSHARED_GRAPH, "it has no entry")
-        for name, fact in graph.facts.items():
+        if graph.settings != forward.settings:
+            raise CannotCache(InductorReason.UNSHARED_GRAPH, "the backward pass has other settings")
+        for name, fact in graph.request.facts.items():
             if name not in FOLLOWING_FROM_A_TRACE and self._request.facts.get(name) != fact:
                 raise CannotCache(InductorReason.UNSHARED_GRAPH, f"it differs in {name}")
-        return graph.to_json()
+        return graph.request.to_json()
+
+
+def _mutates_an_input(trace: Any) -> bool:
+    return any(
+        each.mutates_data or each.mutates_metadata or each.mutates_storage_metadata
+        for each in trace.runtime_metadata.input_info
+    )
