@@ -8,7 +8,10 @@ import re
 import pytest
 
 from cukiln_compilers.inductor import InductorReason as Why
+from tests.support import releases
 
+# Its own keys miss more, and it caches no graph after a pass over the joint graph.
+IS_OLDEST = releases.PYTORCH.startswith("2.11.")
 CUSTOM_OP = """
 @torch.library.custom_op("own::op", mutates_args=())
 def op(x: torch.Tensor) -> torch.Tensor:
@@ -95,7 +98,7 @@ say_first(torch.sin)
     ),
     "a pass over the joint graph": (
         PASS + "config.joint_custom_post_pass = Scale()\nsay_first(torch.sin)",
-        *(Why.EXTENDED, True, False),
+        *(Why.EXTENDED, not IS_OLDEST, False),
     ),
     "a compiler in Inductor's place": (
         """
@@ -166,7 +169,7 @@ say_first(torch.sin, X * 2.5)
 torch.set_default_dtype(torch.float32 if N == 2 else torch.float64)
 say(torch.compile(lambda x: x * 1.5)(torch.arange(4)).element_size().bit_length() - 1)
 """,
-        *(None, True, True),
+        *(None, True, not IS_OLDEST),
     ),
     "the dtype of autocast": (
         """
@@ -174,7 +177,7 @@ with torch.autocast("cpu", torch.bfloat16 if N == 2 else torch.float16):
     product = torch.compile(lambda x: x @ x)(torch.ones(2, 2))
 say(2 if product.dtype == torch.bfloat16 else 3)
 """,
-        *(None, True, True),
+        *(None, True, not IS_OLDEST),
     ),
 }
 

@@ -6,7 +6,7 @@ from cukiln_compilers.inductor import InductorReason as Why
 
 JOIN = """
 import datetime, torch.distributed as ranks
-RANK, limit = int(os.environ["RANK"]), datetime.timedelta(seconds=40)
+RANK, limit = int(os.environ["RANK"]), datetime.timedelta(seconds=100)
 ranks.init_process_group("gloo", f"file://{os.environ['MEETING']}", limit, 2, RANK)
 """
 DATA_PARALLEL = """

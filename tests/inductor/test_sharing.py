@@ -199,6 +199,13 @@ def test_a_bundle_is_whole_though_every_cache_was_warm(torch, tmp_path, new_cach
     assert ran.outcomes == {"local_hit": hits}
 
 
+def test_the_server_exports_a_jobs_graphs(torch, online, tmp_path):
+    torch.run(SINES)
+    online.stats()  # flushes the write buffer
+    result_of([*CUKILN, "export", bundle := tmp_path / "bundle", "--job", os.environ["CUKILN_JOB"]])
+    assert torch.run(SINES, CUKILN_URL="off", CUKILN_BUNDLES=bundle).outcomes == {"local_hit": 2}
+
+
 def test_a_program_that_turns_remote_caches_off_keeps_pytorchs_local_one(torch):
     program = "config.fx_graph_remote_cache = False\n" + SINES
     assert torch.run(program).reasons == {Why.REMOTE_CACHE_OFF: 1}
