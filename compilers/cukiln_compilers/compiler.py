@@ -292,6 +292,21 @@ class ClientCompiler(Compiler[_Request]):
         return CacheError(Reason.NO_WORKER, f"only a program can run {self.program}")
 
 
+class UnchangeableCompiler(ClientCompiler[_Request]):
+    """A client's stage whose recorded requests can take no other target, mode or toolchain."""
+
+    why_unchangeable: str
+
+    def with_target(self, request: _Request, target: str) -> _Request:
+        raise ConfigurationError(self.why_unchangeable)
+
+    def with_mode(self, request: _Request, mode: CodegenMode) -> _Request:
+        raise ConfigurationError(self.why_unchangeable)
+
+    def with_newest(self, request: _Request, offered: Sequence[Toolchain]) -> _Request:
+        raise ConfigurationError(self.why_unchangeable)
+
+
 def with_assembly(request: _Request, **changes: Any) -> _Request:
     fields: Any = request
     return type(request)(*fields._replace(assembly=request.assembly._replace(**changes)))
@@ -301,6 +316,11 @@ def newest_with(stage: str, offered: Sequence[Toolchain], frontend: str | None =
     if not (newest := choose_toolchain(offered, frontend, {stage: ANY})):
         raise CacheError(Reason.NO_WORKER, "no worker that fits has joined")
     return newest
+
+
+def check_outputs(entry: OutputEntry, wanted: tuple[str, ...]) -> None:
+    if tuple(entry.outputs) != wanted:
+        raise ConfigurationError(f"the outputs must be {', '.join(wanted)}")
 
 
 def check_cubin_entry(entry: Entry, may_be_empty: bool = False) -> None:

@@ -364,3 +364,10 @@ def test_why_names_the_fact_that_pytorchs_key_leaves_out(torch):
     torch.run(program, N=2)
     misses = torch.run(program, N=3).summary["misses"]
     assert misses and all(re.search("missed: threads 102 → 103", line) for line in misses)
+
+
+def test_a_cpu_with_other_vector_instructions_does_not_get_the_graph(torch):
+    program = "say_first(lambda x: x * 2)\nsay(compiles())"
+    torch.run(program)
+    other = torch.run(program, is_forked=False, ATEN_CPU_CAPABILITY="avx2")
+    assert other.said == [2, 1] and "CPU changed" in other.summary["misses"][0]

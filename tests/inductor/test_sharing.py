@@ -12,7 +12,7 @@ import pytest
 from cukiln_compilers.inductor import InductorReason as Why
 from cukiln_compilers.inductor.request import InductorRequest
 from cukiln_core.errors import Reason
-from tests.support import network, releases, uploads
+from tests.support import network, releases, uploads, warm
 from tests.support.service import CUKILN, Service, wait_until
 from tests.support.with_cc import result_of
 
@@ -80,10 +80,10 @@ def test_install_shares_graphs_only_if_the_variable_says_so(torch, service):
 
 
 def test_without_the_flag_the_summary_says_what_it_would_save(torch):
-    cold, warm = (torch.run(SINES, ()) for _ in range(2))
+    cold, again = (torch.run(SINES, ()) for _ in range(2))
     assert re.search(r"spent [\d.]+ m?s that --share-graphs would save", cold.errors)
     assert cold.summary["unshared_seconds"] > 0 and not cold.outcomes
-    assert "--share-graphs" not in warm.errors and warm.said[0][1] == 0
+    assert "--share-graphs" not in again.errors and again.said[0][1] == 0
     unshareable = "config.post_grad_custom_post_pass = lambda graph: None\n" + SINES
     assert "--share-graphs" not in torch.run(unshareable, ()).errors
 
@@ -127,7 +127,6 @@ def test_a_broken_server_costs_one_warning(torch, service, fault):
 
 def test_an_error_of_a_compile_is_stocks_and_is_not_stored(torch):
     program = """
-        torch.compile(torch.sin, options={"cpp.inject_relu_bug_TESTING_ONLY": "compile_error"})
         try:
             with config.patch({"cpp.inject_relu_bug_TESTING_ONLY": "compile_error"}):
                 torch.compile(torch.relu)(X)
@@ -227,5 +226,5 @@ def test_with_another_pytorch_it_stands_aside_and_says_so(torch, tmp_path):
 
 def test_doctor_names_the_pytorch(online):
     environment = os.environ | {"PYTHONPATH": releases.path_with(releases.pytorch())}
-    said = uploads.warm.run([*CUKILN, "doctor"], env=environment).stdout
+    said = warm.run([*CUKILN, "doctor"], env=environment).stdout
     assert re.search(rf"PyTorch {releases.PYTORCH}.* this client shares its graphs", said)

@@ -1,30 +1,27 @@
 """nvcc, gcc and clang as one Compiler, which only clients run."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cukiln_compilers.cc import CcReason
 from cukiln_compilers.cc.request import OUTPUTS, ROUTE, CcRequest
-from cukiln_compilers.compiler import ClientCompiler
+from cukiln_compilers.compiler import UnchangeableCompiler, check_outputs
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.mode import CodegenMode
 from cukiln_core.requests import Key, key_of
-from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
     from cukiln_compilers.diagnosis import Diagnosis, Farm
     from cukiln_compilers.differences import Difference
 
-_OWN_FLAGS = "a call of nvcc, gcc or clang has its own compiler and flags"
 
-
-class Cc(ClientCompiler[CcRequest]):
+class Cc(UnchangeableCompiler[CcRequest]):
     stage, route, program = "cc", ROUTE, "nvcc, gcc or clang"
     request_type = CcRequest
     schema = f"{__package__}.schema:CcBody"
     name_in_misses = "compiler"
+    why_unchangeable = "a call of nvcc, gcc or clang has its own compiler and flags"
     takes_timeout = False
     is_checked_by_client = True
     reasons = CcReason
@@ -37,9 +34,7 @@ class Cc(ClientCompiler[CcRequest]):
 
     def check_upload(self, request: CcRequest, entry: Entry) -> None:
         assert isinstance(entry, OutputEntry)
-        wanted = OUTPUTS[:1] if request.piece else OUTPUTS
-        if tuple(entry.outputs) != wanted:
-            raise ConfigurationError(f"the outputs must be {', '.join(wanted)}")
+        check_outputs(entry, OUTPUTS[:1] if request.piece else OUTPUTS)
         if request.piece and hashlib.sha256(entry.main_output).hexdigest() != request.piece:
             raise ConfigurationError("the piece does not have its digest")
 
@@ -49,15 +44,6 @@ class Cc(ClientCompiler[CcRequest]):
     def keys_of_pieces(self, request: CcRequest, entry: OutputEntry) -> list[Key]:
         digests = entry.outputs.get("pieces", b"").decode(errors="replace").split()
         return [key_of(request.for_piece(digest)) for digest in digests]
-
-    def with_target(self, request: CcRequest, target: str) -> CcRequest:
-        raise ConfigurationError(_OWN_FLAGS)
-
-    def with_mode(self, request: CcRequest, mode: CodegenMode) -> CcRequest:
-        raise ConfigurationError(_OWN_FLAGS)
-
-    def with_newest(self, request: CcRequest, offered: Sequence[Toolchain]) -> CcRequest:
-        raise ConfigurationError(_OWN_FLAGS)
 
     def facts(self, request: CcRequest) -> dict[str, str]:
         from cukiln_compilers.cc.roots import shown

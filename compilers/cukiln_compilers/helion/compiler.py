@@ -20,6 +20,7 @@ class Helion(Inductor):
     stage, route, program = "helion", "helion", "Helion's tuner"
     request_type = HelionRequest
     name_in_misses = "Helion"
+    why_unchangeable = "only the program can run Helion's tuner in another way"
     reasons = ()  # it has Inductor's
     reasons_outside_hit_rate = frozenset()
 

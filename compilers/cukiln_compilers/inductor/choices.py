@@ -1,7 +1,6 @@
 """Takes the place of Inductor's file of timed choices: max-autotune's, and whether to pad."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,7 @@ from cukiln_compilers.inductor.entries import (
 from cukiln_compilers.inductor.file_names import name_on_any_device
 from cukiln_compilers.inductor.nodes import Nodes
 from cukiln_compilers.inductor.request import InductorRequest
-from cukiln_compilers.replacing import replace
+from cukiln_compilers.replacing import wrap
 from cukiln_core.requests import Key, key_of
 from cukiln_core.values import Json
 
@@ -31,11 +30,10 @@ _Timings = dict[Any, float]
 
 
 def share_choices(entries: Entries, undo: contextlib.ExitStack) -> None:
-    results, stock_lookup = _Results(entries), codecache.PersistentCache.lookup
-    stock_get, stock_set = pad_mm.get_cached_should_pad, pad_mm.set_cached_should_pad
+    results = _Results(entries)
 
-    @functools.wraps(stock_lookup)
     def lookup(
+        stock: Any,
         cache: Any,
         choices: list[Any],
         op: str,
@@ -45,24 +43,22 @@ def share_choices(entries: Entries, undo: contextlib.ExitStack) -> None:
     ) -> Any:
         problem = inputs, hint_override
         if not (request := entries.guarded(lambda: _of_choices(entries, choices, op, problem))):
-            return stock_lookup(cache, choices, op, inputs, benchmark, hint_override)
+            return stock(cache, choices, op, inputs, benchmark, hint_override)
         return results.timings(request, choices, benchmark)
 
-    @functools.wraps(stock_get)
-    def get_should_pad(key: str) -> Any:
+    def get_should_pad(stock: Any, key: str) -> Any:
         request = entries.guarded(lambda: _of_padding(entries, key))
-        return results.find(request) if request else stock_get(key)
+        return results.find(request) if request else stock(key)
 
-    @functools.wraps(stock_set)
-    def set_should_pad(key: str, value: bool) -> None:
+    def set_should_pad(stock: Any, key: str, value: bool) -> None:
         if request := entries.guarded(lambda: _of_padding(entries, key)):
             results.add(request, bool(value))
         else:
-            stock_set(key, value)
+            stock(key, value)
 
-    replace(codecache.PersistentCache, "lookup", lookup, undo)
-    replace(pad_mm, "get_cached_should_pad", get_should_pad, undo)
-    replace(pad_mm, "set_cached_should_pad", set_should_pad, undo)
+    wrap(codecache.PersistentCache, "lookup", lookup, undo)
+    wrap(pad_mm, "get_cached_should_pad", get_should_pad, undo)
+    wrap(pad_mm, "set_cached_should_pad", set_should_pad, undo)
 
 
 class _Results:

@@ -4,13 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from cukiln_compilers.compiler import ClientCompiler
+from cukiln_compilers.compiler import UnchangeableCompiler, check_outputs
 from cukiln_compilers.inductor import InductorReason
 from cukiln_compilers.inductor.request import OUTPUTS, ROUTE, InductorRequest
 from cukiln_core.entries import Entry, OutputEntry
-from cukiln_core.errors import ConfigurationError
-from cukiln_core.mode import CodegenMode
-from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
     from cukiln_compilers.diagnosis import Diagnosis, Farm
@@ -19,11 +16,12 @@ if TYPE_CHECKING:
 _MAX_SHOWN = 80
 
 
-class Inductor(ClientCompiler[InductorRequest]):
+class Inductor(UnchangeableCompiler[InductorRequest]):
     stage, route, program = "inductor", ROUTE, "torch.compile"
     request_type = InductorRequest
     schema = f"{__package__}.schema:InductorBody"
     name_in_misses = "PyTorch"
+    why_unchangeable = "only the program can run torch.compile in another way"
     takes_timeout = False
     is_checked_by_client = True
     reasons: Sequence[InductorReason] = (*InductorReason,)
@@ -47,19 +45,7 @@ class Inductor(ClientCompiler[InductorRequest]):
 
     def check_upload(self, request: InductorRequest, entry: Entry) -> None:
         assert isinstance(entry, OutputEntry)
-        if tuple(entry.outputs) != (wanted := OUTPUTS[request.kind]):
-            raise ConfigurationError(f"the outputs must be {', '.join(wanted)}")
-
-    def with_target(self, request: InductorRequest, target: str) -> InductorRequest:
-        raise self._cannot_change()
-
-    def with_mode(self, request: InductorRequest, mode: CodegenMode) -> InductorRequest:
-        raise self._cannot_change()
-
-    def with_newest(
-        self, request: InductorRequest, offered: Sequence[Toolchain]
-    ) -> InductorRequest:
-        raise self._cannot_change()
+        check_outputs(entry, OUTPUTS[request.kind])
 
     def facts(self, request: InductorRequest) -> dict[str, str]:
         return {"Options": request.kind}
@@ -81,9 +67,6 @@ class Inductor(ClientCompiler[InductorRequest]):
             found.append(Difference("source", "its code, inputs or settings changed"))
         unseen = (why for why in new.rejected if why not in old.rejected)
         return found + [Difference("signature", f"an earlier entry {why}") for why in unseen]
-
-    def _cannot_change(self) -> ConfigurationError:
-        return ConfigurationError(f"only the program can run {self.program} in another way")
 
 
 def _change(before: str, after: str) -> str:

@@ -5,7 +5,6 @@ communicate in between, so it takes no lease.
 """
 
 import contextlib
-import functools
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from cukiln_compilers.inductor.entries import Entries, digest, result_of, tuning
 from cukiln_compilers.inductor.file_names import gpu_in_file, heuristic_in_file, name_on_any_device
 from cukiln_compilers.inductor.gpu_names import name_of_every_gpu
 from cukiln_compilers.inductor.request import InductorRequest
-from cukiln_compilers.replacing import replace
+from cukiln_compilers.replacing import wrap
 from cukiln_core.errors import CannotCache
 from cukiln_core.values import Json
 
@@ -40,39 +39,35 @@ class _Slot:
 
 
 def share_configs(entries: Entries, undo: contextlib.ExitStack) -> None:
-    stock_create, stock_read = AutotuneCache.create, AutotuneCache._read
-    stock_save = AutotuneCache.save
-
-    @functools.wraps(stock_create)
-    def create(inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
-        cache = stock_create(inductor_meta, filename, configs_hash)
+    def create(stock: Any, inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
+        cache = stock(inductor_meta, filename, configs_hash)
         if cache and cache.local_cache and inductor_meta.get("autotune_remote_cache") is not False:
             kernel = inductor_meta.get(KERNEL) or _describe(inductor_meta, filename)
             if kernel:
                 inductor_meta[KERNEL] = vars(cache)[KERNEL] = kernel
         return cache
 
-    @functools.wraps(stock_read)
-    def read(cache: Any) -> Any:
+    def read(stock: Any, cache: Any) -> Any:
         if KERNEL not in vars(cache):
-            return stock_read(cache)
-        return stock_read(_with_slot(cache, _Slot(entries.guarded(lambda: _find(entries, cache)))))
+            return stock(cache)
+        return stock(_with_slot(cache, _Slot(entries.guarded(lambda: _find(entries, cache)))))
 
-    @functools.wraps(stock_save)
-    def save(cache: Any, config: Any, nanoseconds: int, *given: Any, **named: Any) -> Any:
+    def save(
+        stock: Any, cache: Any, config: Any, nanoseconds: int, *given: Any, **named: Any
+    ) -> Any:
         if KERNEL not in vars(cache):
-            return stock_save(cache, config, nanoseconds, *given, **named)
+            return stock(cache, config, nanoseconds, *given, **named)
         slot = _Slot()
-        returned = stock_save(_with_slot(cache, slot), config, nanoseconds, *given, **named)
+        returned = stock(_with_slot(cache, slot), config, nanoseconds, *given, **named)
         # Only a sweep's winner is saved with its hash. A descent may then start from it.
         search = _SWEEP if "triton_cache_hash" in named else DESCENT
         made = tuning_result(slot.config, nanoseconds / 1e9)
         entries.guarded(lambda: entries.add(_request(entries, cache, search), made))
         return returned
 
-    replace(AutotuneCache, "create", staticmethod(create), undo)
-    replace(AutotuneCache, "_read", read, undo)
-    replace(AutotuneCache, "save", save, undo)
+    wrap(AutotuneCache, "create", create, undo)
+    wrap(AutotuneCache, "_read", read, undo)
+    wrap(AutotuneCache, "save", save, undo)
 
 
 def searches_of(heuristic: str, inductor_meta: dict[str, Any]) -> list[str]:

@@ -48,14 +48,17 @@ class Entries:
         self._fingerprint = toolkit.fingerprint()
         self._has_waited_in_vain = False
 
-    def guarded(self, ours: Callable[[], _Result]) -> _Result | None:
-        """Gives None after a fault, or if there is no key."""
+    def guarded(
+        self, ours: Callable[[], _Result], note: Callable[[StrEnum], None] = lambda _: None
+    ) -> _Result | None:
+        """Gives None after a fault, or if there is no key. Then `note` is told why not."""
 
         def unless_uncached() -> _Result | None:
             try:
                 return ours()
             except CannotCache as obstacle:
                 log.debug("not shared: %s", obstacle)
+                note(obstacle.reason)
                 return None
 
         return self.cache.guard(unless_uncached, lambda: None)
@@ -101,7 +104,7 @@ class Entries:
     def begin(self, request: InductorRequest) -> Work:
         return Work.begin(request.kernel, request.route, request.kind)
 
-    def count_unshared(self, kind: Kind, name: str, reason: StrEnum) -> None:
+    def count_fallback(self, kind: Kind, name: str, reason: StrEnum) -> None:
         work = Work.begin(_label(name), self._selector.compiler.route, kind)
         self.cache.count(Served.by_stock(reason), work)
 

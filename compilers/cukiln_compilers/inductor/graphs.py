@@ -105,14 +105,10 @@ class GraphCall:
         return pickles.with_only_cubins(bundle) if is_keyed else pickles.no_cubins()
 
     def _guarded(self, ours: Callable[[], Any]) -> Any:
-        def noting_the_obstacle() -> Any:
-            try:
-                return ours()
-            except CannotCache as obstacle:
-                self._reason = obstacle.reason
-                raise
+        return self._entries.guarded(ours, self._note)
 
-        return self._entries.guarded(noting_the_obstacle)
+    def _note(self, reason: StrEnum) -> None:
+        self._reason = reason
 
     def _first_request(self, key: str) -> InductorRequest:
         facts = self._keys.facts_of_a_graph(self._nodes, self._options)

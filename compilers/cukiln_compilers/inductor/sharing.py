@@ -110,7 +110,7 @@ class _Hooks:
             return _call(compile_here, _NOTHING)
         if reason := reason_to_stand_aside(nodes):
             compiled = _call(compile_here, _NOTHING)
-            self._entries.count_unshared("graph", name, reason)
+            self._entries.count_fallback("graph", name, reason)
             return compiled
         call = GraphCall(self._entries, self._keys, name, nodes, options, compile_here)
         compiled = _call(call.run, _Running(None, call.candidates, call.save, call.trim))

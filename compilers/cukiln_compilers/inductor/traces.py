@@ -48,7 +48,9 @@ class TraceCall:
     ) -> Iterator[Candidate]:
         """PyTorch takes the next only if the guards of the last do not hold."""
         self.key, self._reason, guarded = key, Reason.INTERNAL_ERROR, self._entries.guarded
-        self._request = guarded(lambda: self._first_request(nodes, aot_config, compilers))
+        self._request = guarded(
+            lambda: self._first_request(nodes, aot_config, compilers), self._note
+        )
         for _ in range(MAX_ENTRIES_TRIED):
             self._served = self._request and guarded(self._find)
             if not (self._request and self._served):
@@ -97,21 +99,20 @@ class TraceCall:
             made = Made({"pickle": pickles.pack(content), "graphs": links}, seconds=self._seconds)
         except CannotCache as obstacle:
             log.debug("a trace is not shared: %s", obstacle)
-            self._entries.count_unshared("trace", self._name, obstacle.reason)
+            self._entries.count_fallback("trace", self._name, obstacle.reason)
         else:
             self._entries.add(self._request, made)
 
     def _first_request(
         self, nodes: Nodes, aot_config: Any, compilers: Sequence[Any]
     ) -> InductorRequest:
-        try:
-            facts = self._keys.facts_of_a_trace(nodes, aot_config, compilers)
-            self._has_aliased_inputs = nodes.has_aliased_inputs
-            target = machine.target_of(nodes.devices)
-            return self._entries.request("trace", self._name, target, self.key, facts)
-        except CannotCache as obstacle:
-            self._reason = obstacle.reason
-            raise
+        facts = self._keys.facts_of_a_trace(nodes, aot_config, compilers)
+        self._has_aliased_inputs = nodes.has_aliased_inputs
+        target = machine.target_of(nodes.devices)
+        return self._entries.request("trace", self._name, target, self.key, facts)
+
+    def _note(self, reason: StrEnum) -> None:
+        self._reason = reason
 
     def _find(self) -> Served | None:
         assert self._request

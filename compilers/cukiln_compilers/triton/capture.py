@@ -47,6 +47,18 @@ class Hooked(NamedTuple):
             unloaded_files=self.imported.unloaded_files,
         )
 
+    def require_unpatched(self, backend: Any) -> None:
+        if patch := next(find_patches(backend, self.add_stages), None):
+            raise CannotCache(TritonReason.PATCHED_TRITON, patch)
+
+    def require_imported(self, own: OwnCompiler | None) -> OwnCompiler:
+        """Raises CannotCache unless these files are those that were imported."""
+        if not (own and own.fingerprint == self.imported.fingerprint):
+            raise CannotCache(
+                TritonReason.PATCHED_TRITON, "its files have changed since its import"
+            )
+        return own
+
     def hashed(self, path: str) -> OwnCompiler:
         """Names a file that is not the wheel's by its content. Raises CannotCache."""
         path = os.path.realpath(path)
@@ -62,8 +74,7 @@ class BackEnd:
 
     def __init__(self, hooked: Hooked, backend: Any, options: Any) -> None:
         """Raises CannotCache."""
-        if patch := next(find_patches(backend, hooked.add_stages), None):
-            raise CannotCache(TritonReason.PATCHED_TRITON, patch)
+        hooked.require_unpatched(backend)
         self.variables, self.capability = keyed_variables(), backend.target.arch
         if (options.arch, backend.target.warp_size) != (f"sm{self.capability}", WARP_SIZE):
             raise CannotCache(TritonReason.TRITON_SETTING, "the architecture is overridden")
@@ -100,10 +111,7 @@ class BackEnd:
 
     def identity_in(self, selection: Selection) -> str:
         """Raises CannotCache unless the selected files are those that were imported."""
-        if not (selection.own and selection.own.fingerprint == self._hooked.imported.fingerprint):
-            raise CannotCache(
-                TritonReason.PATCHED_TRITON, "its files have changed since its import"
-            )
+        self._hooked.require_imported(selection.own)
         return selection.identity
 
     def require_unchanged_files(self) -> None:

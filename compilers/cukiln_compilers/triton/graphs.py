@@ -13,7 +13,6 @@ from cukiln_compilers.triton import TritonReason, hook
 from cukiln_compilers.triton.capture import Hooked, is_a_binary, keyed_options, keyed_variables
 from cukiln_compilers.triton.frontend import Frontend, current_frontend, digest_of
 from cukiln_compilers.triton.lowering import WARP_SIZE
-from cukiln_compilers.triton.patches import find_patches
 from cukiln_compilers.triton.reach import Reach
 from cukiln_core.errors import CannotCache
 
@@ -29,11 +28,8 @@ def describe_cubins(capability: int, inductors_ptxas: str) -> str:
         raise CannotCache(TritonReason.UNKNOWN_TRITON, "cuKiln does not serve this Triton")
     hooked, knobs = Hooked(*hook.attached[0]), triton.knobs
     backend = CUDABackend(GPUTarget("cuda", capability, WARP_SIZE))
-    if patch := next(find_patches(backend, hooked.add_stages), None):
-        raise CannotCache(TritonReason.PATCHED_TRITON, patch)
-    own = hooked.cache.own(hooked.selector)
-    if not (own and own.fingerprint == hooked.imported.fingerprint):
-        raise CannotCache(TritonReason.PATCHED_TRITON, "its files have changed since its import")
+    hooked.require_unpatched(backend)
+    own = hooked.require_imported(hooked.cache.own(hooked.selector))
     if vars(knobs.nvidia).keys() & {"ptxas", "ptxas_blackwell"}:
         raise CannotCache(TritonReason.TRITON_SETTING, "the program has chosen a ptxas")
     files = {name: os.environ.get(name) for name in _ASSEMBLERS}
