@@ -128,9 +128,9 @@ def fill_runs(database: Path | str, count: int, entries: int) -> str:
                 run_id = add_run(connection, run, job, True, at)
                 for each in run.compiles:
                     bucket = f"{each.outcome}:{latency.bound_of(each.waited)}"
-                    served[each.outcome, job, each.key] += 1
-                    counted["latency", bucket, job, each.key] += 1
-            usage.add_usage(connection, served, counted, at)
+                    served[int(at) // 60, each.outcome, job, each.key] += 1
+                    counted[int(at) // 60, "latency", bucket, job, each.key] += 1
+            usage.add_usage(connection, served, counted)
     with engine.begin() as connection:
         usage.forget_details(connection)
     engine.dispose()

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from cukiln import _run_log
 from cukiln._faults import Faults, WaitBudget
 from cukiln._settings import RUN_LOG_VARIABLE, Settings
 from cukiln_compilers.files import DeferredMemo
@@ -21,6 +22,7 @@ from cukiln_compilers.framework import (
     Selection,
     Selector,
     Served,
+    Unsaved,
     Work,
 )
 from cukiln_core import log
@@ -30,9 +32,6 @@ from cukiln_core.requests import Assembly, Label
 from cukiln_core.setting_formats import PathMap
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
-
-if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable to read it later
-    import cukiln._run_log  # noqa: F401
 
 if TYPE_CHECKING:
     from cukiln._session import Session
@@ -121,13 +120,11 @@ class Boundary:
     def count(self, served: Served, work: Work) -> Served:
         served = served.because(self._faults.take_uncounted())
         with log.swallowing("counting a compile"):
-            if RUN_LOG_VARIABLE in os.environ:
-                from cukiln._run_log import append_compile
-
-                append_compile(served, work)
+            if self.has_summary:
+                _run_log.append_compile(served, work)
             if self._is_in_use:  # a framework that we only watch must cost no wait for a server
                 self.session.has_just_missed = served.outcome in ("compiled", "fallback")
-                self.session.usage.count(served.outcome, served.reason, served.cached.key or None)
+                self.session.usage.count(served, work)
                 if served.is_uncounted:
                     self.session.usage.count_use("prefetched", served.cached.key)
                 if served.second_key:
@@ -137,16 +134,22 @@ class Boundary:
     def count_use(self, served: Served) -> None:
         self.session.usage.count_also_used(served.cached.key)
 
-    def count_unshared(self, seconds: float) -> None:
-        from cukiln._run_log import append_unshared
+    def count_unsaved(self, cause: Unsaved, seconds: float) -> None:
+        _run_log.append_unsaved(cause, seconds)
 
-        append_unshared(seconds)
+    def count_failure(self, work: Work, assembly: Assembly | None, error: Exception) -> None:
+        log.pass_on_interrupt(error)
+        with log.swallowing("counting a failure"):
+            failure = Failure.of(error)
+            _run_log.append_failure(work, assembly, failure.headline)
+            if self._is_in_use:
+                self.session.usage.count_failure(work, assembly, failure.log)
 
-    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
-        self.session.usage.count_failure(work, assembly, error)
+    def waiting(self, kernel: str, route: str) -> _run_log.Span:
+        return _run_log.Span(kernel, route)
 
-    def report(self, fault: Fault, may_raise: bool = True) -> None:
-        (self._faults.report if may_raise else self._faults.warn)(fault, "compiling locally")
+    def report(self, fault: Fault) -> None:
+        self._faults.report(fault)
 
     def hash_ahead(self, find: "Callable[[], Toolkit | None]") -> None:
         with log.swallowing("beginning to hash a compiler"):
@@ -189,9 +192,6 @@ class Boundary:
         ):
             path_map = PathMap(False)
         return FileNames(path_map)
-
-    def is_named(self, framework: str) -> bool:
-        return framework in self.settings.frontends
 
     @property
     def is_offline(self) -> bool:

@@ -122,9 +122,10 @@ class FarmToolchains:
         is_wanted = (needs_worker or not chosen) and not choose_toolchain(live, None, required)
         if own and offer.installs and is_wanted and (packages := self._packages_of(selector, own)):
             from cukiln_compilers.packages import wheel_tags_of
+            from cukiln_core.jobs import Install
 
             tags = wheel_tags_of(own.toolkit, compiler.packages)
-            state, detail = api.install(compiler.stage, own.identity, packages, tags)
+            state, detail = api.install(Install(compiler.stage, own.identity, packages, tags))
             if state == "installing":
                 coming = Missing(f"{missing} yet; one is installing it", is_coming=True)
                 if waiting is Waiting.UNTIL_ANSWERED:

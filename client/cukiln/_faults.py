@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from enum import Enum, StrEnum, auto
 
+from cukiln._run_log import append_fault
 from cukiln_core import log
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import Fault, Reason
@@ -42,21 +43,24 @@ class Faults:
         self.strict = strict
         self._warns = warns
         self._warned: dict[StrEnum, object] = {}
+        self._logged: set[StrEnum] = set()
         self._uncounted: StrEnum | None = None
 
     def report(self, fault: Fault, action: str = "compiling locally") -> None:
         """Raises the fault in strict mode, and otherwise warns."""
         if self.strict:
+            self._log(fault)
             raise fault.as_error()
         self.warn(fault, action)
 
     def raise_if_strict(self, fault: Fault) -> None:
         """Spares strict mode the local compile, unless that could show the fault to be none."""
         if self.strict and is_confirmed(fault):
-            raise fault.as_error()
+            self.report(fault)
 
     def warn(self, fault: Fault, action: str) -> None:
         """Warns once for each kind of fault, in strict mode too."""
+        self._log(fault)
         self._uncounted = fault.reason
         kind = Reason.SERVER_AWAY if fault.reason in _OUTAGE else fault.reason
         if (
@@ -70,6 +74,12 @@ class Faults:
         """Gives the latest fault's reason, for the compile that met it."""
         reason, self._uncounted = self._uncounted, None
         return reason
+
+    def _log(self, fault: Fault) -> None:
+        """A run's summary then has its detail, even where a warning would disturb a build."""
+        if fault.reason not in self._logged:
+            self._logged.add(fault.reason)
+            append_fault(fault)
 
 
 def is_confirmed(fault: Fault) -> bool:
@@ -110,10 +120,7 @@ class WaitBudget:
         self._charged_until = now
 
     def pay_back(self, cached: CachedResult) -> None:
-        seconds, final = cached.seconds, cached.final
-        if final.cpu_seconds is not None and final.cpu_seconds < final.seconds:
-            seconds *= final.cpu_seconds / final.seconds  # the worker was slower than we would be
-        self.lost = max(0, self.lost - as_good_as(seconds))
+        self.lost = max(0, self.lost - as_good_as(cached.seconds_unhindered))
 
     def allow_for(self, made: CachedResult) -> None:
         """Asking for the lease on what was made here may cost as much as a worker may add."""

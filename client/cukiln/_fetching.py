@@ -195,10 +195,9 @@ class Fetch:
         return {"mode_set_by": set_by} if set_by else {}
 
     def _explained(self, fault: Fault) -> Fault:
-        """If no worker had the compiler, that is the cause, whatever the token would allow."""
+        """If no worker had the compiler, the server has said more of that before."""
         known = self._selection.server
-        is_expected = fault.reason in (Reason.NO_WORKER, Reason.REFUSED)
-        return known if is_expected and isinstance(known, Fault) else fault
+        return known if fault.reason is Reason.NO_WORKER and isinstance(known, Fault) else fault
 
     def _keep(self, hit: Hit) -> Served:
         if hit.warning:

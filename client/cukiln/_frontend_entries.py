@@ -45,7 +45,7 @@ class FrontendEntry:
         session.cache.store(CachedResult(entry, final, {key: encoded}))
         is_on_server = served.outcome != "fallback" and not selection.is_bundled
         if session.settings.uploads and selection.has_server and is_on_server:
-            session.uploads.add_frontend_entry(request, encoded)
+            session.uploads.add_frontend_entry(request, encoded, seconds)
         cached = CachedResult(entry, final, {key: encoded, **served.cached.encoded})
         return self._recorded(selection, request, served._replace(cached=cached))
 

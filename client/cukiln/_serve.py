@@ -7,8 +7,10 @@ needs is imported only then, since most of a hit's time goes to imports.
 from enum import StrEnum
 from typing import TYPE_CHECKING, cast
 
+from cukiln._run_log import Span
 from cukiln._session import Session
 from cukiln._toolchains import require_shareable
+from cukiln._usage import has_failed_on_a_worker
 from cukiln_compilers.framework import Compilation, Query, Selection, Served
 from cukiln_core import log
 from cukiln_core.errors import CacheError, CannotCache, Fault, Reason
@@ -25,7 +27,7 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
     attempt = begun or begin(session, compilation)
     with_own = attempt.selection.can_retry_with_own
     try:
-        return attempt.finish()
+        return _finish(attempt, compilation)
     except CacheError as error:
         # The farm may have changed its toolchain, or this machine's compiler was passed over.
         if not (error.reason is Reason.NO_WORKER or with_own):
@@ -33,7 +35,14 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
     selection = session.toolchains.select(compilation.selector, only_own=with_own)
     if isinstance(selection.server, Fault) and isinstance(attempt.selection.server, Fault):
         raise selection.server.as_error()  # no worker has come, and no upload was found
-    return Attempt(session, compilation, selection).finish()
+    return _finish(Attempt(session, compilation, selection), compilation)
+
+
+def _finish(attempt: "Attempt", compilation: Compilation) -> Served:
+    if attempt.lookup and attempt.lookup.found:
+        return attempt.finish()
+    with Span(compilation.label.kernel, compilation.selector.compiler.route):
+        return attempt.finish()
 
 
 def begin(session: Session, compilation: Compilation, is_early: bool = False) -> "Attempt":
@@ -152,9 +161,10 @@ class Attempt:
             self._compilation.start_early(fetch.has_heard)
         answer, selection = self.lookup.wait(), self.selection
         if isinstance(answer, Fault) and fetch and not fetch.is_racing:
-            needs_no_server = selection.selector.is_optional and isinstance(selection.server, Fault)
+            if answer.failure and answer.failure.kind != "timeout":
+                has_failed_on_a_worker.set(True)
             # With a compiler of its own, this client may yet find an upload or make one.
-            if not (needs_no_server or (answer.reason is Reason.NO_WORKER and selection.own)):
+            if not (answer.reason is Reason.NO_WORKER and selection.own):
                 self._session.faults.raise_if_strict(answer)
         return answer
 

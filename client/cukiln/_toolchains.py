@@ -40,7 +40,7 @@ class Toolchains:
 
     def select(self, selector: Selector, only_own: bool = False) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""
-        own, strict = self.own(selector), self._faults.strict and not selector.is_optional
+        own, strict = self.own(selector), self._faults.strict
         if own and self._prefers_server(selector) and not only_own:
             server = self._of_server(selector, None, Waiting.of(not strict))
             if isinstance(server, Toolchain) and own.identity not in server.compilers.values():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cukiln._faults import Faults, WaitBudget
+from cukiln._run_log import append_unsaved
 from cukiln._settings import FIRST_PID
 from cukiln._tasks import Task, TaskPool, is_multiprocessing_child, start_thread
 from cukiln._transport.api import Api
@@ -87,9 +88,15 @@ class Uploads:
         lease.use()
         self._submit(send)
 
-    def add_frontend_entry(self, request: Request, entry: bytes) -> None:
+    def add_frontend_entry(self, request: Request, entry: bytes, seconds: float) -> None:
         """It takes no lease, and is only a shortcut, so a refusal is no fault."""
-        self._submit(lambda: self._offer(request, entry))
+
+        def offer() -> None:
+            self._offer(request, entry)
+            if self._is_forbidden:
+                append_unsaved("frontend", seconds)
+
+        self._submit(offer)
 
     def add_piece(self, request: Request, entry: bytes) -> None:
         """Sends it at once, so that only one is in memory. A piece that is lost is a later miss."""

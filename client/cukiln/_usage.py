@@ -9,13 +9,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from enum import StrEnum
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cukiln._faults import Faults
 from cukiln._local_cache import LocalCache
+from cukiln._run_log import note_no_reply
 from cukiln._settings import Settings
 from cukiln._tasks import is_multiprocessing_child, start_thread
-from cukiln_compilers.framework import Work
+from cukiln_compilers.framework import Served, Work
 from cukiln_core import limits, log
 from cukiln_core.errors import Fault, Reason
 from cukiln_core.mode import mode_name
@@ -38,8 +39,19 @@ _MAX_MISSES_FOLLOWED = 8
 
 _Use = Literal["prefetched", "tuning"]
 _Kind = Outcome | _Use | Literal["also_used", "failure"]
-_Counted = tuple[_Kind, StrEnum | None, Key | None]
 
+
+class _Counted(NamedTuple):
+    kind: _Kind
+    reason: StrEnum | None = None
+    key: Key | None = None
+    # These two describe a fallback, which the server could not look up by its key.
+    labels: tuple[tuple[str, str], ...] = ()
+    seconds: float = 0
+
+
+# It is set from a worker's failure, which the server has recorded, until that compile is counted.
+has_failed_on_a_worker = ContextVar("whether a worker has failed", default=False)
 _is_listing = ContextVar("whether keys join the working set", default=True)
 
 
@@ -131,33 +143,39 @@ class UsageReporter:
         self._closed = threading.Event()
         self._has_sender = False
 
-    def count(self, outcome: Outcome, reason: StrEnum | None, key: Key | None) -> None:
-        self._working_set.add(key, outcome)
-        if outcome in _UNSEEN_BY_SERVER or reason or self._has_grown:
-            self._queue(outcome, reason, key)
+    def count(self, served: Served, work: Work) -> None:
+        has_failed_on_a_worker.set(False)
+        counted = _Counted(served.outcome, served.reason, served.cached.key or None)
+        self._working_set.add(counted.key, served.outcome)
+        if served.outcome == "fallback":
+            assembly = served.cached.final.assembly
+            labels = work.labels(assembly) | {"toolchain": assembly.compiler}
+            self._queue(counted._replace(labels=tuple(labels.items()), seconds=work.seconds))
+        elif served.outcome == "local_hit" or served.reason or self._has_grown:
+            self._queue(counted)
 
     def count_second_key(self, outcome: Outcome, key: Key) -> None:
         """The compile itself has been counted under its first key."""
         if outcome != "fallback":
             self._working_set.add(key, "hit")
         if outcome == "local_hit":
-            self._queue("also_used", None, key)
+            self._queue(_Counted("also_used", key=key))
 
     def count_also_used(self, key: Key) -> None:
         """It is no compile's outcome, and the server has not counted it."""
         self._working_set.add(key, "hit")
-        self._queue("also_used", None, key)
+        self._queue(_Counted("also_used", key=key))
 
     def count_use(self, kind: _Use, key: Key) -> None:
-        self._queue(kind, None, key)
+        self._queue(_Counted(kind, key=key))
 
-    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
-        if len(self._failures) < limits.MAX_REPORTED_FAILURES:
-            about = {"route": work.route, "target": assembly.target}
-            about |= {"mode": mode_name(assembly.mode), "kernel": work.kernel[:200]}
-            said = f"{type(error).__name__}: {error}"[: limits.MAX_FAILURE_CHARACTERS]
-            self._failures.append(about | {"log": said.encode(errors="replace").decode()})
-            self._queue("failure", None, None)
+    def count_failure(self, work: Work, assembly: Assembly | None, said: str) -> None:
+        if has_failed_on_a_worker.get():
+            has_failed_on_a_worker.set(False)
+        elif len(self._failures) < limits.MAX_REPORTED_FAILURES:
+            said = said[: limits.MAX_FAILURE_CHARACTERS].encode(errors="replace").decode()
+            self._failures.append(work.labels(assembly) | {"log": said})
+            self._queue(_Counted("failure"))
 
     def close(self) -> None:
         """Sends the last report, and warns if counts that matter are lost."""
@@ -173,13 +191,11 @@ class UsageReporter:
         if fault and not (outage or is_optional):
             fault = self._send(seconds, None)
         if fault:
-            from cukiln._run_log import note_no_reply
-
             note_no_reply()
         elif self._dropped:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")
         has_lost_counts = any(
-            why or kind not in (*_SEEN_BY_SERVER, "failure") for kind, why, _ in [*self._unsent]
+            why or kind not in (*_SEEN_BY_SERVER, "failure") for kind, why, *_ in [*self._unsent]
         )
         matters = has_label or not (outage or is_optional)
         if fault and matters and (has_lost_counts or self._dropped):
@@ -189,10 +205,10 @@ class UsageReporter:
     def _has_grown(self) -> bool:
         return len(self._working_set) > self._reported_size
 
-    def _queue(self, kind: _Kind, reason: StrEnum | None, key: Key | None) -> None:
+    def _queue(self, counted: _Counted) -> None:
         if self._settings.url:
             self._dropped += len(self._unsent) == _MAX_UNSENT
-            self._unsent.append((kind, reason, key))
+            self._unsent.append(counted)
             if not self._has_sender:
                 self._has_sender = True
                 start_thread(self._keep_sending)
@@ -234,16 +250,29 @@ class UsageReporter:
 
 def _report_of(batch: list[_Counted]) -> Json:
     def keys_of(wanted: _Kind) -> Counter[Key | None]:
-        return Counter(key for kind, _, key in batch if kind == wanted)
+        return Counter(each.key for each in batch if each.kind == wanted)
 
     return {
-        "outcomes": Counter(kind for kind, _, _ in batch if kind in _UNSEEN_BY_SERVER),
-        "reasons": Counter(reason for _, reason, _ in batch if reason),
+        "outcomes": Counter(each.kind for each in batch if each.kind in _UNSEEN_BY_SERVER),
+        "reasons": Counter(each.reason for each in batch if each.reason),
+        "fallbacks": _fallbacks_among(batch),
         "uses": keys_of("local_hit"),
         "prefetched": keys_of("prefetched"),
         "also_used": keys_of("also_used"),
         "tuning": keys_of("tuning"),
     }
+
+
+def _fallbacks_among(batch: list[_Counted]) -> list[Json]:
+    alike: dict[object, Json] = {}
+    for _, reason, _, labels, seconds in batch:
+        if labels and reason:
+            row = alike.setdefault(
+                (labels, reason), dict(labels, reason=reason, count=0, seconds=0)
+            )
+            row["count"] += 1
+            row["seconds"] += seconds
+    return [*alike.values()][: limits.MAX_REPORTED_FALLBACKS]
 
 
 def name_of_main() -> str:

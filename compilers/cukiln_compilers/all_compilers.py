@@ -15,6 +15,7 @@ BY_FOLDER: dict[str, Compiler[Any]] = {
 }
 # Those that workers may run.
 COMPILERS = {each.stage: each for each in BY_FOLDER.values() if each.has_workers}
+STAGES = [each.stage for each in BY_FOLDER.values()]  # whose runs are counted
 _ALL = [*BY_FOLDER.values(), *filter(None, (each.client_frontend for each in BY_FOLDER.values()))]
 
 BY_ROUTE = {compiler.route: compiler for compiler in _ALL}

@@ -60,6 +60,7 @@ class Compiler(ABC, Generic[_Request]):
     stage: str  # its name in toolchains, jobs and statistics
     route: str  # its requests' name in keys and in the API
     program: str  # its name in messages
+    own_title = ""  # its name in a run's summary, if that is not `program`
     name_in_misses = "assembler"  # as in "assembler 13.2 → 13.3"
     request_type: type[_Request]
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
@@ -75,6 +76,7 @@ class Compiler(ABC, Generic[_Request]):
     reasons: Iterable[StrEnum] = ()  # its folder's own, beside the core's
     # A program that happens to use the framework too must not fail `--min-hit-rate` for these.
     reasons_outside_hit_rate: Collection[StrEnum] = ()
+    reasons_without_upload: Collection[StrEnum] = ()  # a token that may upload would end these
     has_workers = True  # if not, only clients run it
     is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
     # If so, a stored entry is a hit only once the client has checked it, so the client counts it.
@@ -86,6 +88,10 @@ class Compiler(ABC, Generic[_Request]):
     is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
     is_slow_to_prepare = False  # if so, each installation's jobs fork from a prepared process
     is_inspected_by_reading = False  # if so, `inspect` depends on its files alone, and is kept
+
+    @property
+    def title(self) -> str:
+        return self.own_title or self.program
 
     # Finding it on this machine.
 
@@ -122,6 +128,12 @@ class Compiler(ABC, Generic[_Request]):
     def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
         """`cukiln run --export` sets them for the program. `scratch` is a new, empty folder."""
         return {}
+
+    def objection_to_bundle(self, toolchains: Sequence[Toolchain]) -> str | None:
+        """Says why this machine could hit none of the entries that a bundle has of this stage."""
+        theirs = {each.compilers.get(self.stage) for each in toolchains}
+        is_another = (toolkit := self.find()) and toolkit.identity() not in theirs
+        return f"another {self.program} than this machine's" if is_another else None
 
     def diagnose_machine(self) -> "Iterator[Diagnosis]":
         yield from ()
@@ -251,6 +263,10 @@ class Compiler(ABC, Generic[_Request]):
     def sources(self, request: _Request) -> dict[str, str]:
         """The texts that a person could read, by name."""
         return {}
+
+    def are_comparable(self, old: _Request, new: _Request) -> bool:
+        """Whether the new one could have taken the old one's place in a program."""
+        return not self.is_piece(old)
 
     def differences(self, old: _Request, new: _Request) -> "list[Difference]":
         """All but those of the assembly."""

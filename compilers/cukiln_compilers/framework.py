@@ -7,13 +7,14 @@ implements Cache, so a framework's folder imports nothing of the client.
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from cukiln_compilers.files import DeferredMemo, stamp_of
 from cukiln_core.entries import CachedResult, OutputEntry
 from cukiln_core.errors import Fault, Reason
-from cukiln_core.mode import CodegenMode, Optimized
+from cukiln_core.mode import CodegenMode, Optimized, mode_name
 from cukiln_core.replies import Outcome
 from cukiln_core.requests import Assembly, FinalKey, FinalRequest, Key, Label, Request
 from cukiln_core.toolchains import ANY, Toolchain
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from cukiln_compilers.toolkit import Toolkit
 
 IsCancelled = Callable[[], bool]
+# Time that a run's summary names: what `--share-graphs` would save, Dynamo's tracing, and a
+# frontend whose result may not be uploaded.
+Unsaved = Literal["graphs", "tracing", "frontend"]
 
 _Made = TypeVar("_Made")
 
@@ -36,7 +40,6 @@ class Selector(NamedTuple):
     compiler: "Compiler[Any]"  # the one that makes the outputs
     frontend: str | None = None  # the version of a frontend that a worker could run before it
     toolkit: "Toolkit | None" = None  # where the caller knows better than the compiler's own search
-    is_optional: bool = False  # if so, strict mode allows a server that has no such compiler
     mode_variables: Sequence[str] = ()  # those that can set the mode, for a miss's reason
     # If the program has loaded the rest of the compiler, only these can still change its outputs.
     unloaded_files: Sequence[str] = ()
@@ -152,6 +155,19 @@ class Work(NamedTuple):
     @classmethod
     def begin(cls, kernel: str, route: str, noun: str = "kernel") -> Self:
         return cls(kernel, route, time.time(), noun)
+
+    @property
+    def seconds(self) -> float:
+        return max(0, time.time() - self.began_at)
+
+    def labels(self, assembly: Assembly | None) -> dict[str, str]:
+        """Gives the names by which statistics know it. A compile outside the cache has no mode."""
+        is_known = assembly and (assembly.target or assembly.compiler)
+        target, mode = (
+            (assembly.target, mode_name(assembly.mode)) if assembly and is_known else ("", "")
+        )
+        kernel = self.kernel[:200].encode(errors="replace").decode().replace("\0", "?")
+        return {"kernel": kernel, "route": self.route, "target": target, "mode": mode}
 
 
 class Query(ABC):
@@ -298,9 +314,6 @@ class Cache(Protocol):
     def memo(self) -> DeferredMemo:
         """Keeps what is slow to derive in the local cache. Its faults are only misses."""
 
-    def is_named(self, framework: str) -> bool:
-        """Whether CUKILN_FRONTENDS asks for it by name."""
-
     def guard(
         self,
         ours: Callable[[], _Made],
@@ -326,13 +339,15 @@ class Cache(Protocol):
     def count_use(self, served: Served) -> None:
         """Counts an entry that only led to another, so that prefetches and bundles have it too."""
 
-    def count_unshared(self, seconds: float) -> None:
-        """Counts time that `--share-graphs` would have saved a new machine."""
+    def count_unsaved(self, cause: Unsaved, seconds: float) -> None: ...
 
-    def count_failure(self, work: Work, assembly: Assembly, error: Exception) -> None:
-        """Tells the server of a mistake in a kernel that no worker has seen."""
+    def count_failure(self, work: Work, assembly: Assembly | None, error: Exception) -> None:
+        """Counts a compile that gave the program an error. It needs no guard."""
 
-    def report(self, fault: Fault, may_raise: bool = True) -> None:
+    def waiting(self, kernel: str, route: str) -> AbstractContextManager[None]:
+        """Goes around a wait that no compile's count covers, for a run's summary and progress."""
+
+    def report(self, fault: Fault) -> None:
         """Warns once that the program compiles locally. Strict mode raises the fault instead."""
 
     def batch(self) -> Batch: ...

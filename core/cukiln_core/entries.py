@@ -189,6 +189,15 @@ class CachedResult(NamedTuple):
         """The time that its stages took to compile."""
         return self.final.seconds + (self.intermediate.seconds if self.intermediate else 0)
 
+    @property
+    def seconds_unhindered(self) -> float:
+        """Leaves out the share for which a busy worker kept the compiler waiting for a core."""
+        final = self.final
+        is_hindered = final.cpu_seconds is not None and final.cpu_seconds < final.seconds
+        return (
+            self.seconds * (final.cpu_seconds or 0) / final.seconds if is_hindered else self.seconds
+        )
+
     def to_bytes(self) -> bytes:
         return b"".join(self.encoded.values())
 

@@ -15,6 +15,8 @@ MAX_UPLOADED_SECONDS = 86_400  # that an uploaded entry may claim to have taken
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
 MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES = 16_000, 20
+MAX_REPORTED_FALLBACKS = 1000  # that a report describes. Any more are only counted
+MAX_ADVICE_CHARACTERS = 500
 MAX_RUN_COMPILES = 2000  # that the page of a `cukiln run` shows
 MAX_LISTED = 10_000
 # What one prefetch may bring, and so what a client holds in memory of it.

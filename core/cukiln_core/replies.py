@@ -14,6 +14,7 @@ The reply to a prefetch has the same form:
 {"has_more": false}                       the end; true if the limit on bytes left some out
 """
 
+import re
 from collections.abc import Mapping
 from typing import Literal, get_args
 
@@ -28,6 +29,7 @@ LeaseWanted = Literal["if_no_worker", "always"]
 
 # In the reply to a verification, this starts each finding that is no difference.
 REPAIRED = "repaired: "
+_ERROR, _WARNING = r"(?i)(error|exception|fatal)\b", r"(?i)warning( #[\w-]+)? ?:"
 
 
 class Failure(Exception):
@@ -46,6 +48,23 @@ class Failure(Exception):
     @property
     def first_line(self) -> str:
         return self.log.strip().partition("\n")[0]
+
+    @property
+    def headline(self) -> str:
+        """The first line that tells of an error, since warnings and tracebacks may come before."""
+        lines = [*filter(None, map(str.strip, self.log.splitlines()))] or [self.kind]
+        errors = (
+            line for line in lines if re.search(_ERROR, line) and not re.search(_WARNING, line)
+        )
+        found = next(errors, lines[0])
+        # Triton's begins with a place in the source, and ends with the cause.
+        return f"{found} {lines[-1]}" if found.endswith(":") and found != lines[-1] else found
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        return (
+            error if isinstance(error, cls) else cls("program", f"{type(error).__name__}: {error}")
+        )
 
     def to_json(self) -> Json:
         return {"kind": self.kind, "log": self.log, "exit_code": self.exit_code}

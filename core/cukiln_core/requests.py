@@ -18,10 +18,11 @@ KEY_PATTERN = "[0-9a-f]{64}"  # a SHA-256, as a compiler's identity is too
 # Stored requests must keep their keys. So another version has to travel in the request, and a new
 # field must stay out of the key while it has its default.
 KEY_VERSION = 1
-HARMLESS_FIELDS = frozenset({"kernel"})
+HARMLESS_FIELDS = frozenset({"kernel", "kernel_facts"})
 
 # Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
 TRIAL_FIELD = "trial"
+KEY_START_PATTERN = "[0-9a-f]{8,64}"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
 REAL_OR_VIRTUAL_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
 

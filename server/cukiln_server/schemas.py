@@ -9,23 +9,27 @@ from cukiln_compilers.schema import DIGEST_PATTERN, Items, Members, ModeName, Na
 from cukiln_core.jobs import VERSION_PATTERN
 from cukiln_core.limits import (
     HELD_DIGITS,
+    MAX_ADVICE_CHARACTERS,
     MAX_FAILURE_CHARACTERS,
     MAX_HELD_KEYS,
     MAX_LISTED,
     MAX_REPORTED_FAILURES,
+    MAX_REPORTED_FALLBACKS,
     MAX_RUN_COMPILES,
 )
+from cukiln_core.protocol import Role
 from cukiln_core.replies import Outcome
-from cukiln_core.requests import TARGET_PATTERN
+from cukiln_core.requests import KEY_START_PATTERN, TARGET_PATTERN
 from cukiln_core.tuning import MAX_MESSAGE, TuningRecord
 from cukiln_core.wheel_tags import TAG_PATTERN
 from cukiln_core.writers import WRITER_PATTERN
 
 Count = Annotated[int, Field(ge=0, le=10**6)]
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+KeyStart = Annotated[str, Field(pattern=f"^{KEY_START_PATTERN}$")]
 Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
-InstallState = Literal["installing", "failed", "unsuitable", "off"]
+InstallState = Literal["installing", "failed", "unsuitable", "off", "possible"]
 
 
 class ProgramBody(Strict):
@@ -85,27 +89,49 @@ class Tuning(BaseModel):
     record: dict[str, Any] | None = Field(description="The TuningRecordView that stands")
 
 
-class FailureBody(Strict):
-    """A mistake that the client's own frontend found, in a kernel that no worker saw."""
-
+class KernelBody(Strict):
     kernel: Label
     route: Label
     target: Label
     mode: Label
+
+
+class FailureBody(KernelBody):
+    """A compile that failed in the program, and not on a worker."""
+
     log: str = Field(max_length=MAX_FAILURE_CHARACTERS)
 
 
-class CompileBody(Strict):
-    outcome: Outcome
+class FallbacksBody(KernelBody):
+    """Describes some of a report's fallbacks, which `outcomes` and `reasons` have counted."""
+
+    toolchain: Digest | Literal[""]
+    reason: Name
+    count: Count
+    seconds: Seconds
+
+
+class CompileBody(KernelBody):
+    outcome: Outcome | Literal["failed"]
     reason: Label | None
     key: Digest | None
-    kernel: Label
-    route: Label
-    target: Label
-    mode: Label
     at: Seconds = Field(description="Since the run began")
     waited: Seconds
     saved: Seconds
+
+
+class TotalsBody(Strict):
+    """Of one compiler or one kernel, over a whole run."""
+
+    name: Label
+    outcomes: Members[Outcome | Literal["failed"], Count]
+    waited: Seconds
+    saved: Seconds
+
+
+class AdviceBody(Strict):
+    seconds: Seconds | None = Field(description="Of the wait that it concerns, if that is known")
+    text: str = Field(max_length=MAX_ADVICE_CHARACTERS)
 
 
 class SweepsBody(Strict):
@@ -124,6 +150,11 @@ class RunBody(Strict):
     outcomes: Members[Outcome, Count]
     tuning: Members[Literal["shared", "recorded", "not_recorded", "off"], SweepsBody]
     compiles: Items[CompileBody] = Field(max_length=MAX_RUN_COMPILES)
+    failed: Count = 0
+    hit_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    compilers: Items[TotalsBody] = Field([], max_length=MAX_RUN_COMPILES)
+    kernels: Items[TotalsBody] = Field([], max_length=MAX_RUN_COMPILES)
+    advice: Items[AdviceBody] = Field([], max_length=MAX_RUN_COMPILES)
 
 
 class RunView(BaseModel):
@@ -141,6 +172,7 @@ class Report(Strict):
     tuning: Members[Digest, Count] = Field({}, description="Uses of tuning records, by key")
     working_set: WorkingSetBody | None = None
     failures: Items[FailureBody] = Field([], max_length=MAX_REPORTED_FAILURES)
+    fallbacks: Items[FallbacksBody] = Field([], max_length=MAX_REPORTED_FALLBACKS)
 
 
 class Replay(Strict):
@@ -182,6 +214,8 @@ class Toolchains(BaseModel):
     purge_epoch: str = Field(description="When it changes, ask /v1/purges what to drop")
     identity: str | None = Field(description="Of the compiler that has the `fingerprint`")
     may_upload: bool = Field(description="Whether the caller may take leases and upload")
+    role: Role = Field(description="The caller's")
+    is_untrusted: bool
 
 
 class LeaseBody(Strict):
@@ -212,7 +246,9 @@ class InstallBody(Strict):
 
 
 class InstallView(BaseModel):
-    state: InstallState = Field(description="`off` if no live worker installs toolchains")
+    state: InstallState = Field(
+        description="`off` if no live worker installs toolchains, and `possible` only in a dry run"
+    )
     detail: str = Field(description="Why it failed, or why its wheel suits no worker")
 
 
@@ -236,8 +272,17 @@ class Stats(BaseModel):
     failed_runs: int
     cubins: int = Field(description="Different cubins ever built")
     uploads: int = Field(description="Entries that clients built, and that were stored")
+    uploaders: dict[str, int] = Field(description="Recorded uploads by writer, for an admin")
     workers: list[WorkerView]
     mismatched_workers: list[str] = Field(description="Of another protocol, so they get no jobs")
+
+
+class JobStats(BaseModel):
+    outcomes: dict[Outcome, int]
+    hit_rate: float | None
+    reasons: dict[str, int]
+    saved_seconds: float
+    compile_seconds: float
 
 
 class Status(BaseModel):
@@ -251,8 +296,9 @@ class Problem(BaseModel):
 class PurgeBody(Strict):
     """An entry goes if it meets every condition given."""
 
-    key: Digest | None = None
+    key: KeyStart | None = Field(None, description="A key, or a start that only one key has")
     kernel: Name | None = None
+    job: Label | None = Field(None, description="All that this CUKILN_JOB has used")
     toolchain: Annotated[str, Field(pattern="^[0-9a-f]{8,64}$")] | None = None
     older_than: Annotated[int, Field(ge=0, le=10**15, description="In seconds")] | None = None
     writer: Annotated[str, Field(pattern=WRITER_PATTERN)] | None = None
@@ -266,7 +312,7 @@ class PurgeBody(Strict):
     @model_validator(mode="after")
     def _is_not_everything(self) -> Self:
         if not self.conditions:
-            raise ValueError("give a key, a kernel, a toolchain, an age or a writer")
+            raise ValueError("give a key, a kernel, a job, a toolchain, an age or a writer")
         return self
 
 
@@ -296,9 +342,12 @@ class Exported(BaseModel):
 
 
 class MissView(BaseModel):
-    key: str
+    key: str = Field(description="Empty if the server never saw the request")
     kernel: str
+    route: str
     job: str
+    outcome: Outcome | Literal["failed"]
+    count: int = Field(description="Of the requests that were alike")
     kind: str
     reason: str
     created_at: float

@@ -64,7 +64,7 @@ def test_a_period_has_its_own_rates_and_no_job_vanishes(tmp_path, page):
     with Service(tmp_path, "--workers", "0") as service:
         engine, earlier = open_engine(sqlite_file(tmp_path)), time.time() - 3 * 3600
         with engine.begin() as connection:
-            usage.add_usage(connection, {("compiled", "job-13", ""): 91}, {}, earlier)
+            usage.add_usage(connection, {(int(earlier) // 60, "compiled", "job-13", ""): 91}, {})
         engine.dispose()
         for number in range(1, 14):
             report(service, f"job-{number}", outcomes={"local_hit": number})

@@ -6,10 +6,13 @@ Any Python may run this file, so it keeps to syntax that old ones parse.
 import functools
 import os
 import sys
+import time
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
 _LENT = ("cukiln", "cukiln_compilers", "cukiln_core", "h11")
+# A run's summary says which of these were imported. `_cli/summary/advice.py` names each.
+_WATCHED = ("cuda.tile.", "triton.", "torch.", "helion.", "jax.", "cupy.", "cutlass.cute.")
 
 
 class _ClientFinder:
@@ -20,6 +23,28 @@ class _ClientFinder:
         if name not in _LENT:
             return None
         return PathFinder.find_spec(name, os.environ.get("_CUKILN_ROOTS", "").split(os.pathsep))
+
+
+class _ImportWatcher:
+    """Waits for a package's submodule, since programs look for packages that they never import."""
+
+    unseen = _WATCHED  # type: tuple[str, ...]
+
+    @classmethod
+    def find_spec(cls, name: str, path: object, target: object = None) -> None:
+        if name.startswith(cls.unseen):
+            package = next(filter(name.startswith, _WATCHED))
+            cls.unseen = tuple(each for each in cls.unseen if each != package)
+            _note(kind="import", package=package[:-1], python=list(sys.version_info[:2]))
+
+
+def _note(**members: object) -> None:
+    """Writes a line of the run's log. It does without `json`, which is slow to import."""
+    try:
+        with open(os.environ["_CUKILN_RUN_LOG"], "ab", 0) as log:
+            log.write(repr(members).replace("'", '"').encode() + b"\n")
+    except (KeyError, OSError):
+        pass
 
 
 def _hook_on_import() -> None:
@@ -43,6 +68,9 @@ def _run_the_sitecustomize_that_this_one_hides() -> None:
         spec.loader.exec_module(module)
 
 
+if "_CUKILN_RUN_LOG" in os.environ:
+    _note(kind="python", pid=os.getpid(), at=time.time())
+    sys.meta_path.insert(0, _ImportWatcher())
 if sys.version_info >= (3, 11):  # noqa: UP036
     sys.meta_path.append(_ClientFinder())
     _hook_on_import()

@@ -19,6 +19,7 @@ def add_server_url(parser: argparse.ArgumentParser) -> None:
 
 
 def api_at(url: str | None, job_label: str = "") -> "Api":
+    """The server refuses an untrusted token without one of its labels."""
     from cukiln._transport.api import Api
     from cukiln._transport.http import Http
 

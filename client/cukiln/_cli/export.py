@@ -46,7 +46,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
     api, appending = api_at(arguments.url), threading.Lock()
-    work = [*itertools.product(selected(api, arguments), [None, *dict.fromkeys(arguments.target)])]
+    chosen = selected(api, arguments)
+    work = [*itertools.product(chosen, [None, *dict.fromkeys(arguments.target)])]
+    used_on = {(each["kernel"], each["target"]) for each in chosen}
     fetched: dict[Key, tuple[Item, list[Toolchain]]] = {}
 
     with_includes: set[str] = set()  # the compilers whose headers a client must know
@@ -54,9 +56,12 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
     def fetch(wanted: tuple[Json, str | None]) -> Verdict:
         (request, toolchains), target = _recorded(api, wanted[0]["key"]), wanted[1]
         try:
-            if target and target != request.assembly.target:
+            # What is for no GPU, such as a launcher's object file, serves with any.
+            if target and request.assembly.target not in (target, ""):
                 request = compiler_of(request).with_target(request, target)
         except ConfigurationError as why:
+            if (wanted[0]["kernel"], target) in used_on:  # a program has compiled it for that GPU
+                return "not needed", ""
             return "left out", f"for {target}, since {why}"
         # As prewarming, so that an evicted entry is built again and no hit is counted.
         key = key_of(request)
@@ -72,10 +77,11 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
         return "fetched", ""
 
     counts = work_through(work, fetch, lambda wanted: repr(kernel_name(wanted[0])))
-    if (missing := counts["failed"] + counts["skipped"]) and not (arguments.partial and fetched):
+    missing = counts["failed"] + counts["skipped"] + counts["left out"]
+    if missing and not (arguments.partial and fetched):
         hint = "; see --partial" if fetched else ""
         raise Error(f"{missing} of {len(work)} are missing, so nothing was written{hint}")
-    kernels = {recorded["kernel"] for recorded, _ in work}
+    kernels = {recorded["kernel"] for recorded in chosen}
     bundle = bundle_of(fetched.values(), results, _tuning(api, arguments.job, kernels))
     return bundle._replace(toolkit_includes=_toolkit_includes(api, with_includes))
 

@@ -2,19 +2,22 @@
 
 import argparse
 import re
+from urllib.parse import urlencode
 
 from cukiln._cli.arguments import add_server_url, api_at, duration
 from cukiln._cli.tables import section
 from cukiln_core.errors import ConfigurationError
+from cukiln_core.requests import KEY_START_PATTERN
 from cukiln_core.writers import WRITER_PATTERN, token_writer
 
 _TIMEOUT_SECONDS = 120.0
-_CONDITIONS = ("key", "kernel", "toolchain", "older_than", "writer")
+_CONDITIONS = ("key", "kernel", "job", "toolchain", "older_than", "writer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
-    parser.add_argument("--key", help="a whole key")
+    parser.add_argument("--key", type=_key, help="a key, or the first digits of only one")
+    parser.add_argument("--job", help="all that this CUKILN_JOB has used, whoever else uses it")
     parser.add_argument(
         "--kernel", metavar="NAME", help="every entry of the kernels with this name"
     )
@@ -41,10 +44,13 @@ def execute(arguments: argparse.Namespace) -> int:
     given = {name: getattr(arguments, name) for name in _CONDITIONS}
     if all(value is None for value in given.values()):
         raise ConfigurationError(
-            "give --key, --kernel, --toolchain, --older-than, --token or --writer"
+            "give --key, --kernel, --job, --toolchain, --older-than, --token or --writer"
         )
     body = given | {"dry_run": arguments.dry_run, "source": arguments.source}
-    said = api_at(arguments.url).call("/v1/purges", body, _TIMEOUT_SECONDS)
+    api = api_at(arguments.url)
+    if arguments.job is not None:
+        api.call(f"/v1/job-stats?{urlencode({'job': arguments.job})}")  # raises for an unknown job
+    said = api.call("/v1/purges", body, _TIMEOUT_SECONDS)
     title = "Would purge" if arguments.dry_run else "Purged"
     rows = [("keys", said["keys"]), ("of them stored", said["stored"])]
     if said["tuning"]:
@@ -54,6 +60,12 @@ def execute(arguments: argparse.Namespace) -> int:
     if said["kernels"]:
         print(section("Kernels", [(repr(name), n) for name, n in said["kernels"].items()]))
     return 0
+
+
+def _key(text: str) -> str:
+    if not re.fullmatch(KEY_START_PATTERN, text):
+        raise argparse.ArgumentTypeError("give from 8 to 64 of a key's hex digits")
+    return text
 
 
 def _writer(text: str) -> str:

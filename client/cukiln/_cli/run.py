@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
-import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -17,8 +17,10 @@ from pathlib import Path
 
 import cukiln
 from cukiln._cli.bundling import export_recording
-from cukiln._cli.summary import Summary
-from cukiln._run_log import NO_REPLY, SWEEPS_SUFFIX, UNSHARED_SUFFIX
+from cukiln._cli.summary.events import Events
+from cukiln._cli.summary.formats import as_json, as_markdown, as_text
+from cukiln._cli.summary.progress import Progress
+from cukiln._cli.summary.summary import Summary
 from cukiln._settings import (
     RECORDING_VARIABLE,
     RUN_LOG_VARIABLE,
@@ -28,11 +30,10 @@ from cukiln._settings import (
 from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_compilers.options import validate_variables
 from cukiln_core.errors import ConfigurationError
-from cukiln_core.values import Json
 
 _TOO_COLD_STATUS = 3
 _POLL_SECONDS = 1
-_OTHER_LOGS = (SWEEPS_SUFFIX, UNSHARED_SUFFIX)
+_RUNS_MODULES = r"(python|pypy)[0-9.t]*|torchrun|accelerate|coverage|uv"
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
@@ -40,7 +41,7 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- COMMAND ..."
     parser.add_argument(
-        "--strict", action="store_true", help="fail on a fault of the cache; never compile locally"
+        "--strict", action="store_true", help="fail on a fault of the cache, for every compiler"
     )
     parser.add_argument(
         "--share-tuning", action="store_true", help="take and record the results of autotuning"
@@ -84,7 +85,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with _run_log() as log:
         environment, recording = _environment(log, arguments.strict), log.with_suffix(".kernels")
         if arguments.share_tuning and settings.tuning == "off":
-            environment["CUKILN_TUNING"] = "share"
+            environment["CUKILN_TUNING"], settings = "share", settings._replace(tuning="share")
         if shares_graphs:
             environment["CUKILN_GRAPHS"] = "share"
         if arguments.export:
@@ -95,31 +96,29 @@ def execute(arguments: argparse.Namespace) -> int:
             scratch.chmod(0o733)
             for compiler in BY_FOLDER.values():
                 environment |= compiler.export_variables(str(scratch), shares_graphs)
+        events = Events(log)
         try:
             with contextlib.ExitStack() as shims:
                 for framework in settings.with_shims():
                     owner = framework.load("owner").standing_in(_name_of(command), None)
                     environment |= shims.enter_context(owner)
-                status = _wait_for(command, environment)
+                status = _wait_for(command, environment, Progress(events))
         except OSError as error:
             print(f"cukiln: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        lines = _lines_of(log)
-        compiles = [line for line in lines if line != NO_REPLY]
-        sweeps, unshared = (_lines_of(log.with_suffix(suffix)) for suffix in _OTHER_LOGS)
-        (summary := Summary(compiles, sweeps, unshared)).ask_why()
-        if NO_REPLY not in lines:
-            summary.publish(_name_of(command), float(environment[STARTED_AT_VARIABLE]), status)
-        print(summary.as_text(), file=sys.stderr)
-        _write(arguments.json, "w", summary.as_json())
-        _write(arguments.markdown, "a", summary.as_markdown())
+        events.read()
+        summary = Summary(events, settings, float(environment[STARTED_AT_VARIABLE]), status)
+        summary.publish(_name_of(command))
+        print(as_text(summary), file=sys.stderr)
+        _write(arguments.json, "w", as_json(summary))
+        _write(arguments.markdown, "a", as_markdown(summary))
         if arguments.export and status:
             print(
                 f"cukiln: the program failed, so {arguments.export} was not written",
                 file=sys.stderr,
             )
         elif arguments.export:
-            used = [each["key"] for each in compiles]
+            used = [each.key for each in events.compiles if each.outcome != "failed"]
             print(export_recording(recording, used, arguments.export), file=sys.stderr)
     if status == 0 and _is_too_cold(summary.hit_rate, arguments.min_hit_rate):
         return _TOO_COLD_STATUS
@@ -131,22 +130,25 @@ def _run_log() -> Iterator[Path]:
     """A program that gives up root can still append to it. Others cannot learn its name."""
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
         log = Path(folder, secrets.token_hex(16))
-        for file in (log, *map(log.with_suffix, _OTHER_LOGS)):
-            file.touch()
-            file.chmod(0o622)
+        log.touch()
+        log.chmod(0o622)
         log.parent.chmod(0o711)
         yield log
 
 
 def _name_of(command: list[str]) -> str:
     """With a script or a module, and no other argument, since one may be a secret."""
-    modules = (f"-m {word}" for flag, word in pairwise(command) if flag == "-m")
-    script = next(modules, None) or next((w for w in command[1:] if w.endswith(".py")), "")
-    return f"{os.path.basename(command[0])} {os.path.basename(script)}".strip()
-
-
-def _lines_of(log: Path) -> list[Json]:
-    return [json.loads(line) for line in log.read_bytes().split(b"\n")[:-1]]
+    name, runs_modules = os.path.basename(command[0]), False
+    for previous, word in pairwise(command):
+        # Any other program, and a script itself, may have a `-m` of its own.
+        runs_modules |= bool(re.fullmatch(_RUNS_MODULES, os.path.basename(previous)))
+        if previous.endswith(".py") or (runs_modules and previous == "-c"):
+            break
+        if runs_modules and previous == "-m":
+            return f"{name} -m {word}"
+        if word.endswith(".py"):
+            return f"{name} {os.path.basename(word)}"
+    return name
 
 
 def _environment(run_log: Path, strict: bool) -> dict[str, str]:
@@ -163,7 +165,7 @@ def _environment(run_log: Path, strict: bool) -> dict[str, str]:
     }
 
 
-def _wait_for(command: list[str], environment: dict[str, str]) -> int:
+def _wait_for(command: list[str], environment: dict[str, str], progress: Progress) -> int:
     # Blocked, and then waited for. A handler would miss one that comes just before a wait begins.
     awaited = {*_FORWARDED, *_FROM_THE_KEYBOARD, signal.SIGCHLD}
     inherited = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -180,6 +182,9 @@ def _wait_for(command: list[str], environment: dict[str, str]) -> int:
                 if number in _FORWARDED or number in early or not _is_in_the_foreground():
                     program.send_signal(number)
                 early.discard(number)
+            if os.isatty(2) and _is_in_the_foreground() and (line := progress.next_line()):
+                with contextlib.suppress(OSError):  # the terminal may have hung up
+                    print(line, file=sys.stderr)
         return status
 
 

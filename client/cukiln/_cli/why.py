@@ -3,12 +3,17 @@
 import argparse
 import json
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import urlencode
 
 from cukiln._cli.arguments import add_server_url, api_at
-from cukiln._cli.tables import churn_lines, printable
-from cukiln_core.requests import KEY_PATTERN
+from cukiln._cli.tables import OUTCOME_LABELS, churn_lines, printable
+from cukiln._settings import read_settings
+from cukiln_core.requests import KEY_START_PATTERN
+from cukiln_core.values import Json
+
+_SHOWN_DIGITS = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "what",
         nargs="?",
         metavar="KEY|KERNEL",
-        help="a whole key, or a name (default: all kernels)",
+        help="a key or its first digits, or a name (default: all kernels)",
     )
     parser.add_argument("--job", help="only what ran under this CUKILN_JOB")
     parser.add_argument(
@@ -27,17 +32,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    by = "key" if re.fullmatch(KEY_PATTERN, arguments.what or "") else "kernel"
-    query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
-    given = {name: value for name, value in query.items() if value is not None}
-    said = api_at(arguments.url).call(f"/v1/misses?{urlencode(given | {'diffs': 'true'})}")
-    lines = []
-    for miss in said["misses"]:
-        lines.append(
-            f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}  {miss['key'][:12]}  "
-            f"{miss['kernel'] or '(no name)'}: {miss['reason']}"
-        )
-        lines += (f"    {line.expandtabs(4)}" for line in miss["diff"] or ())
+    api = api_at(arguments.url, read_settings(arguments.url).job_label)
+    # A kernel's name may look like the start of a key.
+    for by in (
+        ("key", "kernel") if re.fullmatch(KEY_START_PATTERN, arguments.what or "") else ("kernel",)
+    ):
+        query = {by: arguments.what, "job": arguments.job, "limit": arguments.limit}
+        given = {name: value for name, value in query.items() if value is not None}
+        if (said := api.call(f"/v1/misses?{urlencode(given | {'diffs': 'true'})}"))["misses"]:
+            break
+    if arguments.job is not None and not said["misses"]:
+        api.call(f"/v1/job-stats?{urlencode({'job': arguments.job})}")  # raises for an unknown job
+    lines = [line for miss in said["misses"] for line in _lines_of(miss)]
     text = "\n".join(map(printable, lines + churn_lines(said["churn"]))) or "No miss is recorded"
     print(json.dumps(said, indent=2) if arguments.json else text)
     return 0
+
+
+def _lines_of(miss: Json) -> Iterator[str]:
+    when = f"{datetime.fromtimestamp(miss['created_at']):%Y-%m-%d %H:%M:%S}"
+    outcome = OUTCOME_LABELS.get(miss["outcome"], miss["outcome"])
+    about = f"{when}  {miss['key'][:_SHOWN_DIGITS]:<{_SHOWN_DIGITS}}  {outcome:<8}"
+    times = f" ({miss['count']} times)" if miss["count"] > 1 else ""
+    yield f"{about}  {miss['kernel'] or '(no name)'}: {miss['reason']}{times}"
+    yield from (f"    {line.expandtabs(4)}" for line in miss["diff"] or ())

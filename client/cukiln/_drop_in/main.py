@@ -1,5 +1,6 @@
 """Starts the drop-in. A program runs it once for each kernel, so its processes share one budget."""
 
+import contextlib
 import os
 import sys
 import time
@@ -21,8 +22,8 @@ def main() -> NoReturn:
         # Frontends parse our standard error, so a fault of the cache is only counted.
         # A process with one kernel has nothing to prefetch.
         boundary = _SharingItsBudget(read_settings()._replace(warns=False, prefetches=False))
-        status = DropIn(boundary, sys.argv[1:], before_exec=boundary.close).run()
-        boundary.close()
+        with contextlib.closing(boundary):
+            status = DropIn(boundary, sys.argv[1:], before_exec=boundary.close).run()
         sys.stdout.flush()
         sys.stderr.flush()
     except (Error, OSError) as error:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from cukiln._transport.connection import CutShort, Reply
@@ -18,6 +18,9 @@ from cukiln_core.requests import Key, Request, digest_of_key
 from cukiln_core.retries import retry
 from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json, canonical_json
+
+if TYPE_CHECKING:
+    from cukiln_core.jobs import Install
 
 _MAX_JSON_BYTES = 8 * limits.MIB
 _MAX_QUICK_CUTS = 3
@@ -97,14 +100,11 @@ class Api:
                 bytes.fromhex(identity).hex() if len(identity) == 64 else None,
             )
 
-    def install(
-        self, stage: str, identity: str, packages: dict[str, str], wheel_tags: list[str]
-    ) -> tuple[str, str]:
+    def install(self, wanted: "Install", dry_run: bool = False) -> tuple[str, str]:
         """Asks the workers for a compiler. Gives the install's state, and any cause."""
         try:
             with _reading_a_reply():
-                body = {"stage": stage, "identity": identity, "packages": packages}
-                said = self.call("/v1/installs", body | {"wheel_tags": wheel_tags})
+                said = self.call("/v1/installs" + "?dry_run=true" * dry_run, wanted._asdict())
                 return str(said["state"]), str(said["detail"])
         except CacheError as error:
             if error.reason is not Reason.REFUSED:  # A token that only reads is refused.

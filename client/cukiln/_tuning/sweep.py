@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Callable
 from enum import StrEnum
 
@@ -29,7 +30,7 @@ class Sweep:
     def __init__(self, cache: Cache, session: Session, selector: Selector) -> None:
         self._guard, self._session, self._selector = cache.guard, session, selector
         self._records = TuningRecords(session)
-        self._id = os.urandom(8).hex()
+        self._id, self._began_at = os.urandom(8).hex(), time.time()
         self.is_shared = cache.tuning != "off"
         self.seconds = 0.0
         self.reason: StrEnum | None = SweepReason.UNFINISHED if self.is_shared else None
@@ -97,7 +98,7 @@ class Sweep:
 
     def report(self) -> None:
         seconds = self._saved_seconds if self._outcome == "shared" else self.seconds
-        append_sweep(self._id, self._outcome, seconds, self.reason)
+        append_sweep(self._id, self._began_at, self._outcome, seconds, self.reason)
 
     def _look_up(self, described: Json) -> None:
         try:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,12 +13,15 @@ from typing import NamedTuple
 from cukiln_compilers.cc import launcher
 from cukiln_compilers.files import status
 
+_POLL_MILLISECONDS = 100
+
 
 class Call(NamedTuple):
     command: list[str]  # empty if the launcher only wants the helper to get ready
     cwd: str  # as a compiler would name it in debug info
     environment: Mapping[str, str]
     is_at_a_terminal: bool
+    began_at: float = 0  # in the launcher, which may have had to start the helper
 
     def absolute(self, path: str) -> str:
         return path if path.startswith("/") else f"{self.cwd}/{path}"
@@ -36,17 +41,17 @@ class Caller:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self.is_compiling = self.is_answered = False
+        self.is_compiling = self.is_answered = self.is_abandoned = False
         connection.settimeout(launcher.SILENCE_SECONDS)
 
     def receive_call(self) -> Call:
-        command, real_cwd, variables, is_at_a_terminal = launcher.receive(self._connection)
+        command, real_cwd, variables, *rest = launcher.receive(self._connection)
         environment = {os.fsdecode(name): os.fsdecode(text) for name, text in variables.items()}
         cwd, named = os.fsdecode(real_cwd), environment.get("PWD", "")
         found = named != cwd and named.startswith("/") and status(named)
         if found and os.path.samestat(found, os.stat(cwd)):
             cwd = named
-        return Call([*map(os.fsdecode, command)], cwd, environment, is_at_a_terminal)
+        return Call([*map(os.fsdecode, command)], cwd, environment, *rest)
 
     def compile(
         self, command: Sequence[str], variables: Mapping[str, str], meanwhile: Callable[[], None]
@@ -75,6 +80,18 @@ class Caller:
 
     def run_the_real_one(self, note: str = "") -> None:
         self._answer(launcher.REAL, os.fsencode(note))
+
+    def wait_for_the_real_one(self, note: str) -> None:
+        """Has it run, and returns when it has ended, so that its time is known."""
+        with contextlib.ExitStack() as closing, contextlib.suppress(OSError):
+            credentials = self._connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            process = os.pidfd_open(int.from_bytes(credentials[:4], sys.byteorder))
+            closing.callback(os.close, process)
+            self.run_the_real_one(note)
+            (ending := select.poll()).register(process, select.POLLIN)
+            while not (ending.poll(_POLL_MILLISECONDS) or self.is_abandoned):
+                pass
+        self.run_the_real_one(note)
 
     def beat(self) -> None:
         if not (self.is_compiling or self.is_answered):

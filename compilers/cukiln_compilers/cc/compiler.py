@@ -1,7 +1,7 @@
 """nvcc, gcc and clang as one Compiler, which only clients run."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from cukiln_compilers.cc import CcReason
@@ -10,6 +10,7 @@ from cukiln_compilers.compiler import UnchangeableCompiler, check_outputs
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.requests import Key, key_of
+from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
     from cukiln_compilers.diagnosis import Diagnosis, Farm
@@ -26,11 +27,19 @@ class Cc(UnchangeableCompiler[CcRequest]):
     is_checked_by_client = True
     reasons = CcReason
     reasons_outside_hit_rate = frozenset(CcReason)
+    reasons_without_upload = (CcReason.NOT_UPLOADED,)
 
     def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
         from cukiln_compilers.cc.doctor import diagnose
 
         yield diagnose(farm)
+
+    def objection_to_bundle(self, toolchains: Sequence[Toolchain]) -> str | None:
+        from cukiln_compilers.cc.doctor import usual_identities
+
+        theirs = {each.compilers.get(self.stage) for each in toolchains}
+        is_ours = any(identity in theirs for identity in usual_identities())
+        return None if is_ours else f"another {self.program} than those on PATH"
 
     def check_upload(self, request: CcRequest, entry: Entry) -> None:
         assert isinstance(entry, OutputEntry)

@@ -46,6 +46,7 @@ class Helper:
         self._has_ended = True
         # A call that is still open belongs to a process that has outlived the program.
         for caller, thread in self._callers.copy().items():
+            caller.is_abandoned = True
             if caller.is_answered:
                 thread.join()
         close()

@@ -85,8 +85,8 @@ def without_shims(environment: Environment) -> Environment:
 
 def _be_served(command: list[bytes], environment: Environment) -> None:
     """Returns if the real compiler has to run."""
-    helper = _connect(environment)
-    send(helper, command, posix.getcwdb(), without_shims(environment), posix.isatty(2))
+    began_at, helper = time.time(), _connect(environment)
+    send(helper, command, posix.getcwdb(), without_shims(environment), posix.isatty(2), began_at)
     while command:
         kind, *rest = receive(helper)
         if kind == COMPILE:

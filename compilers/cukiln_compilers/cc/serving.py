@@ -26,6 +26,7 @@ from cukiln_compilers.framework import (
 from cukiln_compilers.processes import Cancelled
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.errors import CannotCache, Error, Fault, Reason
+from cukiln_core.replies import Failure
 
 # Such a call compiles nothing, so it is not counted.
 _QUESTION = re.compile(r"--?(v|V|version|help.*|h|dump\w+|print-.*|list-gpu-\w+|(code|arch)-ls)")
@@ -49,8 +50,7 @@ class _Compilation(Compilation):
         return self._request
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
-        is_no_fault = fault.reason in (Reason.NO_WORKER, Reason.NO_SERVER)
-        return CcReason.NOT_UPLOADED if is_no_fault else None
+        return CcReason.NOT_UPLOADED if fault.reason is Reason.NO_WORKER else None
 
     def run(self, toolkit: Toolkit, request: CcRequest, is_cancelled: IsCancelled | None) -> Made:
         """Once it has begun it goes on, since a compiler that is stopped may leave children."""
@@ -70,7 +70,8 @@ class _Compilation(Compilation):
 class Answer:
     def __init__(self, cache: Cache, caller: Caller, call: Call) -> None:
         self._cache, self._caller, self._call = cache, caller, call
-        self._work = Work.begin(os.path.basename(call.command[0]), ROUTE)
+        self._program = os.path.basename(call.command[0])
+        self._work = Work.begin(self._program, ROUTE)._replace(began_at=call.began_at)
         self._run: Run | None = None
         self._ran: Ran | None = None
         self._note = ""
@@ -84,15 +85,29 @@ class Answer:
         except CallerGone:
             return
         except Error as error:
+            self._cache.count_failure(self._work, None, error)
             self._caller.finish(Ran(1, b"", os.fsencode(f"cukiln: {error}\n")))
             return
-        # First, so that a run that ends with this call has it in its summary.
-        self._cache.count(served, self._work)
         is_wanted = self._call.environment.get("CUKILN_LOG_LEVEL", "").strip().lower() == "debug"
         note = f"cuKiln: {self._work.kernel} is not cached: {self._note}\n" if is_wanted else ""
         if ran := self._ran or (self._run and self._run.ran):
+            self._count(served, ran)
             self._caller.finish(ran._replace(stderr=ran.stderr + os.fsencode(self._note and note)))
-        self._caller.run_the_real_one(note)
+        elif self._cache.has_summary:
+            with self._cache.waiting(self._work.kernel, ROUTE):
+                self._caller.wait_for_the_real_one(note)
+            self._cache.count(served, self._work)
+        else:
+            self._cache.count(served, self._work)
+            self._caller.run_the_real_one(note)
+
+    def _count(self, served: Served, ran: Ran) -> None:
+        # Build systems probe gcc and clang with many calls that are meant to fail.
+        if ran.status and self._program == "nvcc":
+            said = (ran.stderr or ran.stdout).decode(errors="replace")
+            self._cache.count_failure(self._work, None, Failure(ROUTE, said))
+        else:
+            self._cache.count(served, self._work)
 
     def _serve(self) -> Served:
         try:

@@ -30,7 +30,7 @@ _hashing = threading.Lock()  # so that a parallel build hashes its compiler once
 
 
 def selector_of(toolkit: Toolkit) -> Selector:
-    return Selector(CC, toolkit=toolkit, is_optional=True)
+    return Selector(CC, toolkit=toolkit)
 
 
 def identify(cache: Cache, toolkit: Toolkit) -> OwnCompiler:

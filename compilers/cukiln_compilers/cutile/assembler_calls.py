@@ -83,7 +83,11 @@ class AssemblerCalls:
             served = self._cache.serve(
                 BytecodeCompilation(bytecode, assembly, toolkit, kernel, timeout)
             )
+        except CacheError as error:
+            self._cache.count_failure(work._replace(kernel=kernel), assembly, error)
+            raise
         except Failure as failure:
+            self._cache.count_failure(work._replace(kernel=kernel), assembly, failure)
             if failure.kind == "timeout":
                 return subprocess.TimeoutExpired(words, timeout or 0)
             said = with_real_paths(failure.log, names.real_paths if names else {})

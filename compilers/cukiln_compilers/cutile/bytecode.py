@@ -4,7 +4,7 @@ from cukiln_compilers.framework import Cache, Made, Served, Work
 from cukiln_compilers.options import CompileOptions
 from cukiln_compilers.tileiras.compilation import SELECTOR, BytecodeCompilation
 from cukiln_compilers.tileiras.request import TILE_IR_MAGIC
-from cukiln_core.errors import ConfigurationError, Reason
+from cukiln_core.errors import ConfigurationError, Error, Reason
 from cukiln_core.mode import Optimized
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly
@@ -30,7 +30,11 @@ def compile_bytecode(cache: Cache, bytecode: bytes, target: str, options: Compil
     except Failure as failure:
         from cukiln_compilers.cutile.adapter.stock_errors import stock_error
 
+        cache.count_failure(work, assembly, failure)
         server = cache.guard(lambda: cache.select(SELECTOR).server, lambda: None)
         version = server.assembler_version if isinstance(server, Toolchain) else None
         raise stock_error(failure, assembly, version, None, {}) from None
+    except Error as error:
+        cache.count_failure(work, assembly, error)
+        raise
     return cache.count(served, work)

@@ -24,7 +24,6 @@ from cukiln_compilers.framework import (
     Selection,
     Selector,
     Served,
-    Work,
 )
 from cukiln_compilers.options import MODE_VARIABLES
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
@@ -108,8 +107,6 @@ class KernelCompilation(Compilation):
             log.pass_on_interrupt(error)
             if selection.is_bundled:  # the kernel may need a newer version than the bundle's
                 raise CannotCache(CutileReason.OTHER_FRONTEND, repr(error)) from error
-            if self._reaches is None:  # no worker has seen it, so only we can tell the server
-                self._cache.count_failure(Work.begin(self._call.name, "source"), assembly, error)
             raise
         self._outputs[version] = self._output
         self._selection, self._has_run_frontend = selection, True

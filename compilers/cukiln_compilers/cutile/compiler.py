@@ -39,6 +39,7 @@ _PACKAGES_IMPORTED_LATE = ("cuda.tile", "cukiln_compilers", "cukiln_core")
 
 class Frontend(Compiler[SourceRequest]):
     stage, route, program = "frontend", "source", "cuda-tile"
+    own_title = "cuTile"
     request_type = SourceRequest
     schema = f"{__package__}.schema:SourceBody"
     next_stage = ASSEMBLER
@@ -59,6 +60,12 @@ class Frontend(Compiler[SourceRequest]):
 
     def describe(self, toolchain: Toolchain) -> str:
         return f"{self.program} {toolchain.frontend}"
+
+    def objection_to_bundle(self, toolchains: Sequence[Toolchain]) -> str | None:
+        from cukiln_compilers.cutile.adapter.versions import frontend_version
+
+        theirs, ours = sorted({each.frontend for each in toolchains}), frontend_version()
+        return None if ours in theirs else f"cuda-tile {' and '.join(theirs)}, and not {ours}"
 
     def diagnose_machine(self) -> "Iterator[Diagnosis]":
         from cukiln_compilers.cutile.doctor import diagnose_release

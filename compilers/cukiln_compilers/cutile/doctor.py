@@ -5,7 +5,6 @@ import os
 from cukiln_compilers.cutile.adapter import other_releases, versions
 from cukiln_compilers.cutile.assembler_calls import LACKS
 from cukiln_compilers.diagnosis import Diagnosis, Farm
-from cukiln_compilers.packages import packages_of, wheel_tags_of
 from cukiln_compilers.tileiras.compiler import ASSEMBLER
 from cukiln_core.toolchains import ANY
 
@@ -32,18 +31,19 @@ def diagnose_workers(farm: Farm) -> Diagnosis:
         return Diagnosis("workers", "none has joined", "run `cukiln worker`")
     ours, frontend = toolkit.identity() if toolkit else ANY, versions.frontend_version()
     if toolkit and not any(ours == each.assembler for each in offered):
-        packages = packages_of(toolkit, ASSEMBLER.packages)
-        if packages and farm.installs(wheel_tags_of(toolkit, ASSEMBLER.packages)):
+        prospect = farm.prospect(ASSEMBLER.stage, toolkit, ASSEMBLER.packages)
+        if prospect.is_coming:
             return Diagnosis(
                 "workers", "one will install this machine's tileiras at the first compile"
             )
-        what = " ".join(f"{name}=={version}" for name, version in sorted((packages or {}).items()))
+        packages = sorted((prospect.packages or {}).items())
+        what = " ".join(f"{name}=={version}" for name, version in packages)
         what = what or f"FOLDER (a copy of {os.path.dirname(os.path.dirname(toolkit.files[0]))})"
         theirs = ", ".join(sorted({each.assembler_release for each in offered if each.assembler}))
         fix = f"on a worker's machine: cukiln toolchain add {what}"
         fix += f"; or here, to use theirs ({theirs}): export CUKILN_ASSEMBLER=server"
-        seen = "none has this machine's tileiras"
-        if uploads:
+        seen = f"none has this machine's tileiras{prospect.obstacle}"
+        if uploads and not prospect.has_failed:
             return Diagnosis("workers", f"{seen}, so it uploads. For a worker to build, {fix}")
         return Diagnosis("workers", seen, fix)
     if versions.why_unsupported():

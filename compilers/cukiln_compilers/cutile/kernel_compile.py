@@ -1,5 +1,6 @@
 """Takes a call to cuda-tile's compiler to the cache, or else to cuda-tile itself."""
 
+import time
 from collections.abc import Callable
 from enum import StrEnum
 from typing import TypeVar
@@ -38,7 +39,7 @@ class KernelCompile:
     ) -> None:
         """With a `batch`, it reads all that it needs of the program now, and may finish later."""
         self._cache, self._wanted, self._batch = cache, wanted, batch
-        self._work = Work.begin(call.name, "")
+        self._work = Work.begin(call.name, "source")
         self._call, self._assembly = resolve(call, options)
         if self._call.policy:
             versions.require_checks()
@@ -46,6 +47,8 @@ class KernelCompile:
         self._begun = begun or self._by_stock(CutileReason.PATCHED_FRONTEND)
 
     def finish(self) -> KernelOutput:
+        if self._batch:  # the program has done other work meanwhile
+            self._work = self._work._replace(began_at=time.time())
         if isinstance(begun := self._begun, KernelCompilation):
             serve = (self._batch or self._cache).serve
             compiled, served = self._guarded(lambda: begun.result(serve))
@@ -56,7 +59,11 @@ class KernelCompile:
 
     def _guarded(self, ours: Callable[[], _Made | KernelOutput]) -> _Made | KernelOutput:
         stock = None if self._call.policy else self._by_stock  # it would leave out the checks
-        return self._cache.guard(ours, stock, is_verdict)
+        try:
+            return self._cache.guard(ours, stock, is_verdict)
+        except Exception as error:
+            self._cache.count_failure(self._work, self._assembly, error)
+            raise
 
     def _begin(self) -> KernelCompilation | KernelOutput | None:
         """Gives None if the program has replaced a part that only the stock compiler calls."""

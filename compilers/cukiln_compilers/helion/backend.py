@@ -15,7 +15,7 @@ class Backend(RemoteCacheBackend):  # type: ignore[misc]
     """Helion makes one for each search."""
 
     def __init__(self) -> None:
-        self._began_at = time.monotonic()
+        self._began_at = time.time()
 
     def get(self, key: str) -> str | None:
         if not (entries := next(iter(hook.attached), None)):
@@ -24,8 +24,8 @@ class Backend(RemoteCacheBackend):  # type: ignore[misc]
 
     def put(self, key: str, data: str) -> None:
         if entries := next(iter(hook.attached), None):
-            made = tuning_result(data, time.monotonic() - self._began_at)
-            entries.guarded(lambda: entries.add(_request(entries, key), made))
+            made = tuning_result(data, max(0, time.time() - self._began_at))
+            entries.guarded(lambda: entries.add(_request(entries, key), made, self._began_at))
 
 
 def _find(entries: Entries, key: str) -> str | None:

@@ -21,6 +21,7 @@ class InductorReason(StrEnum):
     CONSTANT = "graph holds a constant or a module"
     MUTATED_ALIAS = "graph changes inputs that may overlap"
     UNSHARED_GRAPH = "trace leads to a graph that is not shared"
+    NEVER_SAVED = "trace not saved, as when backward never runs"
     # The trace, or the graph too, depending on where the code runs.
     OWN_KERNEL = "graph calls the program's Triton kernel"
     EXTENDED = "custom pass, decomposition or lowering"

@@ -8,6 +8,7 @@ from cukiln_compilers.compiler import UnchangeableCompiler, check_outputs
 from cukiln_compilers.inductor import InductorReason
 from cukiln_compilers.inductor.request import OUTPUTS, ROUTE, InductorRequest
 from cukiln_core.entries import Entry, OutputEntry
+from cukiln_core.toolchains import Toolchain
 
 if TYPE_CHECKING:
     from cukiln_compilers.diagnosis import Diagnosis, Farm
@@ -26,6 +27,7 @@ class Inductor(UnchangeableCompiler[InductorRequest]):
     is_checked_by_client = True
     reasons: Sequence[InductorReason] = (*InductorReason,)
     reasons_outside_hit_rate = frozenset(InductorReason)
+    reasons_without_upload = (InductorReason.NOT_UPLOADED,)
 
     def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
         """Whatever Inductor took from its own cache would be left out of the bundle.
@@ -37,6 +39,18 @@ class Inductor(UnchangeableCompiler[InductorRequest]):
         return {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor"} | (
             {} if shares_graphs else unbundled
         )
+
+    def objection_to_bundle(self, toolchains: Sequence[Toolchain]) -> str | None:
+        from cukiln_compilers.inductor.install import find_package, pytorch_at
+
+        if not (package := find_package()):
+            return None
+        theirs, toolkit = (
+            {each.compilers.get(self.stage) for each in toolchains},
+            pytorch_at(package),
+        )
+        is_ours = toolkit and toolkit.identity() in theirs
+        return None if is_ours else "another PyTorch than this machine's"
 
     def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
         from cukiln_compilers.inductor.doctor import diagnose
@@ -53,11 +67,12 @@ class Inductor(UnchangeableCompiler[InductorRequest]):
     def sources(self, request: InductorRequest) -> dict[str, str]:
         return {"Key": "\n".join(f"{name}: {fact}" for name, fact in request.facts.items())}
 
+    def are_comparable(self, old: InductorRequest, new: InductorRequest) -> bool:
+        return old.kind == new.kind
+
     def differences(self, old: InductorRequest, new: InductorRequest) -> "list[Difference]":
         from cukiln_compilers.differences import Difference
 
-        if old.kind != new.kind:
-            return []
         found = [
             Difference("options", f"{name} {_change(before, after)}")
             for name in {**new.facts, **old.facts}

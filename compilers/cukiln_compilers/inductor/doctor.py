@@ -16,5 +16,7 @@ def diagnose(farm: Farm) -> Iterator[Diagnosis]:
         shared = "shares its graphs" if farm.uploads else "gets graphs, and shares none"
         yield Diagnosis(_TOPIC, f"{name}; with --share-graphs this client {shared}")
     else:
-        fix = f"install PyTorch {' or '.join(SUPPORTED)}" if farm.is_named else ""
-        yield Diagnosis(_TOPIC, f"{name} is not supported, so only its kernels are shared", fix)
+        seen = f"{name} is not supported, so only its kernels are shared"
+        yield Diagnosis(
+            _TOPIC, seen, f"install PyTorch {' or '.join(SUPPORTED)}", not farm.is_named
+        )

@@ -44,7 +44,7 @@ class Entries:
 
     def __init__(self, cache: Cache, compiler: Compiler[Any], toolkit: Toolkit) -> None:
         self.cache, self.toolkit = cache, toolkit
-        self._selector = Selector(compiler, toolkit=toolkit, is_optional=True)
+        self._selector = Selector(compiler, toolkit=toolkit)
         self._fingerprint = toolkit.fingerprint()
         self._has_waited_in_vain = False
 
@@ -94,9 +94,9 @@ class Entries:
         is_unused = wanted.made_at and served.outcome not in ("compiled", "fallback")
         return _made_twice(served) if is_unused else served
 
-    def add(self, request: InductorRequest, made: Made) -> None:
-        """Stores, shares and counts what the program has made already."""
-        work = self.begin(request)
+    def add(self, request: InductorRequest, made: Made, began_at: float | None = None) -> None:
+        """Stores, shares and counts what the program has made already, perhaps since `began_at`."""
+        work = self.begin(request)._replace(began_at=began_at or time.time())
         served = self.cache.serve(_Wanted(self._selector, request, lambda: made))
         is_new = served.outcome in ("compiled", "fallback")
         self.cache.count(served if is_new else _made_twice(served), work)
@@ -160,8 +160,7 @@ class _Wanted(Compilation):
         raise CannotCache(Reason.PRELOADED_LIBRARY, "no key can hold what PyTorch would obey")
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
-        is_no_fault = fault.reason in (Reason.NO_WORKER, Reason.NO_SERVER)
-        return InductorReason.NOT_UPLOADED if is_no_fault else None
+        return InductorReason.NOT_UPLOADED if fault.reason is Reason.NO_WORKER else None
 
     def run(self, toolkit: Toolkit, request: Any, is_cancelled: IsCancelled | None) -> Made:
         """Once it has begun it goes on, since Inductor changes the graph as it compiles."""

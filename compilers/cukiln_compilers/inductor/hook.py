@@ -35,6 +35,11 @@ def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
 
         undo.callback(after_import(module, swallowing_faults))
 
+    if cache.has_summary:
+        from cukiln_compilers.inductor.waits import time_compiles, time_tuning
+
+        after("torch._dynamo.callback", functools.partial(time_compiles, cache))
+        after("torch._inductor.runtime.triton_heuristics", functools.partial(time_tuning, cache))
     toolkit, imported_at = pytorch_at(os.path.dirname(str(torch.__file__))), time.time()
     if toolkit and cache.shares_graphs:
         from cukiln_compilers.inductor.compiler import INDUCTOR

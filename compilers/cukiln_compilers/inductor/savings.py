@@ -59,14 +59,14 @@ class _Savings:
 
     def save_graph(self, stock: Any, *given: Any, **named: Any) -> Any:
         if self._seconds:
-            self._cache.count_unshared(self._seconds)
+            self._cache.count_unsaved("graphs", self._seconds)
         return stock(*given, **named)
 
     def save_config(
         self, stock: Any, cache: Any, config: Any, nanoseconds: int, **named: Any
     ) -> Any:
         # The time of a descent includes that of the sweep, which has been counted.
-        self._cache.count_unshared((nanoseconds - vars(cache).get("counted", 0)) / 1e9)
+        self._cache.count_unsaved("graphs", (nanoseconds - vars(cache).get("counted", 0)) / 1e9)
         vars(cache)["counted"] = nanoseconds
         return stock(cache, config, nanoseconds, **named)
 

@@ -7,6 +7,7 @@ program has run the forward graph, for which it may need every other rank.
 import functools
 import json
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Any
@@ -42,6 +43,7 @@ class TraceCall:
         self._graphs: dict[str, tuple[Served, Candidate]] = {}  # of that entry, by PyTorch's key
         self._missed_at = self._seconds = 0.0
         self._has_aliased_inputs = False
+        self._unless_saved: weakref.finalize[Any, Any] | None = None
 
     def candidates(
         self, key: str, nodes: Nodes, aot_config: Any, compilers: Sequence[Any]
@@ -82,6 +84,9 @@ class TraceCall:
         elif self._served:  # PyTorch could not use it after all
             self._request = self._request.after_rejecting(why_rejected(self._served, None))
         self._served = None
+        if self._request and not is_hit:
+            count_later = functools.partial(self._entries.count_fallback, "trace", self._name)
+            self._unless_saved = weakref.finalize(self, count_later, InductorReason.NEVER_SAVED)
         return bool(self._request and not is_hit)
 
     def end_tracing(self) -> None:
@@ -89,7 +94,8 @@ class TraceCall:
 
     def save(self, trace: Any, content: bytes, graphs: Sequence[SharedGraph | None]) -> None:
         """`graphs` has the forward graph and any backward graph, or None for one not shared."""
-        assert self._request
+        assert self._request and self._unless_saved
+        self._unless_saved.detach()
         try:
             # Such a trace depends on their overlap, and gives Dynamo guards that a hit would not.
             if self._has_aliased_inputs and _mutates_an_input(trace):

@@ -25,7 +25,7 @@ from cukiln_compilers.nvrtc.options import NvrtcOptions, check_mode
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_compilers.options import MODE_VARIABLES, CompileOptions, options_from_environment
 from cukiln_compilers.toolkit import Toolkit
-from cukiln_core.errors import CannotCache, ConfigurationError, NvrtcError, Reason
+from cukiln_core.errors import CannotCache, ConfigurationError, Error, NvrtcError, Reason
 from cukiln_core.mode import Optimized
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly, Label, Request
@@ -49,11 +49,14 @@ def compile_nvrtc(
         made = run_nvrtc(toolkit, _in_place(as_given), None).made
         return Served.by_stock(Reason.INTERNAL_ERROR, as_given.assembly, made)
 
+    work = Work.begin(as_given.kernel, as_given.route)
     try:
-        work = Work.begin(as_given.kernel, as_given.route)
         return cache.count(cache.guard(_NvrtcCompilation(cache, as_given).result, directly), work)
-    except Failure as failure:
-        raise NvrtcError(failure.log) from None
+    except (Error, Failure) as error:
+        cache.count_failure(work, as_given.assembly, error)
+        if isinstance(error, Failure):
+            raise NvrtcError(error.log) from None
+        raise
 
 
 class _NvrtcCompilation(Compilation):

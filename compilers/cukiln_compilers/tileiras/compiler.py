@@ -29,6 +29,7 @@ _BYTECODE_VERSION = slice(len(TILE_IR_MAGIC), len(TILE_IR_MAGIC) + 2)
 
 class Assembler(Compiler[BytecodeRequest]):
     stage, route, program = "assembler", "bytecode", "tileiras"
+    own_title = "cuTile"
     request_type = BytecodeRequest
     schema = f"{__package__}.schema:BytecodeBody"
     long_fields = (("bytecode", "source", "the bytecode"),)

@@ -65,11 +65,14 @@ class DropIn:
         try:
             served = self._serve(command, bytecode)
         except Failure as failure:
+            if not is_probe(bytecode):
+                self._cache.count_failure(self._work, None, failure)
             sys.stderr.write(failure.log)
             code = failure.exit_code or 1
             return code if code > 0 else 128 - code
-        except CacheError:
+        except CacheError as error:
             if not is_probe(bytecode):
+                self._cache.count_failure(self._work, None, error)
                 raise
             return self._answer_probe(command, bytecode)
         if not is_probe(bytecode):

@@ -11,7 +11,6 @@ class TritonReason(StrEnum):
     # The frontend had to run before the kernel could be looked up.
     UNPROVEN_SOURCE = "Triton kernel keyed by its IR"
     # This machine compiled it or assembled its PTX, and may not upload the result.
-    NO_TRITON = "no worker has this Triton"
     OWN_PTXAS = "Triton uses another ptxas"
     OWN_LIBRARY = "Triton uses another libdevice"
     # Triton's own stages ran, and nothing was stored.

@@ -21,12 +21,13 @@ from cukiln_compilers.triton.capture import (
     require_true_places,
 )
 from cukiln_compilers.triton.compilation import IrRequests, running_sweep
+from cukiln_compilers.triton.kernel_facts import facts_of
 from cukiln_compilers.triton.kernel_files import KernelFiles
 from cukiln_compilers.triton.source import SourceQuery
 from cukiln_core import log
 from cukiln_core.errors import CannotCache, Fault, Reason
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Label
+from cukiln_core.requests import Assembly, Label
 
 Stage = Callable[[Any, dict[str, Any]], Any]
 
@@ -35,12 +36,18 @@ _TEXTS = ("ttir", "glir", "ttgir", "llir", "ptx")  # in the order of their stage
 
 class CompileCall:
     def __init__(
-        self, hooked: Hooked, source: Any, backend: Any, options: Any, variables: dict[str, str]
+        self,
+        hooked: Hooked,
+        work: Work,
+        source: Any,
+        backend: Any,
+        options: Any,
+        variables: dict[str, str],
     ) -> None:
         self._hooked, self._cache = hooked, hooked.cache
         self._source, self._backend, self.options = source, backend, options
         self._variables = variables
-        self._work = Work.begin("", "triton")
+        self._work = work
         self._query: SourceQuery | None = None
         self._reason: StrEnum | None = None  # why it gets no entry by its source
         self._found: Served | None = None  # by the query
@@ -49,14 +56,16 @@ class CompileCall:
         self._outputs: dict[str, str | bytes] = {}  # by stage. Triton itself runs any other
         self._fault: Fault | None = None  # to report if Triton's own stages succeed
         self._refusal: Exception | None = None  # of this machine's ptxas
-        self._cache.expect(Label(source.name, f"sm_{backend.target.arch}", current_mode()))
+        self._assembly = Assembly("", f"sm_{backend.target.arch}", current_mode(), False)
+        self._has_failed = False
+        self._cache.expect(Label(source.name, self._assembly.target, self._assembly.mode))
 
     def look_up(self, tritons_key: Callable[[], str]) -> str:
         """Gives Triton's own key, whose hash names the kernel.
 
         Triton hashes all of its files to make it. An entry holds the key, so a hit spares that.
         """
-        self._found = self._cache.guard(self._find, lambda: None)
+        self._found = self._counting_failure(self._cache.guard, self._find, lambda: None)
         entry = self._found and self._found.cached.intermediate
         details = entry.details if entry else {}
         is_known = details.get("source_hash") == self._source.hash()
@@ -72,6 +81,11 @@ class CompileCall:
         """`key` is Triton's own hash of the kernel."""
         return KernelFiles(key, self._find_files)
 
+    def count_failure(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            self._cache.count_failure(self._work, self._assembly, error)
+
     def answer(self, stages: dict[str, Stage], language: Any) -> None:
         """Replaces the stages. The first to run gets the outputs of all."""
         stock = dict(stages)
@@ -79,7 +93,7 @@ class CompileCall:
         def run(name: str, given: Any, metadata: dict[str, Any]) -> Any:
             if not self._served:
                 later = [*stock][[*stock].index(name) :]
-                self._served = Served.by_stock(TritonReason.PATCHED_TRITON)
+                self._served = Served.by_stock(TritonReason.PATCHED_TRITON, self._assembly)
                 if stages == ours:
                     self._served = self._cache.guard(
                         lambda: self._lower(language, later, given, metadata), self._give_up
@@ -91,8 +105,17 @@ class CompileCall:
                 self._count(self._served, metadata)
             return made
 
-        ours: dict[str, Stage] = {name: functools.partial(run, name) for name in stages}
+        ours: dict[str, Stage] = {
+            name: functools.partial(self._counting_failure, run, name) for name in stages
+        }
         stages.update(ours)
+
+    def _counting_failure(self, step: Callable[..., Any], *given: Any) -> Any:
+        try:
+            return step(*given)
+        except Exception as error:
+            self.count_failure(error)
+            raise
 
     def _find_files(self, files: KernelFiles, name: str) -> dict[str, str] | None:
         def write(served: Served) -> dict[str, str]:
@@ -135,13 +158,13 @@ class CompileCall:
                 names = FileNamer(self._cache.file_names(), back_end.capability)
             request = back_end.request(language, stages, module, names)
             is_as_foreseen = query and query.has_foreseen(request)
-            served = requests.serve(back_end, request)
+            served = requests.serve(back_end, request._replace(kernel_facts=facts_of(self._source)))
             extras = json.loads(served.outputs["extras"])
             require_true_places(request, extras["stages"].get("ptx", ""))
         except CannotCache as obstacle:
             log.debug("leaving a kernel to Triton: %s", obstacle)
             self._fault = requests.workers_failure
-            return Served.by_stock(obstacle.reason)
+            return Served.by_stock(obstacle.reason, self._assembly)
         except Failure as failure:  # from the text, so its message may lack the real paths
             if isinstance(failure.__cause__, PTXASError):  # which names none, and has been printed
                 self._refusal = failure.__cause__
@@ -158,7 +181,7 @@ class CompileCall:
         return served.because(self._reason)
 
     def _give_up(self) -> Served:
-        return Served.by_stock(Reason.INTERNAL_ERROR)
+        return Served.by_stock(Reason.INTERNAL_ERROR, self._assembly)
 
     def _unpack(self, served: Served, metadata: dict[str, Any]) -> dict[str, Any]:
         """Gives the output of each stage in their order, and does what else the stages did."""
@@ -173,5 +196,5 @@ class CompileCall:
         if self._fault:
             self._cache.report(self._fault)
         if sweep := running_sweep.get():
-            sweep.compile_seconds += time.time() - self._work.began_at
+            sweep.compile_seconds += self._work.seconds
         self._cache.count(served, self._work._replace(kernel=str(metadata.get("name", ""))))

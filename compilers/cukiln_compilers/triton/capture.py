@@ -42,7 +42,6 @@ class Hooked(NamedTuple):
         return Selector(
             TRITON,
             toolkit=self.imported.toolkit,
-            is_optional=not self.cache.is_named("triton"),
             mode_variables=variables.MODE_VARIABLES,
             unloaded_files=self.imported.unloaded_files,
         )

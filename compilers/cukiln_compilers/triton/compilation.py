@@ -15,6 +15,7 @@ from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.capture import BackEnd, FileNamer, Hooked
 from cukiln_compilers.triton.compiler import TRITON
+from cukiln_compilers.triton.kernel_facts import facts_of
 from cukiln_compilers.triton.lowering import Lowering, assemble
 from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core import log
@@ -31,8 +32,8 @@ class RunningSweep(Protocol):
     batch: Batch
     compile_seconds: float
 
-    def preview_later_configs(self, send: Callable[[Any, Any], None]) -> None:
-        """Gives `send` the options and the IR of each, the first time that it is called."""
+    def preview_later_configs(self, send: Callable[[Any, Any, Any], None]) -> None:
+        """Gives `send` the source, options and IR of each, the first time that it is called."""
 
 
 # It is set while this thread times a config.
@@ -71,30 +72,20 @@ class IrRequests:
     def is_quick(self, request: TritonRequest) -> bool:
         return not self._sweep and len(request.ir) < _QUICK_IR_CHARACTERS
 
-    def reason_if_no_fault(
-        self, selection: Selection, request: TritonRequest, fault: Fault
-    ) -> StrEnum | None:
+    def reason_if_no_fault(self, request: TritonRequest, fault: Fault) -> StrEnum | None:
         """Gives the reason to count, if a compile here is no fault. Raises CannotCache."""
-        cache = self._hooked.cache
         if fault.failure:  # only Triton's own stages give the error with its real paths
             self.workers_failure = fault
             raise CannotCache(fault.reason, fault.detail)
-        has_no_worker = fault.reason is Reason.NO_WORKER
-        if request.own_files and fault.reason in (Reason.NO_WORKER, Reason.REFUSED):
-            return TritonReason.OWN_LIBRARY
-        if not selection.selector.is_optional:
-            return None
-        if not (has_no_worker or isinstance(selection.server, Fault)):
-            return None
-        if not has_no_worker:
-            cache.report(fault, may_raise=False)
-        return TritonReason.NO_TRITON
+        is_for_no_worker = request.own_files and fault.reason is Reason.NO_WORKER
+        return TritonReason.OWN_LIBRARY if is_for_no_worker else None
 
-    def _send(self, options: Any, module: Any) -> None:
+    def _send(self, source: Any, options: Any, module: Any) -> None:
         assert self._sweep
         back_end = BackEnd(self._hooked, self._backend, options)
         files = FileNamer(self._hooked.cache.file_names(), back_end.capability)
         request = back_end.request(self._language, self._stages, module, files)
+        request = request._replace(kernel_facts=facts_of(source))
         request = request.without_ptxas() if back_end.has_own_ptxas else request
         self._sweep.batch.add(_IrCompilation(self, back_end, request))
         self._sweep.batch.send()
@@ -104,8 +95,6 @@ class _IrCompilation(Compilation):
     def __init__(self, requests: IrRequests, back_end: BackEnd, captured: TritonRequest) -> None:
         self._requests, self._back_end, self._captured = requests, back_end, captured
         self.selector, self.is_quick = back_end.selector, requests.is_quick(captured)
-        if captured.own_files:  # no worker could be asked to build it, even in strict mode
-            self.selector = self.selector._replace(is_optional=True)
         self.label = Label(captured.kernel, captured.assembly.target, captured.assembly.mode)
         self._preview: Callable[[], None] | None = None
         self._has_workers = False
@@ -126,7 +115,7 @@ class _IrCompilation(Compilation):
             self._begun.to_ptx(is_cancelled)
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
-        return self._requests.reason_if_no_fault(selection, self._captured, fault)
+        return self._requests.reason_if_no_fault(self._captured, fault)
 
     def run(
         self, toolkit: Toolkit, request: TritonRequest, is_cancelled: IsCancelled | None

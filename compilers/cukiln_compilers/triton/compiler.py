@@ -61,6 +61,7 @@ class Triton(Compiler[TritonRequest]):
     library_symbols = LIBRARY_SYMBOLS
     reasons = TritonReason
     reasons_outside_hit_rate = frozenset(TritonReason) - _WITH_A_HIT_TOO
+    reasons_without_upload = (TritonReason.OWN_PTXAS, TritonReason.OWN_LIBRARY)
     is_quick_to_fingerprint = False
     is_slow_to_prepare = True
 
@@ -159,10 +160,15 @@ class Triton(Compiler[TritonRequest]):
         line = request.ir.partition("tt.func public")[2].partition("\n")[0][:5000]
         arguments = re.findall(r"%([\w.]+): (?:!tt\.)?(\S+)", line)
         signature = ", ".join(f"{name}: {kind.rstrip(',)')}" for name, kind in arguments)
-        return {"Options": ", ".join(request.flags), "Signature": signature}
+        constants = request.kernel_facts["constants"] if request.kernel_facts else {}
+        facts = {"Constants": ", ".join(f"{name}={value}" for name, value in constants.items())}
+        return facts | {"Options": ", ".join(request.flags), "Signature": signature}
 
     def sources(self, request: TritonRequest) -> dict[str, str]:
         return {"Triton IR": re.sub(r"^#loc.*\n?| loc\(.*\)$", "", request.ir, flags=re.M)}
+
+    def are_comparable(self, old: TritonRequest, new: TritonRequest) -> bool:
+        return _is_only_ptx(old) == _is_only_ptx(new)
 
     def differences(self, old: TritonRequest, new: TritonRequest) -> "list[Difference]":
         from cukiln_compilers.triton.differences import of_triton_requests
@@ -177,6 +183,7 @@ class TritonFrontend(ClientCompiler[TritonSourceRequest]):
     """Its entry holds the IR, and in its details the next request's `files` and Triton's key."""
 
     stage, route, program = "triton-frontend", "triton-source", "Triton's frontend"
+    own_title = TRITON.title
     request_type = TritonSourceRequest
     schema = f"{__package__}.schema:TritonSourceBody"
     next_stage = TRITON

@@ -6,6 +6,7 @@ PyTorch imports Triton whether or not it compiles, so we import most of our code
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from contextvars import ContextVar
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from triton.compiler import compiler as compiling
 
 from cukiln_compilers.framework import Cache, Served, Work
 from cukiln_compilers.options import CompileOptions
-from cukiln_compilers.replacing import replace
+from cukiln_compilers.replacing import replace, wrap
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.install import Imported, triton_at
 from cukiln_core import log
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 # `triton.compile` asks for its key, its cache manager and its stages in turn. None of the program's
 # code runs in between, so this ties the three together.
 _latest_call: "ContextVar[CompileCall | None]" = ContextVar("latest compile", default=None)
+# The frontend runs after those three, and may compile another kernel, so this is a second one.
+_latest_miss: "ContextVar[CompileCall | None]" = ContextVar("latest miss", default=None)
 # The parts of a `Hooked`, for as long as NVIDIA's back end is hooked.
 attached: list[tuple[Cache, Imported, object]] = []
 
@@ -82,6 +85,7 @@ def _answer_stages(cache: Cache, backend_class: Any, undo: contextlib.ExitStack)
     def add_stages(backend: Any, stages: dict[str, Any], options: Any, language: Any) -> Any:
         call = _latest_call.get()
         _latest_call.set(None)
+        _latest_miss.set(call)
         returned = stock(backend, stages, options, language)
         if call and call.options is options:
             call.answer(stages, language)
@@ -109,8 +113,11 @@ def _replace_cache(
     def get_cache_key(source: Any, backend: Any, options: Any, env_vars: Any) -> Any:
         call = None
         if isinstance(backend, backend_class):
+            work = Work.begin(str(getattr(source, "name", "")), "triton")
             source.hash()  # outside the guard, since its errors are the kernel's
-            call = cache.guard(lambda: begin(source, backend, options, env_vars), lambda: None)
+            call = cache.guard(
+                lambda: begin(work, source, backend, options, env_vars), lambda: None
+            )
         stock = functools.partial(stock_key, source, backend, options, env_vars)
         key = call.look_up(stock) if call else stock()
         _latest_call.set(call)
@@ -123,6 +130,14 @@ def _replace_cache(
             _latest_call.set(None)
         return call.files(key) if call else stock_manager(key)
 
+    def filter_traceback(stock: Callable[[BaseException], None], error: BaseException) -> None:
+        """Triton calls it when its frontend has failed, and then for each error in the chain."""
+        if (call := _latest_miss.get()) and isinstance(error, Exception):
+            _latest_miss.set(None)
+            call.count_failure(error)
+        stock(error)
+
+    wrap(compiling, "filter_traceback", filter_traceback, undo)
     replace(compiling, "get_cache_key", get_cache_key, undo)
     replace(compiling, "get_cache_manager", get_cache_manager, undo)
 

@@ -32,6 +32,7 @@ class TritonRequest(NamedTuple):
     # The name and hash of each file that is not the wheel's: any `extern_libs` in their order,
     # and then ptxas. No worker has these.
     own_files: Sequence[Sequence[str]] = ()
+    kernel_facts: Json = None  # only for the reasons of misses, so it is not in the key
 
     @property
     def route(self) -> str:
@@ -53,13 +54,14 @@ class TritonRequest(NamedTuple):
 
     def to_json(self) -> Json:
         members = flat_json(self._asdict())
-        if not self.own_files:  # so that it stays out of the key
-            del members["own_files"]
+        for name in ("own_files", "kernel_facts"):  # stored requests and their keys have neither
+            if not members[name]:
+                del members[name]
         return members
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        sent = sent | {"own_files": sent.get("own_files") or ()}
+        sent = {"kernel_facts": None} | sent | {"own_files": sent.get("own_files") or ()}
         return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from cukiln_compilers.schema import DIGEST_PATTERN, AssemblyBody, Items, Members, Name
+from cukiln_compilers.schema import DIGEST_PATTERN, AssemblyBody, Items, Members, Name, Strict
 from cukiln_compilers.triton.request import PTXAS_OPTIONS_PATTERN, Language
 from cukiln_compilers.triton.variables import KEYED
 from cukiln_core.values import Json
@@ -45,7 +45,13 @@ class _LoweringBody(AssemblyBody):
         return variables
 
 
+class _KernelFacts(Strict):
+    text: str = Field(pattern=DIGEST_PATTERN, description="A hash of the kernel's own text")
+    constants: Members[Name, Name]
+
+
 class TritonBody(_LoweringBody):
+    kernel_facts: _KernelFacts | None = Field(None, description="Only for the reasons of misses")
     language: Language
     ir: str = Field(pattern=r"^[^\x00]*$")
 

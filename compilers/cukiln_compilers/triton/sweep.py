@@ -102,7 +102,7 @@ class TritonSweep:
             self._sweep.give_up(TritonSweepReason.STORED_BY_TRITON)
             self._sweep.report()
 
-    def preview_later_configs(self, send: Callable[[Any, Any], None]) -> None:
+    def preview_later_configs(self, send: Callable[[Any, Any, Any], None]) -> None:
         """An error here is no loss: Triton runs the same steps when the config's turn comes."""
         needs_only_winner = self._winner is not None
         if self._has_previewed or needs_only_winner or not self._is_known or not self._launch:
@@ -114,7 +114,7 @@ class TritonSweep:
                     continue
                 specialization = launch.specialize(config)
                 if specialization.kernel is None and (module := ir_of(specialization)):
-                    send(specialization.options, module)
+                    send(specialization.source, specialization.options, module)
 
     @property
     def _is_last(self) -> bool:

@@ -15,7 +15,6 @@ from redis.exceptions import RedisError
 from cukiln_compilers.all_compilers import compiler_of, queue_for
 from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.limits import HEARTBEAT_SECONDS, REQUEST_SECONDS
-from cukiln_core.mode import mode_name
 from cukiln_core.replies import Failure, LeaseWanted, Outcome, frame
 from cukiln_core.requests import Request
 from cukiln_server.api.components import components_of, streamed
@@ -23,12 +22,13 @@ from cukiln_server.api.hits import count_result, owner_of
 from cukiln_server.auth.token_cache import require_role, writer_of
 from cukiln_server.db.latency import bound_of
 from cukiln_server.db.misses import Miss
+from cukiln_server.db.requests import facets_of
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.headers import BINARY, job_label_of
 from cukiln_server.large_request import LargeRequest, key_for
 from cukiln_server.scheduler.jobs import Priority
 from cukiln_server.scheduler.leases import POLL_SECONDS
-from cukiln_server.scheduler.single_flight import Flight, Quota, Waiter, can_be_leased
+from cukiln_server.scheduler.single_flight import Flight, Origin, Quota, Waiter, can_be_leased
 from cukiln_store.shared_cache import read_entry, read_result
 
 _RETRY_SECONDS = 1
@@ -118,18 +118,20 @@ class CompileCall:
     async def _join_flight(self) -> Waiter:
         components, request, options = self._components, self._request, self._options
         registry, token = components.registry, self._http.user
-        require_role(self._http, "compile")
         built = await self._first_stage_to_build()
         if not registry.slots(queue_for(built)):
             await registry.refresh()
         compiler_of(built).require_workers(built, registry.toolchains)
+        # Second, so that a client never has to guess whether a refusal stands for no worker.
+        require_role(self._http, "compile")
         quota = Quota(token.sha256, token.max_jobs) if token.max_jobs else None
         if not components.flights.has_room(self._key, options.is_prewarm, quota):
             raise HTTPException(429, "the queue is full", {"Retry-After": str(_RETRY_SECONDS)})
         urgency = Priority.PREWARM if options.is_prewarm else Priority.LAUNCH
         urgency = Priority.UNTRUSTED if quota else urgency
-        waiter = components.flights.join(request, self._key, urgency, quota)
-        if waiter.is_first:  # whether or not this client is still there by then
+        origin = Origin(self._job, facets_of(request))
+        waiter = components.flights.join(request, self._key, urgency, origin, quota)
+        if waiter.is_first or not options.is_prewarm:  # whether or not this client stays
             waiter.flight.task.add_done_callback(
                 partial(_record_failure, components.write_buffer, waiter.flight, self._job)
             )
@@ -200,11 +202,8 @@ class CompileCall:
         components, key, job = self._components, self._key, self._job
         is_left_to_client = outcome == "hit" and compiler_of(self._request).is_checked_by_client
         if not (self._options.is_prewarm or is_left_to_client):
-            count_result(components, self._http.scope, key, outcome)
+            count_result(components, self._http.scope, key, self._miss(outcome))
             if flight and outcome == "compiled":
-                prefix, mode_set_by = self._http.user.job_prefix, self._options.mode_set_by
-                miss = Miss(key, self._asked_at, job, prefix, mode_set_by)
-                components.write_buffer.record_miss(miss, components.registry.toolchains)
                 bucket = f":{bound_of(flight.queued_seconds)}"
                 components.write_buffer.count_for("queue", bucket, job, key)
         last_line: dict[str, object] = {"outcome": outcome, "size": len(cached)}
@@ -214,6 +213,15 @@ class CompileCall:
             last_line["warning"] = _RAN_AGAIN
         return frame(last_line, cached)
 
+    def _miss(self, outcome: Outcome) -> Miss | None:
+        if outcome == "hit":
+            return None
+        miss = Miss(
+            outcome, facets_of(self._request), self._job, self._key, asked_at=self._asked_at
+        )
+        prefix, mode_set_by = self._http.user.job_prefix, self._options.mode_set_by
+        return miss._replace(job_prefix=prefix, mode_set_by=mode_set_by)
+
 
 def _unavailable(why: str) -> bytes:
     return frame({"failure": Failure("unavailable", why).to_json()})
@@ -222,8 +230,5 @@ def _unavailable(why: str) -> bytes:
 def _record_failure(write_buffer: WriteBuffer, flight: Flight, job: str, _: object) -> None:
     task, request = flight.task, flight.request
     if not (task.cancelled() or task.exception()) and isinstance(failure := task.result(), Failure):
-        toolchain, target, mode = request.assembly[:3]
-        about = {"kernel": request.kernel[:200], "route": request.route, "key": key_for(request)}
-        about |= {"target": target, "mode": mode_name(mode), "toolchain": toolchain}
-        about |= {"stage": failure.kind, "worker": flight.worker or "no worker"}
-        write_buffer.record_failure(about, job, failure.log)
+        worker = flight.worker or "no worker"
+        write_buffer.record_failure(job, facets_of(request), failure, key_for(request), worker)

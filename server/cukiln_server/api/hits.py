@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import cast
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -10,6 +11,7 @@ from cukiln_core.replies import Outcome
 from cukiln_core.requests import KEY_PATTERN, Key
 from cukiln_server.api.components import Components
 from cukiln_server.api.request_ids import ARRIVAL
+from cukiln_server.db.misses import Miss
 from cukiln_server.db.working_sets import Owner
 from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import read_result
@@ -30,18 +32,21 @@ class ServeHits:
         if not (lookup and (cached := await read_result(self._components.cache, Key(lookup[1])))):
             await self._app(scope, receive, send)
             return
-        count_result(self._components, scope, lookup[1], "hit")
+        count_result(self._components, scope, lookup[1], None)
         headers = [(b"content-type", BINARY.encode()), (b"content-length", b"%d" % len(cached))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": cached})
 
 
 def count_result(
-    components: Components, scope: Scope, key: str, outcome: Outcome, seconds_before: float = 0
+    components: Components, scope: Scope, key: str, miss: Miss | None, seconds_before: float = 0
 ) -> None:
-    """`seconds_before` is what the client had waited when it sent this request."""
+    """Without a `miss` it is a hit. `seconds_before` is what the client had already waited."""
     seconds, label = seconds_before + time.monotonic() - scope[ARRIVAL], job_label_of(scope)
-    components.write_buffer.count_result(outcome, label, key, seconds, adds_uses(components, scope))
+    outcome, is_a_use = cast(Outcome, miss.outcome if miss else "hit"), adds_uses(components, scope)
+    components.write_buffer.count_result(outcome, label, key, seconds, is_a_use, miss)
+    if miss:
+        components.write_buffer.record_releases(components.registry.toolchains)
 
 
 def adds_uses(components: Components, scope: Scope) -> bool:

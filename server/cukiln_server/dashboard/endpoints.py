@@ -1,6 +1,7 @@
 """The dashboard's data. A key opens an entry, so only operators see keys."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -19,9 +20,10 @@ from cukiln_server.auth.token_cache import (
     require_operator,
     require_trusted,
 )
-from cukiln_server.dashboard import entries, figures, lists
+from cukiln_server.dashboard import entries, figures, lists, run_page
 from cukiln_server.dashboard.problems import problems
 from cukiln_server.dashboard.view import View
+from cukiln_server.db.requests import keys_beginning
 from cukiln_server.db.tables import FACETS, Row
 from cukiln_server.headers import BINARY
 from cukiln_store.shared_cache import read_result
@@ -81,7 +83,9 @@ async def get_overview(http: fastapi.Request) -> Response:
         page |= {"miss_kinds": lists.miss_kinds(connection, view)}
         page |= {"runs": lists.runs(connection, view)}
         if has_role(http.user, "compile"):
-            page["misses"] = _without_keys(lists.misses(connection, view, operates), operates)
+            page["misses"] = lists.misses(connection, view, operates)
+        if operates:
+            page["uploaders"] = entries.uploaders(connection, view)
         failures = lists.failures(connection, view)
         return page | {"failures": failures if operates else {"total": failures["total"]}}
 
@@ -99,10 +103,7 @@ async def list_values(http: fastapi.Request, facet: _Text) -> Response:
 @router.get("/misses")
 async def list_misses(http: fastapi.Request) -> Response:
     require_trusted(http, "compile")
-    view, operates = View.of(http.query_params), is_operator(http)
-    return await _reading(
-        http, lambda sql: _without_keys(lists.misses(sql, view, operates), operates)
-    )
+    return await _reading(http, lists.misses, View.of(http.query_params), is_operator(http))
 
 
 @router.get("/failures")
@@ -120,10 +121,16 @@ async def list_runs(http: fastapi.Request) -> Response:
 @router.get("/runs/{run_id}")
 async def describe_run(http: fastapi.Request, run_id: _Text) -> Response:
     rights = has_role(http.user, "compile"), is_operator(http)
-    run = await components_of(http).write_buffer.read(lists.run, run_id, *rights)
+    run = await components_of(http).write_buffer.read(run_page.describe, run_id, *rights)
     if not (run and run["job"].startswith(http.user.job_prefix or "")):
         raise HTTPException(404, "No run has this id. It may be older than the server keeps.")
     return _json(**run)
+
+
+@router.get("/tuning")
+async def list_tuning_records(http: fastapi.Request) -> Response:
+    require_operator(http)
+    return await _reading(http, lists.tuning_records, View.of(http.query_params))
 
 
 @router.get("/entries")
@@ -137,7 +144,8 @@ async def describe_entry(http: fastapi.Request, start: _Text) -> Response:
     """By its key, or the start of it. `contents` is null once the cache has lost it."""
     require_operator(http)
     read = components_of(http).write_buffer.read
-    if len(keys := await read(entries.keys_beginning, start.lower())) != 1:
+    is_a_start = re.fullmatch(entries.KEY_START, start := start.lower())
+    if len(keys := await read(keys_beginning, start) if is_a_start else []) != 1:
         how_many = "Several entries have" if keys else "No entry has"
         raise HTTPException(404, f"{how_many} a key that begins so. Give at least 4 of its digits.")
     found = await read(entries.entry, keys[0])
@@ -168,12 +176,6 @@ async def _result(http: fastapi.Request, key: Key) -> CachedResult | None:
 def _compilers_of(toolchains: list[Any]) -> list[str]:
     offered = ((c, each) for each in toolchains for c in COMPILERS.values() if c.queues(each))
     return [*dict.fromkeys(compiler.describe(toolchain) for compiler, toolchain in offered)]
-
-
-def _without_keys(misses: Row, is_allowed: bool) -> Row:
-    for row in () if is_allowed else misses["rows"]:
-        del row["key"], row["compared_with"]
-    return misses
 
 
 async def _reading(

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from cukiln_compilers.all_compilers import BY_ROUTE, REQUEST_CLASSES, compiler_of
+from cukiln_compilers.all_compilers import BY_ROUTE, compiler_of
 from cukiln_compilers.checks.report import Findings, Placement
 from cukiln_compilers.cubin import register_counts
 from cukiln_core.entries import CachedResult
@@ -14,9 +14,16 @@ from cukiln_core.mode import MODES
 from cukiln_core.requests import REAL_OR_VIRTUAL_TARGET_PATTERN
 from cukiln_server.dashboard.view import View
 from cukiln_server.db import tables
-from cukiln_server.db.requests import find_request, find_requests, is_second_stage
+from cukiln_server.db.requests import (
+    find_request,
+    find_requests,
+    is_second_stage,
+    keys_used_by,
+    uploads_by_writer,
+)
 from cukiln_server.db.tables import Row, rows_of
 
+KEY_START = "[0-9a-f]{4,64}"
 _HISTORY = 50
 _MAX_FACT = 2000
 _SECOND_ROUTES = [each.next_stage.route for each in BY_ROUTE.values() if each.next_stage]
@@ -37,8 +44,9 @@ def search(connection: sa.Connection, view: View) -> Row:
     """A search covers all time. A kernel compiled from source is listed once, by its source."""
     query = sa.select(*_FACTS).where(*view.matching(_requests, but=("job",)))
     if "job" in view.filters:
-        used = sa.select(_uses.key).where(_uses.job == view.filters["job"])
-        query = query.where(_requests.key.in_(used))
+        query = query.where(_requests.key.in_(keys_used_by(view.filters["job"])))
+    if writer := view.more.get("writer"):
+        query = query.where((_requests.writer == writer) | (writer == _LAST_WRITER))
     text = view.more.get("text", "").strip().casefold()
     is_listed = _requests.route.not_in(_SECOND_ROUTES) | ~is_second_stage()
     if text:
@@ -51,9 +59,11 @@ def search(connection: sa.Connection, view: View) -> Row:
     return page
 
 
-def keys_beginning(connection: sa.Connection, start: str) -> list[str]:
-    """Two at most."""
-    return list(connection.scalars(sa.select(_requests.key).where(_by_key(start)).limit(2)))
+def uploaders(connection: sa.Connection, view: View) -> dict[str, int]:
+    chosen = [view.during(_requests.created_at), *view.matching(_requests, but=("job",))]
+    if "job" in view.filters:
+        chosen.append(_requests.key.in_(keys_used_by(view.filters["job"])))
+    return uploads_by_writer(connection, *chosen)
 
 
 def entry(connection: sa.Connection, key: str) -> Row:
@@ -113,7 +123,7 @@ def _facts(connection: sa.Connection, key: Any) -> dict[str, str]:
 
 
 def _by_name(text: str) -> sa.ColumnElement[bool]:
-    """Part of a name, or a whole mode, target or route."""
+    """Part of a name, or a whole mode, target, route or compiler."""
     # The limit keeps the comparison outside, where it is made once for each name.
     names = sa.select(_requests.names).distinct().limit(2**31 - 1).subquery().c.names
     found = _requests.names.in_(sa.select(names).where(names.contains(text, autoescape=True)))
@@ -121,10 +131,10 @@ def _by_name(text: str) -> sa.ColumnElement[bool]:
         return found | (_requests.mode == _MODES[text])
     if re.match(REAL_OR_VIRTUAL_TARGET_PATTERN, text):
         return found | (_requests.target == text)
-    return found | (_requests.route == text) if text in REQUEST_CLASSES else found
+    # The routes of one compiler share its title, such as "torch.compile" or "cuTile".
+    routes = [route for route, each in BY_ROUTE.items() if text in (route, each.title.casefold())]
+    return found | _requests.route.in_(routes) if routes else found
 
 
 def _by_key(start: str) -> sa.ColumnElement[bool]:
-    if not re.fullmatch("[0-9a-f]{4,64}", start):
-        return sa.false()
-    return _requests.key.between(start.ljust(64, "0"), start.ljust(64, "f"))
+    return tables.begins(_requests.key, start) if re.fullmatch(KEY_START, start) else sa.false()

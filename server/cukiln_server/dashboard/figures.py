@@ -1,6 +1,5 @@
 """The sums behind the overview. Every function blocks."""
 
-import time
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -11,9 +10,9 @@ from cukiln_server.dashboard.view import View
 from cukiln_server.db import latency, tables
 from cukiln_server.db.rollups import DAY, MICROSECONDS
 from cukiln_server.db.tables import FACETS, Row, rows_of
-from cukiln_server.db.usage import FIGURES, KEPT_MINUTES
+from cukiln_server.db.usage import FIGURES
 
-_SPLIT_JOBS = 5
+_SPLIT_JOBS = 20
 _MAX_STEPS = 730
 
 _usage, _counts = tables.usage.c, tables.usage_counts.c
@@ -30,16 +29,15 @@ def overview(connection: sa.Connection, view: View) -> Row:
         for minute in range(first, view.end, view.span)
     ]
     breakdowns = {facet: breakdown(connection, view, facet) for facet in FACETS}
-    busiest = [row["value"] for row in breakdowns["job"]["rows"][:_SPLIT_JOBS]]
     return {
         "totals": _figures({name: sum(step[name] for step in steps.values()) for name in FIGURES}),
         "series": series,
         "step_seconds": 60 * view.span,
-        "is_forgotten": first < time.time() / 60 - KEPT_MINUTES.get(view.span, float("inf")),
+        "is_widened": view.is_widened,
         "waits": _percentiles(waits[None]),
         "reasons": dict(reasons.most_common()),
         "breakdowns": breakdowns,
-        "jobs": _by_job(connection, view, busiest) if view.more.get("split") == "job" else None,
+        "jobs": _by_job(connection, view) if view.more.get("split") == "job" else None,
     }
 
 
@@ -54,8 +52,9 @@ def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
     totals: dict[str, int] = dict(
         connection.execute(ranked.offset(view.offset).limit(view.size)).all()
     )
-    summed = rows_of(connection, values.add_columns(*_SUMS).where(value.in_(totals)))
-    figures = {row[facet]: _figures(row) for row in summed}
+    a_route = sa.func.max(_usage.route).label("a_route")  # names a toolchain that no worker has had
+    summed = rows_of(connection, values.add_columns(*_SUMS, a_route).where(value.in_(totals)))
+    figures = {row[facet]: _figures(row) | {"route": row["a_route"]} for row in summed}
     counting = sa.select(sa.func.count()).select_from(values.subquery())
     total = max(totals.values()) if totals else connection.execute(counting).scalar_one()
     return view.paged([{"value": name} | figures[name] for name in totals], total)
@@ -106,7 +105,9 @@ def _percentiles(waits: dict[str, Counter[float]]) -> Row:
     }
 
 
-def _by_job(connection: sa.Connection, view: View, jobs: list[str]) -> list[Row]:
+def _by_job(connection: sa.Connection, view: View) -> list[Row]:
+    busiest = breakdown(connection, view._replace(size=_SPLIT_JOBS), "job")
+    jobs = [row["value"] for row in busiest["rows"]]
     query = sa.select(_usage.job, _usage.minute, *_SUMS).where(*_chosen(view, _usage, "job"))
     rows = rows_of(
         connection, query.where(_usage.job.in_(jobs)).group_by(_usage.job, _usage.minute)

@@ -1,5 +1,6 @@
 """What the reader has chosen to see: one period, some filters, and a page of a list."""
 
+import re
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import sqlalchemy as sa
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_server.db.rollups import DAY, HOUR
-from cukiln_server.db.tables import FACETS, Row, rows_of
+from cukiln_server.db.tables import FACETS, Row, begins, rows_of
+from cukiln_server.db.usage import KEPT_MINUTES
 
 # The minutes in each step, and how many steps there are.
 PERIODS = {
@@ -20,6 +22,7 @@ PERIODS = {
 }
 MAX_COUNTED = 10_000
 _MAX_TEXT = 500
+_NEXT_SPAN = {1: HOUR, HOUR: DAY}
 
 
 class View(NamedTuple):
@@ -30,6 +33,7 @@ class View(NamedTuple):
     more: Mapping[str, str]  # all of the query, for what only one list takes
     offset: int
     size: int
+    is_widened: bool  # to one longer step, since its own are no longer kept
 
     @classmethod
     def of(cls, query: Mapping[str, str], size: int = 50) -> "View":
@@ -40,10 +44,13 @@ class View(NamedTuple):
             raise ConfigurationError(f"A filter may have up to {_MAX_TEXT} characters, and no NUL.")
         span, steps = PERIODS[period]
         last = (_number(query, "until", int(time.time()) + 1) - 1) // 60
-        end = (last // span + 1) * span
+        while span < DAY and last - steps * span < time.time() // 60 - KEPT_MINUTES[span]:
+            span, steps = _NEXT_SPAN[span], 1
+        end, is_widened = (last // span + 1) * span, span != PERIODS[period][0]
         filters = {facet: query[facet] for facet in FACETS if facet in query}
         offset = (max(1, _number(query, "page", 1)) - 1) * size
-        return cls(span, end - steps * span if steps else 0, end, filters, query, offset, size)
+        first = end - steps * span if steps else 0
+        return cls(span, first, end, filters, query, offset, size, is_widened)
 
     def during(self, seconds: sa.ColumnElement[float]) -> sa.ColumnElement[bool]:
         return (seconds >= 60.0 * self.first) & (seconds < 60.0 * self.end)
@@ -51,7 +58,7 @@ class View(NamedTuple):
     def matching(self, columns: Any, but: tuple[str, ...] = ()) -> list[sa.ColumnElement[bool]]:
         """The filters, on a table that has a column for each."""
         wanted = ((facet, value) for facet, value in self.filters.items() if facet not in but)
-        return [_column(columns, facet) == value for facet, value in wanted]
+        return [has_value(_column(columns, facet), facet, value) for facet, value in wanted]
 
     def page(self, connection: sa.Connection, query: Any, *order: Any) -> Row:
         """Counting stops just over MAX_COUNTED, or at the end of a later page."""
@@ -65,6 +72,12 @@ class View(NamedTuple):
 
     def paged(self, rows: list[Row], total: int) -> Row:
         return {"rows": rows, "total": total, "offset": self.offset, "size": self.size}
+
+
+def has_value(column: Any, facet: str, value: str) -> sa.ColumnElement[bool]:
+    """A toolchain is shown by the start of its identity, so that is enough."""
+    is_a_start = facet == "toolchain" and re.fullmatch("[0-9a-f]{8,63}", value)
+    return begins(column, value) if is_a_start else column == value
 
 
 def _column(columns: Any, facet: str) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from cukiln_core.replies import Outcome
 from cukiln_server.db import tables, usage
-from cukiln_server.db.misses import Miss, explained
+from cukiln_server.db.misses import Miss, add_misses
+from cukiln_server.db.requests import purged_among
 from cukiln_server.db.rollups import CountKind, retire_before, rollup_rows
 from cukiln_server.db.tables import Row
 from cukiln_server.db.working_sets import Reported, add_working_sets
@@ -30,12 +30,12 @@ class Batch:
     uses: dict[tuple[str, str], int] = field(default_factory=new_counter)  # by job label and key
     misses: list[Miss] = field(default_factory=list)
     releases: dict[str, str] = field(default_factory=dict)  # by the assembler's identity
-    # By outcome, job label and key.
-    served: dict[tuple[Outcome, str, str], int] = field(default_factory=new_counter)
+    served: dict[tuple[int, str, str, usage.Subject], int] = field(default_factory=new_counter)
     working_sets: set[Reported] = field(default_factory=set)
     untrusted_labels: set[str] = field(default_factory=set)
-    # By kind, name, job label and key.
-    counted: dict[tuple[usage.Kind, str, str, str], int] = field(default_factory=new_counter)
+    counted: dict[tuple[int, usage.Kind, str, str, usage.Subject], int] = field(
+        default_factory=new_counter
+    )
     failures: list[Row] = field(default_factory=list)
 
 
@@ -72,20 +72,21 @@ class Database:
             (insert(tables.failures).on_conflict_do_nothing(), batch.failures),
         )
         with self.engine.execution_options(is_writing=True).begin() as connection:
+            purged = purged_among(connection, [each.key for each in batch.misses if each.key])
             for statement, values in rows:
                 if values:
                     connection.execute(statement, values)
             counts = dict(batch.counts)
-            if saved := usage.add_usage(connection, batch.served, batch.counted, now):
-                counts[int(now) // 60, "saved", ""] = saved
+            for minute, saved in usage.add_usage(connection, batch.served, batch.counted).items():
+                counts[minute, "saved", ""] = saved
             if sums := rollup_rows(counts):
                 connection.execute(tables.adding(connection, tables.rollups), sums)
             for release in sorted(batch.releases.items()):
                 connection.execute(
                     insert(tables.assemblers).values(release).on_conflict_do_nothing()
                 )
-            if batch.misses and (reasons := list(explained(connection, batch.misses))):
-                connection.execute(insert(tables.misses).on_conflict_do_nothing(), reasons)
+            if batch.misses:
+                add_misses(connection, batch.misses, purged)
             add_working_sets(connection, batch.working_sets)
 
     def run(self, query: Callable[..., Found], *arguments: object) -> Found:

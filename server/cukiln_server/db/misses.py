@@ -1,97 +1,117 @@
-"""Explains each miss from the SQL record, and reads the explanations back."""
+"""Writes a reason for each request that was not a hit, and reads the reasons back."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from cukiln_compilers.all_compilers import compiler_of
-from cukiln_compilers.differences import Difference, changed_lines, of_assembly
+from cukiln_compilers.differences import Difference, changed_lines
+from cukiln_core.replies import Outcome
 from cukiln_core.requests import Request
-from cukiln_server.db import tables
-from cukiln_server.db.requests import find_requests, small_request_of
-from cukiln_server.db.tables import Row, storable
+from cukiln_server.db import program_runs, tables
+from cukiln_server.db.miss_reasons import MissReasons
+from cukiln_server.db.requests import find_requests
+from cukiln_server.db.tables import Facets, Row, storable
 
-_CANDIDATES = 50
-_MAX_NAMED = 3
 _EDITS, _MAX_DIFFS = ("source", "several"), 50
 _CHURN_COMPILES = 5
 _CHURN_WINDOW = 5000
-_FIRST_SEEN = Difference("first seen", "first seen")
-_TOO_LARGE = Difference("several", "it is too large to be compared with the earlier requests")
-_UNEXPLAINED = Difference("several", "it cannot be compared with the earlier requests")
+_JOINED = Difference("joined", "another request was already compiling it")
+
+_misses = tables.misses.c
 
 
 class Miss(NamedTuple):
-    key: str
-    asked_at: float
+    outcome: Outcome | Literal["failed"]
+    facets: Facets
     job: str
+    key: str = ""  # a fallback has none, nor has a failure that only the client saw
+    stated: Difference | None = None  # without it, the request is compared with earlier ones
+    times: int = 1
+    asked_at: float = 0
     job_prefix: str | None = None  # of an untrusted token, which is told only of its own requests
     mode_set_by: str = ""  # the names of the client's variables, with commas
+    counted_at: float = 0  # set by the write buffer, to the moment at which its outcome counts
 
 
-def explained(connection: sa.Connection, misses: Sequence[Miss]) -> Iterator[dict[str, Any]]:
-    """Rows for the table. Call it once the requests that missed have been written."""
-    requests = tables.requests
-    releases = {row.identity: row.release for row in connection.execute(tables.assemblers.select())}
+def add_misses(connection: sa.Connection, misses: Sequence[Miss], purged: Collection[str]) -> None:
+    """Call it once their requests have been written. Those that are alike share a row."""
+    reasons, rows = MissReasons(connection, purged), dict[object, Row]()
     for miss in misses:
-        if own := connection.execute(requests.select().where(requests.c.key == miss.key)).first():
-            try:
-                (kind, reason), nearest = _reason(connection, own, miss, releases)
-            except (AttributeError, LookupError, TypeError, ValueError):
-                # A request's values may have any shape.
-                (kind, reason), nearest = _UNEXPLAINED, None
-            yield {
-                "key": miss.key,
-                "created_at": miss.asked_at,
-                "kernel": own.kernel,
-                "job": miss.job,
-                "kind": kind,
-                "reason": storable(reason),
-                "compared_with": nearest,
-                "route": own.route,
-                "target": own.target,
-                "mode": own.mode,
-                "toolchain": own.assembler,
-            }
+        # Two compiles of one key have a reason each.
+        moment = miss.counted_at if miss.outcome == "compiled" else miss.counted_at // 60
+        if row := rows.get(alike := (*miss[:5], moment)):
+            row["count"] += miss.times
+            continue
+        (kind, reason), nearest = _reason_of(miss, reasons)
+        row = {"key": miss.key, "job": miss.job, "outcome": miss.outcome, "count": miss.times}
+        row |= {"kind": kind, "reason": storable(reason), "compared_with": nearest}
+        rows[alike] = row | miss.facets._asdict() | {"created_at": miss.counted_at}
+    connection.execute(tables.misses.insert(), [*rows.values()])
+
+
+def _reason_of(miss: Miss, reasons: MissReasons) -> tuple[Difference, str | None]:
+    if miss.stated:
+        return miss.stated, None
+    found = reasons.explain(miss.key, miss.asked_at, miss.job, miss.job_prefix, miss.mode_set_by)
+    # The server that saw it built may record the request later than this one, or earlier.
+    if not found or (miss.outcome == "joined" and found[0].kind == "evicted"):
+        return _JOINED, None
+    return found
 
 
 def newest(
     connection: sa.Connection,
-    keys: list[str],
+    key_starts: list[str],
     kernel: str | None,
     job: str | None,
     limit: int,
     job_prefix: str | None,
-) -> dict[str, Any]:
+) -> Row:
     """The newest misses that match, and the constants among them that keep changing."""
-    misses = tables.misses.c
-    query = tables.misses.select().where(_under(misses.job, job_prefix))
-    query = query.order_by(misses.created_at.desc())
-    if keys:
-        query = query.where(misses.key.in_(keys))
-    for column, wanted in ((misses.kernel, kernel), (misses.job, job)):
+    query = tables.misses.select().where(tables.under_prefix(_misses.job, job_prefix))
+    query = query.order_by(_misses.created_at.desc(), _misses.id.desc())
+    if key_starts:
+        query = query.where(sa.or_(*(tables.begins(_misses.key, each) for each in key_starts)))
+    for column, wanted in ((_misses.kernel, kernel), (_misses.job, job)):
         if wanted is not None:
             query = query.where(column == wanted)
     rows = tables.rows_of(connection, query.limit(limit))
     return {"misses": rows, "churn": churn_among(connection, query)}
 
 
+def of_run(connection: sa.Connection, run: Row) -> dict[str, Row]:
+    """Gives the miss of each key that the run has had compiled, or has joined."""
+    keys = {each["key"] for each in run["compiles"] if each["outcome"] in ("compiled", "joined")}
+    query = tables.misses.select().where(_misses.outcome != "failed")
+    rows = [
+        row
+        for chunk in tables.in_chunks([*filter(None, keys)])
+        for row in program_runs.rows_during(connection, run, query.where(_misses.key.in_(chunk)))
+    ]
+    found: dict[str, Row] = {}
+    for row in sorted(rows, key=lambda row: (row["seconds_outside"], row["kind"] == "joined")):
+        found.setdefault(row["key"], row)
+    return found
+
+
 def churn_among(connection: sa.Connection, misses: Any) -> list[Row]:
     """The constants that keep changing, among the first of these misses."""
-    columns = tables.misses.c
-    query = misses.with_only_columns(columns.kernel, columns.reason).where(
-        columns.kind == "constant"
-    )
-    changing = Counter(
-        (kernel, reason.split("`")[1])
-        for kernel, reason in connection.execute(query.limit(_CHURN_WINDOW))
-    )
+    query = misses.with_only_columns(*_misses["kernel", "reason", "key"])
+    query = query.where(_misses.kind == "constant").limit(_CHURN_WINDOW)
+    return churn_of(tables.rows_of(connection, query))
+
+
+def churn_of(misses: Sequence[Row]) -> list[Row]:
+    """Each must be of the kind `constant`."""
+    by_key = {each["key"]: (each["kernel"], each["reason"].split("`")[1]) for each in misses}
     return [
         {"kernel": name, "constant": constant, "compiles": compiles}
-        for (name, constant), compiles in changing.most_common()
+        for (name, constant), compiles in Counter(by_key.values()).most_common()
         if compiles >= _CHURN_COMPILES
     ]
 
@@ -101,66 +121,14 @@ def with_diffs(connection: sa.Connection, misses: list[Row]) -> list[Row]:
     edits = (each for each in misses if each["compared_with"] and each["kind"] in _EDITS)
     for miss in islice(edits, _MAX_DIFFS):
         requests = find_requests(connection, [miss["compared_with"], miss["key"]])
-        if len(requests) == 2:
+        if len(requests) == 2 and _is_an_edit(*requests):
             miss["diff"] = changed_lines(*(compiler_of(each).sources(each) for each in requests))
     return misses
 
 
-def distance(old: Request, new: Request) -> int:
-    return _distance(_differences(old, new, {}))
-
-
-def _reason(
-    connection: sa.Connection, own: Any, miss: Miss, releases: dict[str, str]
-) -> tuple[Difference, str | None]:
-    """Also gives the key of the request that it was compared with."""
-    if own.created_at < miss.asked_at:
-        return Difference("evicted", "evicted"), None
-    if not (request := small_request_of(own)):
-        return _TOO_LARGE, None
-    requests, uses = tables.requests.c, tables.uses.c
-    namesakes = (
-        sa.select(requests.key, requests.route, requests.body)
-        .where(requests.kernel == own.kernel, requests.route == own.route)
-        .where(requests.created_at < miss.asked_at)
-        .order_by(requests.created_at.desc())
-        .limit(_CANDIDATES)
-    )
-    was_used = sa.exists().where(uses.key == requests.key)
-    wider = was_used.where(_under(uses.job, miss.job_prefix)) if miss.job_prefix else sa.true()
-    # Another job's request may be nearer, and say nothing of what changed for this one.
-    for whose in (was_used.where(uses.job == miss.job), wider) if miss.job else (wider,):
-        rows = connection.execute(namesakes.where(whose))
-        earlier = ((row.key, small_request_of(row)) for row in rows)
-        found = {key: _differences(old, request, releases) for key, old in earlier if old}
-        # With no name, only equal code is the same kernel.
-        found = {k: v for k, v in found.items() if v and (own.kernel or "source" not in dict(v))}
-        if found:
-            nearest = min(found, key=lambda key: _distance(found[key]))
-            return _in_one(found[nearest], miss.mode_set_by), nearest
-    return _FIRST_SEEN, None
-
-
-def _in_one(differences: list[Difference], mode_set_by: str) -> Difference:
-    cause = f" (set by {mode_set_by.replace(',', ' and ')})" if mode_set_by else ""
-    named = [text + cause if kind == "mode" else text for kind, text in differences[:_MAX_NAMED]]
-    if len(differences) > _MAX_NAMED:
-        named.append(f"and {len(differences) - _MAX_NAMED} more")
-    return Difference(differences[0].kind if len(named) == 1 else "several", "; ".join(named))
-
-
-def _under(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnElement[bool]:
-    # Not LIKE, which ignores case in SQLite.
-    return sa.func.substr(label, 1, len(prefix)) == prefix if prefix else sa.true()
-
-
-def _differences(old: Request, new: Request, releases: dict[str, str]) -> list[Difference]:
-    if (compiler := compiler_of(new)).is_piece(old):
-        return []
-    found = of_assembly(old.assembly, new.assembly, compiler.name_in_misses, releases)
-    return list(dict.fromkeys([*found, *compiler.differences(old, new)]))
-
-
-def _distance(found: list[Difference]) -> int:
-    """Other code is further than another setting, and moved lines are nearest of all."""
-    return sum({"lines": 1, "source": 5}.get(kind, 2) for kind, _ in found)
+def _is_an_edit(old: Request, new: Request) -> bool:
+    """If only constants changed, the reason says more than the lines of an IR would."""
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+        kinds = {each.kind for each in compiler_of(new).differences(old, new)}
+        return "source" in kinds or "constant" not in kinds
+    return False

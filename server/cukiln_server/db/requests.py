@@ -12,10 +12,11 @@ import sqlalchemy as sa
 from cukiln_compilers.all_compilers import REQUEST_CLASSES, compiler_of
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.limits import MAX_BYTES_ON_A_LOOP, MAX_LISTED
+from cukiln_core.mode import mode_name
 from cukiln_core.requests import Key, Request
 from cukiln_core.writers import is_uploader
 from cukiln_server.db import tables
-from cukiln_server.db.tables import Row, storable
+from cukiln_server.db.tables import Facets, Row, storable
 from cukiln_server.large_request import LargeRequest, encoded
 from cukiln_server.schemas import PurgeBody
 
@@ -47,6 +48,11 @@ def request_row(request: Request, own: Entry, entry: OutputEntry, now: float) ->
         "seconds": own.seconds,
         "writer": own.writer,
     }
+
+
+def facets_of(request: Request) -> Facets:
+    toolchain, target, mode = request.assembly[:3]
+    return Facets(_name_of(request), request.route, target, mode_name(mode), toolchain)
 
 
 def body_of(request: Request) -> bytes:
@@ -137,6 +143,8 @@ def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
         query = query.where(_requests.key == wanted.key)
     if wanted.kernel is not None:
         query = query.where(_requests.kernel == wanted.kernel)
+    if wanted.job is not None:
+        query = query.where(_requests.key.in_(keys_used_by(wanted.job)))
     if wanted.toolchain is not None:
         query = query.where(_requests.assembler.startswith(wanted.toolchain))
     if wanted.older_than is not None:
@@ -146,6 +154,32 @@ def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
         )
         query = query.where(_requests.created_at < moment, ~was_rebuilt)
     return [RequestKeys(*row) for row in connection.execute(query)]
+
+
+def keys_used_by(job_label: str) -> Any:
+    return sa.select(_uses.key).where(_uses.job == job_label)
+
+
+def keys_beginning(connection: sa.Connection, start: str, *others: sa.Table) -> list[Key]:
+    """Gives two at most, from the requests and from any other tables that have keys."""
+    queries = (
+        sa.select(table.c.key).where(tables.begins(table.c.key, start)).distinct().limit(2)
+        for table in (tables.requests, *others)
+    )
+    return [*{key for query in queries for key in connection.scalars(query)}][:2]
+
+
+def purged_among(connection: sa.Connection, keys: Sequence[str]) -> set[Key]:
+    query = sa.select(_requests.key).where(_requests.purged_at.is_not(None))
+    chunks = (query.where(_requests.key.in_(chunk)) for chunk in tables.in_chunks(keys))
+    return {key for chunk in chunks for key in connection.scalars(chunk)}
+
+
+def uploads_by_writer(connection: sa.Connection, *conditions: Any) -> dict[str, int]:
+    """Counts the recorded entries that clients have written, the busiest writer first."""
+    query = sa.select(_requests.writer, sa.func.count()).where(*conditions)
+    counts = connection.execute(query.group_by(_requests.writer).order_by(sa.func.count().desc()))
+    return {writer: count for writer, count in counts if is_uploader(writer)}
 
 
 def mark_purged(connection: sa.Connection, keys: Sequence[Key]) -> None:

@@ -60,8 +60,9 @@ def lifetime_totals(connection: sa.Connection) -> tuple[Totals, dict[str, int]]:
     """And the misses by kind. With all that retention has deleted, so neither ever falls."""
     if connection.dialect.name == "postgresql":  # or a deletion could be seen by half
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-    sums, by_kind = totals(connection), sa.select(tables.misses.c.kind, sa.func.count())
-    misses = Counter(dict(connection.execute(by_kind.group_by(tables.misses.c.kind)).all()))
+    sums, (kinds, times) = totals(connection), tables.misses.c["kind", "count"]
+    by_kind = sa.select(kinds, sa.func.sum(times)).group_by(kinds)
+    misses = Counter(dict(connection.execute(by_kind).all()))
     counts, runs, failed_runs = Counter(sums.counts), Counter(sums.runs), sums.failed_runs
     for kind, name, count in connection.execute(tables.retired.select()):
         if kind == "failed":
@@ -90,7 +91,8 @@ def retire_before(connection: sa.Connection, moment: float) -> None:
     ):
         gone.update({("run", stage): 1, ("failed", ""): int(length is not None)})
     old = tables.misses.delete().where(misses.created_at < moment)
-    gone.update(("miss", kind) for kind in connection.scalars(old.returning(misses.kind)))
+    for kind, count in connection.execute(old.returning(*misses["kind", "count"])):
+        gone["miss", kind] += count
     if rows := [{"kind": k, "name": n, "count": count} for (k, n), count in sorted(gone.items())]:
         connection.execute(tables.adding(connection, tables.retired), rows)
 

@@ -4,7 +4,8 @@ import uuid
 
 from cukiln_core.jobs import JobEvent
 from cukiln_core.limits import MAX_FAILURE_CHARACTERS
-from cukiln_server.db.tables import FACETS, Row, storable
+from cukiln_core.replies import Failure
+from cukiln_server.db.tables import Facets, Row, storable
 
 
 def run_row(run: JobEvent, now: float) -> Row:
@@ -19,9 +20,10 @@ def run_row(run: JobEvent, now: float) -> Row:
     }
 
 
-def failure_row(about: Row, job_label: str, log: str, now: float) -> Row:
-    """`about` has those of the other columns that are known."""
-    unknown = dict.fromkeys((*FACETS, "key", "stage", "worker"), "")
-    row = unknown | about | {"job": job_label, "log": log[:MAX_FAILURE_CHARACTERS]}
+def failure_row(
+    facets: Facets, job_label: str, key: str, failure: Failure, worker: str, now: float
+) -> Row:
+    row = facets._asdict() | {"job": job_label, "key": key, "stage": failure.kind, "worker": worker}
+    row["log"] = failure.log[:MAX_FAILURE_CHARACTERS]
     texts = {name: storable(text) for name, text in row.items()}
     return texts | {"id": uuid.uuid4().hex, "created_at": now}

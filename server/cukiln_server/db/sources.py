@@ -50,6 +50,8 @@ def _failures_matching(wanted: PurgeBody) -> list[sa.ColumnElement[bool]]:
         conditions.append(_failures.key == wanted.key)
     if wanted.kernel is not None:
         conditions.append(_failures.kernel == wanted.kernel)
+    if wanted.job is not None:
+        conditions.append(_failures.job == wanted.job)
     if wanted.toolchain is not None:
         conditions.append(_failures.toolchain.startswith(wanted.toolchain))
     if wanted.older_than is not None:

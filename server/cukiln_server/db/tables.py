@@ -1,7 +1,7 @@
 """The SQL record. Times are seconds since 1970. A test holds this equal to the migrations."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -16,6 +16,17 @@ _KEY_BYTES = 32
 _KEYS_AT_ONCE = 200
 
 metadata = sa.MetaData()
+
+
+class Facets(NamedTuple):
+    """All of a request's but the job. One that is not known is empty."""
+
+    kernel: str = ""
+    route: str = ""
+    target: str = ""
+    mode: str = ""
+    toolchain: str = ""
+
 
 # Each request that a job or an upload answered, whole, so that any entry can be built again.
 requests = sa.Table(
@@ -38,6 +49,7 @@ requests = sa.Table(
     sa.Column("purged_at", sa.Double),  # unless it has been built since
     sa.Column("names", sa.String, nullable=False, server_default="", index=True),  # case-folded
     sa.Column("writer", sa.String),  # of its own entry as last built; null for an older worker's
+    sa.Index("ix_requests_writer", "created_at", "writer"),
 )
 
 # Each run of a compiler. For an upload, `worker` names its writer.
@@ -108,20 +120,23 @@ assemblers = sa.Table(
     sa.Column("release", sa.String, nullable=False),
 )
 
-# Each request that started a job, and what set it apart from the nearest earlier one.
+# Each request that was not a hit, and why. A row stands for `count` that were alike.
 misses = sa.Table(
     "misses",
     metadata,
-    sa.Column("key", sa.String(64), primary_key=True),
-    sa.Column("created_at", sa.Double, primary_key=True, index=True),
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("key", sa.String(64), nullable=False, index=True),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
     sa.Column("kernel", sa.String, nullable=False, index=True),
     sa.Column("job", sa.String, nullable=False, index=True),
     sa.Column("kind", sa.String, nullable=False),  # one of a small set, to count by
     sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("compared_with", sa.String(64)),  # the key of that nearest request
+    sa.Column("compared_with", sa.String(64)),  # the key of the nearest earlier request
     # Copied from the request, and in the index, so that a filter needs no join.
     *(sa.Column(facet, sa.String, nullable=False, server_default="") for facet in FACETS[2:]),
-    sa.Index("ix_misses_kind", "kind", "created_at", *FACETS[2:]),
+    sa.Column("outcome", sa.String, nullable=False, server_default="compiled"),  # or "failed"
+    sa.Column("count", sa.Integer, nullable=False, server_default="1"),
+    sa.Index("ix_misses_kind", "kind", "created_at", *FACETS[2:], "count"),
 )
 
 # The log of purges. Numbered without gaps, so that a reader cannot miss one.
@@ -247,7 +262,9 @@ program_runs = sa.Table(
     *_required(sa.Boolean, "is_trusted"),  # whether its token may add to its label
     *_required(sa.Integer, "status", *OUTCOMES),
     *_required(sa.Double, "seconds", "waited", "saved"),
-    *_required(sa.LargeBinary, "body"),  # its compiles and sweeps: JSON, compressed with zlib
+    *_required(sa.LargeBinary, "body"),  # its lists: JSON, compressed with zlib
+    sa.Column("failed", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("hit_rate", sa.Double),
     sa.Index("ix_program_runs_job", "job", "started_at"),
 )
 # The kernels, targets, reasons and so on that occur in each.
@@ -271,6 +288,16 @@ def unpacked(keys: bytes) -> list[Key]:
 def in_chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
     """For IN. Each length of list is another statement, and sqlite3 keeps 128 for a connection."""
     return (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
+
+
+def begins(digest: sa.ColumnElement[str], start: str) -> sa.ColumnElement[bool]:
+    """A range, so that an index serves it."""
+    return digest.between(start.ljust(2 * _KEY_BYTES, "0"), start.ljust(2 * _KEY_BYTES, "f"))
+
+
+def under_prefix(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnElement[bool]:
+    # Not LIKE, which ignores case in SQLite.
+    return sa.func.substr(label, 1, len(prefix)) == prefix if prefix else sa.true()
 
 
 def insert_for(database: sa.Connection | sa.Engine) -> Any:

@@ -10,7 +10,8 @@ from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Key
 from cukiln_core.tuning import TuningRecord
 from cukiln_core.values import Json, canonical_json
-from cukiln_server.db.tables import in_chunks, insert_for, storable, tuning_records, uses
+from cukiln_server.db.requests import keys_used_by
+from cukiln_server.db.tables import in_chunks, insert_for, storable, tuning_records
 from cukiln_server.schemas import PurgeBody
 
 _records = tuning_records.c
@@ -24,8 +25,9 @@ def find_records(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, Js
 
 def used_records(connection: sa.Connection, job_label: str | None) -> dict[Key, Json]:
     """The newest."""
-    is_used = _records.key.in_(sa.select(uses.c.key).where(uses.c.job == job_label))
-    query = _BODIES.where(sa.true() if job_label is None else is_used)
+    query = (
+        _BODIES if job_label is None else _BODIES.where(_records.key.in_(keys_used_by(job_label)))
+    )
     newest = query.order_by(_records.created_at.desc()).limit(MAX_LISTED)
     return {key: json.loads(body) for key, body in connection.execute(newest)}
 
@@ -55,6 +57,8 @@ def matching_records(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
         query = query.where(_records.key == wanted.key)
     if wanted.kernel is not None:
         query = query.where(_records.kernel == wanted.kernel)
+    if wanted.job is not None:
+        query = query.where(_records.key.in_(keys_used_by(wanted.job)))
     if wanted.toolchain is not None:
         query = query.where(_records.compiler.startswith(wanted.toolchain))
     if wanted.older_than is not None:

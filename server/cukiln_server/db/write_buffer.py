@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from cukiln_compilers.differences import Difference
 from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.jobs import JobEvent
 from cukiln_core.limits import MIB
-from cukiln_core.replies import Outcome
+from cukiln_core.replies import Failure, Outcome
 from cukiln_core.requests import Request
 from cukiln_core.toolchains import Toolchain
 from cukiln_server.background import Outage
@@ -24,9 +25,9 @@ from cukiln_server.db.misses import Miss
 from cukiln_server.db.requests import request_row
 from cukiln_server.db.rollups import MICROSECONDS, CountKind
 from cukiln_server.db.runs import failure_row, run_row
-from cukiln_server.db.tables import Row
+from cukiln_server.db.tables import Facets, Row
 from cukiln_server.db.threads import in_sql_thread
-from cukiln_server.db.usage import Kind, forget_details
+from cukiln_server.db.usage import Kind, Subject, forget_details
 from cukiln_server.db.working_sets import Reported
 
 logger = logging.getLogger("cukiln.server")
@@ -52,55 +53,75 @@ class WriteBuffer:
         self._forgetting = Outage("old records cannot be deleted", SQLAlchemyError)
 
     def count(self, kind: CountKind, name: str, times: int = 1) -> None:
-        self._batch.counts[int(self._clock()) // 60, kind, name] += times
+        self._batch.counts[self._minute, kind, name] += times
 
     def distrust(self, job_label: str) -> None:
         """Keeps the label's uses out of the most used requests."""
         self._batch.untrusted_labels.add(job_label)
 
     def count_use(self, job_label: str, key: str, times: int = 1) -> None:
-        if len(self._batch.uses) < _MAX_USES_HELD or (job_label, key) in self._batch.uses:
-            self._batch.uses[job_label, key] += times
+        _add(self._batch.uses, (job_label, key), times)
 
     def count_served(self, outcome: Outcome, job_label: str, key: str, times: int = 1) -> None:
         """For the breakdowns and the time saved. `key` is empty where it is not known."""
-        if (
-            len(self._batch.served) < _MAX_USES_HELD
-            or (outcome, job_label, key) in self._batch.served
-        ):
-            self._batch.served[outcome, job_label, key] += times
+        _add(self._batch.served, (self._minute, outcome, job_label, key), times)
+
+    def count_built(self, job_label: str, facets: Facets, seconds: float) -> None:
+        microseconds = round(seconds * MICROSECONDS)
+        _add(self._batch.served, (self._minute, "built", job_label, facets), microseconds)
 
     def count_for(
-        self, kind: Kind, name: str, job_label: str, key: str = "", times: int = 1
+        self, kind: Kind, name: str, job_label: str, subject: Subject = "", times: int = 1
     ) -> None:
-        counted, which = self._batch.counted, (kind, name, job_label, key)
-        if len(counted) < _MAX_USES_HELD or which in counted:
-            counted[which] += times
+        _add(self._batch.counted, (self._minute, kind, name, job_label, subject), times)
 
     def count_result(
-        self, outcome: Outcome, job_label: str, key: str, seconds: float, is_a_use: bool = True
+        self,
+        outcome: Outcome,
+        job_label: str,
+        key: str,
+        seconds: float,
+        is_a_use: bool = True,
+        miss: Miss | None = None,
     ) -> None:
-        counts, minute = self._batch.counts, int(self._clock()) // 60
-        counts[minute, "outcome", outcome] += 1
-        counts[minute, "latency", bucket := _latency_name(outcome, bound_of(seconds))] += 1
-        self.count_for("latency", bucket, job_label, key)
-        counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
+        """Reads the clock once, so that every view has the request in the same minute."""
+        batch, minute = self._batch, int(now := self._clock()) // 60
+        batch.counts[minute, "outcome", outcome] += 1
+        batch.counts[minute, "latency", bucket := _latency_name(outcome, bound_of(seconds))] += 1
+        batch.counts[minute, "waited", outcome] += round(seconds * MICROSECONDS)
+        _add(batch.counted, (minute, "latency", bucket, job_label, key), 1)
+        _add(batch.served, (minute, outcome, job_label, key), 1)
         if is_a_use:
             self.count_use(job_label, key)
-        self.count_served(outcome, job_label, key)
+        if miss:
+            batch.misses.append(miss._replace(counted_at=now))
+
+    def record_fallbacks(self, job_label: str, facets: Facets, reason: str, times: int) -> None:
+        now, stated = self._clock(), Difference("fallback", reason)
+        _add(self._batch.served, (int(now) // 60, "fallback", job_label, facets), times)
+        miss = Miss("fallback", facets, job_label, stated=stated, times=times, counted_at=now)
+        self._batch.misses.append(miss)
+
+    def record_failure(
+        self, job_label: str, facets: Facets, failure: Failure, key: str = "", worker: str = ""
+    ) -> None:
+        """With no `worker`, it happened in the program. The reason must not quote the log."""
+        if len(self._batch.failures) < _MAX_HELD:
+            now, place = self._clock(), worker or "the client"
+            self._batch.failures.append(failure_row(facets, job_label, key, failure, worker, now))
+            stated = Difference("failed", f"it gave no result on {place}")
+            self._batch.misses.append(
+                Miss("failed", facets, job_label, key, stated, counted_at=now)
+            )
 
     def record_run(self, event: JobEvent) -> None:
         self._batch.runs.append(run_row(event, self._clock()))
 
-    def record_failure(self, about: Row, job_label: str, log: str) -> None:
-        if len(self._batch.failures) < _MAX_HELD:
-            self._batch.failures.append(failure_row(about, job_label, log, self._clock()))
-
     def record_request(self, request: Request, own: Entry, final: OutputEntry) -> None:
         self._batch.requests.append(request_row(request, own, final, self._clock()))
 
-    def record_miss(self, miss: Miss, offered: list[Toolchain]) -> None:
-        self._batch.misses.append(miss)
+    def record_releases(self, offered: list[Toolchain]) -> None:
+        """A miss's reason names an assembler by its release."""
         self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
 
     def record_working_set(self, reported: Reported) -> None:
@@ -153,6 +174,15 @@ class WriteBuffer:
                 )
             except Exception:  # it would fail again, and statistics must not stop the server
                 logger.exception("a batch of the record was lost")
+
+    @property
+    def _minute(self) -> int:
+        return int(self._clock()) // 60
+
+
+def _add(counter: dict[_Counted, int], which: _Counted, amount: int) -> None:
+    if len(counter) < _MAX_USES_HELD or which in counter:
+        counter[which] += amount
 
 
 @functools.cache

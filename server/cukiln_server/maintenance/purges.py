@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
@@ -12,8 +13,9 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from cukiln_compilers.all_compilers import compiler_of
 from cukiln_core.entries import IntermediateEntry
+from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import MAX_LISTED
-from cukiln_core.requests import Key, digest_of_key
+from cukiln_core.requests import KEY_PATTERN, Key, digest_of_key
 from cukiln_server.background import Outage
 from cukiln_server.db.database import Database
 from cukiln_server.db.purges import (
@@ -26,12 +28,14 @@ from cukiln_server.db.purges import (
 from cukiln_server.db.requests import (
     RequestKeys,
     find_request,
+    keys_beginning,
     mark_purged,
     matching,
     with_keys,
     written_by,
 )
 from cukiln_server.db.sources import erase_sources, unrecorded_failures
+from cukiln_server.db.tables import failures, tuning_records
 from cukiln_server.db.threads import in_sql_thread
 from cukiln_server.db.tuning import delete_records, matching_records
 from cukiln_server.db.write_buffer import WriteBuffer
@@ -91,6 +95,8 @@ class Purges:
 
     async def purge(self, wanted: PurgeBody) -> Purged:
         """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""
+        if wanted.key and not re.fullmatch(KEY_PATTERN, wanted.key):
+            wanted = wanted.model_copy(update={"key": await self._whole_key(wanted.key)})
         found, keys = await (self._of_writer(wanted) if wanted.writer else self._matching(wanted))
         held = sum(await self._cache.holds(list(keys)))
         records = await in_sql_thread(self._database.run, matching_records, wanted)
@@ -102,6 +108,13 @@ class Purges:
                 await self._after_erasing()
         kernels = Counter(each.kernel for each in found).most_common(_MAX_KERNELS_NAMED)
         return Purged(keys=len(keys), stored=held, kernels=dict(kernels), tuning=len(records))
+
+    async def _whole_key(self, start: str) -> Key:
+        keys = await self._write_buffer.read(keys_beginning, start, tuning_records, failures)
+        if len(keys) != 1:
+            how_many = "several keys begin" if keys else "no recorded key begins"
+            raise ConfigurationError(f"{how_many} with {start}; give more of its digits")
+        return keys[0]
 
     async def _matching(self, wanted: PurgeBody) -> tuple[list[RequestKeys], set[Key]]:
         """Gives the recorded requests, and the keys of all the entries."""

@@ -52,6 +52,7 @@ class Watch:
     ended: asyncio.Future[JobEvent] = field(default_factory=asyncio.Future)
     # As its worker last reported, since a worker that is silent may be running nothing.
     compiler_seconds: float = 0
+    job_seconds: float = 0
     runs: set[str] = field(default_factory=set)  # more than one if a worker was lost
     preempted_runs: set[str] = field(default_factory=set)
     started_here: bool = False
@@ -111,7 +112,7 @@ class Jobs:
                     watch.queued_seconds = max(0, self._now() - event.seconds - watch.began_at)
                 watch.worker = event.worker
                 watch.runs.update(filter(None, [event.run]))
-                watch.compiler_seconds = event.compiler_seconds
+                watch.compiler_seconds, watch.job_seconds = event.compiler_seconds, event.seconds
                 # A draining worker has left the registry.
                 watch.last_servable = watch.last_heard = self._now()
                 watch.is_running = True

@@ -9,6 +9,7 @@ from cukiln_core.entries import Entry, OutputEntry
 from cukiln_core.limits import REQUEST_SECONDS
 from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Key, Request, is_shared, key_of
+from cukiln_server.db.tables import Facets
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
 from cukiln_server.scheduler.leases import Leases
@@ -28,13 +29,22 @@ class Quota(NamedTuple):
     max_jobs: int
 
 
+class Origin(NamedTuple):
+    """The request under which a flight's compile time is counted, that of a second stage too."""
+
+    job: str
+    facets: Facets
+
+
 class Flight:
     """Goes on when its waiters leave, since the next request would only start it again."""
 
     task: asyncio.Task[FlightResult | Failure]
 
-    def __init__(self, request: Request, priority: Priority, quota: Quota | None) -> None:
-        self.request, self.quota = request, quota
+    def __init__(
+        self, request: Request, priority: Priority, origin: Origin, quota: Quota | None
+    ) -> None:
+        self.request, self.origin, self.quota = request, origin, quota
         self.watch = Watch(priority)
         self.second_stage: Flight | None = None
 
@@ -105,12 +115,17 @@ class Flights:
         return in_hand < self._limit / (2 if is_prewarm or quota else 1)
 
     def join(
-        self, request: Request, key: Key, priority: Priority, quota: Quota | None = None
+        self,
+        request: Request,
+        key: Key,
+        priority: Priority,
+        origin: Origin,
+        quota: Quota | None = None,
     ) -> Waiter:
         if flight := self._flights.get(key):
             flight.promote(priority)
             return Waiter(flight, is_first=False)
-        self._flights[key] = flight = Flight(request, priority, quota)
+        self._flights[key] = flight = Flight(request, priority, origin, quota)
         flight.task = asyncio.create_task(self._run(flight, key))
         return Waiter(flight, is_first=True)
 
@@ -125,6 +140,8 @@ class Flights:
             return failure
         finally:
             del self._flights[key]
+            if flight.watch.started_here:
+                self._write_buffer.count_built(*flight.origin, flight.watch.job_seconds)
         if is_shared(flight.request):
             self._write_buffer.record_request(flight.request, result.own, result.final)
         return result
@@ -143,7 +160,7 @@ class Flights:
 
         request = compiler_of(flight.request).next_request(flight.request, stored.entry)
         assert request
-        waiter = self.join(request, key_of(request), flight.watch.priority)
+        waiter = self.join(request, key_of(request), flight.watch.priority, flight.origin)
         flight.second_stage = waiter.flight
         if isinstance(second := await asyncio.shield(waiter.flight.task), Failure):
             raise second

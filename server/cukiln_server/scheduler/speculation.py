@@ -12,12 +12,12 @@ from cukiln_compilers.all_compilers import compiler_of, queue_for
 from cukiln_compilers.compiler import Change
 from cukiln_core.errors import Error
 from cukiln_core.requests import Key, Request, key_of
-from cukiln_server.db.misses import distance
-from cukiln_server.db.requests import find_requests, keys_of_kernel
+from cukiln_server.db.miss_reasons import distance
+from cukiln_server.db.requests import facets_of, find_requests, keys_of_kernel
 from cukiln_server.db.working_sets import Owner, find_working_sets
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Priority
-from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.single_flight import Flights, Origin
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 
 logger = logging.getLogger("cukiln.server")
@@ -59,11 +59,11 @@ class Speculation:
     async def _run(self, owner: Owner, missed: Request, position: int) -> None:
         try:
             if plan := await self._write_buffer.read(_plan, owner, missed, position):
-                await self._compile(plan)
+                await self._compile(plan, owner.job)
         except (SQLAlchemyError, *_UNCOMPARABLE) as error:
             logger.info("nothing more is compiled ahead: %r", error)
 
-    async def _compile(self, plan: _Plan) -> None:
+    async def _compile(self, plan: _Plan, job_label: str) -> None:
         """In order, with no more flights at once than there are slots."""
         running: set[asyncio.Task[object]] = set()
         for at in range(0, len(plan.rest), _KEYS_AT_ONCE):
@@ -77,7 +77,9 @@ class Speculation:
                     return
                 with contextlib.suppress(Error):
                     compiler_of(request).require_workers(request, self._registry.toolchains)
-                    running.add(self._flights.join(request, key, Priority.SPECULATIVE).flight.task)
+                    origin = Origin(job_label, facets_of(request))
+                    waiter = self._flights.join(request, key, Priority.SPECULATIVE, origin)
+                    running.add(waiter.flight.task)
 
 
 def _plan(connection: sa.Connection, owner: Owner, missed: Request, position: int) -> _Plan | None:

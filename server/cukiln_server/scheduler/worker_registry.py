@@ -73,7 +73,9 @@ class WorkerRegistry:
                 rivals |= {name for name, stage in stages.items() if stage == stages[queue]}
         return Capacity(slots, rivals)
 
-    async def ask_to_install(self, wanted: Install) -> tuple[InstallState, str]:
+    async def ask_to_install(
+        self, wanted: Install, dry_run: bool = False
+    ) -> tuple[InstallState, str]:
         """Gives the state, and the cause of a failure. May raise RedisError."""
         if not (installers := self.installers):
             return "off", ""
@@ -86,6 +88,8 @@ class WorkerRegistry:
         waiting = await self._redis.hkeys(INSTALLS_HASH)
         if len(waiting) >= _MAX_INSTALLS and wanted.name.encode() not in waiting:
             return "failed", f"{_MAX_INSTALLS} other installs are waiting"
+        if dry_run:
+            return "possible", ""
         await self._redis.hsetnx(INSTALLS_HASH, wanted.name, canonical_json(wanted))
         return "installing", ""
 

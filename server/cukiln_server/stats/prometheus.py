@@ -9,7 +9,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from cukiln_compilers.all_compilers import COMPILERS
+from cukiln_compilers.all_compilers import STAGES, UPLOADABLE
 from cukiln_core.replies import OUTCOMES
 from cukiln_server.db import latency
 from cukiln_server.db.rollups import Totals
@@ -52,11 +52,13 @@ def _of_health(health: Health) -> Iterator[Metric]:
 
 def _of_sql(totals: Totals, misses: dict[str, int]) -> Iterator[Metric]:
     outcomes = dict.fromkeys(map(str, OUTCOMES), 0) | totals.named("outcome")
-    runs = {stage: totals.runs.get(stage, 0) for stage in COMPILERS}
+    runs = {stage: totals.runs.get(stage, 0) for stage in STAGES}
+    uploads = {each.route: 0 for each in UPLOADABLE} | totals.named("upload")
     yield _counts("requests", "Requests", "outcome", outcomes)
     yield _counts("reasons", "Compiles that left the fast path", "reason", totals.named("reason"))
-    yield _counts("misses", "Requests that started a job", "kind", misses)
-    yield _counts("runs", "Runs on workers", "stage", runs)
+    yield _counts("misses", "Requests that were not hits", "kind", misses)
+    yield _counts("runs", "Compiler runs on workers or for uploads", "stage", runs)
+    yield _counts("uploads", "Entries that clients built, and that were stored", "route", uploads)
     yield CounterMetricFamily("cukiln_failed_runs", "Runs with no result", totals.failed_runs)
     saved = totals.saved_seconds
     yield CounterMetricFamily("cukiln_saved_seconds", "Compile time that hits saved", saved)

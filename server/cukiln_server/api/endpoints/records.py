@@ -4,12 +4,10 @@ import contextlib
 from typing import Annotated
 
 import fastapi
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field
 
 from cukiln_compilers.all_compilers import BY_ROUTE, compiler_of
-from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.errors import CacheError
 from cukiln_core.limits import MAX_LISTED
 from cukiln_core.mode import MODES
@@ -19,12 +17,15 @@ from cukiln_server.api.bodies import documented, read_body
 from cukiln_server.api.compile_call import CompileCall, CompileOptions
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
 from cukiln_server.auth.token_cache import is_operator, require_operator, require_role
-from cukiln_server.db.misses import newest, with_diffs
+from cukiln_server.db.misses import churn_of, newest, of_run, with_diffs
+from cukiln_server.db.program_runs import find_run
 from cukiln_server.db.requests import find_request, most_used, was_uploaded
 from cukiln_server.db.tables import Row
 from cukiln_server.schemas import Misses
 from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_store.store import StoreError
+
+_MAX_KEYS = 200
 
 router = APIRouter()
 
@@ -84,7 +85,8 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
 async def get_misses(
     http: fastapi.Request,
     key: Annotated[
-        list[Annotated[str, Field(pattern=DIGEST_PATTERN)]], Query(default_factory=list)
+        list[schemas.KeyStart],
+        Query(default_factory=list, max_length=_MAX_KEYS, description="A key, or its start"),
     ],
     kernel: TextInQuery = None,
     job: TextInQuery = None,
@@ -93,13 +95,29 @@ async def get_misses(
         bool, Query(description="Add changed lines, for those who may read source")
     ] = False,
 ) -> Misses:
-    """The newest misses, each with what set it apart from the nearest earlier request."""
+    """The newest requests that were not hits, each with its reason."""
     require_role(http, "compile")  # a reason quotes names and constants of the source
     wanted = key, kernel, job, limit, http.user.job_prefix
     found = await components_of(http).write_buffer.read(newest, *wanted)
     if diffs and is_operator(http):
         await components_of(http).write_buffer.read(with_diffs, found["misses"])
     return Misses(**found)
+
+
+@router.get("/v1/runs/{run_id}/misses")
+async def get_misses_of_run(
+    http: fastapi.Request, run_id: Annotated[schemas.Label, Path()]
+) -> Misses:
+    """Why each key that one `cukiln run` has had compiled was missing, the earliest first."""
+    require_role(http, "compile")
+    read = components_of(http).write_buffer.read
+    if not (
+        (run := await read(find_run, run_id)) and run["job"].startswith(http.user.job_prefix or "")
+    ):
+        raise HTTPException(404, "no run has this id")
+    found = sorted((await read(of_run, run)).values(), key=lambda miss: miss["created_at"])
+    churn = churn_of([miss for miss in found if miss["kind"] == "constant"])
+    return Misses.model_validate({"misses": found, "churn": churn})
 
 
 async def recorded_request(http: fastapi.Request, key: str) -> Request:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
@@ -11,19 +12,25 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cukiln_compilers.all_compilers import REASONS
 from cukiln_core.limits import SILENCE_SECONDS
+from cukiln_core.replies import Failure
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
-from cukiln_server.api.components import components_of
+from cukiln_server.api.components import TextInQuery, components_of
 from cukiln_server.api.hits import adds_uses, owner_of
-from cukiln_server.auth.token_cache import needs_no_worker
+from cukiln_server.auth.token_cache import is_operator, needs_no_worker
 from cukiln_server.db.program_runs import add_run
+from cukiln_server.db.requests import uploads_by_writer
 from cukiln_server.db.rollups import lifetime_totals, totals
-from cukiln_server.db.tables import packed
+from cukiln_server.db.tables import Facets, packed, storable
 from cukiln_server.db.threads import in_sql_thread
+from cukiln_server.db.usage import of_job
 from cukiln_server.db.working_sets import Reported
+from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.headers import job_label_of
 from cukiln_server.stats.prometheus import as_prometheus_text
-from cukiln_server.stats.totals import stats_of
+from cukiln_server.stats.totals import job_stats_of, stats_of
+
+_REASONS = {known.value for known in REASONS}
 
 router = APIRouter()
 
@@ -35,15 +42,11 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     write_buffer, job = components.write_buffer, job_label_of(http.scope)
     for outcome, times in report.outcomes.items():
         write_buffer.count("outcome", outcome, times)
-        keyless = times - (sum(report.uses.values()) if outcome == "local_hit" else 0)
-        if keyless > 0:
-            write_buffer.count_served(outcome, job, "", keyless)
-    for reason in report.reasons.keys() & {known.value for known in REASONS}:
-        write_buffer.count("reason", reason, report.reasons[reason])
-        write_buffer.count_for("reason", reason, job, times=report.reasons[reason])
+    _count_fallbacks(write_buffer, report, job)
     for failure in report.failures:
-        about = failure.model_dump(exclude={"log"}) | {"stage": "frontend"}
-        write_buffer.record_failure(about, job, failure.log)
+        write_buffer.record_failure(job, _facets_of(failure), Failure("program", failure.log))
+    if (keyless := report.outcomes.get("local_hit", 0) - sum(report.uses.values())) > 0:
+        write_buffer.count_served("local_hit", job, "", keyless)
     for key, times in report.uses.items():
         write_buffer.count_served("local_hit", job, key, times)
     for key, times in report.prefetched.items():
@@ -64,6 +67,30 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     return schemas.Status()
 
 
+def _count_fallbacks(write_buffer: WriteBuffer, report: schemas.Report, job: str) -> None:
+    """Counts the reasons too. What the report does not describe is known only by its job."""
+    reasons = Counter({name: n for name, n in report.reasons.items() if name in _REASONS})
+    for reason, times in reasons.items():
+        write_buffer.count("reason", reason, times)
+    others = report.outcomes.get("fallback", 0)
+    for each in report.fallbacks:
+        if 0 < each.count <= min(others, reasons[each.reason]):
+            facets = _facets_of(each)._replace(toolchain=each.toolchain)
+            write_buffer.record_fallbacks(job, facets, each.reason, each.count)
+            write_buffer.count_for("reason", each.reason, job, facets, each.count)
+            write_buffer.count_built(job, facets, each.seconds)
+            others -= each.count
+            reasons[each.reason] -= each.count
+    if others:
+        write_buffer.record_fallbacks(job, Facets(), "the client did not describe it", others)
+    for reason, times in (+reasons).items():
+        write_buffer.count_for("reason", reason, job, times=times)
+
+
+def _facets_of(about: schemas.KernelBody) -> Facets:
+    return Facets(*map(storable, (about.kernel, about.route, about.target, about.mode)))
+
+
 @router.post("/v1/runs", openapi_extra=documented(schemas.RunBody))
 async def add_program_run(http: fastapi.Request) -> schemas.RunView:
     """Keeps what became of the compiles of one `cukiln run`, for its page on the dashboard."""
@@ -80,7 +107,19 @@ async def get_stats(http: fastapi.Request) -> schemas.Stats:
     """Totals over all that the database holds, and the workers that are alive now."""
     components = components_of(http)
     await components.registry.refresh()
-    return stats_of(await components.write_buffer.read(totals), components.registry)
+    read = components.write_buffer.read
+    uploaders = await read(uploads_by_writer) if is_operator(http) else {}
+    return stats_of(await read(totals), uploaders, components.registry)
+
+
+@router.get("/v1/job-stats")
+async def get_job_stats(http: fastapi.Request, job: TextInQuery = None) -> schemas.JobStats:
+    """Totals of one CUKILN_JOB, over all that the database holds."""
+    label = job or ""
+    is_allowed = label.startswith(http.user.job_prefix or "")
+    if not (is_allowed and (found := await components_of(http).write_buffer.read(of_job, label))):
+        raise HTTPException(404, f"no such job: nothing is recorded under the label {label!r}")
+    return job_stats_of(*found)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -37,6 +37,8 @@ async def get_toolchains(
         purge_epoch=components_of(http).purges.epoch,
         identity=registry.identity(fingerprint),
         may_upload=bool(writer_of(http)),
+        role=http.user.role,
+        is_untrusted=bool(http.user.job_prefix),
     )
 
 
@@ -50,9 +52,9 @@ async def get_toolkit_includes(http: fastapi.Request, nvrtc: KeyInPath) -> Respo
 
 
 @router.post("/v1/installs", openapi_extra=documented(schemas.InstallBody))
-async def add_install(http: fastapi.Request) -> schemas.InstallView:
+async def add_install(http: fastapi.Request, dry_run: bool = False) -> schemas.InstallView:
     """Asks the workers to install a compiler. They offer it only if it has this identity."""
     require_trusted(http, "compile")
     wanted = Install(**(await read_body(http, schemas.InstallBody)).model_dump())
-    state, detail = await components_of(http).registry.ask_to_install(wanted)
+    state, detail = await components_of(http).registry.ask_to_install(wanted, dry_run)
     return schemas.InstallView(state=state, detail=detail)

@@ -24,6 +24,7 @@ from cukiln_server.api.components import KeyInPath, VariablesInQuery, components
 from cukiln_server.api.hits import count_result
 from cukiln_server.auth.token_cache import require_unrevoked, require_writer
 from cukiln_server.db.misses import Miss
+from cukiln_server.db.requests import facets_of
 from cukiln_server.headers import BINARY, job_label_of
 from cukiln_store.shared_cache import Stored, read_entry
 from cukiln_store.store import StoreError
@@ -97,10 +98,10 @@ async def _add_last_stage(
     write_buffer.record_run(JobEvent(key, stage, writer, uuid.uuid4().hex, seconds))
     if standing and isinstance(standing.entry, OutputEntry):
         write_buffer.record_request(request, standing.entry, standing.entry)
-    count_result(components, http.scope, key, "compiled" if is_new else "joined", seconds)
-    if is_new:
-        miss = Miss(key, asked_at, job_label_of(http.scope), None, mode_set_by)
-        write_buffer.record_miss(miss, components.registry.toolchains)
+    job, facets = job_label_of(http.scope), facets_of(request)
+    write_buffer.count_built(job, facets, seconds)
+    miss = Miss("compiled" if is_new else "joined", facets, job, key, asked_at=asked_at)
+    count_result(components, http.scope, key, miss._replace(mode_set_by=mode_set_by), seconds)
     return is_new
 
 
@@ -122,5 +123,6 @@ async def _add_first_stage(http: fastapi.Request, request: Request, sent: Stored
     standing = await components.cache.add(sent)
     if standing and getattr(standing.entry, "next_key", None) == final.entry.key:
         components.write_buffer.record_request(request, standing.entry, final.entry)
-    components.write_buffer.count_use(job_label_of(http.scope), sent.entry.key)
+    components.write_buffer.count_use(job := job_label_of(http.scope), sent.entry.key)
+    components.write_buffer.count_built(job, facets_of(request), sent.entry.seconds)
     return standing is sent

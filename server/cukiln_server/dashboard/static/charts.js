@@ -1,11 +1,12 @@
 import { changed, to } from "./address.js";
-import { make } from "./elements.js";
-import { DAY, duration, facetValue, OUTCOMES } from "./formats.js";
+import { link, make } from "./elements.js";
+import { counted, DAY, duration, facetValue, OUTCOMES } from "./formats.js";
 import { stepAt } from "./toolbar.js";
 
 export const WAITS = { hit: "Hit", compile: "Compile", queue: "Queue wait" };
 const TICK_SECONDS = [0.0001, 0.001, 0.01, 0.1, 1, 10, 100];
 const BAR_SHARE = 0.8; // of its step's width
+const SYMBOLS = Object.entries({ circle: "●", square: "■", diamond: "◆", "triangle-up": "▲", "triangle-down": "▼", cross: "✚", star: "★" });
 let loading;
 
 export const chartArea = (id) => make("div", { id, className: "chart", data: { keep: "" } });
@@ -32,12 +33,15 @@ function draw(Plotly, area, data, plot) {
   const { series, step_seconds: step } = data;
   const times = series.map(({ at }) => (step === DAY ? at : onLocalClock(at)));
   const [start, end] = [times[0] - step / 2, times.at(-1) + step / 2];
-  const { traces, axes } = plot(data, color);
+  const { traces, axes, ...own } = plot(data, color);
+  // A finger leaves its tooltip behind, and a hidden line would stay hidden in another view.
+  if (area.address !== location.hash) Plotly.purge(area);
+  area.address = location.hash;
   const layout = {
     height: 250, margin: { t: 5, r: 5, b: 5, l: 5 }, hovermode: "x unified", barmode: "stack", clickanywhere: true,
     paper_bgcolor: color("card"), plot_bgcolor: color("card"), font: { color: color("quiet"), family: style.fontFamily },
     showlegend: true, legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal" }, uirevision: "kept",
-    xaxis: { fixedrange: true, automargin: true, showgrid: false, type: "date", range: [start, end].map(axisDate) },
+    xaxis: { fixedrange: true, automargin: true, showgrid: false, type: "date", range: [start, end].map(axisDate) }, ...own,
   };
   for (const [name, axis] of Object.entries(axes)) {
     layout[name] = { fixedrange: true, automargin: true, gridcolor: color("rule"), zerolinecolor: color("rule"), ...axis };
@@ -76,17 +80,33 @@ function byOutcome({ series }, color) {
   return { traces: [...stacked, rate], axes: RATE_AXES };
 }
 
+// From the label alone, so that a job looks the same in every period.
+function styleOf(job) {
+  const hash = [...job].reduce((sum, letter) => Math.imul(sum ^ letter.codePointAt(0), 16777619), 2166136261) >>> 0;
+  const [symbol, glyph] = SYMBOLS[hash % SYMBOLS.length];
+  return { symbol, glyph, color: `hsl(${Math.round(((hash % 1009) * 137.5) % 360)}, 60%, ${[40, 52, 64][hash % 3]}%)` };
+}
+
+// Plotly's own legend would hide a job on a click, and cut its label short.
+export function jobLegend({ jobs, breakdowns }) {
+  const entry = ({ job }) => link(changed({ job }), make("span", {},
+    make("span", { style: `color: ${styleOf(job).color}`, ariaHidden: "true" }, `${styleOf(job).glyph} `), facetValue("job", job)));
+  const others = breakdowns.job.total - jobs.length;
+  return make("nav", { className: "legend", ariaLabel: "Jobs" }, ...jobs.map(entry), others > 0 && link(to("by/job"), counted(others, "other job")));
+}
+
 function byJob({ series, jobs }, color) {
-  const traces = jobs.flatMap(({ job, steps }, index) => {
-    const [name, own] = [asText(facetValue("job", job)), color(`job-${index}`)];
-    const rate = line(`${name} hit rate`, series.map(({ at }) => steps[at]?.hit_rate ?? null), own);
+  const traces = jobs.flatMap(({ job, steps }) => {
+    const [name, style] = [asText(facetValue("job", job)), styleOf(job)];
+    const rate = line(`${name} hit rate`, series.map(({ at }) => steps[at]?.hit_rate ?? null), style.color);
     return [
-      { ...bars(name, series.map(({ at }) => steps[at]?.requests ?? 0), own), legendgroup: name, opacity: 0.55 },
-      { ...rate, yaxis: "y2", legendgroup: name, showlegend: false },
+      { ...bars(name, series.map(({ at }) => steps[at]?.requests ?? 0), style.color), opacity: 0.55 },
+      { ...rate, yaxis: "y2", marker: { size: 7, symbol: style.symbol } },
     ];
   });
   const rest = series.map(({ at, requests }) => jobs.reduce((left, { steps }) => left - (steps[at]?.requests ?? 0), requests));
-  return { traces: rest.some(Boolean) ? [...traces, bars("Other jobs", rest, color("rule"))] : traces, axes: RATE_AXES };
+  const all = rest.some(Boolean) ? [...traces, bars("Other jobs", rest, color("rule"))] : traces;
+  return { traces: all, axes: RATE_AXES, showlegend: false, hovermode: "closest", hoverlabel: { namelength: -1 } };
 }
 
 function waits({ series }, color) {
@@ -99,5 +119,5 @@ function waits({ series }, color) {
   return { traces, axes: { yaxis: { type: "log", tickvals: TICK_SECONDS, ticktext } } };
 }
 
-// Plotly reads markup in labels.
-const asText = (label) => make("span", {}, label.slice(0, 40)).innerHTML;
+// Plotly reads markup in labels, and does not wrap them.
+const asText = (label) => label.match(/.{1,40}/gsu).map((part) => make("span", {}, part).innerHTML).join("<br>");

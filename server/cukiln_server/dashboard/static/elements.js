@@ -1,5 +1,5 @@
 import { changed } from "./address.js";
-import { facetValue, NOTHING, number } from "./formats.js";
+import { facetValue, NOTHING, number, OUTCOMES_AND_FAILED } from "./formats.js";
 
 // All data enters the page here, as text nodes. Nothing is parsed as HTML.
 export function make(tag, { data, ...properties }, ...children) {
@@ -24,7 +24,14 @@ export const wide = (...parts) => Object.assign(card(...parts), { className: "wi
 // Only the text if `href` is false, for a page that this reader may not open.
 export const link = (href, text) => (href ? make("a", { href }, text) : text);
 export const choice = (href, text, isChosen) => make("a", { href, ariaCurrent: isChosen ? "true" : null }, text);
-export const filterLink = (facet, value, address = changed) => link(address({ [facet]: value }), facetValue(facet, value));
+export const outcomeBadge = (outcome) => badge(outcome, OUTCOMES_AND_FAILED[outcome]);
+export const failureLog = ({ headline, log }) => prose(folded(headline.slice(0, 160), pre(log)));
+
+// A job's label wraps, since long ones often differ only at their ends.
+export function filterLink(facet, value, address = changed) {
+  const made = link(address({ [facet]: value }), facetValue(facet, value));
+  return facet === "job" ? prose(made) : made;
+}
 
 export function tiles(figures) {
   const tile = ([name, value, href]) => make("div", {}, make("dt", {}, name), make("dd", {}, link(href, value)));
@@ -63,10 +70,10 @@ export function pageOf(rows, number, size = 100) {
 
 const totalOf = (page) => (page.is_cut ? `over ${number(page.total - 1)}` : number(page.total));
 
-// One page of a list. `member` is what the address calls its number.
-export function paged(page, body, member = "page") {
+// One page of a list. `member` is what the address calls its number, and `section` where it is.
+export function paged(page, body, member = "page", section = null) {
   const { rows, total, offset, size } = page;
-  const turn = (text, number) => link(changed({ [member]: number }), text);
+  const turn = (text, number) => link(changed({ [member]: number, section }), text);
   if (total && !rows.length) {
     return quiet(`This page is past the end. The list has ${totalOf(page)}. `, turn("Go to its last page", Math.ceil(total / size)));
   }

@@ -1,37 +1,45 @@
 // The list of entries, and the page of one.
-import { changed, here, to } from "./address.js";
+import { changed, here, orNoMatch, to } from "./address.js";
 import { call, get } from "./api.js";
 import { action, badge, card, filterLink, link, make, paged, pre, prose, quiet, quoted, table, wide } from "./elements.js";
 import { duration, facetValue, moment, number, size } from "./formats.js";
+import { ownChips } from "./toolbar.js";
 
-export async function entries() {
+export async function entries(_, __, whenDrawn) {
   const { query } = here();
   const [page, text] = [await get("entries", query), query.get("text") ?? ""];
+  whenDrawn(() => showSearch(text));
   const rows = table(page.rows, {
     Kernel: (row) => prose(link(to(`entries/${row.key}`), facetValue("kernel", row.kernel)), " ", purged(row)),
-    Specialization: ({ facts }) => prose(...Object.entries(facts).map(([heading, words]) => make("div", { title: heading }, words))),
+    Specialization: ({ facts }) => prose(...Object.entries(facts).filter(([, words]) => words).map(([heading, words]) => make("div", { title: heading }, words))),
     Frontend: (row) => filterLink("route", row.route), Target: (row) => filterLink("target", row.target), Mode: (row) => filterLink("mode", row.mode),
-    Size: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at), "Written by": (row) => prose(writers(row)),
-  }, text ? "No entry matches." : "No entry was made in this period.", (row) => row.key);
-  return [wide("entries", text ? "Entries of any time that match" : "Entries made in this period", searchBox(text), paged(page, rows))];
+    Size: (row) => size(row.cubin_bytes), Made: (row) => moment(row.created_at), "Written by": (row) => writers(row, changed),
+  }, text ? "No entry matches." : orNoMatch("No entry was made in this period."), (row) => row.key);
+  return [wide("entries", text ? "Entries of any time that match" : "Entries made in this period", searchBox(), ...ownChips({ writer: "Written by" }), paged(page, rows))];
 }
 
 // A kernel that took two stages has a writer for each.
-function writers({ writer, last_writer }) {
-  const [first, last] = [writer ?? "a worker", last_writer ?? "a worker"];
-  return first === last ? last : `${last}; its frontend by ${first}`;
+function writers({ writer: first, last_writer: last }, address) {
+  const named = (writer) => link(writer && address({ writer }), writer ?? "a worker");
+  return first === last ? prose(named(last)) : prose(named(last), "; its frontend by ", named(first));
 }
 
 const purged = ({ purged_at }) => purged_at && badge("bad", `purged ${moment(purged_at)}`);
 
-function searchBox(defaultValue) {
-  const placeholder = "Kernel, key, target or mode";
-  const input = make("input", { type: "search", name: "text", defaultValue, placeholder, ariaLabel: "Search", maxLength: 500 });
+// The box outlives a search, so that it keeps the focus. A refresh must not undo what is being typed.
+function showSearch(text) {
+  const input = document.querySelector("#entries input");
+  if (input.shownText !== text) input.value = input.shownText = text;
+}
+
+function searchBox() {
+  const placeholder = "Kernel, key, compiler, target or mode";
+  const input = make("input", { type: "search", name: "text", placeholder, ariaLabel: "Search", maxLength: 500 });
   const onsubmit = (event) => {
     event.preventDefault();
     location.hash = changed({ text: event.target.elements.text.value.trim() || null });
   };
-  return make("form", { onsubmit, data: { key: defaultValue } }, input, make("button", {}, "Search"));
+  return make("form", { onsubmit }, input, make("button", {}, "Search"));
 }
 
 export async function entry(health, start) {
@@ -42,10 +50,10 @@ export async function entry(health, start) {
   const checks = { Discharged: "discharged", Hoisted: "hoisted", "In place": "in_place", Unchecked: "unchecked" };
   return [
     wide("facts", facetValue("kernel", found.kernel), purged(found), facts(found, health), ...downloads(found)),
-    card("checks", "Checks", table(contents?.checks ?? [],
+    ["source", "bytecode"].includes(found.route) && card("checks", "Checks", table(contents?.checks ?? [],
       Object.fromEntries(Object.entries(checks).map(([heading, name]) => [heading, (row) => row[name]])), absent(noChecks))),
     card("uses", "Uses", table(found.uses, {
-      Job: (use) => prose(filterLink("job", use.job, (filter) => to("runs", filter))), Count: (use) => number(use.count), Last: (use) => moment(use.last_used_at),
+      Job: (use) => filterLink("job", use.job, (filter) => to("runs", filter)), Count: (use) => number(use.count), Last: (use) => moment(use.last_used_at),
     }, "Never asked for by this key."), leftOut(found, "uses")),
     card("log", "Compiler's log", contents?.log ? pre(contents.log) : quiet(absent("Empty."))),
     history(found), source(found),
@@ -60,7 +68,7 @@ function facts({ contents, ...found }, { toolchains }) {
   const rows = [
     ["Key", found.key], ["Frontend", filterLink("route", found.route, overview)],
     ["Target", filterLink("target", found.target, overview)], ["Mode", filterLink("mode", found.mode, overview)],
-    ["Written by", writers(contents ?? found)], ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains)],
+    ["Written by", writers(contents ?? found, (filter) => to("entries", filter))], ...Object.entries(found.facts), ["Compiler", facetValue("toolchain", found.assembler, toolchains, found.route)],
     ["Flags", contents?.flags.join(" ")], ["Registers", contents?.registers], ["Load check", loaded && `passed on ${loaded.gpu}`],
     ...Object.entries(loaded?.functions ?? {}).map(([name, usage]) => ["Shared memory", `${size(usage.shared_bytes)} in ${name}`]),
     ["Size", size(found.cubin_bytes)], ["Bytecode", contents?.bytecode_bytes && size(contents.bytecode_bytes)],
@@ -82,7 +90,7 @@ function downloads({ key, contents }) {
 
 function history(found) {
   const ran = (run) => `${run.stage} ${run.failure === null ? "ran" : "failed"} in ${duration(run.seconds)} on ${/^(owner$|token )/.test(run.worker) ? `a client of ${run.worker}` : run.worker}`;
-  const events = [...found.runs.map((run) => [run.ended_at, ran(run)]), ...found.misses.map((miss) => [miss.created_at, `missed: ${miss.reason}`])];
+  const events = [...found.runs.map((run) => [run.ended_at, ran(run)]), ...found.misses.map((miss) => [miss.created_at, `${miss.outcome === "compiled" ? "missed" : miss.outcome}: ${miss.reason}`])];
   const rows = table(events.sort((a, b) => b[0] - a[0]), { When: ([at]) => moment(at), What: ([, what]) => prose(...quoted(what)) }, "Nothing is on record.");
   return wide("history", "History", rows, leftOut(found, "runs", "misses"));
 }

@@ -1,13 +1,18 @@
 export const NOTHING = "–";
 export const DAY = 86400;
 export const OUTCOMES = { hit: "Hit", local_hit: "Local hit", joined: "Joined", compiled: "Compiled", fallback: "Fallback" };
-const FRONTENDS = { source: "cuTile source", bytecode: "cuTile bytecode", nvrtc: "CUDA C++", triton: "Triton", "triton-source": "Triton source", cc: "nvcc, gcc or clang", inductor: "torch.compile", helion: "Helion" };
+export const OUTCOMES_AND_FAILED = { ...OUTCOMES, failed: "Failed" };
+export const FRONTENDS = { source: "cuTile source", bytecode: "cuTile bytecode", nvrtc: "CUDA C++", triton: "Triton", "triton-source": "Triton source", cc: "nvcc, gcc or clang", inductor: "torch.compile", helion: "Helion" };
 
 export const number = (value) => value.toLocaleString("en");
 export const percent = (share) => (share === null ? NOTHING : `${(share * 100).toFixed(1)}%`);
 export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 
-const dated = (options) => (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { month: "short", day: "numeric", ...options });
+const dated = (options) => (seconds) => {
+  const date = new Date(seconds * 1000);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return date.toLocaleString(undefined, { year, month: "short", day: "numeric", ...options });
+};
 export const moment = dated({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
 const [minute, utcDay] = [dated({ hour: "2-digit", minute: "2-digit" }), dated({ timeZone: "UTC" })];
 // Statistics are summed by the UTC day, so a day cannot follow the reader's time zone.
@@ -26,8 +31,21 @@ export function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-export function facetValue(facet, value, toolchains = {}) {
+// `route` names a toolchain that no worker has had, such as a C compiler.
+export function facetValue(facet, value, toolchains = {}, route = "") {
   if (!value) return facet === "job" ? "(none)" : "(unknown)";
-  if (facet === "toolchain") return `${toolchains[value] ?? ""} ${value.slice(0, 8)}`.trim();
+  if (facet === "toolchain") {
+    const known = Object.keys(toolchains).find((identity) => identity.startsWith(value));
+    return `${toolchains[known] ?? (route && facetValue("route", route))} ${value.slice(0, 8)}`.trim();
+  }
   return facet === "route" && Object.hasOwn(FRONTENDS, value) ? FRONTENDS[value] : value;
+}
+
+// The reverse of `facetValue`, for what a reader has typed.
+export function typedValue(facet, typed, toolchains) {
+  if (typed === facetValue(facet, "")) return "";
+  const isTyped = ([, shown]) => shown.toLowerCase() === typed.toLowerCase();
+  if (facet === "route") return Object.entries(FRONTENDS).find(isTyped)?.[0] ?? typed;
+  if (facet === "toolchain") return typed.match(/\b[0-9a-f]{8,64}$/)?.[0] ?? Object.entries(toolchains).find(isTyped)?.[0] ?? typed;
+  return typed;
 }

@@ -6,12 +6,12 @@ import { patch } from "./patch.js";
 
 const PAGES = [
   ["", "Overview", "browse"], ["runs", "Runs", "browse"], ["misses", "Misses", "explain"],
-  ["failures", "Failures", "operate"], ["entries", "Entries", "operate"],
+  ["failures", "Failures", "operate"], ["entries", "Entries", "operate"], ["tuning", "Tuning", "operate"],
 ];
 const [pages, state, problems] = ["pages", "state", "problems"].map((id) => document.getElementById(id));
 
 // `trouble` is the page's own: why its figures, drawn at `drawnAt`, could not be renewed.
-export function drawHeader(health, trouble, drawnAt) {
+export function drawHeader(health, trouble, drawnAt, isWaiting) {
   const section = here().path.split("/")[0];
   const open = PAGES.filter(([, , right]) => health?.may[right]);
   patch(pages, open.map(([path, name]) => choice(to(path), name, path === section)));
@@ -20,5 +20,6 @@ export function drawHeader(health, trouble, drawnAt) {
   patch(problems, all.map(({ text, command, is_fault }) =>
     make("p", { className: is_fault ? "fault" : "notice" }, text, command && " ", command && code(command))));
   const faults = all.filter((each) => each.is_fault).length;
-  patch(state, [health && (faults ? badge("bad", counted(faults, "problem")) : badge("good", `Healthy · ${counted(health.workers.length, "worker")}`))]);
+  const known = health && (faults ? badge("bad", counted(faults, "problem")) : badge("good", `Healthy · ${counted(health.workers.length, "worker")}`));
+  patch(state, [isWaiting && !trouble ? badge("notice", "Waiting for the server…") : known]);
 }

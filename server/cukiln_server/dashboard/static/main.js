@@ -4,18 +4,20 @@ import { get, token } from "./api.js";
 import { link, quiet, wide } from "./elements.js";
 import { entries, entry } from "./entries.js";
 import { drawHeader } from "./header.js";
-import { byFacet, failures, misses } from "./lists.js";
+import { byFacet, failures, misses, tuning } from "./lists.js";
 import { overview } from "./overview.js";
 import { patch } from "./patch.js";
 import { run, runs } from "./runs.js";
 import { toolbar } from "./toolbar.js";
 
 const REFRESH_MS = 3000;
+const SLOW_MS = 1500;
 // Each fetches its data and gives its sections. Those with `*` take the rest of the path.
-const PAGES = new Map(Object.entries({ "": overview, runs, misses, failures, entries, "by/*": byFacet, "runs/*": run, "entries/*": entry }));
+const PAGES = new Map(Object.entries({ "": overview, runs, misses, failures, entries, tuning, "by/*": byFacet, "runs/*": run, "entries/*": entry }));
 const [main, tools, signIn, signOut] = ["main", "#toolbar", "#sign-in", "#sign-out"].map((name) => document.querySelector(name));
 let health = null;
 let troubles = {}; // why the latest request of each loop failed
+const slowLoops = new Set();
 let drawn = {}; // the address and path of what is on the page, and when it was drawn
 
 // Gives a function that starts the loop anew. A slow reply to an earlier start is dropped.
@@ -25,8 +27,11 @@ function loop(name, load) {
   return async function refresh() {
     clearTimeout(timer);
     const turn = ++newest;
+    const slow = setTimeout(() => turn === newest && slowLoops.add(name) && showState(), SLOW_MS);
     const [show, error] = await load().then((show) => [show], (error) => [null, error]);
+    clearTimeout(slow);
     if (turn !== newest) return;
+    slowLoops.delete(name);
     if (error?.status === 401) return lock(error.message);
     if (!signIn.hidden) return;
     troubles[name] = error?.message;
@@ -57,18 +62,25 @@ const refreshPage = loop("page", async () => {
     if (path !== drawn.path) clear();
     patch(tools, health.may.browse && ![run, entry].includes(page) ? toolbar(health) : []);
     patch(main, sections, address === drawn.address);
+    if (address !== drawn.address) scrollToTheStart();
     drawn = { address, path, at: Date.now() / 1000 };
     afterwards?.();
   };
 });
+
+function scrollToTheStart() {
+  const section = [...main.children].find(({ id }) => id === here().query.get("section"));
+  if (section) section.scrollIntoView();
+  else scrollTo(0, 0);
+}
 
 const refusal = (message) => [wide("refusal", "This cannot be shown", quiet(message), health.may.browse && link("#/", "Go to the overview"))];
 
 function showState() {
   const trouble = troubles.health ?? troubles.page;
   if (troubles.page && location.hash !== drawn.address) clear(); // they are another view's figures
-  main.classList.toggle("stale", Boolean(trouble));
-  drawHeader(troubles.health ? health && { ...health, problems: [] } : health, trouble, drawn.at);
+  main.classList.toggle("stale", Boolean(trouble) || (slowLoops.has("page") && location.hash !== drawn.address));
+  drawHeader(troubles.health ? health && { ...health, problems: [] } : health, trouble, drawn.at, slowLoops.size > 0);
   signOut.hidden = !token.get();
 }
 
@@ -79,7 +91,7 @@ function clear() {
 }
 
 function lock(refused) {
-  const trouble = token.get() && refused;
+  const trouble = token.get() && refused.split(";")[0]; // the rest is advice for a program
   token.forget();
   [health, troubles] = [null, {}];
   clear();

@@ -1,9 +1,9 @@
-import { changed, FACETS, here, to } from "./address.js";
+import { changed, FACETS, here, orNoMatch, to } from "./address.js";
 import { get } from "./api.js";
-import { chartArea, drawCharts, stepAddress, WAITS } from "./charts.js";
-import { card, choice, code, excerpt, folded, half, link, make, prose, quiet, table, tiles, wide } from "./elements.js";
+import { chartArea, drawCharts, jobLegend, stepAddress, WAITS } from "./charts.js";
+import { card, choice, excerpt, folded, half, link, make, prose, quiet, table, tiles, wide } from "./elements.js";
 import { DAY, duration, facetValue, number, OUTCOMES, percent, size, stepName } from "./formats.js";
-import { churn, facetColumns, failureTable, listOf, missTable, NO_REQUESTS } from "./lists.js";
+import { churn, facetColumns, failureTable, listOf, missTable, noRequests } from "./lists.js";
 import { runTable } from "./runs.js";
 
 export async function overview(health, _, whenDrawn) {
@@ -14,28 +14,30 @@ export async function overview(health, _, whenDrawn) {
     headline(data, health), requestsOverTime(data), waitsOverTime(data),
     counts("outcomes", "Requests by outcome", "Outcome", Object.entries(OUTCOMES).map(([outcome, name]) =>
       [name, data.totals[outcome], listOf(outcome, health)])),
-    counts("miss-kinds", "Misses by reason", "What changed", mostFirst(data.miss_kinds).map(([kind, count]) =>
-      [kind, count, health.may.explain && to("misses", { kind })]), "No misses in this period."),
+    counts("miss-kinds", "Misses by reason", "Kind", mostFirst(data.miss_kinds).map(([kind, count]) =>
+      [kind, count, health.may.explain && to("misses", { kind })]), orNoMatch("No misses in this period.")),
     counts("reasons", "Fallbacks and slow paths", "Reason", mostFirst(data.reasons).map(([reason, count]) =>
-      [reason, count, to("runs", { reason })]), "None left the fast path."),
+      [reason, count, to("runs", { reason })]), orNoMatch("None left the fast path.")),
     ...Object.keys(FACETS).map((facet) => breakdown(facet, data.breakdowns[facet], health)),
     wide("runs", "Latest runs", excerpt(runs, runTable(runs), to("runs"))),
     misses && wide("misses", "Latest misses", ...churn(misses), excerpt(misses, missTable(misses), to("misses"))),
     failures.rows && wide("failures", "Latest failures", excerpt(failures, failureTable(failures), to("failures"))),
+    data.uploaders && counts("uploaders", "Uploads by writer", "Writer", mostFirst(data.uploaders).map(([writer, count]) =>
+      [writer, count, to("entries", { writer })]), orNoMatch("No client has uploaded in this period.")),
     latency(data.waits, health), storage(health), queue(health), workers(health),
   ];
 }
 
-function headline({ totals, runs, failures }, health) {
+function headline({ totals, runs, failures, is_widened, step_seconds }, health) {
   const count = (page) => (page.is_cut ? `${number(page.total - 1)}+` : number(page.total));
   return make("section", { id: "totals", className: "wide", ariaLabel: "Totals" }, tiles([
-    ["Hit rate", percent(totals.hit_rate), listOf("compiled", health)],
+    ["Hit rate", percent(totals.hit_rate), listOf("misses", health)],
     ["Requests", number(totals.requests), listOf("requests", health)],
     ["Compile time saved", duration(totals.saved), listOf("saved", health)],
     ["Compile time spent", duration(totals.built), listOf("built", health)],
     ["Runs", count(runs), to("runs")],
     ["Failures", count(failures), health.may.operate && to("failures")],
-  ]));
+  ]), is_widened && quiet(`Shorter steps are no longer kept for that time, so this is all of one ${step_seconds === DAY ? "UTC day" : "hour"}.`));
 }
 
 function requestsOverTime(data) {
@@ -47,7 +49,7 @@ function requestsOverTime(data) {
     Requests: (step) => number(step.requests), "Hit rate": (step) => percent(step.hit_rate),
     ...Object.fromEntries(data.jobs?.map(ofJob) ?? Object.entries(OUTCOMES).map(ofOutcome)),
   };
-  return half("over-time", `Requests and hit rate${zoneOf(data)}`, splits, ...chart("requests-chart", data, columns));
+  return half("over-time", `Requests and hit rate${zoneOf(data)}`, splits, data.jobs && jobLegend(data), ...chart("requests-chart", data, columns));
 }
 
 function waitsOverTime(data) {
@@ -59,8 +61,7 @@ const zoneOf = (data) => (data.step_seconds === DAY ? ", by UTC day" : "");
 
 // With its values as a table, for the keyboard and for screen readers.
 function chart(id, data, columns) {
-  if (!data.totals.requests && data.is_forgotten) return [quiet("Steps this short are no longer kept for that time. Choose a longer period.")];
-  if (!data.totals.requests) return [quiet(`${NO_REQUESTS} Start a program with `, code("cukiln run"), ".")];
+  if (!data.totals.requests) return [quiet(orNoMatch("No requests in this period. Start a program with cukiln run."))];
   const When = (step) => link(stepAddress(step.at, data), stepName(step.at, data.step_seconds));
   const busy = data.series.filter((step) => step.requests);
   return [chartArea(id), folded("Values", table(busy, { When, ...columns }, "", (step) => step.at))];
@@ -73,7 +74,7 @@ const counts = (id, title, heading, rows, whenEmpty) => card(id, title, table(ro
 }, whenEmpty, ([name]) => name));
 
 function breakdown(facet, page, health) {
-  const rows = table(page.rows, facetColumns(facet, health), NO_REQUESTS, (row) => row.value);
+  const rows = table(page.rows, facetColumns(facet, health), noRequests(), (row) => row.value);
   return card(`by-${facet}`, link(to(`by/${facet}`), `By ${FACETS[facet].toLowerCase()}`), excerpt(page, rows, to(`by/${facet}`)));
 }
 
@@ -81,7 +82,7 @@ function latency(waits, health) {
   const ranks = ["p50", "p90", "p99"].map((rank) => [rank, (sort) => duration(waits[sort][rank])]);
   const Wait = (sort) => link(listOf(sort === "hit" ? sort : "compiled", health), WAITS[sort]);
   const sorts = Object.keys(WAITS).filter((sort) => waits[sort]);
-  return card("latency", "Latency at the server", table(sorts, { Wait, ...Object.fromEntries(ranks) }, NO_REQUESTS));
+  return card("latency", "Latency at the server", table(sorts, { Wait, ...Object.fromEntries(ranks) }, noRequests()));
 }
 
 function storage({ memory, store, may }) {

@@ -2,7 +2,7 @@
 import { changed, FACETS, here } from "./address.js";
 import { get } from "./api.js";
 import { choice, make } from "./elements.js";
-import { DAY, facetValue, moment, stepName } from "./formats.js";
+import { DAY, facetValue, moment, stepName, typedValue } from "./formats.js";
 
 const PERIODS = { hour: "Hour", day: "Day", month: "Month", all: "All" };
 const SHORTER = { [DAY]: "day", 3600: "hour", 60: "minute" };
@@ -21,6 +21,10 @@ export function toolbar({ toolchains }) {
   return [make("nav", { className: "choices", ariaLabel: "Period" }, ...periods), ...chips, filterForm(toolchains)];
 }
 
+// For the members of the address that only one list takes, each with its name.
+export const ownChips = (names) => Object.entries(names).filter(([member]) => here().query.has(member))
+  .map(([member, name]) => chip(`${name}: ${here().query.get(member)}`, { [member]: null }));
+
 export const chip = (text, removal) => make("a", { className: "chip", href: changed(removal), title: "Remove this filter" }, text);
 
 const pastPeriod = (period, until) =>
@@ -33,14 +37,14 @@ function filterForm(toolchains) {
     const found = await get(`by/${facet}`, new URLSearchParams({ period: here().query.get("period") ?? "day" })).catch(() => ({ rows: [] }));
     if (facet !== form.elements.facet.value) return; // the reader chose another filter meanwhile
     form.querySelector("datalist").replaceChildren(
-      ...found.rows.map(({ value }) => make("option", { value }, facetValue(facet, value, toolchains))));
+      ...found.rows.map(({ value, route }) => make("option", { value }, facetValue(facet, value, toolchains, route))));
   };
   const input = make("input", { name: "value", ariaLabel: "Filter's value", required: true, maxLength: 500, autocomplete: "off", onfocus: suggest });
   input.setAttribute("list", "suggestions");
   const onsubmit = (event) => {
     event.preventDefault();
     const { facet, value } = event.target.elements;
-    location.hash = changed({ [facet.value]: value.value.trim() });
+    location.hash = changed({ [facet.value]: typedValue(facet.value, value.value.trim(), toolchains) });
     value.value = "";
   };
   return make("form", { onsubmit }, make("select", { name: "facet", ariaLabel: "Filter by" }, ...options), input,

@@ -1,0 +1,146 @@
+"""Turns a run's compiles, which may overlap, into seconds on the clock."""
+
+import bisect
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from cukiln._cli.summary.events import Compile, Events, Span, compiler_title
+from cukiln_core.replies import HITS
+
+AUTOTUNING = "autotuning"  # the timing of sweeps has a row of its own, as a compiler has
+
+
+class Timed(Protocol):
+    @property
+    def at(self) -> float: ...
+
+    @property
+    def waited(self) -> float: ...
+
+
+class Totals(NamedTuple):
+    """Of one compiler or one kernel."""
+
+    name: str
+    outcomes: dict[str, int]
+    waited: float
+    saved: float
+
+
+class _Gain(NamedTuple):
+    """Without cuKiln, the thread would have spent `cost` in place of `waited`."""
+
+    at: float
+    waited: float
+    cost: float
+    thread: int
+
+
+def by_compiler(events: Events) -> list[Totals]:
+    """Gives the slowest first. No moment is in two rows, so they add up to the whole run's."""
+    waited, groups = waited_by_compiler(events), defaultdict(list)
+    for each in events.compiles:
+        groups[compiler_title(each.route)].append(each)
+    saved = {name: _saved(_gains(group), events.python_starts) for name, group in groups.items()}
+    for name, kernels in _kernels_of_hit_graphs(events).items():
+        saved[name] = max(0, saved[name] - _saved(_gains(kernels), events.python_starts))
+    shared = (each for each in events.sweeps.values() if each.outcome == "shared")
+    timings = [_Gain(each.at, 0, each.seconds, each.thread) for each in shared]
+    saved[AUTOTUNING] = _saved(timings, events.python_starts)
+    rows = (
+        _totals(name, groups[name], waited.get(name, 0), saved.get(name, 0))
+        for name in {*waited, *groups}
+    )
+    return _slowest_first(rows)
+
+
+def by_kernel(events: Events) -> list[Totals]:
+    """Gives the slowest first. Kernels that were compiled side by side each have that time."""
+    groups = defaultdict(list)
+    for each in events.compiles:
+        groups[each.kernel].append(each)
+    return _slowest_first(
+        _totals(name, group, on_the_clock(group), _saved(_gains(group), events.python_starts))
+        for name, group in groups.items()
+    )
+
+
+def waited_by_compiler(events: Events, also: Iterable[Span] = ()) -> dict[str, float]:
+    waits: list[Compile | Span] = [*events.compiles, *events.spans, *also]
+    named: list[tuple[str, Timed]] = [(compiler_title(each.route), each) for each in waits]
+    return _share_out(named + [(AUTOTUNING, each) for each in events.sweeps.values()])
+
+
+def on_the_clock(waits: Iterable[Timed]) -> float:
+    """Gives the time for which at least one of them was under way."""
+    return _share_out([("", each) for each in waits]).get("", 0)
+
+
+def is_within(inner: Timed, outer: Timed) -> bool:
+    return outer.at <= inner.at <= outer.at + outer.waited
+
+
+def _share_out(named: Sequence[tuple[str, Timed]]) -> dict[str, float]:
+    """Gives each moment to the wait that began last, so a kernel's is not its graph's too."""
+    totals, now = defaultdict[str, float](float), -math.inf
+    under_way: list[tuple[str, float]] = []
+    in_order = sorted((each.at, each.at + each.waited, name) for name, each in named)
+    for start, end, name in (*in_order, (math.inf, math.inf, "")):
+        while under_way and now < start:
+            latest, its_end = under_way[-1]
+            if (until := min(its_end, start)) > now:
+                totals[latest] += until - now
+                now = until
+            if its_end <= now:
+                under_way.pop()
+        now = start
+        under_way.append((name, end))
+    return totals
+
+
+def _gains(compiles: Iterable[Compile]) -> list[_Gain]:
+    return [_Gain(c.at, c.waited, c.cost, c.thread) for c in compiles if c.cost is not None]
+
+
+def _saved(gains: Iterable[_Gain], python_starts: Mapping[int, float]) -> float:
+    """Adds up the threads that followed one another, and takes the most of those side by side.
+
+    A thread follows the one that ended last before it began, as the jobs of `make -j` do.
+    """
+    threads: dict[int, tuple[float, float, float]] = {}  # each one's start, end and seconds saved
+    for at, waited, cost, thread in sorted(gains):
+        start, end, saved = threads.get(thread) or (min(at, python_starts.get(thread, at)), at, 0)
+        # A trace and its graphs are found in one wait.
+        threads[thread] = (
+            start,
+            max(end, at + waited),
+            saved + cost - max(0, at + waited - max(at, end)),
+        )
+    chains: list[tuple[float, float]] = []  # each one's end and seconds saved, in that order
+    for start, end, saved in sorted(threads.values()):
+        if ended := bisect.bisect(chains, (start, math.inf)):
+            saved += chains.pop(ended - 1)[1]
+        bisect.insort(chains, (end, saved))
+    return max([0, *(saved for _, saved in chains)])
+
+
+def _kernels_of_hit_graphs(events: Events) -> dict[str, list[Compile]]:
+    """By the graphs' compiler. A graph's cost holds its kernels', which have rows of their own."""
+    graphs = [each for each in events.compiles if each.noun == "graph" and each.outcome in HITS]
+    routes, found = {each.route for each in graphs}, defaultdict[str, set[Compile]](set)
+    for span in (each for each in events.spans if each.route in routes):
+        if any(is_within(graph, span) for graph in graphs):
+            inside = (each for each in events.compiles if is_within(each, span))
+            found[compiler_title(span.route)].update(c for c in inside if c.route != span.route)
+    return {name: [*kernels] for name, kernels in found.items()}
+
+
+def _totals(name: str, compiles: list[Compile], waited: float, saved: float) -> Totals:
+    outcomes = dict(Counter(each.outcome for each in compiles))
+    return Totals(name, outcomes, round(waited, 3), round(saved, 3))
+
+
+def _slowest_first(rows: Iterable[Totals]) -> list[Totals]:
+    return sorted(rows, key=lambda row: (-row.waited, row.name))
