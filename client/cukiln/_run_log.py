@@ -50,9 +50,15 @@ def append_failure(work: Work, assembly: Assembly | None, said: str) -> None:
 
 
 def append_sweep(
-    sweep_id: str, began_at: float, outcome: SweepOutcome, seconds: float, reason: str | None
+    sweep_id: str,
+    began_at: float,
+    outcome: SweepOutcome,
+    reason: str | None,
+    seconds: float,
+    skipped: float,
 ) -> None:
     line = {"id": sweep_id, "outcome": outcome, "seconds": seconds, "reason": reason}
+    line["skipped"] = skipped
     _append("sweep", line | {"at": began_at, "waited": max(0, time.time() - began_at)})
 
 

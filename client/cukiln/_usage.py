@@ -52,6 +52,8 @@ class _Counted(NamedTuple):
 
 # It is set from a worker's failure, which the server has recorded, until that compile is counted.
 has_failed_on_a_worker = ContextVar("whether a worker has failed", default=False)
+# What all of this thread's compiles so far would have taken without a cache.
+compile_seconds = ContextVar("seconds of compiles", default=0.0)
 _is_listing = ContextVar("whether keys join the working set", default=True)
 
 
@@ -145,6 +147,9 @@ class UsageReporter:
 
     def count(self, served: Served, work: Work) -> None:
         has_failed_on_a_worker.set(False)
+        compile_seconds.set(
+            compile_seconds.get() + (served.cached.seconds_unhindered or work.seconds)
+        )
         counted = _Counted(served.outcome, served.reason, served.cached.key or None)
         self._working_set.add(counted.key, served.outcome)
         if served.outcome == "fallback":
@@ -170,6 +175,7 @@ class UsageReporter:
         self._queue(_Counted(kind, key=key))
 
     def count_failure(self, work: Work, assembly: Assembly | None, said: str) -> None:
+        compile_seconds.set(compile_seconds.get() + work.seconds)
         if has_failed_on_a_worker.get():
             has_failed_on_a_worker.set(False)
         elif len(self._failures) < limits.MAX_REPORTED_FAILURES:

@@ -63,6 +63,7 @@ class TuningRecord(NamedTuple):
     timings: list[Timing]
     failures: list[FailedConfig]
     seconds: float  # that the sweep spent timing
+    compile_seconds: float = 0  # of the configs that lost, which a run with this record skips
 
     def can_adopt(self, other: "TuningRecord") -> bool:
         """Whether the other's winner has run in this sweep too."""
@@ -70,7 +71,10 @@ class TuningRecord(NamedTuple):
         return has_run and other.configs == self.configs
 
     def to_json(self) -> Json:
-        return self._asdict()
+        members = self._asdict()
+        if not self.compile_seconds:  # so that a stored record stays as it is
+            del members["compile_seconds"]
+        return members
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:

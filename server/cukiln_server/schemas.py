@@ -68,6 +68,7 @@ class TuningRecordView(Strict):
         description="The config, the name of the exception's class, and its message"
     )
     seconds: float
+    compile_seconds: float = Field(0, description="Of the configs that lost")
 
     def record(self) -> TuningRecord:
         return TuningRecord.from_json(self.model_dump())

@@ -11,7 +11,7 @@ from cukiln._run_log import SweepOutcome, append_sweep
 from cukiln._session import Session
 from cukiln._tuning.gpu_model import describe_gpu
 from cukiln._tuning.records import TuningLookup, TuningRecords
-from cukiln._usage import unlisted
+from cukiln._usage import compile_seconds, unlisted
 from cukiln_compilers.framework import Cache, Selector
 from cukiln_compilers.sweeps import SweepDescription
 from cukiln_core import log
@@ -35,7 +35,8 @@ class Sweep:
         self.seconds = 0.0
         self.reason: StrEnum | None = SweepReason.UNFINISHED if self.is_shared else None
         self._outcome: SweepOutcome = "not_recorded" if self.is_shared else "off"
-        self._saved_seconds = 0.0
+        self._taken: TuningRecord | None = None
+        self._compile_seconds_before = compile_seconds.get()
         self._lookup: TuningLookup | None = None  # for as long as the sweep may be recorded
 
     @property
@@ -66,7 +67,7 @@ class Sweep:
             return None
         self._guard(lambda: self._records.count_use(lookup.key, record), lambda: None)
         self._end("shared")
-        self._saved_seconds = record.seconds
+        self._taken = record
         return record
 
     def timing(self) -> contextlib.AbstractContextManager[None]:
@@ -82,6 +83,9 @@ class Sweep:
             except CannotCache as obstacle:
                 self.give_up(obstacle)
                 return None
+            # A run with the record still compiles the winner, which is taken to be an average one.
+            compiling = compile_seconds.get() - self._compile_seconds_before
+            ours = ours._replace(compile_seconds=round(compiling * (1 - 1 / ours.configs), 3))
             used = self._records.add(lookup, ours)
             self._end("recorded")
             return None if used == ours else used
@@ -97,8 +101,9 @@ class Sweep:
             self._end("not_recorded", why)
 
     def report(self) -> None:
-        seconds = self._saved_seconds if self._outcome == "shared" else self.seconds
-        append_sweep(self._id, self._began_at, self._outcome, seconds, self.reason)
+        taken = self._taken if self._outcome == "shared" else None
+        seconds = (taken.seconds, taken.compile_seconds) if taken else (self.seconds, 0)
+        append_sweep(self._id, self._began_at, self._outcome, self.reason, *seconds)
 
     def _look_up(self, described: Json) -> None:
         try:

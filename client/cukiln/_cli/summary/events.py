@@ -30,6 +30,7 @@ class Sweep(NamedTuple):
     outcome: str
     reason: str | None
     seconds: float  # of timing: its own, or those that its shared result has saved
+    skipped: float  # the seconds of the compiles that its shared result has saved
     at: float
     waited: float  # with its compiles
     thread: int

@@ -47,7 +47,7 @@ def by_compiler(events: Events) -> list[Totals]:
     for name, kernels in _kernels_of_hit_graphs(events).items():
         saved[name] = max(0, saved[name] - _saved(_gains(kernels), events.python_starts))
     shared = (each for each in events.sweeps.values() if each.outcome == "shared")
-    timings = [_Gain(each.at, 0, each.seconds, each.thread) for each in shared]
+    timings = [_Gain(each.at, 0, each.seconds + each.skipped, each.thread) for each in shared]
     saved[AUTOTUNING] = _saved(timings, events.python_starts)
     rows = (
         _totals(name, groups[name], waited.get(name, 0), saved.get(name, 0))
