@@ -20,6 +20,7 @@ from benchmarks import (
     serving,
     start_up,
     storage,
+    summary,
     with_cc,
     with_torch,
     with_triton,
@@ -45,6 +46,7 @@ _ANYWHERE = {
     "drop-in": drop_in.measure,
     "growth": growth.measure,
     "dashboard": dashboard.measure,
+    "summary": summary.measure,
 }
 if shutil.which("ccache"):
     _ANYWHERE["cc"] = with_cc.measure

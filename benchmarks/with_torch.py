@@ -35,17 +35,17 @@ def _compare(bench: Bench, model: str, task: str, mode: str) -> Iterator[Figure]
         urls = service.url, exits.enter_context(bench.redis())
         url, redis_url = (exits.enter_context(delayed(each, _ROUND_TRIP)) for each in urls)
         calls = _FirstCalls(bench, model, task, mode)
-        warm, home = _new_machine(bench.folder()), bench.folder()
+        warm, home = new_machine(bench.folder()), bench.folder()
 
         def with_cukiln() -> float:
             command = [sys.executable, "-m", "cukiln", "run", "--share-graphs", "--"]
             given = service.variables | {"CUKILN_URL": url}
-            return calls.time(command, given | _new_machine(home))
+            return calls.time(command, given | new_machine(home))
 
         def with_redis() -> float:
             given = {f"TORCHINDUCTOR_{name}_REMOTE_CACHE": "1" for name in _REMOTE_CACHES}
             given["TORCHINDUCTOR_REDIS_URL"] = redis_url.replace("http", "redis")
-            return calls.time([], given | _new_machine(home))
+            return calls.time([], given | new_machine(home))
 
         def with_stock() -> float:
             return calls.time([], warm)
@@ -82,7 +82,7 @@ class _FirstCalls:
         return float(seconds)
 
 
-def _new_machine(home: str) -> dict[str, str]:
+def new_machine(home: str) -> dict[str, str]:
     """Empties the folder. Inductor's caches then have the same paths, as machines of a fleet do."""
     shutil.rmtree(home)
     os.mkdir(home)

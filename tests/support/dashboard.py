@@ -20,12 +20,13 @@ from tests.support.service import CUKILN, Service, wait_until
 
 HOSTILE = '<img src=x onerror="document.title=1"></td>'
 ROLES = ("read", "compile", "admin")
+_TOKENS = {role: f"--role={role}" for role in ROLES} | {"uploader": "--upload"}
 
 
 @contextlib.contextmanager
 def one_server(folder, **variables):
     create = [*CUKILN, "token", "create", "--data-dir", str(folder)]
-    secrets = {r: warm.run([*create, r, "--role", r]).stdout for r in ROLES}
+    secrets = {name: warm.run([*create, name, flag]).stdout for name, flag in _TOKENS.items()}
     with Service(folder, "--workers", "1", "--require-tokens", **variables) as service:
         service.secrets = {role: secret.strip() for role, secret in secrets.items()}
         service.http.headers["Authorization"] = f"Bearer {service.secrets['admin']}"
@@ -36,7 +37,7 @@ def one_server(folder, **variables):
 def two_servers_behind_nginx(folder):
     with Farm() as farm:
         create, run = [*CUKILN, "token", "create"], farm[SERVERS[0]].run
-        secrets = {role: run(*create, role, "--role", role).stdout.strip() for role in ROLES}
+        secrets = {name: run(*create, name, flag).stdout.strip() for name, flag in _TOKENS.items()}
         headers = {"Authorization": f"Bearer {secrets['admin']}"}
         with (
             behind_nginx(folder, *(farm[name].port for name in SERVERS)) as url,

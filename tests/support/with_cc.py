@@ -102,12 +102,13 @@ class Machine(contextlib.ExitStack):
         before = len(self.compiles)
         called = finish(self.start(command, folder, variables))
         [line] = wait_until(lambda: self.compiles[before:])
+        assert line["reason"] != "error in cuKiln"
         return called._replace(outcome=line["outcome"], reason=line["reason"], key=line["key"])
 
     @property
     def compiles(self):
         lines = map(json.loads, self._log.read_bytes().split(b"\n")[:-1])
-        return [line for line in lines if isinstance(line, dict)]
+        return [line for line in lines if line["kind"] == "compile"]
 
     @property
     def helpers(self):
