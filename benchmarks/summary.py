@@ -34,11 +34,11 @@ def _one_round(bench: Bench, program: list[str]) -> list[tuple[float, float]]:
     """What a stopwatch says was saved is stock's cold time, less the new machine's."""
     home, summary = bench.folder(), Path(bench.folder(), "summary")
     run = [sys.executable, "-m", "cukiln", "run", "--share-graphs", "--json", str(summary), "--"]
+    name, *arguments = program
 
     def stopwatch(under: list[str], variables: dict[str, str]) -> float:
-        return float(
-            result_of(bench.start_under(under, *program, **(new_machine(home) | variables)))[0]
-        )
+        started = bench.start_under(under, name, *arguments, **(new_machine(home) | variables))
+        return float(result_of(started)[0])
 
     stock = stopwatch([], {})
     with bench.service(workers=2) as service:

@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from cukiln import _run_log
 from cukiln._faults import Faults, WaitBudget
 from cukiln._settings import RUN_LOG_VARIABLE, Settings
 from cukiln_compilers.files import DeferredMemo
@@ -34,11 +33,15 @@ from cukiln_core.toolchains import Toolchain
 from cukiln_core.values import Json
 
 if TYPE_CHECKING:
+    from cukiln._run_log import Span
     from cukiln._session import Session
     from cukiln_compilers.framework import Batch, FrontendEntry, Pieces
     from cukiln_compilers.paths import FileNames
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
+
+if RUN_LOG_VARIABLE in os.environ:
+    import cukiln._run_log  # noqa: F401
 
 _Made = TypeVar("_Made")
 
@@ -121,7 +124,9 @@ class Boundary:
         served = served.because(self._faults.take_uncounted())
         with log.swallowing("counting a compile"):
             if self.has_summary:
-                _run_log.append_compile(served, work)
+                from cukiln._run_log import append_compile
+
+                append_compile(served, work)
             if self._is_in_use:  # a framework that we only watch must cost no wait for a server
                 self.session.has_just_missed = served.outcome in ("compiled", "fallback")
                 self.session.usage.count(served, work)
@@ -135,18 +140,24 @@ class Boundary:
         self.session.usage.count_also_used(served.cached.key)
 
     def count_unsaved(self, cause: Unsaved, seconds: float) -> None:
-        _run_log.append_unsaved(cause, seconds)
+        from cukiln._run_log import append_unsaved
+
+        append_unsaved(cause, seconds)
 
     def count_failure(self, work: Work, assembly: Assembly | None, error: Exception) -> None:
         log.pass_on_interrupt(error)
         with log.swallowing("counting a failure"):
+            from cukiln._run_log import append_failure
+
             failure = Failure.of(error)
-            _run_log.append_failure(work, assembly, failure.headline)
+            append_failure(work, assembly, failure.headline)
             if self._is_in_use:
                 self.session.usage.count_failure(work, assembly, failure.log)
 
-    def waiting(self, kernel: str, route: str) -> _run_log.Span:
-        return _run_log.Span(kernel, route)
+    def waiting(self, kernel: str, route: str) -> "Span":
+        from cukiln._run_log import Span
+
+        return Span(kernel, route)
 
     def report(self, fault: Fault) -> None:
         self._faults.report(fault)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from enum import Enum, StrEnum, auto
 
-from cukiln._run_log import append_fault
 from cukiln_core import log
 from cukiln_core.entries import CachedResult
 from cukiln_core.errors import Fault, Reason
@@ -79,7 +78,10 @@ class Faults:
         """A run's summary then has its detail, even where a warning would disturb a build."""
         if fault.reason not in self._logged:
             self._logged.add(fault.reason)
-            append_fault(fault)
+            with log.swallowing("noting a fault"):
+                from cukiln._run_log import append_fault
+
+                append_fault(fault)
 
 
 def is_confirmed(fault: Fault) -> bool:

@@ -7,7 +7,6 @@ needs is imported only then, since most of a hit's time goes to imports.
 from enum import StrEnum
 from typing import TYPE_CHECKING, cast
 
-from cukiln._run_log import Span
 from cukiln._session import Session
 from cukiln._toolchains import require_shareable
 from cukiln._usage import has_failed_on_a_worker
@@ -41,6 +40,8 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
 def _finish(attempt: "Attempt", compilation: Compilation) -> Served:
     if attempt.lookup and attempt.lookup.found:
         return attempt.finish()
+    from cukiln._run_log import Span
+
     with Span(compilation.label.kernel, compilation.selector.compiler.route):
         return attempt.finish()
 

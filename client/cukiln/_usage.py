@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cukiln._faults import Faults
 from cukiln._local_cache import LocalCache
-from cukiln._run_log import note_no_reply
 from cukiln._settings import Settings
 from cukiln._tasks import is_multiprocessing_child, start_thread
 from cukiln_compilers.framework import Served, Work
@@ -197,6 +196,8 @@ class UsageReporter:
         if fault and not (outage or is_optional):
             fault = self._send(seconds, None)
         if fault:
+            from cukiln._run_log import note_no_reply
+
             note_no_reply()
         elif self._dropped:
             fault = Fault(Reason.SERVER_AWAY, f"more than {_MAX_UNSENT:,} compiles were waiting")

@@ -58,7 +58,8 @@ class Failure(Exception):
         )
         found = next(errors, lines[0])
         # Triton's begins with a place in the source, and ends with the cause.
-        return f"{found} {lines[-1]}" if found.endswith(":") and found != lines[-1] else found
+        has_cause = found.endswith(":") and lines[-1] not in (found, "^")
+        return f"{found} {lines[-1]}" if has_cause else found
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":

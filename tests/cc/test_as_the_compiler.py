@@ -218,7 +218,7 @@ def test_a_users_ccache_stays_ahead_and_keeps_working(new_machine, project, monk
         assert finish(machine.start(command, folder)).said == (0, b"", b"")
     assert "direct_cache_hit\t1" in result_of(["ccache", "--print-stats"])
     machine.close()
-    assert [each["reason"] for each in machine.compiles].count(CcReason.NOT_UPLOADED) == 1
+    assert [each["reason"] for each in machine.compiles].count("no server") == 1
 
 
 def test_a_link_to_a_shim_keeps_its_name(alone, project):

@@ -132,7 +132,7 @@ def test_a_large_source_is_cached_like_any_other(alone, project):
     files = {"x.c": "int x = $N;\n" + "// filler\n" * (1 << 20)}
     calls = [alone.call("gcc -c x.c", project(files)) for _ in range(2)]
     assert [(each.outcome, each.reason) for each in calls] == [
-        ("fallback", CcReason.NOT_UPLOADED),
+        ("fallback", "no server"),
         ("local_hit", None),
     ]
     changed = project({"x.c": files["x.c"] + "int y;"})

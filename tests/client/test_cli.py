@@ -30,7 +30,8 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
         second = cukiln("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
     assert first.returncode == 0
     assert first.stderr.startswith("cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
-    assert re.fullmatch(r"cuKiln: 1 kernel: 1 hit\n  http\S+/#/runs/\w+\n", second.stderr)
+    said = r"cuKiln: 1 kernel: 1 hit\n  cuTile  waited .* s\n  http\S+/#/runs/\w+\n"
+    assert re.fullmatch(said, second.stderr)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,8 @@ def test_run_falls_back_unless_it_is_strict(write):
     assert strict.returncode == 1
     assert "CacheError: server away" in strict.stderr
     assert lenient.returncode == 0
-    assert lenient.stderr.endswith("1 kernel: 1 fallback\n  1 left the fast path: server away\n")
+    assert "1 kernel: 1 fallback\n" in lenient.stderr
+    assert re.search(r"1 left the fast path: server away \(.*Connection refused\)", lenient.stderr)
 
 
 def test_run_leaves_other_programs_as_they_are(tmp_path):

@@ -132,6 +132,7 @@ def test_a_run_is_named_by_its_script_or_module(command, name):
             "CompilationError: at 2:4:\n  y = x\nNameError('x')",
             "CompilationError: at 2:4: NameError('x')",
         ),
+        ("AssertionFailure: at 2:4:\n  tl.static_assert(x)\n  ^", "AssertionFailure: at 2:4:"),
         ("killed\nafter 9 s", "killed"),
     ],
 )

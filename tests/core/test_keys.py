@@ -100,7 +100,7 @@ def changed(request, name, value):
 @pytest.mark.parametrize("original", [SOURCE, BYTECODE, NVRTC], ids=lambda request: request.route)
 def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
     """A new field fails here until it is given another value above."""
-    assert {"kernel"} == HARMLESS_FIELDS
+    assert {"kernel", "kernel_facts"} == HARMLESS_FIELDS
     for name in field_names(original):
         edited = changed(original, name, OTHER_VALUES[name])
         assert (key_of(edited) == key_of(original)) == (name in HARMLESS_FIELDS), name

@@ -62,7 +62,9 @@ def test_the_overview_has_exact_counts(site, page, visit):
     assert (rate, requests, others) == ("62.5%", "8", ["0", "1"])
     outcomes = {"Local hit": "3", "Compiled": "2", "Hit": "2", "Fallback": "1", "Joined": "0"}
     assert dict(rows(page, "outcomes")) == outcomes
-    assert rows(page, "by-job") == [["nightly", "7", "71.4%"], [HOSTILE, "1", "0.0%"]]
+    *served, only_failed = rows(page, "by-job")
+    assert served == [["nightly", "7", "71.4%"], [HOSTILE, "1", "0.0%"]]
+    assert only_failed[:2] == ["fork", "0"]  # it has spent compile time
     assert rows(page, "by-route")[0] == ["cuTile source", "6", "83.3%"]
     assert rows(page, "by-mode")[0] == ["O3+line", "7", "71.4%"]
     assert rows(page, "by-toolchain")[0][1:] == ["7", "71.4%"]

@@ -113,7 +113,7 @@ def test_kernels_that_were_compiled_ahead_have_their_reason_and_their_time(
     assert all(why.startswith("the kernel changed") for _, _, why, *_ in missed)
     visit(f"?job={job()}")
     tile(page, "Hit rate").get_by_role("link").click()
-    assert len(rows(page, "misses")) == len(sizes) + len(missed)
+    expect(column(page, "misses", "Why")).to_have_count(len(sizes) + len(missed))
 
     def seconds_of_the_entries():
         listed = site.http.get("/v1/requests", params={"job": job()}).json()
@@ -145,6 +145,13 @@ def test_a_kernel_that_breaks_has_its_failure_and_its_log(page, launch, visit, n
     assert rows(page, "previous") == [[name, "fails now"]]
     visit(f"failures?job={job()}")
     assert len(rows(page, "failures")) == 1
+
+
+def test_a_read_tokens_run_has_its_previous_run(page, launch, visit, name):
+    launch(1, role="read")
+    visit(launch(2, role="read"))
+    expect(page.locator("#previous")).to_be_visible()
+    assert "first run on record" not in page.content()
 
 
 def test_changed_lines_are_against_the_previous_run(page, launch, visit):

@@ -5,6 +5,7 @@ import contextlib
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import quote
 
 import pytest
@@ -17,7 +18,7 @@ from cukiln_server.db.misses import Miss
 from cukiln_server.db.tables import Facets
 from cukiln_server.db.write_buffer import WriteBuffer
 from tests.support.dashboard import column, leave_out_charts, one_server, report, sign_in
-from tests.support.service import Service
+from tests.support.service import Service, wait_until
 
 DAY = 86_400
 LONG = "continuous-integration/a-repository-with-a-long-name/pull-request-"
@@ -77,9 +78,8 @@ def test_many_jobs_can_be_told_apart_and_the_legend_filters(tmp_path, page):
             page.goto(f"{service.url}/#/?split=job&period={period}")
             legend = page.get_by_role("navigation", name="Jobs").get_by_role("link")
             expect(legend.first).to_contain_text(f"{LONG}{busiest}")
-            page.wait_for_function(
-                "document.getElementById('requests-chart').address === location.hash"
-            )
+            drawn = "chart => chart.address === location.hash"
+            wait_until(partial(page.locator("#requests-chart").evaluate, drawn))
             found.append(page.locator("#requests-chart").evaluate(colors))
         assert found[0] == found[1] and len({*filter(None, found[0].values())}) == 21
         assert len({*legend.all_text_contents()}) == 21

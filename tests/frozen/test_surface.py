@@ -32,6 +32,7 @@ def test_the_metrics_and_their_labels_are_as_pinned(service):
     assert set(re.findall(r"^# TYPE (\S+ \w+)", text, re.M)) == {
         *(f"cukiln_{name}_total counter" for name in ("requests", "reasons", "misses", "runs")),
         *(f"cukiln_{name}_total counter" for name in ("failed_runs", "saved_seconds", "evictions")),
+        "cukiln_uploads_total counter",
         *(f"cukiln_{name} gauge" for name in ("cubins", "workers", "slots", "gpus", "jobs")),
         *("cukiln_cache_bytes gauge", "cukiln_cache_limit_bytes gauge"),
         *("cukiln_store_bytes gauge", "cukiln_store_limit_bytes gauge"),

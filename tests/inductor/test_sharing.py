@@ -81,7 +81,7 @@ def test_install_shares_graphs_only_if_the_variable_says_so(torch, service):
 
 def test_without_the_flag_the_summary_says_what_it_would_save(torch):
     cold, again = (torch.run(SINES, ()) for _ in range(2))
-    assert re.search(r"spent [\d.]+ m?s that --share-graphs would save", cold.errors)
+    assert re.search(r"[\d.]+ s  --share-graphs would save a new machine", cold.errors)
     assert cold.summary["unshared_seconds"] > 0 and not cold.outcomes
     assert "--share-graphs" not in again.errors and again.said[0][1] == 0
     unshareable = "config.post_grad_custom_post_pass = lambda graph: None\n" + SINES
@@ -176,6 +176,22 @@ def test_a_token_that_only_reads_gets_hits_and_shares_nothing(torch, tmp_path):
         runs = [torch.run(SINES, CUKILN_URL=service.url, CUKILN_TOKEN=each) for each in tokens]
     assert [each.outcomes for each in runs] == [{"fallback": 2}, {"compiled": 2}, {"hit": 2}]
     assert runs[0].reasons == {Why.NOT_UPLOADED: 2}
+
+
+def test_strict_mode_fails_when_the_server_is_away(torch):
+    ran = torch.run(SINES, status=1, CUKILN_URL=network.unused_url())
+    assert "server away" in ran.errors and ran.summary["hit_rate"] == 0
+
+
+def test_a_warm_run_says_that_tracing_is_left(torch):
+    ran = [torch.run(SINES) for _ in range(2)][-1]
+    [advice], [row] = ran.summary["advice"], ran.summary["compilers"]
+    assert "tracing" in advice["text"] and 0 < advice["seconds"] <= row["waited"]
+
+
+def test_a_trace_that_waits_for_its_backward_pass_in_vain_is_counted(torch):
+    ran = torch.run("torch.compile(torch.nn.Linear(4, 8))(torch.randn(3, 4))")
+    assert (ran.outcomes, ran.reasons) == ({"compiled": 1, "fallback": 1}, {Why.NEVER_SAVED: 1})
 
 
 def test_a_new_machine_prefetches_the_graphs_that_the_program_used(torch, service):

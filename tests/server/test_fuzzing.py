@@ -97,7 +97,7 @@ def test_schemathesis_finds_no_server_error(fuzzed, well_formed, mode):
             response = case.call(base_url=fuzzed.url, timeout=60)
             statuses.add(response.status_code)
             # This worker has no Triton. Its own tests send what a Triton worker must refuse.
-            if "no worker has the Triton" not in response.text:
+            if not re.search("no worker has the Triton|only a program can run", response.text):
                 assert response.status_code < 500, response.text
 
         send()

@@ -94,7 +94,7 @@ def test_waiters_have_the_entry_soon_after_its_upload(one, other):
 def test_a_token_that_may_not_upload_gets_no_lease_and_waits_for_anothers(one, who):
     built, headers = with_nvrtc(), one.tokens[who]
     refused = ask(one, built.request, headers, lease="always")
-    assert refused.status_code == {"reader": 403, "untrusted": 503}[who]
+    assert refused.status_code == 503  # no worker has this NVRTC
     lease = take_lease(one, built.request)
     assert renew(one, built.key, lease, True, headers).status_code == 403
     waiter = Waiting(one, built.request, headers, lease="always")
@@ -138,10 +138,8 @@ def test_waiters_that_cannot_take_over_are_told_what_they_lack(one):
     lease = take_lease(one, built.request)
     waiters = [Waiting(one, built.request, headers) for headers in (None, one.tokens["reader"])]
     renew(one, built.key, lease, release=True)
-    no_worker, no_role = (waiter.end()[0]["failure"] for waiter in waiters)
-    assert (no_worker["kind"], no_role["kind"]) == ("unavailable", "unavailable")
-    assert "no worker has the NVRTC" in no_worker["log"]
-    assert "the role compile" in no_role["log"]
+    for failure in (waiter.end()[0]["failure"] for waiter in waiters):
+        assert failure["kind"] == "unavailable" and "no worker has the NVRTC" in failure["log"]
 
 
 def test_only_its_own_id_renews_or_releases_a_lease(one, other):

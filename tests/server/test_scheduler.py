@@ -13,9 +13,10 @@ from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_core.jobs import WORKERS_HASH, JobEvent, Lease
 from cukiln_core.replies import Failure
 from cukiln_core.requests import key_of
+from cukiln_server.db.tables import Facets
 from cukiln_server.db.write_buffer import WriteBuffer
 from cukiln_server.scheduler.jobs import Jobs, Priority
-from cukiln_server.scheduler.single_flight import Flights
+from cukiln_server.scheduler.single_flight import Flights, Origin
 from cukiln_server.scheduler.worker_registry import WorkerRegistry
 from cukiln_store.memory_store import MemoryStore
 from tests.support import virtual_time
@@ -66,9 +67,8 @@ class Scheduler:
         self.flights = Flights(self.store, self.jobs, NoLeases(), buffer, limit)
 
     def join(self, request=REQUEST, is_prewarm=False):
-        return self.flights.join(
-            request, key_of(request), Priority.PREWARM if is_prewarm else Priority.LAUNCH
-        )
+        priority = Priority.PREWARM if is_prewarm else Priority.LAUNCH
+        return self.flights.join(request, key_of(request), priority, Origin("", Facets()))
 
 
 def scheduled(story):

@@ -79,7 +79,7 @@ def test_an_upload_is_counted_explained_and_recorded_like_a_workers_build(farm):
     ]
     assert added(before, counts(farm)) == (2, 1, 2, 3)
     misses = farm.http.get("/v1/misses", params={"job": "explained"}).json()["misses"]
-    assert [miss["kind"] for miss in misses] == ["target", "first seen"]
+    assert [miss["kind"] for miss in misses] == ["joined", "target", "first seen"]
     assert farm.http.get(f"/v1/requests/{first.key}").json() == first.request.to_json()
     assert farm.sql("SELECT worker, seconds FROM runs WHERE key = ?", first.key) == [
         ("owner", 0.25)

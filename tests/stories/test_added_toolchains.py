@@ -138,6 +138,9 @@ def test_what_cannot_be_installed_is_reported_once_and_never_served(
         for _ in range(2):
             ran = run(edited, source, flags=["--strict"])
             assert "installing it failed: the published files are not the same" in ran.stderr
+        environment = programs.environment(PYTHONPATH=edited)
+        doctor = subprocess.run([*CUKILN, "doctor"], env=environment, capture_output=True)
+        assert (doctor.returncode, b"installing it failed" in doctor.stdout) == (1, True)
         assert "not the same" in failure_of(service, "0" * 64)
         assert service.output.count("installing nvidia") == 1
         assert "No matching distribution" in failure_of(

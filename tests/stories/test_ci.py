@@ -34,7 +34,14 @@ def test_run_writes_its_summary_and_holds_a_hit_rate(online, write, tmp_path):
     cold, warm = (command("run", *files, "--min-hit-rate", "90%", *program) for _ in "12")
     assert (cold.returncode, warm.returncode) == (3, 0)
     assert "the hit rate, 0.0%, is below 90%" in cold.stderr
-    assert json.loads((tmp_path / "run.json").read_text()) == {
+    written = json.loads((tmp_path / "run.json").read_text())
+    seconds = {name: written.pop(name) for name in ("waited", "saved")}
+    assert 0 < seconds["waited"] < written.pop("seconds")
+    assert written == {
+        "compilers": [{"name": "cuTile", "outcomes": {"local_hit": 1}} | seconds],
+        "advice": [],
+        "failed": 0,
+        "failures": [],
         "url": warm.stderr.split()[-1],
         "outcomes": {"local_hit": 1, "hit": 0, "joined": 0, "compiled": 0, "fallback": 0},
         "hit_rate": 1,
@@ -42,7 +49,7 @@ def test_run_writes_its_summary_and_holds_a_hit_rate(online, write, tmp_path):
         "misses": [],
     }
     table = (tmp_path / "run.md").read_text()
-    assert table.index("| compiled | 1 |") < table.index("hit rate 100.0%")
+    assert table.index("| 0.0 s | 1 compiled |") < table.index("hit rate 100.0%")
 
 
 @pytest.mark.parametrize(

@@ -40,4 +40,5 @@ def test_a_newcomer_sees_a_miss_become_a_hit(online):
     first, second = (subprocess.run(command, env=environment, capture_output=True) for _ in "12")
     assert b"No GPU here, so the kernels are compiled" in first.stdout
     assert first.stderr.startswith(b"cuKiln: 2 kernels: 2 compiled\n")
-    assert re.fullmatch(rb"cuKiln: 2 kernels: 2 local hit\n  http\S+/#/runs/\w+\n", second.stderr)
+    said = rb"cuKiln: 2 kernels: 2 local hit\n  cuTile  waited .* s\n  http\S+/#/runs/\w+\n"
+    assert re.fullmatch(said, second.stderr)

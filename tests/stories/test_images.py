@@ -42,7 +42,7 @@ def test_a_checkouts_bundle_serves_its_wheel_in_a_read_only_image(route, tmp_pat
         ran = subprocess.run(command, env=variables | server, capture_output=True, text=True)
         assert ran.stdout == built.stdout
         said = [line for line in ran.stderr.splitlines() if line != "evaluated"]
-        assert (said[0], len(said)) == ("cuKiln: 1 kernel: 1 local hit", 1 + (route == "bytecode"))
+        assert (said[0], len(said)) == ("cuKiln: 1 kernel: 1 local hit", 2 + (route == "bytecode"))
 
 
 def test_an_older_cuda_tile_is_bundled_too(tmp_path, new_cache):
@@ -73,7 +73,8 @@ def test_only_a_kernel_that_no_bundle_holds_asks_the_server(
         monkeypatch.setenv("CUKILN_BUNDLES", str(bundle))
     with Relay(service.port) as relay:
         relay.fault = "stall"
-        assert run(source, CUKILN_URL=relay.url).stderr == "cuKiln: 1 kernel: 1 local hit\n"
+        first, _its_seconds = run(source, CUKILN_URL=relay.url).stderr.splitlines()
+        assert first == "cuKiln: 1 kernel: 1 local hit"
         assert set(relay.paths()) <= {"/v1/reports"}
         relay.fault = None
         assert outcome(run(checkout(tmp_path / "other"), CUKILN_URL=relay.url)) == "1 compiled"

@@ -38,7 +38,8 @@ def test_cuda_tile_under_run_takes_no_url_from_an_outer_install(online, write, t
     inherited = {"_CUKILN_PARENTS_URL": "off", "_CUKILN_RUN_LOG": tmp_path / "log"}
     path = f"{cukiln.__path__[0]}/_bootstrap:{programs.ROOT}"
     programs.reports(programs.start(code, PYTHONPATH=path, **inherited))
-    assert json.loads((tmp_path / "log").read_text())["outcome"] == "compiled"
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert [line["outcome"] for line in lines if line["kind"] == "compile"] == ["compiled"]
 
 
 def test_a_process_that_ends_abruptly_has_kept_what_it_learnt_of_the_assembler(write, tmp_path):

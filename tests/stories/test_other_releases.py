@@ -40,7 +40,7 @@ def test_it_gets_stocks_cubin_and_a_second_process_hits(
     assert len(stock) == 65 and {ran.stdout for ran in runs} == {stock}
     assert runs[0].stderr.count("is cached at the assembler; the source route, modes") == 1
     assert "1 left the fast path: unknown cuda-tile" in runs[0].stderr
-    assert "\n  kernel missed: " in runs[0].stderr
+    assert " s  kernel missed: " in runs[0].stderr
 
 
 def test_checkouts_share_and_exported_bytecode_keeps_real_paths(online, release, source, tmp_path):

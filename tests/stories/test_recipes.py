@@ -68,7 +68,7 @@ def test_from_a_first_run_to_a_purge(project):
     assert "identical  4" in follow("operating.md", 1)
     [used] = project.http.get("/v1/requests", params={"job": "nightly"}).json()
     assembler = project.stats()["workers"][0]["toolchain"]["assembler"]
-    follow("operating.md", 2, {"4f1c…": used["key"], "9a3be207": assembler[:8]})
+    follow("operating.md", 2, {"4f1c07d2a9b3": used["key"][:12], "9a3be207": assembler[:8]})
     assert project.http.get(f"/v1/entries/{used['key']}").status_code == 404
     assert len(project.stored_cubins()) == 3
     follow("operating.md", 3)

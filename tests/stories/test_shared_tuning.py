@@ -54,14 +54,16 @@ def test_a_new_machine_gets_the_same_result_and_runs_only_the_winner(tuner):
     assert second.calls == first.calls
     assert second.failures == first.failures == [[3, "TypeCheckingError"]]
     assert sum(second.summary["outcomes"].values()) == second.summary["outcomes"]["hit"] == 1
-    assert "1 sweep took a shared result, which saved" in second.errors
+    saved = {row["name"]: row["saved"] for row in second.summary["compilers"]}
+    # It has saved the compiles of the configs that lost, too.
+    assert saved["autotuning"] > second.summary["tuning"]["shared"]["seconds"] > 0
 
 
 def test_without_the_switch_it_measures_and_says_what_sharing_would_save(tuner):
     tuner.run()
     alone = tuner.start(**OTHER_TIMINGS)()
     assert (alone.outcome, alone.best, alone.loads) == ("off", 64, 3)
-    assert "which --share-tuning would save" in alone.errors
+    assert "--share-tuning would save later runs the timing of 1 sweep" in alone.errors
     assert tuner.start(CUKILN_TUNING="share", **OTHER_TIMINGS)().best == 16
 
 
@@ -189,7 +191,7 @@ STUBS_THE_TIMER = "ct.tune._tune._benchmark = lambda stream, grid, *_: 100.0 - g
 def test_timings_that_are_not_the_fleets_make_no_record(tuner, given, reason):
     odd = tuner.run(**{"SIZES": [16, 32], "RUN_TIMEOUT": 5} | OTHER_TIMINGS | given)
     assert (odd.outcome, odd.reasons, odd.best) == ("not_recorded", [reason], 32)
-    assert f"1 not shared: {reason}" in odd.errors
+    assert f"1 sweep not shared: {reason}" in odd.errors
     usual = tuner.run(SIZES=[16, 32])
     assert (usual.outcome, usual.best) == ("recorded", 16)
 

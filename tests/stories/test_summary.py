@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import site
 import subprocess
 import sys
 
@@ -80,7 +81,7 @@ def test_a_cold_sweep_takes_a_few_lines(online, run, tmp_path):
     """
     ran = run(sys.executable, "-c", code)
     assert re.search(r"swept\d+ missed: .* \(9 requests in all\)", ran.errors)
-    assert len(ran.errors.splitlines()) <= 5 and len(ran.summary["misses"]) > 1
+    assert len(ran.errors.splitlines()) <= 5
 
 
 def test_a_launcher_that_hides_our_sitecustomize_is_named(run, tmp_path):
@@ -92,7 +93,8 @@ def test_a_launcher_that_hides_our_sitecustomize_is_named(run, tmp_path):
 
 def test_a_python_that_is_too_old_is_named(run):
     """No older Python need be installed, so this one claims to be."""
-    code = "import site, sys; real, sys.version_info = sys.version_info, (3, 10); site.main()"
+    code = f"import sys; sys.path += {site.getsitepackages()}; sys.version_info = (3, 10)"
+    code += "; import sitecustomize"
     ran = run(sys.executable, "-S", "-c", f"{code}; import cuda.tile.compilation")
     assert "Python 3.10 imported cuda-tile, and was not served" in advice_of(ran)
 

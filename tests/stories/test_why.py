@@ -114,7 +114,7 @@ def test_the_summary_calls_a_nameless_kernel_by_its_key(online, write, source):
         "print(cukiln.Client().compile_tileir(made, 'sm_90').key)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
-    assert f"\n  {ran.stdout[:12]} missed: first seen\n" in ran.stderr
+    assert f" s  {ran.stdout[:12]} missed: first seen\n" in ran.stderr
 
 
 def test_the_summary_of_run_gives_the_reason(online, write, name, source):
@@ -122,6 +122,7 @@ def test_the_summary_of_run_gives_the_reason(online, write, name, source):
         f"from tests.support.kernels import *; export(load({write(source).__file__!r}).kernel)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
-    *lines, link = ran.stderr.splitlines()
-    assert lines == ["cuKiln: 1 kernel: 1 compiled", f"  {name} missed: first seen"]
+    first, _its_seconds, cause, link = ran.stderr.splitlines()
+    assert first == "cuKiln: 1 kernel: 1 compiled"
+    assert cause.endswith(f" s  {name} missed: first seen")
     assert link.startswith(f"  {online.url}/#/runs/")

@@ -77,7 +77,7 @@ def test_a_sweep_does_what_stocks_does_and_compiles_in_parallel(start, farm, hoo
     assert ours.said == theirs.said != []
     assert ours.outcomes == {"compiled": 3}
     assert gate.held == 3 - len(hooks)
-    assert "which --share-tuning would save" in ours.errors
+    assert "--share-tuning would save later runs the timing of 1 sweep" in ours.errors
 
 
 def test_a_new_machine_compiles_and_launches_only_the_recorded_winner(start):

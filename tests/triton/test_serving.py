@@ -131,7 +131,7 @@ def test_errors_are_tritons_own(triton, may_upload):
     )
     [[ours, theirs]] = ran.said
     assert (ours, ours[0][0], ran.warnings) == (theirs, "PTXASError", [])
-    assert "cuKiln: no kernel was served" in ran.errors
+    assert "cuKiln: 1 kernel: 1 failed" in ran.errors
     assert ran.output.count("please share the reproducer") == 2  # once for us, and once for stock
 
 
@@ -195,13 +195,12 @@ def test_a_worker_makes_the_ptx_for_another_ptxas_if_the_client_may_not_upload(t
     )
 
 
-def test_a_server_with_no_triton_is_a_fault_only_if_triton_is_named(triton, service):
+def test_a_server_with_no_triton_is_a_fault_unless_triton_is_left_out(triton, service):
     code, there = building(triton.kernel()), {"CUKILN_URL": service.url, "CUKILN_UPLOAD": 0}
-    for url, warnings in ((service.url, 0), (unused_url(), 1), ("off", 0)):
-        ran = triton.run(code, CUKILN_URL=url, CUKILN_UPLOAD=0)
-        assert (ran.reasons, len(ran.warnings)) == ({"no worker has this Triton": 1}, warnings)
-    named = triton.run(code, status=1, CUKILN_FRONTENDS="cutile, Triton", **there)
-    assert "CacheError: no worker: none has this machine's Triton" in named.errors
+    ran = triton.run(code, CUKILN_STRICT=0, **there)
+    assert (ran.reasons, len(ran.warnings)) == ({"no worker": 1}, 1)
+    strict = triton.run(code, status=1, **there)
+    assert "CacheError: no worker: none has this machine's Triton" in strict.errors
     assert triton.run(code, CUKILN_FRONTENDS="cutile").outcomes == {}
 
 

@@ -71,7 +71,7 @@ def test_a_worker_verifies_and_rebuilds_the_second_stage(triton, farm, tmp_path)
 
 def test_an_import_into_a_server_has_a_worker_build_the_second_stage(triton, farm, tmp_path):
     code, bundle = building(triton), tmp_path / "bundle"
-    triton.run(code, "--export", bundle, CUKILN_URL="off")
+    triton.run(code, "--export", bundle, CUKILN_URL="off", CUKILN_STRICT=0)
     status, said = operate(farm, "import", bundle)
     assert (status, "compiled 1" in said) == (0, True), said
     assert triton.run(code).outcomes == {"hit": 1}

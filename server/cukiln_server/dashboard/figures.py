@@ -52,7 +52,7 @@ def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
     totals: dict[str, int] = dict(
         connection.execute(ranked.offset(view.offset).limit(view.size)).all()
     )
-    a_route = sa.func.max(_usage.route).label("a_route")  # names a toolchain that no worker has had
+    a_route = sa.func.min(_usage.route).label("a_route")  # names a toolchain that no worker has had
     summed = rows_of(connection, values.add_columns(*_SUMS, a_route).where(value.in_(totals)))
     figures = {row[facet]: _figures(row) | {"route": row["a_route"]} for row in summed}
     counting = sa.select(sa.func.count()).select_from(values.subquery())

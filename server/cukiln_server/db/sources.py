@@ -33,9 +33,10 @@ def erase_sources(database: Database, wanted: PurgeBody, keys: Sequence[Key]) ->
         # Some runs belong to no known request, such as those of `cukiln verify`.
         if wanted.older_than is not None and wanted.conditions == {"older_than"}:
             connection.execute(erasing.where(_runs.ended_at < time.time() - wanted.older_than))
-        for chunk in tables.in_chunks(sorted(keys)):
+        for chunk in tables.in_chunks(sorted(filter(None, all_keys))):
             quotes_it = _misses.key.in_(chunk) | _misses.compared_with.in_(chunk)
             connection.execute(tables.misses.delete().where(quotes_it))
+        for chunk in tables.in_chunks(sorted(keys)):
             connection.execute(tables.requests.delete().where(tables.requests.c.key.in_(chunk)))
     if database.engine.name == "sqlite":  # its log of recent writes still has the old pages
         with contextlib.closing(database.engine.raw_connection()) as outside_a_transaction:
