@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from cukiln_compilers.sweeps import Sweep
     from cukiln_compilers.toolkit import Toolkit
 
-if RUN_LOG_VARIABLE in os.environ:
+if RUN_LOG_VARIABLE in os.environ:  # a program that gives up root may be unable to read it later
     import cukiln._run_log  # noqa: F401
 
 _Made = TypeVar("_Made")

@@ -152,8 +152,7 @@ class UsageReporter:
         counted = _Counted(served.outcome, served.reason, served.cached.key or None)
         self._working_set.add(counted.key, served.outcome)
         if served.outcome == "fallback":
-            assembly = served.cached.final.assembly
-            labels = work.labels(assembly) | {"toolchain": assembly.compiler}
+            labels = work.labels(served.cached.final.assembly)
             self._queue(counted._replace(labels=tuple(labels.items()), seconds=work.seconds))
         elif served.outcome == "local_hit" or served.reason or self._has_grown:
             self._queue(counted)

@@ -167,7 +167,8 @@ class Work(NamedTuple):
             (assembly.target, mode_name(assembly.mode)) if assembly and is_known else ("", "")
         )
         kernel = self.kernel[:200].encode(errors="replace").decode().replace("\0", "?")
-        return {"kernel": kernel, "route": self.route, "target": target, "mode": mode}
+        labels = {"kernel": kernel, "route": self.route, "target": target, "mode": mode}
+        return labels | {"toolchain": assembly.compiler if assembly else ""}
 
 
 class Query(ABC):

@@ -95,6 +95,7 @@ class KernelBody(Strict):
     route: Label
     target: Label
     mode: Label
+    toolchain: Digest | Literal[""] = ""
 
 
 class FailureBody(KernelBody):
@@ -106,7 +107,6 @@ class FailureBody(KernelBody):
 class FallbacksBody(KernelBody):
     """Describes some of a report's fallbacks, which `outcomes` and `reasons` have counted."""
 
-    toolchain: Digest | Literal[""]
     reason: Name
     count: Count
     seconds: Seconds

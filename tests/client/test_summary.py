@@ -18,8 +18,8 @@ pytestmark = pytest.mark.quick
 
 def compiled(at, waited, thread=1, **others):
     line = {"kind": "compile", "outcome": "compiled", "reason": None, "key": None, "cost": None}
-    line |= {"kernel": "k", "route": "triton", "target": "", "mode": "", "noun": "kernel"}
-    return line | {"at": at, "waited": waited, "thread": thread} | others
+    line |= {"kernel": "k", "route": "triton", "target": "", "mode": "", "toolchain": ""}
+    return line | {"noun": "kernel", "at": at, "waited": waited, "thread": thread} | others
 
 
 def hit(at, cost, thread=1, waited=0.5, **others):

@@ -70,15 +70,18 @@ def test_the_overview_has_exact_counts(site, page, visit):
     assert rows(page, "by-toolchain")[0][1:] == ["7", "71.4%"]
     assert [row[0] for row in rows(page, "latency")] == ["Hit", "Compile", "Queue wait"]
     assert rows(page, "reasons") == [["static expression not provably pure", "1"]]
-    assert rows(page, "miss-kinds") == [["first seen", "2"]]
-    expect(column(page, "misses", "Kernel")).to_have_text([HOSTILE, "kernel"])
+    assert dict(rows(page, "miss-kinds")) == {"first seen": "2", "failed": "1", "fallback": "1"}
+    expect(column(page, "misses", "Kernel")).to_have_text(
+        ["(unknown)", "kernel", HOSTILE, "kernel"]
+    )
     assert page.locator("#failures pre").text_content() == site.failure_log
     assert rows(page, "failures")[0][:3:2] == ["kernel", "fork"]
     page.locator("#requests-chart .bars").first.wait_for(state="attached")
     bars = "document.getElementById('requests-chart').data.filter(trace => trace.type === 'bar')"
     assert page.evaluate(f"{bars}.flatMap(trace => trace.y).reduce((a, b) => a + b)") == 8
     page.get_by_role("link", name="By job").first.click()
-    expect(page.locator("#requests-chart .legendtext")).to_have_text(["nightly", HOSTILE[:40]])
+    legend = page.get_by_role("navigation", name="Jobs").get_by_role("link")
+    expect(legend).to_contain_text(["nightly", HOSTILE])
     assert (page.locator("main img").count(), page.title()) == (0, "cuKiln")
     assert all(url.startswith(site.url) for url in fetched)
 

@@ -150,8 +150,7 @@ def test_a_kernel_that_breaks_has_its_failure_and_its_log(page, launch, visit, n
 def test_a_read_tokens_run_has_its_previous_run(page, launch, visit, name):
     launch(1, role="read")
     visit(launch(2, role="read"))
-    expect(page.locator("#previous")).to_be_visible()
-    assert "first run on record" not in page.content()
+    expect(page.locator("#previous").get_by_role("link").first).to_contain_text("program.py")
 
 
 def test_changed_lines_are_against_the_previous_run(page, launch, visit):

@@ -10,12 +10,12 @@ import sqlalchemy as sa
 from cukiln_core.replies import OUTCOMES
 from cukiln_core.values import canonical_json
 from cukiln_server.db import tables
-from cukiln_server.db.tables import Row, in_chunks, program_run_facets, program_runs, storable
+from cukiln_server.db.tables import Row, program_run_facets, program_runs, storable
 from cukiln_server.schemas import RunBody
 
 _runs = program_runs.c
 FACTS = [column for column in _runs if column.name != "body"]
-_FACETS = ("kernel", "route", "target", "mode", "reason")
+_FACETS = ("kernel", "route", "target", "mode", "toolchain", "reason")
 # The lists in a run's body. One that an earlier release recorded has only the first two.
 _LISTS = ("compiles", "tuning", "compilers", "kernels", "advice")
 _SLACK_SECONDS = 60  # between the clocks of two servers
@@ -34,7 +34,6 @@ def add_run(
         program_runs.insert(), row | {"started_at": ended_at - run.seconds, "body": body}
     )
     seen = {(f, storable(each[f] or "")) for each in members["compiles"] for f in _FACETS}
-    seen |= {("toolchain", each) for each in _toolchains(connection, run)}
     if facets := [{"facet": facet, "value": value, "run": run_id} for facet, value in seen]:
         connection.execute(program_run_facets.insert(), facets)
     return run_id
@@ -88,10 +87,3 @@ def _whole(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Row | No
     row = found._asdict()
     body: Row = json.loads(zlib.decompress(row.pop("body")))
     return row | {name: body.get(name, []) for name in _LISTS}
-
-
-def _toolchains(connection: sa.Connection, run: RunBody) -> set[str]:
-    requests, keys = tables.requests.c, [each.key for each in run.compiles if each.key]
-    query = sa.select(requests.assembler).distinct()
-    queries = (query.where(requests.key.in_(chunk)) for chunk in in_chunks(keys))
-    return {identity for each in queries for identity in connection.scalars(each)}

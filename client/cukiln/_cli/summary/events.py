@@ -18,6 +18,7 @@ class Compile(NamedTuple):
     route: str
     target: str
     mode: str
+    toolchain: str
     noun: str
     at: float
     waited: float

@@ -20,7 +20,7 @@ from cukiln_core.values import Json
 
 _ASK_SECONDS, _PUBLISH_SECONDS = 2.0, 1.0
 _UNANSWERED = {Reason.SERVER_AWAY, Reason.SERVER_SLOW, Reason.BAD_REPLY}
-_ON_THE_PAGE = ("outcome", "reason", "key", "kernel", "route", "target", "mode", "waited")
+_ON_THE_PAGE = ("outcome", "reason", "key", "kernel", "route", "target", "mode", "toolchain")
 
 
 class Summary:
@@ -80,7 +80,7 @@ class Summary:
         return run | {name: getattr(self, name) for name in figures}
 
     def _on_the_page(self, each: Compile) -> Json:
-        times = {"at": max(0, each.at - self._started_at)}
+        times = {"at": max(0, each.at - self._started_at), "waited": each.waited}
         times["saved"] = max(0, (each.cost or 0) - each.waited)
         return {name: getattr(each, name) for name in _ON_THE_PAGE} | times
 

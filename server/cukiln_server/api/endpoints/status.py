@@ -75,7 +75,7 @@ def _count_fallbacks(write_buffer: WriteBuffer, report: schemas.Report, job: str
     others = report.outcomes.get("fallback", 0)
     for each in report.fallbacks:
         if 0 < each.count <= min(others, reasons[each.reason]):
-            facets = _facets_of(each)._replace(toolchain=each.toolchain)
+            facets = _facets_of(each)
             write_buffer.record_fallbacks(job, facets, each.reason, each.count)
             write_buffer.count_for("reason", each.reason, job, facets, each.count)
             write_buffer.count_built(job, facets, each.seconds)
@@ -88,7 +88,7 @@ def _count_fallbacks(write_buffer: WriteBuffer, report: schemas.Report, job: str
 
 
 def _facets_of(about: schemas.KernelBody) -> Facets:
-    return Facets(*map(storable, (about.kernel, about.route, about.target, about.mode)))
+    return Facets(*(storable(getattr(about, name)) for name in Facets._fields))
 
 
 @router.post("/v1/runs", openapi_extra=documented(schemas.RunBody))
