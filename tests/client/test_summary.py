@@ -76,6 +76,19 @@ def test_a_parallel_build_saves_the_time_of_one_of_its_jobs_slots(summarize):
     assert summarize(*calls).saved == 30
 
 
+def test_a_kernel_that_is_asked_for_again_saves_its_time_once(summarize):
+    assert summarize(*(hit(at, 5.5, key="a") for at in range(9))).saved == 5
+    assert summarize(compiled(0, 5, key="a"), hit(6, 5.5, 2, key="a")).saved == 0
+    by_turns = [hit(at + rank / 4, 5.5, rank, key=f"{at}") for at in range(3) for rank in (0, 1)]
+    assert summarize(*by_turns).saved == 15
+
+
+def test_a_sweep_that_is_not_shared_costs_its_time_less_its_compiles(summarize):
+    sweep = {"kind": "sweep", "id": "a", "outcome": "not_recorded", "reason": "a reason"}
+    sweep |= {"seconds": 0, "skipped": 0, "at": 0, "waited": 10, "thread": 1}
+    assert summarize(sweep, compiled(1, 3)).advice == [(7, "1 sweep not shared: a reason")]
+
+
 def test_a_graph_that_was_found_does_not_save_its_kernels_twice(summarize):
     graph = hit(1, 20.5, route="inductor", noun="graph")
     summary = summarize(*torch_compile(0, 2), graph, hit(1, 8.5, 2, route="cc"))

@@ -272,4 +272,4 @@ def test_triton_nvcc_and_tuning_are_in_every_list(site, page, run, visit, tmp_pa
             page.keyboard.press("Enter")
             wait_until(lambda: page.locator(".chip").count())
             expect(column(page, section, heading).filter(has_text=found[0])).to_have_text(found)
-            assert "tuned" not in page.locator("main").text_content()
+            expect(page.locator("main")).not_to_contain_text("tuned")

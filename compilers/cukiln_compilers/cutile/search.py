@@ -46,7 +46,9 @@ class Search:
         if sweep.is_shared:
             sweep.report()
         if is_wrapped:  # a compile that was sent ahead would go round the program's code
-            return self._stock(**self._given)
+            result = self._stock(**self._given)
+            sweep.report()
+            return result
         space = list(self._given["search_space"])
         with contextlib.closing(self._batch):
             self._prepare(space)

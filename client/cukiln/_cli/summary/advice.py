@@ -1,6 +1,6 @@
 """Says what would save a run more time, and why it was served nothing."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -82,12 +82,13 @@ def _of_reasons(events: Events, settings: Settings) -> Iterator[Finding]:
 
 
 def _of_sweeps(events: Events) -> Iterator[Finding]:
-    by_thread = defaultdict[str | None, dict[int, float]](lambda: defaultdict(float))
-    unshared = [each for each in events.sweeps.values() if each.outcome in ("off", "not_recorded")]
-    for each in unshared:
-        by_thread[each.reason][each.thread] += each.seconds
-    for reason, count in Counter(each.reason for each in unshared).items():
-        sweeps, seconds = counted(count, "sweep"), round(max(by_thread[reason].values()), 3)
+    by_reason = defaultdict(list)
+    for each in events.sweeps.values():
+        if each.outcome in ("off", "not_recorded"):
+            by_reason[each.reason].append(each)
+    for reason, group in by_reason.items():
+        timing = on_the_clock([*group, *events.compiles]) - on_the_clock(events.compiles)
+        sweeps, seconds = counted(len(group), "sweep"), round(max(0, timing), 3)
         if reason:
             yield Finding(seconds, f"{sweeps} not shared: {reason}")
         else:

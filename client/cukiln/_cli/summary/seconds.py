@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -36,6 +37,23 @@ class _Gain(NamedTuple):
     waited: float
     cost: float
     thread: int
+    key: str | None = None
+
+
+class _Chain:
+    """Waits that followed one another."""
+
+    def __init__(self) -> None:
+        self.end, self.saved, self._keys = -math.inf, 0.0, set[str | None]()
+
+    def add(self, gain: _Gain) -> None:
+        end = gain.at + gain.waited
+        # A framework's own cache would have had what is asked for again.
+        if not (gain.key and gain.key in self._keys):
+            # A trace and its graphs are found in one wait.
+            self.saved += gain.cost - max(0, end - max(gain.at, self.end))
+        self._keys.add(gain.key)
+        self.end = max(self.end, end)
 
 
 def by_compiler(events: Events) -> list[Totals]:
@@ -101,7 +119,10 @@ def _share_out(named: Sequence[tuple[str, Timed]]) -> dict[str, float]:
 
 
 def _gains(compiles: Iterable[Compile]) -> list[_Gain]:
-    return [_Gain(c.at, c.waited, c.cost, c.thread) for c in compiles if c.cost is not None]
+    return [
+        _Gain(c.at, c.waited, c.waited if c.cost is None else c.cost, c.thread, c.key)
+        for c in compiles
+    ]
 
 
 def _saved(gains: Iterable[_Gain], python_starts: Mapping[int, float]) -> float:
@@ -109,21 +130,19 @@ def _saved(gains: Iterable[_Gain], python_starts: Mapping[int, float]) -> float:
 
     A thread follows the one that ended last before it began, as the jobs of `make -j` do.
     """
-    threads: dict[int, tuple[float, float, float]] = {}  # each one's start, end and seconds saved
-    for at, waited, cost, thread in sorted(gains):
-        start, end, saved = threads.get(thread) or (min(at, python_starts.get(thread, at)), at, 0)
-        # A trace and its graphs are found in one wait.
-        threads[thread] = (
-            start,
-            max(end, at + waited),
-            saved + cost - max(0, at + waited - max(at, end)),
-        )
-    chains: list[tuple[float, float]] = []  # each one's end and seconds saved, in that order
-    for start, end, saved in sorted(threads.values()):
-        if ended := bisect.bisect(chains, (start, math.inf)):
-            saved += chains.pop(ended - 1)[1]
-        bisect.insort(chains, (end, saved))
-    return max([0, *(saved for _, saved in chains)])
+    threads = defaultdict[int, list[_Gain]](list)
+    for gain in sorted(gains, key=lambda gain: gain.at):
+        threads[gain.thread].append(gain)
+    starts = {n: min(own[0].at, python_starts.get(n, math.inf)) for n, own in threads.items()}
+    chains: list[_Chain] = []  # in the order of their ends
+    end_of = operator.attrgetter("end")
+    for thread in sorted(threads, key=starts.__getitem__):
+        ended = bisect.bisect(chains, starts[thread], key=end_of)
+        chain = chains.pop(ended - 1) if ended else _Chain()
+        for gain in threads[thread]:
+            chain.add(gain)
+        bisect.insort(chains, chain, key=end_of)
+    return max([0, *(chain.saved for chain in chains)])
 
 
 def _kernels_of_hit_graphs(events: Events) -> dict[str, list[Compile]]:
