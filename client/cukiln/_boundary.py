@@ -25,7 +25,7 @@ from cukiln_compilers.framework import (
     Work,
 )
 from cukiln_core import log
-from cukiln_core.errors import Error, Fault
+from cukiln_core.errors import CacheError, Error, Fault
 from cukiln_core.replies import Failure
 from cukiln_core.requests import Assembly, Label
 from cukiln_core.setting_formats import PathMap
@@ -150,9 +150,10 @@ class Boundary:
             from cukiln._run_log import append_failure
 
             failure = Failure.of(error)
-            append_failure(work, assembly, failure.headline)
-            if self._is_in_use:
-                self.session.usage.count_failure(work, assembly, failure.log)
+            reason = error.reason if isinstance(error, CacheError) else None
+            append_failure(work, assembly, failure.headline, reason)
+            if self._is_in_use or self.has_summary:  # the run's page shows the log
+                self.session.usage.count_failure(work, assembly, failure.log, reason)
 
     def waiting(self, kernel: str, route: str) -> "Span":
         from cukiln._run_log import Span

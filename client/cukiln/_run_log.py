@@ -6,6 +6,7 @@ Each line is a JSON object with a `kind`. `_cli/summary/events.py` reads them.
 import os
 import time
 from _thread import get_native_id
+from io import FileIO  # a program's tests may replace `open`
 from typing import Literal
 
 from cukiln._settings import RUN_LOG_VARIABLE
@@ -44,8 +45,8 @@ def append_compile(served: Served, work: Work) -> None:
     _append("compile", line | _of_work(work, final.assembly))
 
 
-def append_failure(work: Work, assembly: Assembly | None, said: str) -> None:
-    line = {"outcome": "failed", "reason": None, "key": None, "cost": None}
+def append_failure(work: Work, assembly: Assembly | None, said: str, reason: str | None) -> None:
+    line = {"outcome": "failed", "reason": reason, "key": None, "cost": None}
     _append("compile", line | _of_work(work, assembly) | {"error": said[:_MAX_DETAIL]})
 
 
@@ -83,5 +84,5 @@ def _append(kind: str, members: Json) -> None:
     """Writes at once, so that a process that is killed has still been counted."""
     if path := os.environ.get(RUN_LOG_VARIABLE):
         line = members | {"kind": kind, "pid": os.getpid(), "thread": get_native_id()}
-        with log.swallowing("writing the run's log"), open(path, "ab", 0) as file:
+        with log.swallowing("writing the run's log"), FileIO(path, "ab") as file:
             file.write(canonical_json(line) + b"\n")

@@ -172,13 +172,15 @@ class UsageReporter:
     def count_use(self, kind: _Use, key: Key) -> None:
         self._queue(_Counted(kind, key=key))
 
-    def count_failure(self, work: Work, assembly: Assembly | None, said: str) -> None:
+    def count_failure(
+        self, work: Work, assembly: Assembly | None, said: str, reason: str | None
+    ) -> None:
         compile_seconds.set(compile_seconds.get() + work.seconds)
         if has_failed_on_a_worker.get():
             has_failed_on_a_worker.set(False)
         elif len(self._failures) < limits.MAX_REPORTED_FAILURES:
             said = said[: limits.MAX_FAILURE_CHARACTERS].encode(errors="replace").decode()
-            self._failures.append(work.labels(assembly) | {"log": said})
+            self._failures.append(work.labels(assembly) | {"log": said, "reason": reason or ""})
             self._queue(_Counted("failure"))
 
     def close(self) -> None:

@@ -151,6 +151,7 @@ class Work(NamedTuple):
     route: str
     began_at: float
     noun: str  # what a run's summary calls its result
+    ended_at: float | None = None  # if the program went on before the compile was counted
 
     @classmethod
     def begin(cls, kernel: str, route: str, noun: str = "kernel") -> Self:
@@ -158,7 +159,7 @@ class Work(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return max(0, time.time() - self.began_at)
+        return max(0, (self.ended_at or time.time()) - self.began_at)
 
     def labels(self, assembly: Assembly | None) -> dict[str, str]:
         """Gives the names by which statistics know it. A compile outside the cache has no mode."""

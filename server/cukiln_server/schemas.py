@@ -102,6 +102,7 @@ class FailureBody(KernelBody):
     """A compile that failed in the program, and not on a worker."""
 
     log: str = Field(max_length=MAX_FAILURE_CHARACTERS)
+    reason: Label = Field("", description="If it failed for a fault of the cache")
 
 
 class FallbacksBody(KernelBody):

@@ -31,7 +31,7 @@ def python(at, pid):
 
 
 def torch_compile(at, until):
-    span = {"id": str(at), "kernel": "", "route": "inductor", "pid": 1}
+    span = {"id": str(at), "kernel": "", "route": "inductor", "pid": 1, "thread": 1}
     return span | {"kind": "span", "at": at}, span | {"kind": "span end", "at": until}
 
 
@@ -89,6 +89,24 @@ def test_a_sweep_that_is_not_shared_costs_its_time_less_its_compiles(summarize):
     assert summarize(sweep, compiled(1, 3)).advice == [(7, "1 sweep not shared: a reason")]
 
 
+def test_shared_graphs_would_not_save_the_kernels_that_are_shared_already(summarize):
+    unsaved = (
+        {"kind": "unsaved", "cause": cause, "seconds": seconds, "pid": 1}
+        for cause, seconds in {"graphs": 9, "tracing": 1}.items()
+    )
+    summary = summarize(*torch_compile(0, 10), compiled(2, 7, 2), *unsaved)
+    assert json.loads(as_json(summary))["unshared_seconds"] == 2
+
+
+def test_an_upload_after_the_program_went_on_is_no_wait(summarize):
+    assert summarize(*torch_compile(1, 9), compiled(0, 4, route="inductor")).waited == 4
+
+
+def test_a_program_that_was_stopped_in_its_first_compile_is_told_so(summarize):
+    [advice] = summarize(torch_compile(0, 1)[0], status=-2).advice
+    assert "failed or was stopped" in advice.text
+
+
 def test_a_graph_that_was_found_does_not_save_its_kernels_twice(summarize):
     graph = hit(1, 20.5, route="inductor", noun="graph")
     summary = summarize(*torch_compile(0, 2), graph, hit(1, 8.5, 2, route="cc"))
@@ -129,6 +147,13 @@ def test_a_failure_lowers_the_hit_rate_unless_the_program_expected_it(summarize)
         ("/bin/python3.12 -u -m pytest x.py", "python3.12 -m pytest"),
         ("pytest -m slow tests/x.py", "pytest x.py"),
         ("torchrun --nproc-per-node 8 -m shop.train", "torchrun -m shop.train"),
+        ("python train -m secret", "python"),
+        ("python3 -u app.pyz -m secret", "python3"),
+        ("uv run train -m secret", "uv"),
+        ("uv run python -X dev -m shop", "uv -m shop"),
+        ("python -uc code -m secret", "python"),
+        ("python -um shop.train --config secret.py", "python -m shop.train"),
+        ("torchrun --rdzv-backend c10d --nnodes 2 train.py", "torchrun train.py"),
         ("env A=1 python -m shop", "env -m shop"),
     ],
 )

@@ -147,6 +147,22 @@ def test_a_kernel_that_breaks_has_its_failure_and_its_log(page, launch, visit, n
     assert len(rows(page, "failures")) == 1
 
 
+def test_nvccs_failure_has_its_log(page, run, visit, tmp_path):
+    (tmp_path / "bad.cu").write_text("__global__ void k() { nowhere; }")
+    code = f"import os; assert not os.system('cd {tmp_path}; $CUDA_HOME/bin/nvcc -c bad.cu')"
+    visit(run(code, role="uploader", CUDA_HOME=TOOLKIT))
+    [[kernel, log, *_]] = rows(page, "run-failures")
+    assert kernel == "bad.cu" and '"nowhere" is undefined' in log
+
+
+def test_a_fault_in_strict_mode_has_its_reason_and_no_detail(site, page, launch, visit):
+    visit(launch(1, role="read", CUKILN_STRICT=1))
+    [[_, cause]] = rows(page, "advice")
+    assert cause == "1 left the fast path: request refused"  # a detail may quote a worker's log
+    visit(f"misses?job={job()}")
+    assert rows(page, "misses")[0][1:4:2] == ["request refused", "Failed"]
+
+
 def test_a_read_tokens_run_has_its_previous_run(page, launch, visit, name):
     launch(1, role="read")
     visit(launch(2, role="read"))

@@ -183,6 +183,12 @@ def test_strict_mode_fails_when_the_server_is_away(torch):
     assert "server away" in ran.errors and ran.summary["hit_rate"] == 0
 
 
+def test_a_failure_has_its_class_on_the_server_though_nothing_is_shared(torch, service):
+    code = "torch.compile(lambda x: x.sin(), backend=lambda *_: 1 / 0)(X)"
+    address = torch.run(code, (), status=1).summary["url"].replace("#", "v1/dashboard")
+    assert service.http.get(address).json()["compiles"][0]["log"] == "BackendCompilerFailed"
+
+
 def test_a_warm_run_says_that_tracing_is_left(torch):
     ran = [torch.run(SINES) for _ in range(2)][-1]
     [advice], [row] = ran.summary["advice"], ran.summary["compilers"]

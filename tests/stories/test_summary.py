@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -102,13 +103,20 @@ def test_a_python_that_is_too_old_is_named(run):
 @pytest.mark.parametrize(
     ("frontends", "cause"),
     [
-        ("", "the program imported cuda-tile, and compiled nothing"),
+        ("", "the program imported cuda-tile, and asked cuKiln for no kernel"),
         ("triton", "CUKILN_FRONTENDS leaves out cuda-tile, which the program imported"),
     ],
 )
 def test_a_run_that_served_nothing_says_why(run, frontends, cause):
     ran = run(sys.executable, "-c", "import cuda.tile", CUKILN_FRONTENDS=frontends)
     assert advice_of(ran) == cause and cause in ran.errors
+
+
+@pytest.mark.parametrize(
+    ("frontends", "cause"), [("", "put cukiln-cc before it"), ("cutile", "leaves out cc")]
+)
+def test_a_c_compiler_that_was_not_reached_is_explained(run, frontends, cause):
+    assert cause in run(shutil.which("gcc"), "--version", CUKILN_FRONTENDS=frontends).errors
 
 
 def test_a_jit_that_is_not_served_is_named_only_if_it_was_imported(run, tmp_path):
@@ -119,6 +127,10 @@ def test_a_jit_that_is_not_served_is_named_only_if_it_was_imported(run, tmp_path
     path = f"import sys; sys.path.append({str(tmp_path)!r}); "
     imported = run(sys.executable, "-c", f"{path}import jax.core, cupy.cuda, cutlass.cute.core")
     assert re.findall("does not serve (.*?);", advice_of(imported)) == ["JAX", "CuPy", "CuTe DSL"]
+    assert "cannot reach" not in imported.errors
+    mocked = "from unittest import mock\nwith mock.patch('builtins.open') as m: import jax.core"
+    ran = run(sys.executable, "-c", f"{path}{mocked}\nassert not m.mock_calls")
+    assert (ran.status, "JAX" in ran.errors) == (0, True)
     sought = run(sys.executable, "-c", f"{path}import importlib.util as u; u.find_spec('jax')")
     assert "JAX" not in sought.errors
 

@@ -9,6 +9,7 @@ import sys
 import time
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
+from io import FileIO  # a program's tests may replace `open`
 
 _LENT = ("cukiln", "cukiln_compilers", "cukiln_core", "h11")
 # A run's summary says which of these were imported. `_cli/summary/advice.py` names each.
@@ -41,7 +42,7 @@ class _ImportWatcher:
 def _note(**members: object) -> None:
     """Writes a line of the run's log. It does without `json`, which is slow to import."""
     try:
-        with open(os.environ["_CUKILN_RUN_LOG"], "ab", 0) as log:
+        with FileIO(os.environ["_CUKILN_RUN_LOG"], "ab") as log:
             log.write(repr(members).replace("'", '"').encode() + b"\n")
     except (KeyError, OSError):
         pass

@@ -142,12 +142,14 @@ def _name_of(command: list[str]) -> str:
     for previous, word in pairwise(command):
         # Any other program, and a script itself, may have a `-m` of its own.
         runs_modules |= bool(re.fullmatch(_RUNS_MODULES, os.path.basename(previous)))
-        if previous.endswith(".py") or (runs_modules and previous == "-c"):
+        if previous.endswith(".py") or (runs_modules and re.fullmatch("-[A-Za-z]*c", previous)):
             break
-        if runs_modules and previous == "-m":
+        if runs_modules and re.fullmatch("-[A-Za-z]*m", previous):
             return f"{name} -m {word}"
         if word.endswith(".py"):
             return f"{name} {os.path.basename(word)}"
+        is_an_option = re.fullmatch(r"-.*|[\d.:]+|run|launch", word) or previous in ("-W", "-X")
+        runs_modules &= bool(is_an_option)  # any other word may be a script
     return name
 
 
@@ -215,6 +217,11 @@ def _write(path: Path | None, mode: str, text: str) -> None:
 
 def _is_too_cold(hit_rate: float | None, least_percent: float) -> bool:
     if is_too_cold := (hit_rate or 0) < least_percent / 100:
-        message = f"the hit rate, {hit_rate or 0:.1%}, is below {least_percent:g}%"
+        rate = (
+            "no kernel was served, so the hit rate"
+            if hit_rate is None
+            else f"the hit rate, {hit_rate:.1%},"
+        )
+        message = f"{rate} is below {least_percent:g}%"
         print(f"cukiln: {message}", file=sys.stderr)
     return is_too_cold

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "what",
         nargs="?",
         metavar="KEY|KERNEL",
-        help="a key or its first digits, or a name (default: all kernels)",
+        help="a key, its first 8 digits or more, or a name (default: all kernels)",
     )
     parser.add_argument("--job", help="only what ran under this CUKILN_JOB")
     parser.add_argument(

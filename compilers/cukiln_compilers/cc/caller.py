@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Caller:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self.is_compiling = self.is_answered = self.is_abandoned = False
+        self.is_compiling = self.is_abandoned = False
+        self.answered_at: float | None = None
         connection.settimeout(launcher.SILENCE_SECONDS)
 
     def receive_call(self) -> Call:
@@ -94,13 +96,13 @@ class Caller:
         self.run_the_real_one(note)
 
     def beat(self) -> None:
-        if not (self.is_compiling or self.is_answered):
+        if not (self.is_compiling or self.answered_at):
             with contextlib.suppress(OSError):
                 self._send(launcher.ALIVE)
 
     def _answer(self, *message: object) -> None:
-        if not self.is_answered:
-            self.is_answered = True
+        if not self.answered_at:
+            self.answered_at = time.time()
             with contextlib.suppress(OSError):
                 self._send(*message)
 

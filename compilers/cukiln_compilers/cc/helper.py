@@ -47,7 +47,7 @@ class Helper:
         # A call that is still open belongs to a process that has outlived the program.
         for caller, thread in self._callers.copy().items():
             caller.is_abandoned = True
-            if caller.is_answered:
+            if caller.answered_at:
                 thread.join()
         close()
 

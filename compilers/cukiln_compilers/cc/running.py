@@ -33,6 +33,7 @@ class Run:
     def __init__(self, unit: Unit, caller: Caller) -> None:
         self._unit, self._caller = unit, caller
         self.ran: Ran | None = None
+        self.failed: Ran | None = None  # its messages have remapped paths, so it must run again
         self._listed_bytes = 0
 
     def compile(self) -> Tracked:
@@ -76,6 +77,7 @@ class Run:
         with self._listing_system_headers(headers):
             ran = self._caller.compile([program, *added, *given], variables, read_ahead)
             if ran.status:
+                self.failed = ran
                 raise CannotCache(CcReason.FAILED, f"status {ran.status}")
             self.ran = ran
         if command.dependency_flag == "-MD" and not command.is_nvcc:

@@ -91,19 +91,19 @@ class Answer:
         is_wanted = self._call.environment.get("CUKILN_LOG_LEVEL", "").strip().lower() == "debug"
         note = f"cuKiln: {self._work.kernel} is not cached: {self._note}\n" if is_wanted else ""
         if ran := self._ran or (self._run and self._run.ran):
-            self._count(served, ran)
+            self._cache.count(served, self._work._replace(ended_at=self._caller.answered_at))
             self._caller.finish(ran._replace(stderr=ran.stderr + os.fsencode(self._note and note)))
         elif self._cache.has_summary:
             with self._cache.waiting(self._work.kernel, ROUTE):
                 self._caller.wait_for_the_real_one(note)
-            self._cache.count(served, self._work)
+            self._count_the_real_one(served)
         else:
-            self._cache.count(served, self._work)
+            self._count_the_real_one(served)
             self._caller.run_the_real_one(note)
 
-    def _count(self, served: Served, ran: Ran) -> None:
+    def _count_the_real_one(self, served: Served) -> None:
         # Build systems probe gcc and clang with many calls that are meant to fail.
-        if ran.status and self._program == "nvcc":
+        if self._program == "nvcc" and self._run and (ran := self._run.failed):
             said = (ran.stderr or ran.stdout).decode(errors="replace")
             self._cache.count_failure(self._work, None, Failure(ROUTE, said))
         else:

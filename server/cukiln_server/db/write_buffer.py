@@ -103,13 +103,19 @@ class WriteBuffer:
         self._batch.misses.append(miss)
 
     def record_failure(
-        self, job_label: str, facets: Facets, failure: Failure, key: str = "", worker: str = ""
+        self,
+        job_label: str,
+        facets: Facets,
+        failure: Failure,
+        key: str = "",
+        worker: str = "",
+        reason: str = "",
     ) -> None:
         """With no `worker`, it happened in the program. The reason must not quote the log."""
         if len(self._batch.failures) < _MAX_HELD:
             now, place = self._clock(), worker or "the client"
             self._batch.failures.append(failure_row(facets, job_label, key, failure, worker, now))
-            stated = Difference("failed", f"it gave no result on {place}")
+            stated = Difference("failed", reason or f"it gave no result on {place}")
             self._batch.misses.append(
                 Miss("failed", facets, job_label, key, stated, counted_at=now)
             )

@@ -111,9 +111,10 @@ class Purges:
 
     async def _whole_key(self, start: str) -> Key:
         keys = await self._write_buffer.read(keys_beginning, start, tuning_records, failures)
-        if len(keys) != 1:
-            how_many = "several keys begin" if keys else "no recorded key begins"
-            raise ConfigurationError(f"{how_many} with {start}; give more of its digits")
+        if not keys:
+            raise ConfigurationError(f"no recorded key begins with {start}")
+        if len(keys) > 1:
+            raise ConfigurationError(f"several keys begin with {start}; give more of its digits")
         return keys[0]
 
     async def _matching(self, wanted: PurgeBody) -> tuple[list[RequestKeys], set[Key]]:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cukiln._cli.summary.events import Events
-from cukiln._cli.summary.seconds import on_the_clock
+from cukiln._cli.summary.events import Events, compiler_title
+from cukiln._cli.summary.seconds import on_the_clock, waited_by_compiler
 from cukiln._settings import Settings
 from cukiln_compilers.all_compilers import BY_FOLDER
 from cukiln_core.errors import Reason
 
 _OLDEST_PYTHON = (3, 11)
+_TORCH_COMPILE = "inductor"  # its route
 # The keys of these two are the packages that `_bootstrap/sitecustomize.py` watches for.
 _SERVED = {
     "cuda.tile": ("cuda-tile", "cutile"),
@@ -27,6 +28,7 @@ _NOT_REACHED = (
     "cuKiln cannot reach a Python that has -I, -E or -S, a PYTHONPATH without ours, or another "
     "sitecustomize before ours; call cukiln.install() in such a program"
 )
+_NO_SHIM = "cuKiln cannot reach a C compiler that is named by its path; put cukiln-cc before it"
 _UPLOAD_RIGHT = "a token from `cukiln token create NAME --upload`"
 _UNSAVED = {
     "graphs": "--share-graphs would save a new machine this part of torch.compile",
@@ -41,12 +43,18 @@ class Finding(NamedTuple):
     text: str
 
 
-def advice_for(events: Events, settings: Settings) -> list[Finding]:
-    """Gives the slowest first. No text quotes the program's source."""
-    found = [*_of_reasons(events, settings), *_of_sweeps(events), *_of_packages(events, settings)]
+def advice_for(
+    events: Events, settings: Settings, has_failed: bool, with_details: bool
+) -> list[Finding]:
+    """Gives the slowest first. Only the detail of a fault may quote a log, and so source."""
+    faults = {why: f" ({detail})" * with_details for why, detail in events.faults.items()}
+    found = [*_of_reasons(events, settings, faults), *_of_sweeps(events)]
+    found += _of_packages(events, settings)
     found += (Finding(unsaved_seconds(events, cause), _UNSAVED[cause]) for cause in events.unsaved)
     if not (events.compiles or _too_old(events)):
-        found += (Finding(None, text) for text in _why_nothing(events, settings))
+        found += (
+            Finding(None, text) for text in _why_nothing(events, settings, faults, has_failed)
+        )
     return slowest_first(found)
 
 
@@ -56,14 +64,18 @@ def slowest_first(findings: list[Finding]) -> list[Finding]:
 
 def unsaved_seconds(events: Events, cause: str) -> float:
     """The ranks of a job compile side by side, so their times do not add up."""
-    return round(max(events.unsaved.get(cause, {}).values(), default=0), 3)
+    seconds = max(events.unsaved.get(cause, {}).values(), default=0)
+    if seconds and cause == "graphs":  # a new machine gets their kernels without the flag
+        own = waited_by_compiler(events).get(compiler_title(_TORCH_COMPILE), 0)
+        seconds = min(seconds, max(0, own - unsaved_seconds(events, "tracing")))
+    return round(seconds, 3)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _of_reasons(events: Events, settings: Settings) -> Iterator[Finding]:
+def _of_reasons(events: Events, settings: Settings, faults: dict[str, str]) -> Iterator[Finding]:
     groups = defaultdict(list)
     for each in events.compiles:
         groups[each.reason].append(each)
@@ -71,8 +83,7 @@ def _of_reasons(events: Events, settings: Settings) -> Iterator[Finding]:
     for reason, group in groups.items():
         if not reason:
             continue
-        text = f"{len(group)} left the fast path: {reason}"
-        text += f" ({events.faults[reason]})" if reason in events.faults else ""
+        text = f"{len(group)} left the fast path: {reason}{faults.get(reason, '')}"
         if reason in lacks_upload or reason == Reason.NO_WORKER:
             remedy = _UPLOAD_RIGHT if settings.uploads else "unsetting CUKILN_UPLOAD"
             text += f"; {remedy} would share them"
@@ -115,19 +126,25 @@ def _too_old(events: Events) -> dict[str, list[str]]:
     return found
 
 
-def _why_nothing(events: Events, settings: Settings) -> Iterator[str]:
+def _why_nothing(
+    events: Events, settings: Settings, faults: dict[str, str], has_failed: bool
+) -> Iterator[str]:
     loaded = [_SERVED[package] for package in _SERVED if package in events.loaded]
-    if events.faults:
-        yield from (f"{reason}: {detail}" for reason, detail in events.faults.items())
+    routes = {span.route for span in (*events.spans, *events.open_spans.values())}
+    if faults:
+        yield from (reason + detail for reason, detail in faults.items())
     elif off := [name for name, folder in loaded if not settings.hooks(folder)]:
         yield f"CUKILN_FRONTENDS leaves out {' and '.join(off)}, which the program imported"
-    elif events.spans and "graphs" not in events.unsaved:
+    elif routes and (has_failed or _TORCH_COMPILE not in routes):
+        yield "the program failed or was stopped before it had got a kernel"
+    elif routes and "graphs" not in events.unsaved:
         yield "torch.compile asked for no kernel: PyTorch's own cache had them, or it needed none"
-    elif events.spans:
+    elif routes:
         yield "torch.compile asked for no kernel, and its graphs are shared only with a flag"
     elif loaded:
         names = " and ".join(name for name, _ in loaded)
-        yield f"the program imported {names}, and compiled nothing"
-    else:
+        yield f"the program imported {names}, and asked cuKiln for no kernel"
+    elif not events.loaded:
         yield "no process was seen to import cuda-tile, Triton or PyTorch, or to call a C compiler"
         yield _NOT_REACHED
+        yield _NO_SHIM if settings.hooks("cc") else "CUKILN_FRONTENDS leaves out cc"

@@ -44,6 +44,7 @@ class Span(NamedTuple):
     route: str
     at: float
     pid: int
+    thread: int
     waited: float = 0  # once it has ended
 
 
@@ -52,13 +53,17 @@ class Events:
         self._log, self._bytes_read = log, 0
         self.compiles: list[Compile] = []
         self.sweeps: dict[str, Sweep] = {}  # by id, since only a sweep's latest line counts
-        self.spans: list[Span] = []
+        self._ended_spans = defaultdict[int, list[Span]](list)  # by thread
         self.open_spans: dict[str, Span] = {}
         self.unsaved: dict[str, dict[int, float]] = {}  # seconds, by cause and process
         self.faults: dict[str, str] = {}  # the first detail of each reason
         self.python_starts: dict[int, float] = {}  # by process, which is its first thread too
         self.loaded: dict[str, set[tuple[int, ...]]] = defaultdict(set)  # Pythons, by package
         self.has_had_no_reply = False
+
+    @property
+    def spans(self) -> list[Span]:
+        return [span for own in self._ended_spans.values() for span in own]
 
     def read(self) -> bool:
         """Takes the lines that are new, and says whether there were any."""
@@ -75,14 +80,19 @@ class Events:
     def _add(self, line: Json) -> None:
         match line["kind"]:
             case "compile":
-                self.compiles.append(from_members(Compile, line))
+                self.compiles.append(each := from_members(Compile, line))
+                # Its own span may hold an upload too, for which the program has not waited.
+                spans = self._ended_spans[each.thread]
+                while spans and spans[-1].at >= each.at and spans[-1].route == each.route:
+                    spans.pop()
             case "sweep":
                 self.sweeps[line["id"]] = from_members(Sweep, line)
             case "span":
                 self.open_spans[line["id"]] = from_members(Span, line)
             case "span end":
                 span = self.open_spans.pop(line["id"])
-                self.spans.append(span._replace(waited=max(0, line["at"] - span.at)))
+                span = span._replace(waited=max(0, line["at"] - span.at))
+                self._ended_spans[span.thread].append(span)
             case "unsaved":
                 by_process = self.unsaved.setdefault(line["cause"], defaultdict(float))
                 by_process[line["pid"]] += line["seconds"]

@@ -35,7 +35,7 @@ class Summary:
         self.compilers = seconds.by_compiler(events)
         self.waited = round(sum(each.waited for each in self.compilers), 3)
         self.saved = round(sum(each.saved for each in self.compilers), 3)
-        self.advice = advice_for(events, settings)
+        self.advice = advice_for(events, settings, bool(status), with_details=True)
         # `publish` sets these three.
         self.link, self.every_miss, self.main_misses = "", list[str](), list[Finding]()
 
@@ -66,7 +66,9 @@ class Summary:
     def _record(self, program: str) -> Json:
         # The page has room for only so many, and quick hits are the least worth reading.
         compiles = sorted(self.events.compiles, key=lambda c: (c.outcome in HITS, -c.waited))
-        advice = [each._replace(text=each.text[:MAX_ADVICE_CHARACTERS]) for each in self.advice]
+        # Any token may read a run's page.
+        advice = advice_for(self.events, self._settings, bool(self.status), with_details=False)
+        advice = [each._replace(text=each.text[:MAX_ADVICE_CHARACTERS]) for each in advice]
         lists = {"compilers": self.compilers, "kernels": seconds.by_kernel(self.events)}
         run: Json = {"program": printable(program)[:200], "tuning": self.tuning}
         run |= {

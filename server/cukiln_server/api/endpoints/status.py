@@ -43,8 +43,11 @@ async def add_report(http: fastapi.Request) -> schemas.Status:
     for outcome, times in report.outcomes.items():
         write_buffer.count("outcome", outcome, times)
     _count_fallbacks(write_buffer, report, job)
-    for failure in report.failures:
-        write_buffer.record_failure(job, _facets_of(failure), Failure("program", failure.log))
+    for each in report.failures:
+        reason = each.reason if each.reason in _REASONS else ""
+        write_buffer.record_failure(
+            job, _facets_of(each), Failure("program", each.log), reason=reason
+        )
     if (keyless := report.outcomes.get("local_hit", 0) - sum(report.uses.values())) > 0:
         write_buffer.count_served("local_hit", job, "", keyless)
     for key, times in report.uses.items():

@@ -71,7 +71,7 @@ const totals = (rows, heading) => table(rows, {
 const kernels = (found) => pagedCard("kernels", "By kernel, slowest first", found.kernels, KERNELS_A_PAGE, (rows) => totals(rows, "Kernel"));
 
 function advice(found) {
-  const hasMisses = found.compiled + found.joined + found.failed > 0;
+  const hasMisses = found.compiled + found.joined > 0;
   return half("advice", "What would save more", table(found.advice, {
     Wait: (each) => duration(each.seconds ?? undefined), Cause: (each) => prose(...quoted(each.text)),
   }, hasMisses ? "No setting would. The misses below say what changed." : "Nothing that cuKiln can see."));
@@ -103,7 +103,7 @@ function timeline(found) {
   const body = (rows) => table(rows, {
     Kernel: kernelLink, Outcome: (each) => outcomeBadge(each.outcome), Target: (each) => each.target || null, Mode: (each) => each.mode || null,
     At: (each) => duration(each.at), Waited: (each) => duration(each.waited), [`0 to ${duration(found.seconds)}`]: (each) => span(each, found.seconds),
-  }, leftOut ? "No such kernel fitted in the record." : "No such kernel.");
+  }, leftOut ? "No such kernel fitted in the record." : outcome ? "No such kernel." : "No kernel was served.");
   return pagedCard("timeline", "Timeline", found.compiles.filter((each) => each.outcome === (outcome ?? each.outcome)), undefined, body,
     outcome && chip(`Only: ${outcome}`, { outcome: null, timeline: null, section: "timeline" }),
     leftOut > 0 && quiet(`${counted(leftOut, "more kernel")} did not fit in the record. Quick hits are left out first.`));
