@@ -42,7 +42,7 @@ class Figure(NamedTuple):
     def row(self) -> str:
         _, least, most = self.target
         bounds = (("≥", least), ("≤", most))
-        target = "".join(f"{sign} {self._worded(b)}" for sign, b in bounds if b is not None)
+        target = " and ".join(f"{sign} {self._worded(b)}" for sign, b in bounds if b is not None)
         result = self._worded(self.result) + ("" if self.is_met else ", **missed**")
         cells = self.work, self._spread(self.ours), self._spread(self.peer), result, target
         return f"| {' | '.join(cells)} |"
