@@ -11,7 +11,8 @@ _FACETS = ("route", "target", "mode", "toolchain")
 
 def upgrade() -> None:
     _number_the_misses()
-    op.create_index("ix_requests_writer", "requests", ["created_at", "writer"])
+    filters = ["route", "target", "mode", "assembler"]
+    op.create_index("ix_requests_writer", "requests", ["created_at", "writer", *filters])
     op.add_column(
         "program_runs", sa.Column("failed", sa.Integer, nullable=False, server_default="0")
     )

@@ -49,7 +49,8 @@ requests = sa.Table(
     sa.Column("purged_at", sa.Double),  # unless it has been built since
     sa.Column("names", sa.String, nullable=False, server_default="", index=True),  # case-folded
     sa.Column("writer", sa.String),  # of its own entry as last built; null for an older worker's
-    sa.Index("ix_requests_writer", "created_at", "writer"),
+    # With what the dashboard filters by, so that counting uploads reads no row.
+    sa.Index("ix_requests_writer", "created_at", "writer", "route", "target", "mode", "assembler"),
 )
 
 # Each run of a compiler. For an upload, `worker` names its writer.
