@@ -51,7 +51,7 @@ class _Counted(NamedTuple):
 
 # It is set from a worker's failure, which the server has recorded, until that compile is counted.
 has_failed_on_a_worker = ContextVar("whether a worker has failed", default=False)
-# What all of this thread's compiles so far would have taken without a cache.
+# What all of this thread's compiles so far would have taken without cuKiln. Each key counts once.
 compile_seconds = ContextVar("seconds of compiles", default=0.0)
 _is_listing = ContextVar("whether keys join the working set", default=True)
 
@@ -132,6 +132,7 @@ class UsageReporter:
         self._settings, self._link, self._faults = settings, link, faults
         self._working_set, self._cache = working_set, cache
         self._reported_size = 0  # of the working set
+        self._keys_seen: set[Key | None] = set()
         self.is_optional = False  # if so, the last report gets only a moment
         self.reset()
 
@@ -146,10 +147,11 @@ class UsageReporter:
 
     def count(self, served: Served, work: Work) -> None:
         has_failed_on_a_worker.set(False)
-        compile_seconds.set(
-            compile_seconds.get() + (served.cached.seconds_unhindered or work.seconds)
-        )
         counted = _Counted(served.outcome, served.reason, served.cached.key or None)
+        if not (counted.key and counted.key in self._keys_seen):
+            self._keys_seen.add(counted.key)
+            seconds = served.cached.seconds_unhindered or work.seconds
+            compile_seconds.set(compile_seconds.get() + seconds)
         self._working_set.add(counted.key, served.outcome)
         if served.outcome == "fallback":
             labels = work.labels(served.cached.final.assembly)

@@ -110,7 +110,8 @@ def test_a_new_machine_takes_the_record_and_loads_only_the_winner(run, source, v
     assert ([*recording["tuning"]], [*sharing["tuning"]]) == (["recorded"], ["shared"])
     assert second == first
     assert first["failed"] == stock["failed"] != []
-    assert (sharing["outcomes"]["hit"], sharing["outcomes"]["compiled"]) == (1, 0)
+    # Triton's first config is fetched to find the record, so if that wins it is a local hit.
+    assert (sum(sharing["outcomes"].values()), sharing["hit_rate"]) == (1, 1)
 
 
 def test_a_stub_for_tritons_timer_makes_no_record(run):

@@ -59,6 +59,15 @@ def test_a_new_machine_gets_the_same_result_and_runs_only_the_winner(tuner):
     assert saved["autotuning"] > second.summary["tuning"]["shared"]["seconds"] > 0
 
 
+def test_a_later_sweep_of_the_same_kernels_saves_no_compile(online, tuner):
+    earlier = "exhaustive_search([16, 32, 64], 0, lambda n: (n,), kernel, lambda n: (x, 1.5, n), "
+    earlier += "lambda n: {'occupancy': 1}, quiet=True)"
+    tuner.run(BEFORE=earlier, SIZES="[16, 32, 64]")
+    newest = online.sql("SELECT body FROM tuning_records ORDER BY created_at DESC LIMIT 2")
+    second, first = (json.loads(body).get("compile_seconds", 0) for [body] in newest)
+    assert first > second == 0
+
+
 def test_without_the_switch_it_measures_and_says_what_sharing_would_save(tuner):
     tuner.run()
     alone = tuner.start(**OTHER_TIMINGS)()
