@@ -111,7 +111,8 @@ def test_a_new_machine_takes_the_record_and_loads_only_the_winner(run, source, v
     assert second == first
     assert first["failed"] == stock["failed"] != []
     # Triton's first config is fetched to find the record, so if that wins it is a local hit.
-    assert (sum(sharing["outcomes"].values()), sharing["hit_rate"]) == (1, 1)
+    requests = 2 if source is CUTILE else 1  # that program launches its winner once more
+    assert (sum(sharing["outcomes"].values()), sharing["hit_rate"]) == (requests, 1)
 
 
 def test_a_stub_for_tritons_timer_makes_no_record(run):
