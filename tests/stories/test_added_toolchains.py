@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import time
 
@@ -14,7 +13,6 @@ from cukiln_compilers.tileiras.install import PACKAGES, toolkit_in
 from cukiln_compilers.toolkit import WHEEL_ROOT
 from cukiln_compilers.triton.install import ASSEMBLERS, LIBDEVICE
 from cukiln_core.jobs import INSTALLS_HASH
-from tests.support import programs
 from tests.support.network import Relay
 from tests.support.projects import checkout, outcome, run, run_stock
 from tests.support.releases import (
@@ -25,7 +23,8 @@ from tests.support.releases import (
     triton,
     triton_wheels,
 )
-from tests.support.service import CUKILN, Service, wait_until
+from tests.support.runs import command
+from tests.support.service import Service, wait_until
 
 OLDER = dict.fromkeys(PACKAGES, OLDER_TILEIRAS)
 ONE_TRITON_KERNEL = """
@@ -61,11 +60,6 @@ def start(older, tmp_path, monkeypatch):
         return service
 
     return start
-
-
-def command(*words, **variables):
-    environment = programs.environment(**variables)
-    return subprocess.run([*CUKILN, *words], env=environment, capture_output=True, text=True)
 
 
 def offered(service):
@@ -138,9 +132,8 @@ def test_what_cannot_be_installed_is_reported_once_and_never_served(
         for _ in range(2):
             ran = run(edited, source, flags=["--strict"])
             assert "installing it failed: the published files are not the same" in ran.stderr
-        environment = programs.environment(PYTHONPATH=edited)
-        doctor = subprocess.run([*CUKILN, "doctor"], env=environment, capture_output=True)
-        assert (doctor.returncode, b"installing it failed" in doctor.stdout) == (1, True)
+        doctor = command("doctor", PYTHONPATH=edited)
+        assert (doctor.returncode, "installing it failed" in doctor.stdout) == (1, True)
         assert "not the same" in failure_of(service, "0" * 64)
         assert service.output.count("installing nvidia") == 1
         assert "No matching distribution" in failure_of(

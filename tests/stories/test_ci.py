@@ -1,26 +1,16 @@
 import json
-import subprocess
 import sys
 import uuid
 
 import pytest
 
 import cukiln
-from tests.support import programs
 from tests.support.assemblers import wrapper
 from tests.support.kernels import filling, signature
-from tests.support.service import CUKILN, Service
+from tests.support.runs import command
+from tests.support.service import Service
 
 EXPORT = "from tests.support.kernels import *; export(load({!r}).kernel)"
-
-
-def command(*arguments, **variables):
-    return subprocess.run(
-        [*CUKILN, *map(str, arguments)],
-        env=programs.environment(**variables),
-        capture_output=True,
-        text=True,
-    )
 
 
 @pytest.fixture

@@ -2,24 +2,16 @@
 
 import json
 import os
-import subprocess
 
 import pytest
 
-from tests.support import programs
 from tests.support.kernels import signature
 from tests.support.projects import checkout, run
 from tests.support.releases import older_cuda_tile, older_tileiras
-from tests.support.service import CUKILN, Service
+from tests.support.runs import command
+from tests.support.service import Service
 from tests.support.uploads import create_token
 from tests.support.with_cc import write as write_files
-
-
-def command(*words, **variables):
-    environment = programs.environment(**variables)
-    return subprocess.run(
-        [*CUKILN, *map(str, words)], env=environment, capture_output=True, text=True
-    )
 
 
 @pytest.fixture

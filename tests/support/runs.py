@@ -8,6 +8,14 @@ from tests.support import programs
 from tests.support.service import CUKILN
 
 
+def command(*words, **variables):
+    """Runs any command of cuKiln's to its end."""
+    environment = programs.environment(**variables)
+    return subprocess.run(
+        [*CUKILN, *map(str, words)], env=environment, capture_output=True, text=True
+    )
+
+
 class Run:
     def __init__(self, command, flags, summary, environment):
         self._summary = summary

@@ -199,7 +199,7 @@ def test_a_server_with_no_triton_is_a_fault_unless_triton_is_left_out(triton, se
     code, there = building(triton.kernel()), {"CUKILN_URL": service.url, "CUKILN_UPLOAD": 0}
     ran = triton.run(code, CUKILN_STRICT=0, **there)
     assert (ran.reasons, len(ran.warnings)) == ({"no worker": 1}, 1)
-    strict = triton.run(code, status=1, **there)
+    strict = triton.run(code, status=1, CUKILN_FRONTENDS="cutile, Triton", **there)
     assert "CacheError: no worker: none has this machine's Triton" in strict.errors
     assert triton.run(code, CUKILN_FRONTENDS="cutile").outcomes == {}
 

@@ -1,13 +1,12 @@
 """Strict mode beside the other compilers, and what the commands say of Triton's kernels."""
 
-import subprocess
-
 import pytest
 
-from tests.support import programs, releases
+from tests.support import releases
 from tests.support.kernels import filling, new_number
 from tests.support.network import unused_url
-from tests.support.service import CUKILN, Service
+from tests.support.runs import command
+from tests.support.service import Service
 from tests.support.uploads import create_token
 from tests.triton.test_workers import copy_of_triton
 
@@ -19,13 +18,6 @@ def {name}(x, SIZE: tl.constexpr):
 for size in {sizes}:
     build({name}, signature={{"x": "*fp32", "SIZE": "constexpr"}}, constants={{"SIZE": size}})
 """
-
-
-def command(service, *words, **variables):
-    environment = programs.environment(CUKILN_URL=service.url, **variables)
-    return subprocess.run(
-        [*CUKILN, *map(str, words)], env=environment, capture_output=True, text=True
-    )
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +73,8 @@ def test_a_bundle_for_another_triton_fails_strict_mode_and_the_doctor(triton, fa
     assert triton.run(code, **offline).outcomes == {"local_hit": 1}
     offline["PYTHONPATH"] = releases.path_with(copy_of_triton(tmp_path / "other", "other"))
     assert "CacheError: no server" in triton.run(code, status=1, **offline).errors
-    ran = subprocess.run(
-        [*CUKILN, "doctor"], env=programs.environment(**offline), capture_output=True
-    )
-    assert (ran.returncode, b"for another Triton than this machine's" in ran.stdout) == (1, True)
+    ran = command("doctor", **offline)
+    assert (ran.returncode, "for another Triton than this machine's" in ran.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("may_upload", [0, 1])
@@ -98,7 +88,7 @@ def test_a_constexpr_is_named_with_both_values(triton, farm, may_upload):
     assert misses(1, 1) == [f"{name} missed: first seen"]
     assert misses(2, 1) == [f"{name} missed: constant `SCALE` 1 → 2"]
     assert misses(2, 2, 4, 8, 16, 32)[0] == f"{name} missed: constant `SIZE` 1 → 2"
-    said = command(farm, "why", name).stdout
+    said = command("why", name, CUKILN_URL=farm.url).stdout
     assert f"{name} was compiled 5 more times for the changing constant `SIZE`" in said
     assert "tt." not in said
 
@@ -107,10 +97,13 @@ def test_export_for_a_gpu_that_gets_nothing_fails(triton, farm, tmp_path):
     job, bundle = {"CUKILN_JOB": tmp_path.name}, tmp_path / "bundle"
     export = "export", bundle, "--job", tmp_path.name, "--target", "sm_100"
     triton.run(f"build(load({(path := triton.kernel())!r}))", **job)
-    assert (command(farm, *export).returncode, bundle.exists()) == (1, False)
-    assert (command(farm, *export, "--partial").returncode, bundle.exists()) == (0, True)
+    assert (command(*export, CUKILN_URL=farm.url).returncode, bundle.exists()) == (1, False)
+    assert (command(*export, "--partial", CUKILN_URL=farm.url).returncode, bundle.exists()) == (
+        0,
+        True,
+    )
     triton.run(f"build(load({path!r}), 100)", **job)
-    assert command(farm, *export).returncode == 0
+    assert command(*export, CUKILN_URL=farm.url).returncode == 0
 
 
 def test_a_mistake_in_a_kernel_is_counted_with_its_log(triton, farm, tmp_path):
