@@ -216,12 +216,11 @@ def _write(path: Path | None, mode: str, text: str) -> None:
 
 
 def _is_too_cold(hit_rate: float | None, least_percent: float) -> bool:
-    if is_too_cold := (hit_rate or 0) < least_percent / 100:
-        rate = (
-            "no kernel was served, so the hit rate"
-            if hit_rate is None
-            else f"the hit rate, {hit_rate:.1%},"
-        )
-        message = f"{rate} is below {least_percent:g}%"
-        print(f"cukiln: {message}", file=sys.stderr)
-    return is_too_cold
+    if (hit_rate or 0) >= least_percent / 100:
+        return False
+    if hit_rate is None:
+        message = f"no kernel was served, so the hit rate is below {least_percent:g}%"
+    else:
+        message = f"the hit rate, {hit_rate:.1%}, is below {least_percent:g}%"
+    print(f"cukiln: {message}", file=sys.stderr)
+    return True

@@ -47,7 +47,7 @@ def advice_for(
     events: Events, settings: Settings, has_failed: bool, with_details: bool
 ) -> list[Finding]:
     """Gives the slowest first. Only the detail of a fault may quote a log, and so source."""
-    faults = {why: f" ({detail})" * with_details for why, detail in events.faults.items()}
+    faults = {why: f" ({text})" if with_details else "" for why, text in events.faults.items()}
     found = [*_of_reasons(events, settings, faults), *_of_sweeps(events)]
     found += _of_packages(events, settings)
     found += (Finding(unsaved_seconds(events, cause), _UNSAVED[cause]) for cause in events.unsaved)
