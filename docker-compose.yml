@@ -1,4 +1,4 @@
-# A farm on one host: see docs/deploying.md. The tests in tests/farm run what this file says.
+# A farm on one host: see docs/compose.md. The tests in tests/farm run what this file says.
 name: cukiln
 
 x-service: &service
@@ -19,8 +19,8 @@ x-cukiln: &cukiln
   stop_grace_period: 45s # longer than the 30 s drain and the 10 s to close
 
 x-redis-urls: &redis-urls
-  CUKILN_REDIS_CACHE_URL: redis://:${CACHE_PASSWORD:?see docs/deploying.md}@cache:6379
-  CUKILN_REDIS_QUEUE_URL: redis://:${QUEUE_PASSWORD:?see docs/deploying.md}@queue:6379
+  CUKILN_REDIS_CACHE_URL: redis://:${CACHE_PASSWORD:?see docs/compose.md}@cache:6379
+  CUKILN_REDIS_QUEUE_URL: redis://:${QUEUE_PASSWORD:?see docs/compose.md}@queue:6379
 
 x-often: &often
   interval: 5s
@@ -69,7 +69,7 @@ services:
     command: [cukiln, serve, --workers, "0"]
     environment:
       <<: *redis-urls
-      CUKILN_DATABASE_URL: postgresql://cukiln:${POSTGRES_PASSWORD:?see docs/deploying.md}@postgres:5432/cukiln
+      CUKILN_DATABASE_URL: postgresql://cukiln:${POSTGRES_PASSWORD:?see docs/compose.md}@postgres:5432/cukiln
       CUKILN_HOST: 0.0.0.0
       CUKILN_PORT: "8470"
       CUKILN_REQUIRE_TOKENS: "1"
@@ -114,9 +114,9 @@ services:
       valkey-server --port 6379 --dir /data --save "60 1" --rdbcompression no
       --stop-writes-on-bgsave-error no --shutdown-on-sigterm force
       --maxmemory ${CACHE_MB:-1024}mb --maxmemory-policy allkeys-lru
-      --requirepass "${CACHE_PASSWORD:?see docs/deploying.md}"
+      --requirepass "${CACHE_PASSWORD:?see docs/compose.md}"
     environment:
-      REDISCLI_AUTH: ${CACHE_PASSWORD:?see docs/deploying.md}
+      REDISCLI_AUTH: ${CACHE_PASSWORD:?see docs/compose.md}
     volumes: ["cache:/data"]
 
   queue:
@@ -125,9 +125,9 @@ services:
     command: >-
       valkey-server --port 6379 --save "" --maxmemory-policy noeviction
       --client-output-buffer-limit "pubsub 256mb 0 0"
-      --requirepass "${QUEUE_PASSWORD:?see docs/deploying.md}"
+      --requirepass "${QUEUE_PASSWORD:?see docs/compose.md}"
     environment:
-      REDISCLI_AUTH: ${QUEUE_PASSWORD:?see docs/deploying.md}
+      REDISCLI_AUTH: ${QUEUE_PASSWORD:?see docs/compose.md}
 
   postgres:
     <<: *service
@@ -137,7 +137,7 @@ services:
     environment:
       POSTGRES_USER: cukiln
       POSTGRES_DB: cukiln
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/deploying.md}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/compose.md}
     volumes: ["postgres:/var/lib/postgresql"]
     networks: [sql]
     healthcheck:

@@ -108,7 +108,7 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
 
 
 def test_the_manuals_table_has_every_setting_and_help_shows_no_secret():
-    table = (ROOT / "docs/deploying.md").read_text()
+    table = (ROOT / "docs/settings.md").read_text()
     variables = os.environ | redis_at(f"redis://:{SECRET}@{NOWHERE}")
     helps = "".join(
         subprocess.check_output([*CUKILN, command, "--help"], env=variables, text=True)
@@ -127,7 +127,7 @@ def test_the_manuals_rows_are_those_that_the_settings_declare():
         for name, setting in SETTINGS.items()
     ]
     table = "\n".join(rows)
-    assert table in (ROOT / "docs/deploying.md").read_text(), f"the table should be:\n{table}"
+    assert table in (ROOT / "docs/settings.md").read_text(), f"the table should be:\n{table}"
 
 
 def test_no_child_inherits_a_secret(tmp_path):

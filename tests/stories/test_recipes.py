@@ -59,9 +59,9 @@ def test_from_a_first_run_to_a_purge(project):
     assert "hit rate 100.0%" in Path("summary.md").read_text()
     assert "matmul: first seen" in follow("operating.md", 0)
     with project.expect_runs(frontend=3, assembler=3):
-        follow("ci.md", 4)
+        follow("prewarming.md", 0)
 
-    said = follow("ci.md", 5, {"4f1c…": "$(sha256sum < model.bundle | cut -c -64)"})
+    said = follow("bundles.md", 0, {"4f1c…": "$(sha256sum < model.bundle | cut -c -64)"})
     assert hashlib.sha256(Path("model.bundle").read_bytes()).hexdigest() in said
     assert said.count("Imported") == 2
 
