@@ -115,7 +115,7 @@ class FarmToolchains:
         compiler, required = selector.compiler, selector.required(own)
         offer = api.toolchains({"frontend": selector.frontend, **required})
         if not compiler.has_workers:  # it has asked only to learn of purges
-            return Missing(f"only a program can run {compiler.program}"), offer.purge_epoch
+            return Missing(compiler.client_only_error().detail), offer.purge_epoch
         chosen, live = offer.chosen, offer.live
         whose = "this machine's " if own else ""
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"

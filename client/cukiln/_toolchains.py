@@ -83,7 +83,7 @@ class Toolchains:
 
     def own(self, selector: Selector) -> OwnCompiler | None:
         """Looks at the files every time, so a swapped compiler is never taken for the old one."""
-        which = selector.compiler.stage, *map(os.environ.get, selector.compiler.chosen_by)
+        which = selector.compiler.stage, *map(os.environ.get, selector.compiler.search_variables)
         which += tuple(selector.toolkit.files) if selector.toolkit else ()
         unknown = unknown_variables() if selector.compiler.unkeyed_variables else []
         which += tuple(unknown)

@@ -27,25 +27,25 @@ _Request = TypeVar("_Request", bound=Request)
 class Installation(NamedTuple):
     """What a worker has learned of a compiler on its machine."""
 
-    identity: str
-    details: Mapping[str, Json] = {}  # members of its Toolchain
-    options: Json = None  # for each `run`
+    identity: str  # the compiler's name in keys, which is usually `toolkit.identity()`
+    details: Mapping[str, Json] = {}  # members of the worker's Toolchain
+    options: Json = None  # given to each `run`
     published: Mapping[str, bytes] = {}  # kept in the queue's Redis, for servers to give out
 
 
 class Allowance(NamedTuple):
     """What a confined child needs beyond Python itself and its own folder."""
 
-    readable: list[str]
+    readable: list[str]  # files and folders, which it may also run
     starts_programs: bool  # or threads
-    reads_system: bool = True
+    reads_system: bool = True  # /usr, /lib, /bin and Python's own libraries
 
 
 class Output(NamedTuple):
-    """What a run gave. It comes out of the sandbox, so none of it is trusted."""
+    """What `Compiler.run` gave. It comes out of the sandbox, so none of it is trusted."""
 
-    said: Json
-    content: bytes
+    details: Json  # an object with the log, and with any outputs but the main one
+    content: bytes  # the main output
 
 
 class Change(NamedTuple):
@@ -57,34 +57,49 @@ class Change(NamedTuple):
 
 
 class Compiler(ABC, Generic[_Request]):
+    """One stage of a compile. docs/architecture.md shows how to add one.
+
+    A subclass must set the first five attributes, and write `find`, `prepare`, `run` and `entry`.
+    Every other member has a default.
+    """
+
     stage: str  # its name in toolchains, jobs and statistics
     route: str  # its requests' name in keys and in the API
     program: str  # its name in messages
-    own_title = ""  # its name in a run's summary, if that is not `program`
-    name_in_misses = "assembler"  # as in "assembler 13.2 → 13.3"
     request_type: type[_Request]
     schema: str  # "module:name" of the pydantic model that validates a request; servers only
-    next_stage: "Compiler[Any] | None" = None
-    client_frontend: "Compiler[Any] | None" = None  # a stage before it, which no worker runs
-    # Too long to show in a miss's reason: each field, its kind of difference, and its name there.
+
+    # What people are told.
+    own_title = ""  # its name in a run's summary, if that is not `program`
+    name_in_misses = "assembler"  # as in "assembler 13.2 → 13.3"
+    # A miss's reason says only that such a field has changed, and does not show its values.
     long_fields: "LongFields" = ()
-    packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
-    wheel_root = WHEEL_ROOT  # where those put it, below site-packages
-    chosen_by: Sequence[str] = ()  # the variables that `find` obeys
-    unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
-    library_symbols: bytes = b""  # a pattern; so does a preloaded library that defines one of them
     reasons: Iterable[StrEnum] = ()  # its folder's own, beside the core's
     # A program that happens to use the framework too must not fail `--min-hit-rate` for these.
     reasons_outside_hit_rate: Collection[StrEnum] = ()
     reasons_without_upload: Collection[StrEnum] = ()  # a token that may upload would end these
+
+    # Its place among the stages.
+    next_stage: "Compiler[Any] | None" = None  # the stage that takes its output
+    client_frontend: "Compiler[Any] | None" = None  # a stage before it, which no worker runs
     has_workers = True  # if not, only clients run it
-    is_optional = False  # if so, a worker hardly mentions its absence, and outlives its faults
+
+    # How a client treats it.
+    search_variables: Sequence[str] = ()  # the environment variables that `find` obeys
+    unkeyed_variables: Sequence[str] = ()  # each makes a client compile locally, and store nothing
+    # So does a preloaded library that defines a symbol which matches this pattern.
+    library_symbols: bytes = b""
     # If so, a stored entry is a hit only once the client has checked it, so the client counts it.
     is_checked_by_client = False
-    takes_timeout = True
+    takes_timeout = True  # whether its endpoint accepts a limit on the compiler's time
     targets_a_cpu = False  # whether its output holds code for the CPU that launches it
+
+    # How a worker treats it.
+    packages: Sequence[str] = ()  # all that a worker may install to get it; its own comes first
+    wheel_root = WHEEL_ROOT  # where those put it, below site-packages
+    is_optional = False  # if so, a worker that lacks it or has a broken one carries on quietly
     runs_source = True  # if so, only a worker that passes the sandbox probe offers it
-    needs_landlock = False
+    needs_landlock = False  # if so, only a worker that has Landlock offers it
     is_quick_to_fingerprint = True  # if not, its files are looked at only around its jobs
     is_slow_to_prepare = False  # if so, each installation's jobs fork from a prepared process
     is_inspected_by_reading = False  # if so, `inspect` depends on its files alone, and is kept
@@ -96,17 +111,25 @@ class Compiler(ABC, Generic[_Request]):
     # Finding it on this machine.
 
     @abstractmethod
-    def find(self) -> Toolkit | None: ...
+    def find(self) -> Toolkit | None:
+        """Gives the installation that a program on this machine would use, if there is one."""
 
-    @abstractmethod
     def find_in(self, root: str) -> Toolkit | None:
-        """In a folder that is laid out as its wheels' `wheel_root` is."""
+        """Gives the installation in a folder that was added to a worker, if there is one.
 
-    @abstractmethod
+        The folder is laid out as `wheel_root` is. Only a compiler that has `packages` needs this.
+        """
+        return None
+
     def inspect(self, toolkit: Toolkit) -> Installation:
-        """May be slow. Raises ConfigurationError, Failure or OSError if it does not work."""
+        """Identifies and tries an installation before a worker offers it, which may be slow.
+
+        Raises ConfigurationError, Failure or OSError if it does not work.
+        """
+        return Installation(toolkit.identity())
 
     def describe(self, toolchain: Toolchain) -> str:
+        """Names it for people, with its version if the toolchain has that."""
         return self.program
 
     def obstacle_to_sharing(self, toolkit: Toolkit) -> Fault | None:
@@ -136,19 +159,23 @@ class Compiler(ABC, Generic[_Request]):
         return f"another {self.program} than this machine's" if is_another else None
 
     def diagnose_machine(self) -> "Iterator[Diagnosis]":
+        """Yields what `cukiln doctor` says of this machine's installation."""
         yield from ()
 
     def diagnose_workers(self, farm: "Farm") -> "Iterator[Diagnosis]":
+        """Yields what `cukiln doctor` says of the workers that would serve this machine."""
         yield from ()
 
     # Routing a request to a worker.
 
-    def body(self) -> Any:
+    def request_model(self) -> Any:
+        """Imports the pydantic model that `schema` names."""
         import pkgutil
 
         return pkgutil.resolve_name(self.schema)
 
     def queue(self, request: _Request) -> str:
+        """Names the queue that takes this request's job."""
         return f"cukiln-{self.stage}-{request.assembly.compiler}"
 
     def queues(self, toolchain: Toolchain) -> list[str]:
@@ -166,7 +193,12 @@ class Compiler(ABC, Generic[_Request]):
             identity = request.assembly.compiler[:12]
             raise CacheError(Reason.NO_WORKER, f"no worker has the {self.program} {identity}")
 
+    def client_only_error(self) -> CacheError:
+        """Gives the error for a request that needs a worker, if this stage has none."""
+        return CacheError(Reason.NO_WORKER, f"only a program can run {self.program}")
+
     def next_request(self, request: _Request, entry: Entry) -> Request | None:
+        """Gives the request for the next stage, from this stage's entry."""
         return None
 
     # Running it in the sandbox.
@@ -192,7 +224,7 @@ class Compiler(ABC, Generic[_Request]):
     def entry(self, request: _Request, output: Output, seconds: float) -> Entry:
         """Runs outside the sandbox. Raises Failure if the output is malformed."""
 
-    def control(self, request: _Request) -> _Request | None:
+    def control_request(self, request: _Request) -> _Request | None:
         """For the load check: a request too plain to go wrong, with the same assembly."""
         return None
 
@@ -214,6 +246,7 @@ class Compiler(ABC, Generic[_Request]):
         return False
 
     def keys_of_pieces(self, request: _Request, entry: OutputEntry) -> list[Key]:
+        """Gives the keys of the entries that hold the rest of a large output."""
         return []
 
     def toolchain_of(self, request: _Request) -> Toolchain:
@@ -254,6 +287,7 @@ class Compiler(ABC, Generic[_Request]):
         return with_assembly(request, **merged)
 
     def kernel_names(self, request: _Request) -> list[str]:
+        """Gives the names by which the dashboard's search finds a request."""
         return [request.kernel]
 
     def facts(self, request: _Request) -> dict[str, str]:
@@ -283,29 +317,23 @@ class ClientCompiler(Compiler[_Request]):
     def find(self) -> Toolkit | None:
         return None
 
-    def find_in(self, root: str) -> Toolkit | None:
-        return None
-
     def queues(self, toolchain: Toolchain) -> list[str]:
         return []
 
     def require_workers(self, request: _Request, offered: Sequence[Toolchain]) -> None:
-        raise self._refusal()
+        raise self.client_only_error()
 
     def inspect(self, toolkit: Toolkit) -> Installation:
-        raise self._refusal()
+        raise self.client_only_error()
 
     def prepare(self, toolkit: Toolkit) -> Allowance:
-        raise self._refusal()
+        raise self.client_only_error()
 
     def run(self, toolkit: Toolkit, request: _Request, options: Json) -> Output:
-        raise self._refusal()
+        raise self.client_only_error()
 
     def entry(self, request: _Request, output: Output, seconds: float) -> Entry:
-        raise self._refusal()
-
-    def _refusal(self) -> CacheError:
-        return CacheError(Reason.NO_WORKER, f"only a program can run {self.program}")
+        raise self.client_only_error()
 
 
 class UnchangeableCompiler(ClientCompiler[_Request]):
@@ -359,11 +387,11 @@ def cubin_entry(
     """Makes an entry of two outputs: "cubin", and "extras", which is JSON or empty."""
     from cukiln_compilers.cubin import is_whole_cubin
 
-    said, cubin = output
-    extras = str(said.get("extras", "")).encode(errors="replace")
+    details, cubin = output
+    extras = str(details.get("extras", "")).encode(errors="replace")
     if not (is_whole_cubin(cubin) or (may_be_empty and not cubin)):
         raise Failure(stage, "the result is not a whole cubin")
-    log, cpu_seconds = str(said.get("log", "")), said.get("cpu_seconds")
+    log, cpu_seconds = str(details.get("log", "")), details.get("cpu_seconds")
     key, assembly = final_key(request), request.assembly
     entry = OutputEntry(
         key, assembly, request.flags, log, seconds, {"cubin": cubin, "extras": extras}

@@ -17,9 +17,11 @@ _EVENT_LOOPS = ("gevent", "eventlet")
 
 
 class Toolkit(NamedTuple):
-    program: str
-    files: list[str]
-    cuda_home: str | None  # set when the companions are not beside the program
+    """One installed compiler, of any kind."""
+
+    program: str  # the path of what is run or loaded
+    files: list[str]  # all whose content can change an output; their hash is its identity
+    cuda_home: str | None = None  # set when the companions are not beside the program
     header_folder: str | None = None  # all that is below it counts too
     picker: str | None = None  # a program among the files that picks what to run only when it runs
 

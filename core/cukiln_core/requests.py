@@ -5,10 +5,10 @@ part unless it is listed as harmless, so a new field counts without anyone havin
 """
 
 import hashlib
-from typing import Any, NamedTuple, NewType, Protocol, Self
+from typing import Any, NamedTuple, NewType, Protocol, Self, TypeVar
 
 from cukiln_core.mode import MODES, CodegenMode, mode_name
-from cukiln_core.values import Json, canonical_json
+from cukiln_core.values import Json, canonical_json, from_members
 
 Key = NewType("Key", str)
 IntermediateKey = NewType("IntermediateKey", Key)
@@ -25,6 +25,8 @@ TRIAL_FIELD = "trial"
 KEY_START_PATTERN = "[0-9a-f]{8,64}"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
 REAL_OR_VIRTUAL_TARGET_PATTERN = r"^(sm|compute)_[0-9]{2,3}[a-z]?$"
+
+_Fields = TypeVar("_Fields", bound=tuple[Any, ...])
 
 
 class Assembly(NamedTuple):
@@ -79,12 +81,18 @@ class FinalRequest(Request, Protocol):
     """One that gives machine code, with no stage after it."""
 
     @property
-    def flags(self) -> list[str]: ...
+    def flags(self) -> list[str]:
+        """Lists the compiler's flags for people to read. Its entry must repeat them."""
 
 
 def flat_json(fields: dict[str, Any]) -> Json:
-    """A request's fields, with those of its assembly beside them."""
+    """Gives a request's JSON from its `_asdict()`, with the assembly's members at the top level."""
     return fields.pop("assembly").to_json() | fields
+
+
+def from_flat_json(request_type: type[_Fields], sent: Json) -> _Fields:
+    """Undoes `flat_json`. A field that `sent` lacks takes its default."""
+    return from_members(request_type, sent | {"assembly": Assembly.from_json(sent)})
 
 
 def is_shared(request: Request) -> bool:

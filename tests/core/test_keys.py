@@ -108,9 +108,9 @@ def test_each_field_changes_the_key_or_is_listed_as_harmless(original):
 
 
 def test_the_server_accepts_exactly_the_fields_that_are_keyed():
-    assert set(COMPILERS["frontend"].body().model_fields) == member_names(SOURCE)
-    assert set(COMPILERS["assembler"].body().model_fields) == member_names(BYTECODE)
-    assert set(COMPILERS["nvrtc"].body().model_fields) == member_names(NVRTC) - {"host"}
+    assert set(COMPILERS["frontend"].request_model().model_fields) == member_names(SOURCE)
+    assert set(COMPILERS["assembler"].request_model().model_fields) == member_names(BYTECODE)
+    assert set(COMPILERS["nvrtc"].request_model().model_fields) == member_names(NVRTC) - {"host"}
 
 
 def test_a_key_is_the_hash_of_its_named_parts_with_their_lengths():

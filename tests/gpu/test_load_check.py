@@ -15,7 +15,7 @@ from cukiln_core.entries import decode_entry
 from cukiln_core.jobs import Lease
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Assembly, key_of
-from cukiln_worker.build import control_for
+from cukiln_worker.build import control_request_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
 from tests.support.kernels import bytecode, signature
 from tests.support.service import Service
@@ -42,7 +42,7 @@ def plain(target, cold):
 
 def check(request, cubin):
     async def make_control():
-        return assembled(control_for(compiler_of(request), request, cubin))
+        return assembled(control_request_for(compiler_of(request), request, cubin))
 
     async def run():
         async with contextlib.aclosing(Gpus()) as gpus:
@@ -57,7 +57,10 @@ def test_a_good_cubin_passes_and_so_does_the_control(plain):
     assert loaded["gpu"] and loaded["driver"] >= 13000
     assert 0 < loaded["functions"]["kernel"]["registers"] <= 255
     assert loaded["functions"]["kernel"]["shared_bytes"] >= 0
-    assert check(plain, assembled(control_for(compiler_of(plain), plain, cubin)))["functions"] == {}
+    assert (
+        check(plain, assembled(control_request_for(compiler_of(plain), plain, cubin)))["functions"]
+        == {}
+    )
 
 
 def test_a_damaged_cubin_is_stopped(plain):

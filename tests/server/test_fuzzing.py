@@ -24,9 +24,9 @@ from tests.support.requests import source_request, toolchain_of
 from tests.support.service import Service
 
 DECODERS = {
-    "source": (COMPILERS["frontend"].body(), SourceRequest),
-    "bytecode": (COMPILERS["assembler"].body(), BytecodeRequest),
-    "nvrtc": (COMPILERS["nvrtc"].body(), NvrtcRequest),
+    "source": (COMPILERS["frontend"].request_model(), SourceRequest),
+    "bytecode": (COMPILERS["assembler"].request_model(), BytecodeRequest),
+    "nvrtc": (COMPILERS["nvrtc"].request_model(), NvrtcRequest),
 }
 TAGS = ["float", "tuple", "list", "library", "function", "member", "namespace", "record"]
 TERMS = ["constant", "scalar", "extent", "add", "lt", "i64", "u1"]

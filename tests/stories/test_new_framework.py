@@ -13,7 +13,10 @@ from tests.support.network import unused_url
 from tests.support.service import CUKILN, Service, wait_until
 
 REGISTRY_LINE = '    Framework("toy", hooks="toylang"),\n'
-TOYC = "#!/bin/sh\ncat >text && tr a-z A-Z <text >object && cat -n text >listing\n"
+TOYC = """#!/bin/sh
+cat >text && grep -q wrong text && echo "error: it is wrong" >&2 && exit 1
+tr a-z A-Z <text >object && cat -n text >listing
+"""
 TOYLANG = """
 from cukiln_compilers.toy.compiler import run_toyc
 def build(name, text): return run_toyc("toyc", text)
@@ -62,6 +65,19 @@ def test_a_worker_compiles_it_once_and_then_it_hits(build, new_cache):
     same_machine = {"CUKILN_CACHE_DIR": str(new_cache())}
     runs = [build("hello", "--strict", **each) for each in (same_machine, same_machine, {})]
     assert [each["outcome"] for each in runs] == ["compiled", "local_hit", "hit"]
+
+
+def test_a_client_uploads_it_to_a_server_with_no_worker(toy, build, tmp_path):
+    with Service(tmp_path / "data", "--workers", "0", **toy.variables) as alone:
+        runs = [build("uploaded", "--strict", CUKILN_URL=alone.url) for _ in range(2)]
+    assert [each["outcome"] for each in runs] == ["compiled", "hit"]
+
+
+def test_a_failure_is_counted(toy, new_cache):
+    command = [*CUKILN, "run", "--", sys.executable, "-c", PROGRAM, "wrong"]
+    given = os.environ | toy.variables | {"CUKILN_CACHE_DIR": str(new_cache())}
+    ran = subprocess.run(command, env=given, capture_output=True, text=True)
+    assert ran.returncode == 1 and "greet failed: error: it is wrong" in ran.stderr
 
 
 def test_it_falls_back_in_an_outage(build):

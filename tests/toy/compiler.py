@@ -7,18 +7,18 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cukiln_compilers.compiler import Allowance, Compiler, Installation, Output
+from cukiln_compilers.compiler import Allowance, Compiler, Output
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_core.entries import OutputEntry
 from cukiln_core.replies import Failure
-from cukiln_core.requests import Assembly, final_key, flat_json
+from cukiln_core.requests import Assembly, final_key, flat_json, from_flat_json
 
 from . import ToyReason
 
 
 class ToyRequest(NamedTuple):
     assembly: Assembly
-    kernel: str
+    kernel: str  # only a label; every other field is in the key
     text: str
     route = "toy"
     flags = ()
@@ -28,7 +28,7 @@ class ToyRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent):
-        return cls(Assembly.from_json(sent), sent["kernel"], sent["text"])
+        return from_flat_json(cls, sent)
 
 
 def run_toyc(program, text):
@@ -44,17 +44,12 @@ class Toy(Compiler[ToyRequest]):
     request_type = ToyRequest
     schema = f"{__package__}.schema:ToyBody"
     long_fields = (("text", "source", "the text"),)
-    chosen_by = ("PATH",)
+    search_variables = ("PATH",)
+    name_in_misses = "toyc"
     reasons = ToyReason
 
     def find(self):
-        return (found := shutil.which("toyc")) and Toolkit(found, [found], None)
-
-    def find_in(self, root):
-        return None
-
-    def inspect(self, toolkit):
-        return Installation(toolkit.identity())
+        return (found := shutil.which("toyc")) and Toolkit(found, [found])
 
     def prepare(self, toolkit):
         return Allowance([os.path.dirname(toolkit.program)], starts_programs=True)
@@ -64,7 +59,7 @@ class Toy(Compiler[ToyRequest]):
         return Output({"listing": outputs["listing"].decode()}, outputs["object"])
 
     def entry(self, request, output, seconds):
-        outputs = {"object": output.content, "listing": output.said["listing"].encode()}
+        outputs = {"object": output.content, "listing": output.details["listing"].encode()}
         return OutputEntry(final_key(request), request.assembly, [], "", seconds, outputs)
 
 

@@ -3,8 +3,10 @@
 import toylang
 
 from cukiln_compilers.framework import Compilation, Made, Selector, Served, Work
-from cukiln_core.errors import CannotCache, Reason
+from cukiln_compilers.replacing import replace
+from cukiln_core.errors import CannotCache, Error, Reason
 from cukiln_core.mode import Optimized
+from cukiln_core.replies import Failure
 from cukiln_core.requests import Label
 
 from . import ToyReason
@@ -35,11 +37,14 @@ def attach(cache, options, undo):
 
     def build(name, text):
         work = Work.begin(name, "toy")
-        served = cache.guard(
-            lambda: cache.serve(ToyCompilation(name, text)),
-            lambda: Served.by_stock(Reason.INTERNAL_ERROR, made=Made(stock(name, text))),
-        )
+        try:
+            served = cache.guard(
+                lambda: cache.serve(ToyCompilation(name, text)),
+                lambda: Served.by_stock(Reason.INTERNAL_ERROR, made=Made(stock(name, text))),
+            )
+        except (Error, Failure) as error:
+            cache.count_failure(work, None, error)
+            raise  # a real framework turns a Failure into its own exception here
         return dict(cache.count(served, work).outputs)
 
-    toylang.build = build
-    undo.callback(setattr, toylang, "build", stock)
+    replace(toylang, "build", build, undo)

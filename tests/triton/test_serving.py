@@ -349,7 +349,7 @@ def test_the_load_checks_control_compiles(triton):
 
         assembly = Assembly("", "sm_90", cukiln.Optimized(3, True), False)
         request = TritonRequest(assembly, "gluon", ["cubin"], "", {"arch": "sm90"}, {}, {})
-        say([is_whole_cubin(Lowering(TRITON.control(request)).finish().cubin)])
+        say([is_whole_cubin(Lowering(TRITON.control_request(request)).finish().cubin)])
         """
     )
     assert ran.said == [[True]]

@@ -23,7 +23,7 @@ from cukiln_worker.sandbox.runner import Sandbox
 from tests.support import programs, releases
 from tests.support.service import CUKILN, Service, is_gone, wait_until
 
-EMPTY = TRITON.control(
+EMPTY = TRITON.control_request(
     TritonRequest(
         Assembly("", "sm_90", Optimized(3, True), False), "triton", [], "", {"arch": "sm90"}, {}, {}
     )

@@ -12,7 +12,7 @@ from cukiln_compilers.all_compilers import compiler_of
 from cukiln_compilers.nvrtc.request import NvrtcRequest
 from cukiln_core.entries import decode_entry
 from cukiln_core.requests import key_of
-from cukiln_worker.build import control_for
+from cukiln_worker.build import control_request_for
 from cukiln_worker.gpu.load_check import Gpus, Rejected
 from tests.support.kernels import export
 
@@ -113,10 +113,13 @@ def test_a_worker_publishes_only_what_loads_or_could_not_be_tried(farm, driver, 
 
         assembly = good.assembly._replace(compiler=view["toolchain"]["nvrtc"], target="sm_90a")
         program = NvrtcRequest(assembly, "__global__ void f() {}", None, [], {}, [], [], {}, "")
-        assert load_check_of(control_for(compiler_of(program), program, b""))["functions"] == USAGE
+        assert (
+            load_check_of(control_request_for(compiler_of(program), program, b""))["functions"]
+            == USAGE
+        )
         unlinked = program._replace(extra=["--relocatable-device-code=true"])
         cubin = decode_entry(farm.post(unlinked)[1], key_of(unlinked)).outputs["cubin"]
-        assert control_for(compiler_of(unlinked), unlinked, cubin) is None
+        assert control_request_for(compiler_of(unlinked), unlinked, cubin) is None
 
         parent = psutil.Process(worker.process.pid)
         for process in (parent, *parent.children()):

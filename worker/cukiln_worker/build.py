@@ -68,7 +68,7 @@ class Builder:
     async def _check_load(self, request: Request, cubin: bytes) -> Json:
         async def make_control() -> bytes | None:
             with contextlib.suppress(Failure):
-                if control := control_for(self.compiler, request, cubin):
+                if control := control_request_for(self.compiler, request, cubin):
                     return (await self._run(control)).content
             return None
 
@@ -79,6 +79,10 @@ class Builder:
             raise Failure(self.compiler.stage, log) from None
 
 
-def control_for(compiler: Compiler[Any], request: Request, cubin: bytes) -> Request | None:
+def control_request_for(compiler: Compiler[Any], request: Request, cubin: bytes) -> Request | None:
     """None for a cubin that need not load alone: it waits for a linker, or for the sanitizer."""
-    return None if request.assembly.memcheck or is_relocatable(cubin) else compiler.control(request)
+    return (
+        None
+        if request.assembly.memcheck or is_relocatable(cubin)
+        else compiler.control_request(request)
+    )

@@ -89,7 +89,7 @@ def _into_server(api: "Api", bundle: Bundle) -> int:
         assert request
         if not (compiler := compiler_of(request)).has_workers:  # but they may run the next stage
             if not compiler.next_stage:
-                return "left out", f"only a program can run {compiler.program}"
+                return "left out", compiler.client_only_error().detail
             with reading:
                 first = CachedResult.from_bytes(bundle.encoded_result(item), item.key).intermediate
             request = first and compiler.next_request(request, first)

@@ -88,7 +88,7 @@ def driver_of(program: str, command: Command) -> Driver:
         query = os.path.join(os.path.dirname(nvcc.files[0]), "__nvcc_device_query")
         facts["the native GPU"] = _ask_once((query,), variables)
     folders = [*nvcc.include_folders, *host.include_folders]
-    toolkit, others = Toolkit(program, nvcc.files, None), {"the host compiler": host.toolkit}
+    toolkit, others = Toolkit(program, nvcc.files), {"the host compiler": host.toolkit}
     return Driver(program, toolkit, others, host.is_clang, folders, [], facts)
 
 
@@ -96,7 +96,7 @@ def _host_driver(program: str, command: Command, path: str | None, variables: _V
     def toolkit_of(names: Sequence[str], more: Sequence[str] = ()) -> Toolkit:
         programs = tuple(_tool(command.call, name, path) for name in names)
         libraries = _libraries_of(programs, tuple(map(stamp_of, programs)), variables)
-        return Toolkit(programs[0], [*dict.fromkeys([*programs, *libraries, *more])], None)
+        return Toolkit(programs[0], [*dict.fromkeys([*programs, *libraries, *more])])
 
     language = "c" if command.is_c else "c++"
     flags = tuple(command.machine_flags)

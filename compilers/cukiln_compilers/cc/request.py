@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-from cukiln_core.requests import Assembly, flat_json
-from cukiln_core.values import Json, from_members
+from cukiln_core.requests import Assembly, flat_json, from_flat_json
+from cukiln_core.values import Json
 
 ROUTE = "cc"
 # The outputs of an entry, in their order. A piece has only the first, which is
@@ -43,4 +43,4 @@ class CcRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return from_members(cls, sent | {"assembly": Assembly.from_json(sent)})
+        return from_flat_json(cls, sent)

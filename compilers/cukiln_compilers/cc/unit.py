@@ -102,7 +102,7 @@ class Unit:
         """`path` is absolute."""
         if found.st_size <= _MAX_HASHED_AT_ONCE:
             return digest_of(path, found)
-        return identify(self.cache, Toolkit(path, [path], None)).identity
+        return identify(self.cache, Toolkit(path, [path])).identity
 
     def _named_folders(self) -> Iterator[str]:
         command, cwd = self.command, self.call.cwd

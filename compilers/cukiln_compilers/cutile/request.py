@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from cukiln_compilers.tileiras.request import BytecodeRequest
-from cukiln_core.requests import Assembly, flat_json
+from cukiln_core.requests import Assembly, flat_json, from_flat_json
 from cukiln_core.values import Json
 
 
@@ -39,4 +39,4 @@ class SourceRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+        return from_flat_json(cls, sent)

@@ -32,7 +32,7 @@ def attach(cache: Cache, _: CompileOptions, undo: contextlib.ExitStack) -> None:
     elif not status(plug_in):
         log.warn("this Helion has no plug-in for a remote cache, so its tuning is not shared")
     else:
-        attached.append(Entries(cache, HELION, Toolkit(package, [plug_in], None)))
+        attached.append(Entries(cache, HELION, Toolkit(package, [plug_in])))
         undo.callback(attached.clear)
         for name in ours.keys() - os.environ.keys():
             os.environ[name] = ours[name]

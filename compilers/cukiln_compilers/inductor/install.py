@@ -27,7 +27,7 @@ def pytorch_at(package: str) -> Toolkit | None:
         return None
     others = [PTXAS] if status(os.path.join(package, PTXAS)) else []
     others += sorted(glob.glob("_inductor/kernel/**/*.jinja", root_dir=package, recursive=True))
-    return Toolkit(package, files + [os.path.join(package, name) for name in others], None)
+    return Toolkit(package, files + [os.path.join(package, name) for name in others])
 
 
 def version_of(package: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
-from cukiln_core.requests import Assembly, flat_json
-from cukiln_core.values import Json, from_members
+from cukiln_core.requests import Assembly, flat_json, from_flat_json
+from cukiln_core.values import Json
 
 ROUTE = "inductor"
 
@@ -48,4 +48,4 @@ class InductorRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return from_members(cls, sent | {"assembly": Assembly.from_json(sent)})
+        return from_flat_json(cls, sent)

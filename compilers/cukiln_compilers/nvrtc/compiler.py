@@ -42,7 +42,7 @@ class Nvrtc(Compiler[NvrtcRequest]):
         *(f"nvidia-cuda-{name}" for name in ("nvrtc", "runtime", "crt", "cccl", "nvcc")),
         *("nvidia-nvjitlink", "nvidia-nvvm"),  # each has a header
     )
-    chosen_by = ("CUDA_HOME",)
+    search_variables = ("CUDA_HOME",)
     unkeyed_variables = NOT_KEYED["nvrtc"]
     library_symbols = rb"nvrtc[A-Z]\w+"
     reasons = NvrtcReason
@@ -93,7 +93,7 @@ class Nvrtc(Compiler[NvrtcRequest]):
     def check_upload(self, request: NvrtcRequest, entry: Entry) -> None:
         check_cubin_entry(entry, may_be_empty=_is_only_ptx(request))
 
-    def control(self, request: NvrtcRequest) -> NvrtcRequest:
+    def control_request(self, request: NvrtcRequest) -> NvrtcRequest:
         source = "__global__ void control() {}"
         return NvrtcRequest(request.assembly, source, None, [], {}, [], [], {}, "")
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, Self
 
 from cukiln_core.mode import debug_info_of
-from cukiln_core.requests import Assembly, flat_json
+from cukiln_core.requests import Assembly, flat_json, from_flat_json
 from cukiln_core.values import Json
 
 STANDARD_PATTERN = r"^c\+\+[0-9]{2}$"
@@ -55,4 +55,4 @@ class NvrtcRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+        return from_flat_json(cls, sent)

@@ -34,7 +34,7 @@ class Assembler(Compiler[BytecodeRequest]):
     schema = f"{__package__}.schema:BytecodeBody"
     long_fields = (("bytecode", "source", "the bytecode"),)
     packages = PACKAGES
-    chosen_by = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
+    search_variables = (PATH_VARIABLE, "PATH", *TOOLKIT_ROOTS)
     unkeyed_variables = NOT_KEYED["assembler"]
     library_symbols = rb"nvvm[A-Z]\w+"
     reasons = TileirasReason
@@ -109,7 +109,7 @@ class Assembler(Compiler[BytecodeRequest]):
         known = super().toolchain_of(request)
         return known._replace(bytecode_version=version, listed_versions=f"{version}\n")
 
-    def control(self, request: BytecodeRequest) -> BytecodeRequest | None:
+    def control_request(self, request: BytecodeRequest) -> BytecodeRequest | None:
         try:  # only a frontend can write bytecode
             from cukiln_compilers.cutile.adapter.versions import empty_modules
         except ModuleNotFoundError:

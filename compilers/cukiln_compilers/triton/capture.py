@@ -63,7 +63,7 @@ class Hooked(NamedTuple):
         path = os.path.realpath(path)
         if not os.path.isfile(path):
             raise CannotCache(TritonReason.TRITON_SETTING, f"{path} is not a file")
-        own = self.cache.own(Selector(TRITON, toolkit=Toolkit(path, [path], None)))
+        own = self.cache.own(Selector(TRITON, toolkit=Toolkit(path, [path])))
         assert own
         return own
 

@@ -136,7 +136,7 @@ class Triton(Compiler[TritonRequest]):
     def check_upload(self, request: TritonRequest, entry: Entry) -> None:
         check_cubin_entry(entry, may_be_empty=_is_only_ptx(request))
 
-    def control(self, request: TritonRequest) -> TritonRequest:
+    def control_request(self, request: TritonRequest) -> TritonRequest:
         stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]
         return request._replace(language="triton", stages=stages, ir=_CONTROL, files={})
 

@@ -39,7 +39,7 @@ def triton_at(package: str) -> Toolkit | None:
     if not (all(map(status, binaries)) and is_supported(version_of(package))):
         return None
     modules = sorted(path for path in package_files(package) if path.endswith(".py"))
-    return Toolkit(package, binaries + modules, None)
+    return Toolkit(package, binaries + modules)
 
 
 def version_of(package: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
-from cukiln_core.requests import Assembly, flat_json
+from cukiln_core.requests import Assembly, flat_json, from_flat_json
 from cukiln_core.values import Json
 
 Language = Literal["triton", "gluon"]
@@ -61,8 +61,7 @@ class TritonRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        sent = {"kernel_facts": None} | sent | {"own_files": sent.get("own_files") or ()}
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+        return from_flat_json(cls, sent | {"own_files": sent.get("own_files") or ()})
 
 
 class TritonSourceRequest(NamedTuple):
@@ -92,4 +91,4 @@ class TritonSourceRequest(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        return cls(Assembly.from_json(sent), *(sent[name] for name in cls._fields[1:]))
+        return from_flat_json(cls, sent)

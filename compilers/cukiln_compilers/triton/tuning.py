@@ -225,4 +225,4 @@ def _compiler_of(specializations: Sequence[Specialization], hook: object) -> lis
 
 @functools.cache
 def _digest(path: str) -> str:
-    return Toolkit(path, [path], None).identity()
+    return Toolkit(path, [path]).identity()

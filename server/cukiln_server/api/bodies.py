@@ -38,7 +38,9 @@ async def read_body(http: Request, model: type[_Body]) -> _Body:
 async def read_request(http: Request, compiler: Compiler[Any]) -> requests.Request:
     if not _is_heavy(body := await _receive_json(http)):
         return _parse_request(body, compiler)
-    said = await _ask_a_child(body, validation.__name__, _name_of(compiler.body()), compiler.route)
+    said = await _ask_a_child(
+        body, validation.__name__, _name_of(compiler.request_model()), compiler.route
+    )
     return _large_request(compiler, *said)[0]
 
 
@@ -65,7 +67,7 @@ async def parse_upload(
 
 def _parse_request(sent: bytearray, compiler: Compiler[Any]) -> requests.Request:
     kind: type[requests.Request] = compiler.request_type
-    return kind.from_json(validation.validated(compiler.body(), sent).model_dump())
+    return kind.from_json(validation.validated(compiler.request_model(), sent).model_dump())
 
 
 def _large_request(

@@ -146,7 +146,7 @@ class CompileCall:
             return self._request
         first = await read_entry(self._components.cache.shared, self._key)
         if not (first and (following := compiler.next_request(self._request, first.entry))):
-            raise CacheError(Reason.NO_WORKER, f"only a program can run {compiler.program}")
+            raise compiler.client_only_error()
         return following
 
     async def _wait(self, step: _Step) -> AsyncIterator[bytes]:

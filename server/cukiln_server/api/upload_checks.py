@@ -62,7 +62,7 @@ def _checked(request: Request, entry: Entry) -> Entry:
 
 
 def _check_last_stage(request: Any, entry: OutputEntry) -> None:
-    _require(entry.flags == request.flags, "the entry's flags are not the request's")
+    _require(entry.flags == [*request.flags], "the entry's flags are not the request's")
     _require(isinstance(entry.log, str) and not has_surrogates(entry.log), "the log is not text")
     if entry.cpu_seconds is not None:
         _require_seconds(entry.cpu_seconds)
@@ -84,7 +84,7 @@ def _check_next_stage(request: Request, entry: IntermediateEntry) -> None:
     except (LookupError, RecursionError, TypeError, ValueError):
         raise ConfigurationError("the entry makes no request for the next stage") from None
     _require(len(sent) <= MAX_REQUEST_BYTES, too_large)
-    validation.validated(compiler_of(following).body(), sent)
+    validation.validated(compiler_of(following).request_model(), sent)
     _require(entry.next_key == key_of(following), "the next key is not that of the next request")
 
 
@@ -100,7 +100,9 @@ def _require(holds: bool, problem: str) -> None:
 
 def _answer(compiler: Compiler[Any], writer: str) -> bytes:
     """The stamped entry follows the request."""
-    members = validation.validated(compiler.body(), sys.stdin.buffer.readline()).model_dump()
+    members = validation.validated(
+        compiler.request_model(), sys.stdin.buffer.readline()
+    ).model_dump()
     request = compiler.request_type.from_json(members)
     entry = stamped(request, key_of(request), sys.stdin.buffer.read(), writer)
     return validation.described(request, members, entry.encoded)

@@ -88,7 +88,7 @@ def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
 
 def _describe(app: FastAPI) -> dict[str, Any]:
     """Makes the OpenAPI text, which takes too long to make at every start."""
-    bodies = [compiler.body() for compiler in BY_FOLDER.values()] + [
+    bodies = [compiler.request_model() for compiler in BY_FOLDER.values()] + [
         InstallBody,
         LeaseBody,
         PrefetchBody,

@@ -52,7 +52,7 @@ class Added(NamedTuple):
     def fingerprint(self) -> str:
         """Changes with any of its files, even one that is no part of its identity."""
         files = [file for file in self._files() if not file.endswith(_DESCRIPTION)]
-        return Toolkit("", sorted(files), None).fingerprint()
+        return Toolkit("", sorted(files)).fingerprint()
 
     def is_whole(self) -> bool:
         """Whether it still is the compiler that it is named after. It reads every file."""

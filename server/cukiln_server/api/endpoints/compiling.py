@@ -67,7 +67,7 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
         f"/v1/compile/{compiler.route}",
         name=f"compile_{compiler.route}",
         description=f"Compiles with {compiler.program}. The reply is lines of JSON, then entries.",
-        openapi_extra=documented(compiler.body()),
+        openapi_extra=documented(compiler.request_model()),
         **GIVES_BYTES,
     )(compile if compiler.takes_timeout else without_timeout)
 
