@@ -1,4 +1,9 @@
-"""cuKiln's client: compiles GPU kernels through a shared cache."""
+"""The client of cuKiln, a compile server with a shared cache for GPU kernels.
+
+It serves cuTile, Triton, torch.compile, Helion, NVRTC, nvcc, gcc and clang. Start a program with
+`cukiln run`, or call `install` before it compiles anything. `Client` compiles without a launch,
+and `checked` adds bounds checks to a cuTile kernel.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Write the cubins of a job, or the most used, to one bundle for `cukiln import`."""
+"""Write a job's kernels, or the most used ones, to a bundle: a file that needs no server."""
 
 import argparse
 import itertools
@@ -29,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     add_selection(parser)
     add_targets(parser, "also each kernel for this GPU, such as sm_100; may be repeated")
-    parser.add_argument(
-        "--no-requests", action="store_true", help="leave out the requests, which hold source"
-    )
+    parser.add_argument("--no-requests", action="store_true", help="leave out the kernels' source")
     parser.add_argument(
         "--partial", action="store_true", help="write the bundle even if some kernels are missing"
     )

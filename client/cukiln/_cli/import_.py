@@ -1,4 +1,4 @@
-"""Load a bundle into this machine's local cache, or have a server compile its requests."""
+"""Load a bundle into this machine's local cache, or have a server compile its kernels."""
 
 import argparse
 import contextlib
@@ -27,8 +27,10 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a bundle from `cukiln export`")
-    parser.add_argument("--sha256", metavar="HEX", help="refuse a file with any other digest")
-    parser.add_argument("--server", action="store_true", help="into the server; --url implies it")
+    parser.add_argument("--sha256", metavar="HEX", help="refuse a file with any other SHA-256")
+    parser.add_argument(
+        "--server", action="store_true", help="import into the server; --url implies this"
+    )
     add_server_url(parser)
 
 

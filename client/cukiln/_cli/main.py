@@ -23,6 +23,15 @@ from cukiln._cli import (
 )
 from cukiln_core.errors import CacheError, ConfigurationError, Error, Reason
 
+_DESCRIPTION = (
+    "cuKiln is a compile server with a shared cache for GPU kernels. It serves cuTile, Triton, "
+    "torch.compile, Helion, NVRTC, nvcc, gcc and clang, but not JAX, CuPy or CuTe DSL."
+)
+_FIRST_STEPS = (
+    "To begin, start `cukiln serve`, and in another terminal run `cukiln run -- python "
+    "your_program.py`. To use another server, set CUKILN_URL and CUKILN_TOKEN."
+)
+
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
@@ -33,9 +42,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cukiln", description="A compile server with a shared cache for cuTile GPU kernels."
-    )
+    parser = argparse.ArgumentParser(prog="cukiln", description=_DESCRIPTION, epilog=_FIRST_STEPS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (

@@ -1,4 +1,4 @@
-"""Compile recorded requests again on idle workers: for other targets, modes or a new toolchain."""
+"""Compile recorded kernels ahead of time, for another GPU, mode or compiler."""
 
 import argparse
 import itertools
@@ -20,15 +20,15 @@ from cukiln_core.values import Json
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     add_selection(parser)
-    add_targets(parser, "such as sm_100; may be repeated")
+    add_targets(parser, "compile for this GPU, such as sm_100; may be repeated")
     parser.add_argument(
         "--mode",
         action="append",
         choices=MODES,
-        help="in place of the recorded mode; may be repeated",
+        help="compile in this mode instead of the recorded one; may be repeated",
     )
     parser.add_argument(
-        "--new-toolchain", action="store_true", help="use the farm's newest compilers"
+        "--new-toolchain", action="store_true", help="use the workers' newest compilers"
     )
 
 

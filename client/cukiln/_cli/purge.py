@@ -1,4 +1,4 @@
-"""Remove entries and tuning records from the farm, and within minutes from its clients."""
+"""Remove entries and tuning records from the server, and within minutes from its clients."""
 
 import argparse
 import re
@@ -21,8 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--kernel", metavar="NAME", help="every entry of the kernels with this name"
     )
-    parser.add_argument("--toolchain", metavar="HASH", help="the start of a compiler's identity")
-    parser.add_argument("--older-than", type=duration, metavar="AGE", help="such as 12h or 30d")
+    parser.add_argument(
+        "--toolchain", metavar="HASH", help="what one compiler made; give the start of its hash"
+    )
+    parser.add_argument(
+        "--older-than",
+        type=duration,
+        metavar="AGE",
+        help="what was last built this long ago, such as 12h or 30d",
+    )
     writers = parser.add_mutually_exclusive_group()
     writers.add_argument(
         "--token",
@@ -32,10 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what this token uploaded, even if it has been revoked",
     )
     writers.add_argument(
-        "--writer", type=_writer, help="what this one wrote: owner, 'token NAME' or 'worker NAME'"
+        "--writer",
+        type=_writer,
+        help="what this writer stored: owner, 'token NAME' or 'worker NAME'",
     )
     parser.add_argument(
-        "--source", action="store_true", help="also erase their recorded source from SQL"
+        "--source", action="store_true", help="also erase their source from the database"
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and stop")
 

@@ -1,4 +1,4 @@
-"""Run the API, with workers, Redis and SQLite on this machine unless told of others."""
+"""Start a server. By default it runs its own worker, Redis and SQLite on this machine."""
 
 import argparse
 import glob
@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
         }
         if settings.workers:
             service.supervise("worker", _worker_command(arguments, service.requires_tokens), redis)
-        service.run(on_ready=lambda: _greet(service.url, arguments, redis))
+        service.run(on_ready=lambda: _greet(service.url, service.requires_tokens, arguments, redis))
     return 0
 
 
@@ -74,9 +74,13 @@ def _worker_command(arguments: argparse.Namespace, requires_tokens: bool) -> lis
     ]
 
 
-def _greet(url: str, arguments: argparse.Namespace, redis: dict[str, str]) -> None:
+def _greet(
+    url: str, requires_tokens: bool, arguments: argparse.Namespace, redis: dict[str, str]
+) -> None:
     cukiln = os.environ.get("_CUKILN_COMMAND", "cukiln")
     client = cukiln if url == f"http://127.0.0.1:{DEFAULT_PORT}" else f"CUKILN_URL={url} {cukiln}"
+    if requires_tokens:
+        client = f"CUKILN_TOKEN=YOUR_TOKEN {client}"
     has_examples = Path("examples/__main__.py").exists() and find_spec("numpy")
     program = "-m examples" if has_examples else "your_program.py"
     data = "Postgres" if arguments.database_url else arguments.data_dir

@@ -1,4 +1,4 @@
-"""Show the server's counts and its workers."""
+"""Show the server's hit rate, its other counts and its workers."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ _WORK = (*(f"{stage}_runs" for stage in STAGES), "failed_runs", "uploads", "cubi
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     parser.add_argument("--job", help="only the requests of this CUKILN_JOB")
-    parser.add_argument("--json", action="store_true", help="print the server's reply as it is")
+    parser.add_argument("--json", action="store_true", help="print the server's reply as JSON")
 
 
 def execute(arguments: argparse.Namespace) -> int:

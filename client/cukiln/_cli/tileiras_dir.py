@@ -1,4 +1,4 @@
-"""Make a folder that holds the drop-in under the name `tileiras`, and print its path."""
+"""Make a folder with a stand-in for `tileiras` that uses the cache, and print its path."""
 
 import argparse
 import os

@@ -27,26 +27,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     create = add_action("create", "Print a new token, which is never shown again.")
     create.add_argument("name", type=_name, help="who or what will use it")
-    roles = "read: hits only; compile: jobs too; admin: everything (default: compile)"
+    roles = (
+        "read gets hits; compile also has the server compile; admin may also read source, "
+        "prewarm, export, verify and purge (default: compile)"
+    )
     create.add_argument("--role", choices=ROLES, default="compile", help=roles)
-    create.add_argument("--expires", type=duration, metavar="AGE", help="such as 12h or 30d")
+    create.add_argument(
+        "--expires", type=duration, metavar="AGE", help="how long it lasts, such as 12h or 30d"
+    )
     create.add_argument(
         "--upload",
         action="store_true",
         help="let it store code that it has compiled itself, which other clients will then run",
     )
-    untrusted = "makes it untrusted, and is"
     create.add_argument(
         "--job-prefix",
         type=_prefix,
         metavar="TEXT",
-        help=f"{untrusted} how its job labels must begin (default: NAME/)",
+        help="make it untrusted, and let it use only job labels that begin so (default: NAME/)",
     )
     create.add_argument(
         "--max-jobs",
         type=_count,
         metavar="N",
-        help=f"{untrusted} how many compiles it may have on a server (default: {_MAX_JOBS})",
+        help=f"make it untrusted, with at most N compiles on each server (default: {_MAX_JOBS})",
     )
     add_action("list", "Show each token's name, role and limits.")
     revoke = add_action("revoke", "Have every server refuse a token within seconds.")

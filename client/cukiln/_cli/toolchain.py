@@ -1,4 +1,4 @@
-"""List, add and remove the compilers that this machine's workers offer beside their own."""
+"""List, add and remove extra versions of the compilers for this machine's workers."""
 
 import argparse
 import json

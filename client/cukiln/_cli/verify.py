@@ -1,4 +1,4 @@
-"""Build a sample of the stored entries again on workers, compare, and repair damaged copies."""
+"""Compile a sample of the cache again, compare the results, and repair damaged copies."""
 
 import argparse
 
@@ -13,7 +13,11 @@ from cukiln_core.values import Json
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_url(parser)
     parser.add_argument(
-        "--sample", type=int, default=20, metavar="N", help="entries to draw (default: 20)"
+        "--sample",
+        type=int,
+        default=20,
+        metavar="N",
+        help="how many entries to check (default: 20)",
     )
 
 

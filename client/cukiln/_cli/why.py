@@ -1,4 +1,4 @@
-"""Say why a key, a kernel or a job missed the cache."""
+"""Say why kernels missed the cache."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit", type=int, default=50, metavar="N", help="the newest N misses (default: 50)"
     )
-    parser.add_argument("--json", action="store_true", help="print /v1/misses as it is")
+    parser.add_argument("--json", action="store_true", help="print the server's reply as JSON")
     add_server_url(parser)
 
 

@@ -1,4 +1,4 @@
-"""Run a worker that takes jobs from a server's queue."""
+"""Start a worker, which compiles kernels for the servers that use the same Redis."""
 
 import argparse
 

@@ -62,7 +62,13 @@ def create_app(components: Components, token_cache: TokenCache) -> ASGIApp:
 
 def _with_endpoints(components: Components, token_cache: TokenCache) -> FastAPI:
     # No /docs: its page would load scripts from outside.
-    app = FastAPI(title="cuKiln", version=version("cukiln"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="cuKiln",
+        summary="A compile server with a shared cache for GPU kernels",
+        version=version("cukiln"),
+        docs_url=None,
+        redoc_url=None,
+    )
     app.state.components = components
     app.state.token_cache = token_cache
     for part in (
