@@ -1,8 +1,9 @@
-"""The README and docs/ say what is so. test_recipes.py and test_wheel.py follow them."""
+"""The README and docs/ say what is so. The tests of the guide, recipes and wheel follow them."""
 
 import argparse
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import cuda.tile as ct
@@ -111,3 +112,12 @@ def test_every_command_and_argument_has_help():
             else:
                 assert action.help and not action.help.startswith("default"), action.dest
     assert len(parsers) > 15
+
+
+def test_the_help_and_the_package_describe_the_product_as_the_readme_does():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    names = "cuTile", "Triton", "torch.compile", "Helion", "NVRTC", "nvcc", "gcc", "clang"
+    readme = PAGES[0].read_text()
+    for text in (readme, project["description"], build_parser().description, cukiln.__doc__):
+        assert "compile server with a shared cache for GPU kernels" in text
+        assert [name for name in names if name not in text] == []
