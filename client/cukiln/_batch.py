@@ -8,6 +8,7 @@ from cukiln._serve import Attempt, Lookup, begin, serve
 from cukiln._session import Session
 from cukiln._tasks import TaskPool
 from cukiln_compilers.framework import Compilation, Served
+from cukiln_core import log
 from cukiln_core.requests import Key
 
 
@@ -30,6 +31,8 @@ class Batch:
     def send(self) -> None:
         unsent, self._unsent = self._unsent, []
         for lookup in unsent:
+            with log.swallowing("looking for an entry early"):  # `serve` will meet the same fault
+                lookup.look()
             if lookup.fetch:
                 self._pool.submit(lookup.fetch.task)
 

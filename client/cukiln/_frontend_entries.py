@@ -25,6 +25,7 @@ class FrontendEntry:
             require_shareable(selection)
             request = self._query.request(selection)
             lookup = Lookup(self._session, self._query, selection, request)
+            lookup.look()
             # It is listed even after a miss, since the next run will find it.
             self._session.working_set.add(lookup.key, "hit")
             # In a cold run each question would only add a round trip. The first hit ends that.

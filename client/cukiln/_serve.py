@@ -38,7 +38,7 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
 
 
 def _finish(attempt: "Attempt", compilation: Compilation) -> Served:
-    if attempt.lookup and attempt.lookup.found:
+    if attempt.lookup and attempt.lookup.look():
         return attempt.finish()
     from cukiln._run_log import Span
 
@@ -65,7 +65,7 @@ def find(session: Session, query: Query) -> Served | None:
     session.working_set.recognize(query.label)
     for selection in session.toolchains.selections(query.selector):
         lookup = Lookup(session, query, selection, request := query.request(selection))
-        if selection.is_bundled and not lookup.found:
+        if not lookup.look() and selection.is_bundled:
             continue
         try:
             found = lookup.wait()
@@ -98,7 +98,10 @@ class Attempt:
             require_shareable(selection)
             self._source = self._source_request()
             request = self._source or compilation.request(selection)
-            self.lookup = self._look_up(request, may_lease=not (self._source or is_early))
+            if is_early:  # a tuning record may yet make it needless to look
+                self.lookup = Lookup(session, compilation, selection, request)
+            else:
+                self.lookup = self._look_up(request, may_lease=not self._source)
         except CannotCache as obstacle:
             # The exception itself would keep its callers' frames alive, and so their tensors.
             self._obstacle = Fault(obstacle.reason, obstacle.detail)
@@ -140,7 +143,9 @@ class Attempt:
 
     def _look_up(self, request: Request, may_lease: bool = True) -> "Lookup":
         wanted = self._lease_wanted(request) if may_lease else None
-        return Lookup(self._session, self._compilation, self.selection, request, wanted)
+        lookup = Lookup(self._session, self._compilation, self.selection, request, wanted)
+        lookup.look()
+        return lookup
 
     def _lease_wanted(self, request: Request) -> LeaseWanted | None:
         if not (self._session.settings.uploads and self.selection.own and is_shared(request)):
@@ -205,7 +210,7 @@ class Attempt:
 
 
 class Lookup:
-    """Looks for a request's entry on this machine at once, and on the server when it must."""
+    """Looks for a request's entry on this machine first, and on the server when it must."""
 
     def __init__(
         self,
@@ -217,23 +222,16 @@ class Lookup:
     ) -> None:
         self._session, self._query, self._selection = session, query, selection
         self.request, self.key = request, key_of(request)
-        self.fetch: Fetch | None = None  # it has not been sent yet
-        self.found = self._on_disk(self.key)
-        if self.found:
-            return
-        keys = [self.key, *self._other_keys()]
-        self.found = next(filter(None, map(self._on_disk, keys[1:])), None)
-        if self.found or selection.is_bundled:
-            return
-        log.debug("%s: not in the local cache", self.key)
-        if selection.has_server:
-            from cukiln import _fetching
+        self._lease_wanted, self._has_looked = lease_wanted, False
+        self.found: Served | None = None
+        self.fetch: Fetch | None = None
 
-            is_checked_here = selection.selector.compiler.is_checked_by_client
-            self.found = _fetching.take_prefetched(session, keys, is_checked_here)
-            if not self.found:
-                wanted = request, keys, query, lease_wanted
-                self.fetch = _fetching.Fetch(session, selection, *wanted)
+    def look(self) -> Served | None:
+        """Looks on this machine, once. After a miss, `fetch` is ready to be sent."""
+        if not self._has_looked:
+            self.found = self._on_disk(self.key) or self._look_further()
+            self._has_looked = True
+        return self.found
 
     def wait(self) -> "Served | Lease | Fault":
         if self.fetch:
@@ -243,6 +241,23 @@ class Lookup:
     def close(self) -> None:
         if self.fetch:
             self.fetch.abandon()
+
+    def _look_further(self) -> Served | None:
+        session, selection = self._session, self._selection
+        keys = [self.key, *self._other_keys()]
+        found = next(filter(None, map(self._on_disk, keys[1:])), None)
+        if found or selection.is_bundled:
+            return found
+        log.debug("%s: not in the local cache", self.key)
+        if not selection.has_server:
+            return None
+        from cukiln import _fetching
+
+        is_checked_here = selection.selector.compiler.is_checked_by_client
+        if not (found := _fetching.take_prefetched(session, keys, is_checked_here)):
+            wanted = self.request, keys, self._query, self._lease_wanted
+            self.fetch = _fetching.Fetch(session, selection, *wanted)
+        return found
 
     def _on_disk(self, key: Key) -> Served | None:
         cache, is_bundled = self._session.cache, self._selection.is_bundled

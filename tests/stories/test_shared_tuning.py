@@ -59,6 +59,12 @@ def test_a_new_machine_gets_the_same_result_and_runs_only_the_winner(tuner):
     assert saved["autotuning"] > second.summary["tuning"]["shared"]["seconds"] > 0
 
 
+def test_a_record_is_found_whichever_way_the_kernel_was_read(tuner, new_cache):
+    cache = {"CUKILN_CACHE_DIR": new_cache()}
+    alone = tuner.run(SIZES=[16], CUKILN_URL="off", CUKILN_STRICT=0, **cache)
+    assert (alone.outcome, tuner.run(SIZES=[16], **cache).outcome) == ("recorded", "shared")
+
+
 def test_a_later_sweep_of_the_same_kernels_saves_no_compile(online, tuner):
     earlier = "exhaustive_search([16, 32, 64], 0, lambda n: (n,), kernel, lambda n: (x, 1.5, n), "
     earlier += "lambda n: {'occupancy': 1}, quiet=True)"

@@ -8,6 +8,7 @@ from cukiln_compilers.cutile.adapter import kernels
 from cukiln_compilers.cutile.adapter.calls import KernelCall
 from cukiln_compilers.cutile.adapter.entry_points import Compiled
 from cukiln_compilers.cutile.kernel_compile import KernelCompile
+from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_core import log
 
 
@@ -25,6 +26,10 @@ class Candidate:
         self.compile_seconds = 0.0
         self._begin = begin
         self._begun: KernelCompile | None = None
+
+    @property
+    def request(self) -> SourceRequest | None:
+        return self._begun.early_request if self._begun else None
 
     def begin(self, stream: Any, args: Any) -> None:
         with log.swallowing("binding a config's arguments"):  # its launch will fail in this way

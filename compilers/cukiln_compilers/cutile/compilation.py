@@ -74,6 +74,10 @@ class KernelCompilation(Compilation):
         self._selection: Selection
         self._output: FrontendOutput
 
+    @property
+    def early_request(self) -> SourceRequest | None:
+        return self._early[0] if self._early else None
+
     def source_request(self, selection: Selection) -> SourceRequest | None:
         call, server, self._has_run_frontend = self._call, selection.server, False
         if self._wanted != Wanted() or call.wants_dumps:

@@ -16,6 +16,7 @@ from cukiln_compilers.cutile.adapter.stock import (
     is_verdict,
 )
 from cukiln_compilers.cutile.compilation import KernelCompilation, kernel_selector
+from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_compilers.framework import Batch, Cache, Made, Served, Work
 from cukiln_compilers.options import CompileOptions, check_switches, options_from_environment
 from cukiln_core import log
@@ -45,6 +46,11 @@ class KernelCompile:
             versions.require_checks()
         begun = self._guarded(self._begin)
         self._begun = begun or self._by_stock(CutileReason.PATCHED_FRONTEND)
+
+    @property
+    def early_request(self) -> SourceRequest | None:
+        """Gives the one that it has added to its batch, if the kernel's source can be sent."""
+        return self._begun.early_request if isinstance(self._begun, KernelCompilation) else None
 
     def finish(self) -> KernelOutput:
         if self._batch:  # the program has done other work meanwhile

@@ -95,7 +95,7 @@ class SearchRecords:
             return type(error).__qualname__ if error else "the launcher refuses its arguments"
         call, assembly = resolve(candidate.call, self._options)
         try:
-            digest = tuning.digest_of_source(call)
+            digest = tuning.digest_of_source(call, candidate.request)
         except CannotCache:
             # Such a kernel's frontend has run here already, whether or not there is a server.
             error = candidate.compile_error

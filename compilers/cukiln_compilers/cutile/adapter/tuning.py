@@ -16,6 +16,7 @@ from cukiln_compilers.cutile.adapter.calls import KernelCall, active_switches
 from cukiln_compilers.cutile.adapter.capture import Describer
 from cukiln_compilers.cutile.adapter.snapshot import Snapshots
 from cukiln_compilers.cutile.adapter.versions import SUPPORTED, frontend_version
+from cukiln_compilers.cutile.request import SourceRequest
 from cukiln_core.mode import Optimized
 from cukiln_core.tuning import MAX_MESSAGE, FailedConfig, Timing, TuningRecord
 from cukiln_core.values import Json, canonical_json
@@ -57,12 +58,19 @@ def describe_hints(call: KernelCall) -> Json:
     return Describer(call.function, Snapshots()).value(call.hints_for_key())
 
 
-def digest_of_source(call: KernelCall) -> str:
-    """All that the function reaches, wherever it lies. Raises CannotCache."""
-    describer = Describer(call.function, Snapshots())
-    annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
-    functions = [described for described, _ in describer.functions()]
-    described = [annotations, functions, describer.enums, active_switches()]
+def digest_of_source(call: KernelCall, request: SourceRequest | None) -> str:
+    """Covers all that the function reaches, wherever it lies. Raises CannotCache.
+
+    The call's `request` spares a second reading, unless it has enums: those of its arguments are
+    among them, and would change the digest.
+    """
+    if request and not request.enums:
+        annotations, functions, enums = request.annotations, request.functions, request.enums
+    else:
+        describer = Describer(call.function, Snapshots())
+        annotations = [[name, describer.value(node)] for name, node in call.named_parameters()]
+        functions, enums = [described for described, _ in describer.functions()], describer.enums
+    described = [annotations, functions, enums, active_switches()]
     return hashlib.sha256(canonical_json(described)).hexdigest()
 
 
