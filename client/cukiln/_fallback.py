@@ -51,53 +51,65 @@ def _fall_back(
     fault: Fault,
     fetch: "Fetch | None",
 ) -> Served:
-    rival = fetch if fetch and fetch.is_racing else None  # the server is still at it
+    racing_fetch = fetch if fetch and fetch.is_racing else None  # the server is still at it
     cache, faults, key = session.cache, session.faults, final_key(request)
-    excuse = compilation.before_fallback(selection, fault)
+    harmless_reason = compilation.before_fallback(selection, fault)
     # After a timeout the kernel may be at fault, which only a compile here can show.
-    if fault.reason is Reason.NO_WORKER and not (excuse or (fetch and fetch.has_timed_out)):
+    if fault.reason is Reason.NO_WORKER and not (
+        harmless_reason or (fetch and fetch.has_timed_out)
+    ):
         session.toolchains.note_a_fallback(selection)
         faults.raise_if_strict(fault)
     if cached := cache.look_up(key):
-        if is_confirmed(fault) and not excuse:
+        if is_confirmed(fault) and not harmless_reason:
             faults.warn(fault, "using the local cache")
         return Served(cached, "local_hit")
     if fault.failure and not (selection.own or selection.can_retry_with_own):
         raise fault.failure
     own = selection.require_own(fault)
-    if fault.reason is Reason.NO_SERVER and not excuse:
+    if fault.reason is Reason.NO_SERVER and not harmless_reason:
         faults.report(fault)
 
+    # A job goes on after its waiter's timeout, and may end before the compile here times out too.
+    late_fetch = fetch if fault.failure and fault.failure.kind == "timeout" else None
+    if late_fetch:
+        late_fetch.rejoin()
+    open_fetch = racing_fetch or late_fetch
+
     def is_made_elsewhere() -> bool:
-        return bool((rival and rival.has_won()) or cache.look_up(key))
+        return bool((open_fetch and open_fetch.has_won()) or cache.look_up(key))
 
     with cache.lock(key, compilation.patience, compilation.lock_group) as is_held:
         made = None
         if not is_made_elsewhere():
             try:
-                is_alone = is_held and not rival
+                is_alone = is_held and not open_fetch
                 made = _run(compilation, own, request, None if is_alone else is_made_elsewhere)
             except Cancelled:
                 log.debug("%s was made elsewhere first", key)
         if not made and (cached := cache.look_up(key)):  # by another process of this machine
             session.budget.pay_back(cached)
             return Served(cached, "local_hit")
-        if rival:
-            if isinstance(answer := rival.end_race(), Fault):
-                fault, excuse = answer, compilation.before_fallback(selection, answer)
+        if late_fetch and not made and late_fetch.has_won():
+            late = late_fetch.wait(None)
+            if isinstance(late, Served) and not compilation.objection_to(late.cached):
+                return late
+        if racing_fetch:
+            if isinstance(answer := racing_fetch.end_race(), Fault):
+                fault, harmless_reason = answer, compilation.before_fallback(selection, answer)
             elif not isinstance(answer, Served):
                 made = made or _run(compilation, own, request, None)
-                return _upload(session, own, made, rival, answer)
+                return _upload(session, own, made, racing_fetch, answer)
             elif not compilation.objection_to(answer.cached):
                 return answer
         elif not is_held:
             cache.warn_of_stuck_lock()
         made = made or _run(compilation, own, request, None)
-        if fault.reason not in (Reason.NOT_INSTALLED, Reason.HOLDER_SLOW) and not excuse:
+        if fault.reason not in (Reason.NOT_INSTALLED, Reason.HOLDER_SLOW) and not harmless_reason:
             faults.report(fault)
         if is_shared(request) and own.is_unchanged():
             cache.store(made)
-    return Served(made, "fallback", excuse or fault.reason)
+    return Served(made, "fallback", harmless_reason or fault.reason)
 
 
 def compile_uncached(compilation: Compilation, selection: Selection, obstacle: Fault) -> Served:

@@ -22,7 +22,7 @@ _EARLY_OFFER_SECONDS = 5
 _Said = TypeVar("_Said")
 
 
-class Missing(NamedTuple):
+class MissingCompiler(NamedTuple):
     """No worker has had the compiler."""
 
     detail: str
@@ -57,7 +57,7 @@ class FarmToolchains:
         own: OwnCompiler | None,
         needs_worker: bool,
         waiting: Waiting,
-        remember: Callable[[Toolchain | Missing, float], None],
+        remember: Callable[[Toolchain | MissingCompiler, float], None],
     ) -> Toolchain | Fault:
         """Also applies the server's purges. `remember` gets even an answer that comes too late."""
         offered_at, offer = self._early_offer or (0, None)
@@ -66,7 +66,7 @@ class FarmToolchains:
 
         def ask(api: Api) -> Toolchain:
             wanted = selector.frontend, selector.required(own)
-            toolchain: Toolchain | Missing | None
+            toolchain: Toolchain | MissingCompiler | None
             if own and offer and is_fresh and (toolchain := choose_toolchain(offer.live, *wanted)):
                 asked_at, epoch = offered_at, offer.purge_epoch
             else:
@@ -79,7 +79,7 @@ class FarmToolchains:
                 asked_at = time.time()
             # While a purged entry is still on disk, the next process must ask too.
             remember(toolchain, asked_at if self._follow_purges(api, epoch) else 0)
-            if isinstance(toolchain, Missing):
+            if isinstance(toolchain, MissingCompiler):
                 if own:
                     self._asked_for.add(own.identity)
                 raise CacheError(Reason.NO_WORKER, toolchain.detail)
@@ -110,12 +110,12 @@ class FarmToolchains:
         own: OwnCompiler | None,
         needs_worker: bool,
         waiting: Waiting,
-    ) -> tuple[Toolchain | Missing, str]:
+    ) -> tuple[Toolchain | MissingCompiler, str]:
         """Also gives the purge epoch."""
         compiler, required = selector.compiler, selector.required(own)
         offer = api.toolchains({"frontend": selector.frontend, **required})
         if not compiler.has_workers:  # it has asked only to learn of purges
-            return Missing(compiler.client_only_error().detail), offer.purge_epoch
+            return MissingCompiler(compiler.client_only_error().detail), offer.purge_epoch
         chosen, live = offer.chosen, offer.live
         whose = "this machine's " if own else ""
         missing = f"none has {whose}{compiler.program}" if live else "none has joined the server"
@@ -127,7 +127,7 @@ class FarmToolchains:
             tags = wheel_tags_of(own.toolkit, compiler.packages)
             state, detail = api.install(Install(compiler.stage, own.identity, packages, tags))
             if state == "installing":
-                coming = Missing(f"{missing} yet; one is installing it", is_coming=True)
+                coming = MissingCompiler(f"{missing} yet; one is installing it", is_coming=True)
                 if waiting is Waiting.UNTIL_ANSWERED:
                     raise _Installing(Reason.NO_WORKER, coming.detail)
                 return chosen or coming, offer.purge_epoch
@@ -135,7 +135,7 @@ class FarmToolchains:
                 missing += f", and installing it failed: {detail}"
             if state == "unsuitable":
                 missing += f", and none can install it: {detail}"
-        return chosen or Missing(missing), offer.purge_epoch
+        return chosen or MissingCompiler(missing), offer.purge_epoch
 
     def _packages_of(self, selector: Selector, own: OwnCompiler) -> dict[str, str] | None:
         from cukiln_compilers.packages import packages_of

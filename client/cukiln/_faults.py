@@ -122,11 +122,11 @@ class WaitBudget:
         self._charged_until = now
 
     def pay_back(self, cached: CachedResult) -> None:
-        self.lost = max(0, self.lost - as_good_as(cached.seconds_unhindered))
+        self.lost = max(0, self.lost - tolerable_server_seconds(cached.seconds_unhindered))
 
     def allow_for(self, made: CachedResult) -> None:
         """Asking for the lease on what was made here may cost as much as a worker may add."""
-        self.lost = max(0, self.lost - (as_good_as(made.seconds) - made.seconds))
+        self.lost = max(0, self.lost - (tolerable_server_seconds(made.seconds) - made.seconds))
 
     def restore(self) -> None:
         self.lost, self.has_lost_a_race = 0, False
@@ -135,7 +135,7 @@ class WaitBudget:
         return Fault(Reason.SERVER_SLOW, f"this program has waited {self.seconds:g} s for it")
 
 
-def as_good_as(local_seconds: float) -> float:
+def tolerable_server_seconds(local_seconds: float) -> float:
     """Gives how long the server may take, and not be clearly the slower way.
 
     It has no fixed part, which would hide a loss of any share on many small kernels.

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from cukiln._faults import Waiting, as_good_as
+from cukiln._faults import Waiting, tolerable_server_seconds
 from cukiln._session import Session
 from cukiln._transport.api import Api, Grant, Hit, Progress
 from cukiln._uploads import Lease
@@ -107,6 +107,11 @@ class Fetch:
         self._budget.pay_back(cached)
         return self._keep(Hit(cached, "hit"))
 
+    def rejoin(self) -> None:
+        """Waits in the background for a job that has outlived the timeout. See `has_won`."""
+        self._timeout = self.lease_wanted = None
+        self.task = self._session.link.task(self._look_up_or_compile).start()
+
     def has_won(self) -> bool:
         return self.task.wait(0) and isinstance(self.task.result(), Hit)
 
@@ -115,7 +120,7 @@ class Fetch:
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
         is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
         if not self.has_won():
-            self._useful_until = started_at + as_good_as(now - self._race_started_at)
+            self._useful_until = started_at + tolerable_server_seconds(now - self._race_started_at)
             if not self._budget.has_lost_a_race:  # a near miss is no fault, but is awaited once
                 self.task.wait(max(0, self._useful_until - now))
         found = self.task.result() if self.task.wait(0) else self._lateness()

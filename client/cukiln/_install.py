@@ -75,7 +75,7 @@ def _use_shims(framework: Framework, url: str | None) -> None:
     atexit.register(shims.close)  # which waits for the last uploads
     _undo.callback(atexit.unregister, shims.close)
     variables = shims.enter_context(
-        framework.load("owner").standing_in(name_of_main(), url or "off")
+        framework.load("owner").shim_environment(name_of_main(), url or "off")
     )
     for name, text in variables.items():
         _undo.callback(_restore_variable, name, text, os.environ.get(name))

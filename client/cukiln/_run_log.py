@@ -1,6 +1,7 @@
 """The file in which every process under one `cukiln run` notes what it has waited for.
 
-Each line is a JSON object with a `kind`. `_cli/summary/events.py` reads them.
+Each line is a JSON object with a `kind`. `_cli/summary/events.py` reads them. A local hit outside
+`cukiln run` writes none, so the modules on its path import this one only inside their functions.
 """
 
 import os

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cukiln._faults import Faults, WaitBudget
 from cukiln._local_cache import LocalCache
 from cukiln._settings import Settings
-from cukiln._tasks import holding_off_forks
+from cukiln._tasks import fork_lock
 from cukiln._toolchains import Toolchains
 from cukiln._usage import UsageReporter, WorkingSet
 from cukiln_core import log
@@ -45,7 +45,7 @@ class Session:
 
     @property
     def link(self) -> "Link":
-        with holding_off_forks:
+        with fork_lock:
             if not self._link:
                 from cukiln._transport.link import Link
 
@@ -54,7 +54,7 @@ class Session:
 
     @property
     def prefetch(self) -> "Prefetch":
-        with holding_off_forks:
+        with fork_lock:
             if not self._prefetch:
                 from cukiln._prefetch import Prefetch
 
@@ -63,7 +63,7 @@ class Session:
 
     @property
     def farm(self) -> "FarmToolchains":
-        with holding_off_forks:
+        with fork_lock:
             if not self._farm:
                 from cukiln._farm_toolchains import FarmToolchains
 
@@ -73,7 +73,7 @@ class Session:
 
     @property
     def uploads(self) -> "Uploads":
-        with holding_off_forks:
+        with fork_lock:
             if not self._uploads:
                 from cukiln._uploads import Uploads
 

@@ -22,11 +22,11 @@ _Made = TypeVar("_Made")
 
 # Hold this to import on a background thread. A child that was forked meanwhile would wait for
 # that module for ever.
-holding_off_forks = threading.RLock()
+fork_lock = threading.RLock()
 os.register_at_fork(
-    before=holding_off_forks.acquire,
-    after_in_parent=holding_off_forks.release,
-    after_in_child=holding_off_forks.release,
+    before=fork_lock.acquire,
+    after_in_parent=fork_lock.release,
+    after_in_child=fork_lock.release,
 )
 
 

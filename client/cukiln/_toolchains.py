@@ -18,12 +18,13 @@ from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.toolchains import Toolchain, choose_toolchain
 
 if TYPE_CHECKING:
-    from cukiln._farm_toolchains import FarmToolchains, Missing
+    from cukiln._farm_toolchains import FarmToolchains, MissingCompiler
     from cukiln._hashing import Hashing
 
 _NO_WORKER = -1  # in place of the time of asking, once a compile has found no worker
 _MISSING = "no worker"  # begins the topic under which that answer is remembered
-_NOT_HIDDEN = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)  # by a toolchain that is remembered
+# A remembered toolchain makes up for any fault of the server, but not for these.
+_ALWAYS_REPORTED = (Reason.LOCAL_CACHE, Reason.NOT_INSTALLED)
 
 
 class Toolchains:
@@ -144,7 +145,7 @@ class Toolchains:
             return Fault(Reason.NO_WORKER, missing)
         known = known or next(self._of_bundles(selector, own), None)
 
-        def remember(said: "Toolchain | Missing", asked_at: float) -> None:
+        def remember(said: "Toolchain | MissingCompiler", asked_at: float) -> None:
             if isinstance(said, Toolchain):
                 self._cache.set_metadata([asked_at, said.to_json()], *topic)
             elif own:
@@ -154,7 +155,7 @@ class Toolchains:
         needs_worker = asked_at == _NO_WORKER
         waiting = Waiting.WITHIN_BUDGET if known and not needs_worker else waiting
         said = self._farm().choose(selector, own, needs_worker, waiting, remember)
-        if not isinstance(said, Fault) or said.reason in _NOT_HIDDEN:
+        if not isinstance(said, Fault) or said.reason in _ALWAYS_REPORTED:
             return said
         # In an outage the local cache still serves what it served before.
         is_still_missing = missing and said.reason not in (Reason.NO_WORKER, Reason.REFUSED)

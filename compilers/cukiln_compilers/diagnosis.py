@@ -16,7 +16,7 @@ class Diagnosis(NamedTuple):
     is_a_note: bool = False  # if so, only some programs need the fix, and the doctor passes
 
 
-class Prospect(NamedTuple):
+class InstallForecast(NamedTuple):
     """What the workers would do if a program asked them for a compiler that they lack."""
 
     state: str  # that of a dry run of `/v1/installs`, or "off" if they would not be asked
@@ -47,9 +47,11 @@ class Farm(NamedTuple):
     is_named: bool  # whether CUKILN_FRONTENDS asks for this framework by name
     uploads: bool  # whether this client shares what it compiles itself
 
-    def prospect(self, stage: str, toolkit: Toolkit, allowed: Sequence[str]) -> Prospect:
+    def install_forecast(
+        self, stage: str, toolkit: Toolkit, allowed: Sequence[str]
+    ) -> InstallForecast:
         packages, tags = packages_of(toolkit, allowed), wheel_tags_of(toolkit, allowed)
         if not packages:
-            return Prospect("off", "", packages, tags)
+            return InstallForecast("off", "", packages, tags)
         state, detail = self.try_install(Install(stage, toolkit.identity(), packages, tags))
-        return Prospect(state, detail, packages, tags)
+        return InstallForecast(state, detail, packages, tags)

@@ -7,7 +7,9 @@ from typing import Any
 
 
 def replace(owner: Any, name: str, ours: Any, undo: contextlib.ExitStack) -> None:
-    theirs = vars(owner).get(name) or getattr(owner, name)  # a static method must stay one
+    """Sets an attribute of a module, class or object, and has `undo` put the old value back."""
+    # The namespace comes first, since a static method must stay one.
+    theirs = getattr(owner, "__dict__", {}).get(name) or getattr(owner, name)
     setattr(owner, name, ours)
     undo.callback(setattr, owner, name, theirs)
 

@@ -83,8 +83,8 @@ Entry = IntermediateEntry | OutputEntry
 def encode_entry(entry: Entry) -> bytes:
     """Raises ValueError if an output's name could not be the name of a file."""
     if isinstance(entry, IntermediateEntry):
-        return _around(entry, zlib.compress(entry.content))
-    return _around(entry, zlib.compress(b"".join(entry.outputs.values())))
+        return _encode_with_payload(entry, zlib.compress(entry.content))
+    return _encode_with_payload(entry, zlib.compress(b"".join(entry.outputs.values())))
 
 
 def with_header_of(entry: Entry, stored: bytes) -> bytes:
@@ -95,10 +95,10 @@ def with_header_of(entry: Entry, stored: bytes) -> bytes:
     kind, header_end, payload_end = _layout(stored)
     if kind == _EXTRAS_AND_CUBIN:
         raise DamagedEntry(f"an entry of kind {kind!r} cannot be written")
-    return _around(entry, stored[header_end:payload_end])
+    return _encode_with_payload(entry, stored[header_end:payload_end])
 
 
-def _around(entry: Entry, payload: bytes) -> bytes:
+def _encode_with_payload(entry: Entry, payload: bytes) -> bytes:
     members: Json = entry._asdict() | {"assembly": entry.assembly.to_json()}
     if isinstance(entry, IntermediateEntry):
         kind = _INTERMEDIATE

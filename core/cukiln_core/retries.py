@@ -13,7 +13,7 @@ _Made = TypeVar("_Made")
 
 def retry(
     attempt: Callable[[], _Made],
-    may_pass: Callable[[Exception], object],
+    is_transient: Callable[[Exception], object],
     *,
     tries: float = math.inf,
     seconds: float = math.inf,
@@ -30,7 +30,7 @@ def retry(
             return attempt()
         except Exception as error:
             tries -= 1
-            if not may_pass(error) or not tries or time.monotonic() >= deadline:
+            if not is_transient(error) or not tries or time.monotonic() >= deadline:
                 raise
             pass_on_interrupt(error)
             wanted = max(pause, getattr(error, "retry_after", 0))

@@ -24,7 +24,7 @@ def cause_of(error: BaseException) -> str:
     return f"{line}: {below[1]}" if below else line
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the store may be away, busy or full, as opposed to refusing its settings."""
     text = str(error)
     if status := re.search(r"status code: (\d+)", text):

@@ -14,7 +14,7 @@ from obstore.store import LocalStore, from_url
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.requests import KEY_PATTERN, Key
-from cukiln_store.object_errors import cause_of, code_of, is_away, may_pass
+from cukiln_store.object_errors import cause_of, code_of, is_away, is_transient
 from cukiln_store.object_settings import check_variables, explained, relies_on_a_profile
 from cukiln_store.store import NotAllDeleted, StoreError, StoreTimeout
 
@@ -62,7 +62,7 @@ class ObjectStore:
                 if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
                     continue  # another server is starting, and has deleted the probe
                 said = f"cannot {action} objects at --store-url: {explained(self._url, error)}"
-                if not may_pass(error) or relies_on_a_profile(self._url):
+                if not is_transient(error) or relies_on_a_profile(self._url):
                     raise ConfigurationError(said) from None
                 logger.warning("starting without the durable store for now: %s", said)
                 return

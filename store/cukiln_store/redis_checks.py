@@ -9,12 +9,12 @@ from redis.exceptions import NoPermissionError, ResponseError
 
 from cukiln_core.errors import ConfigurationError
 
-Role = Literal["cache", "queue"]
+RedisRole = Literal["cache", "queue"]
 
 PROBED_NAME = "cukiln:probe"
 _FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 # None of these changes anything. Docket's keys start with `cukiln-`, and it runs scripts.
-_TRIED: dict[Role, list[tuple[str, ...]]] = {
+_TRIED: dict[RedisRole, list[tuple[str, ...]]] = {
     "cache": [("DEL", PROBED_NAME)],
     "queue": [
         ("DEL", PROBED_NAME, "cukiln-probe"),
@@ -24,7 +24,7 @@ _TRIED: dict[Role, list[tuple[str, ...]]] = {
 }
 
 
-def check_redis(connection: Redis, role: Role) -> None:
+def check_redis(connection: Redis, role: RedisRole) -> None:
     """Raises ConfigurationError, or RedisError for a fault that may pass."""
     name, options = f"the {role}'s Redis", connection.get_connection_kwargs()
     if "decode_responses" in options:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from cukiln_compilers.cc.owner import standing_in
+from cukiln_compilers.cc.owner import shim_environment
 from cukiln_compilers.toolkit import WHEEL_ROOT
 from tests.support.service import of_the_living, wait_until
 
@@ -90,7 +90,7 @@ class Machine(contextlib.ExitStack):
         self._log = Path(f"{cache}.log")
         self._log.write_text("")
         own = {"CUKILN_CACHE_DIR": str(cache), "_CUKILN_RUN_LOG": str(self._log)}
-        shims = self.enter_context(standing_in(program, None))
+        shims = self.enter_context(shim_environment(program, None))
         self.environment = os.environ | shims | own | variables
 
     def start(self, command, folder, variables=None, **how):

@@ -1,4 +1,4 @@
-"""Run a program, with cuda-tile, Triton, torch.compile, nvcc, gcc and clang using cuKiln."""
+"""Run an unchanged program with the cache, and then say how much time that saved."""
 
 import argparse
 import contextlib
@@ -40,26 +40,36 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- COMMAND ..."
-    parser.add_argument(
-        "--strict", action="store_true", help="fail on a fault of the cache, for every compiler"
+    parser.epilog = (
+        "It serves cuTile, Triton, torch.compile, Helion, nvcc, gcc and clang, in the program and "
+        "its children. CUKILN_URL names the server, and CUKILN_TOKEN holds its token."
     )
     parser.add_argument(
-        "--share-tuning", action="store_true", help="take and record the results of autotuning"
+        "--strict",
+        action="store_true",
+        help="fail if the cache has a fault, instead of compiling locally",
     )
     parser.add_argument(
-        "--share-graphs", action="store_true", help="share torch.compile's graphs and its tuning"
+        "--share-tuning", action="store_true", help="also share the results of autotuning"
+    )
+    parser.add_argument(
+        "--share-graphs",
+        action="store_true",
+        help="also share torch.compile's graphs and their tuning",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the summary as JSON")
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="append it as Markdown")
     parser.add_argument(
-        "--export", metavar="FILE", help="write a bundle of the kernels that it used"
+        "--markdown", type=Path, metavar="FILE", help="append the summary as Markdown"
+    )
+    parser.add_argument(
+        "--export", metavar="FILE", help="write the kernels that the program used to a bundle"
     )
     parser.add_argument(
         "--min-hit-rate",
         type=_percentage,
         default=0,
         metavar="PERCENT",
-        help=f"exit with status {_TOO_COLD_STATUS} below this",
+        help=f"exit with status {_TOO_COLD_STATUS} if the hit rate is below this",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
@@ -82,7 +92,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise ConfigurationError(
             f"cannot write {arguments.export}: its folder is missing or read-only"
         )
-    with _run_log() as log:
+    with _new_run_log() as log:
         environment, recording = _environment(log, arguments.strict), log.with_suffix(".kernels")
         if arguments.share_tuning and settings.tuning == "off":
             environment["CUKILN_TUNING"], settings = "share", settings._replace(tuning="share")
@@ -100,7 +110,7 @@ def execute(arguments: argparse.Namespace) -> int:
         try:
             with contextlib.ExitStack() as shims:
                 for framework in settings.with_shims():
-                    owner = framework.load("owner").standing_in(_name_of(command), None)
+                    owner = framework.load("owner").shim_environment(_name_of(command), None)
                     environment |= shims.enter_context(owner)
                 status = _wait_for(command, environment, Progress(events))
         except OSError as error:
@@ -126,7 +136,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _run_log() -> Iterator[Path]:
+def _new_run_log() -> Iterator[Path]:
     """A program that gives up root can still append to it. Others cannot learn its name."""
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
         log = Path(folder, secrets.token_hex(16))

@@ -21,7 +21,9 @@ def main() -> NoReturn:
     try:
         # Frontends parse our standard error, so a fault of the cache is only counted.
         # A process with one kernel has nothing to prefetch.
-        boundary = _SharingItsBudget(read_settings()._replace(warns=False, prefetches=False))
+        boundary = _BoundaryWithStoredBudget(
+            read_settings()._replace(warns=False, prefetches=False)
+        )
         with contextlib.closing(boundary):
             status = DropIn(boundary, sys.argv[1:], before_exec=boundary.close).run()
         sys.stdout.flush()
@@ -31,7 +33,7 @@ def main() -> NoReturn:
     os._exit(status)  # Python's own teardown would add a tenth to a hit
 
 
-class _SharingItsBudget(Boundary):
+class _BoundaryWithStoredBudget(Boundary):
     """Keeps the wait budget in the local cache."""
 
     def serve(self, compilation: Compilation) -> Served:

@@ -309,10 +309,10 @@ def _asking_again_if_cut(ask: Callable[[], _Said]) -> _Said:
     """Asks again when a proxy cuts a long reply. The job goes on, and the next request joins it."""
     quick_cuts, last_cut = 0, time.monotonic()
 
-    def may_pass(error: Exception) -> bool:
+    def is_transient(error: Exception) -> bool:
         nonlocal quick_cuts, last_cut
         quick_cuts += time.monotonic() - last_cut < limits.HEARTBEAT_SECONDS
         last_cut = time.monotonic()
         return isinstance(error.__cause__, CutShort) and quick_cuts < _MAX_QUICK_CUTS
 
-    return retry(ask, may_pass, seconds=limits.REQUEST_SECONDS)
+    return retry(ask, is_transient, seconds=limits.REQUEST_SECONDS)

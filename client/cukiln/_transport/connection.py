@@ -71,7 +71,9 @@ class Reply:
         if len(self._unread) > max_bytes:
             raise OSError(f"the reply is longer than {max_bytes} bytes")
         if self._unread:
-            _keep_to(started + SILENCE_SECONDS + len(self._unread) / _SLOWEST_BYTES_PER_SECOND)
+            _check_deadline(
+                started + SILENCE_SECONDS + len(self._unread) / _SLOWEST_BYTES_PER_SECOND
+            )
         self._unread += (piece := next(self._pieces, b""))
         return bool(piece)
 
@@ -129,7 +131,7 @@ class Connection:
                 is_head = self._protocol.their_state is h11.SEND_RESPONSE
                 if is_head and not b"HTTP/".startswith(self._protocol.trailing_data[0][:5]):
                     raise OSError("the reply is not HTTP")
-                _keep_to(deadline)
+                _check_deadline(deadline)
                 self._protocol.receive_data(piece := self._socket.recv(_PIECE_BYTES))
                 has_ended = not piece
         except ConnectionResetError as error:
@@ -170,11 +172,11 @@ class _TlsInsideTls:
                 self._outer.sendall(self._outgoing.read())
                 return made
             self._outer.sendall(self._outgoing.read())
-            _keep_to(deadline)
+            _check_deadline(deadline)
             if not self._incoming.write(self._outer.recv(_PIECE_BYTES)):
                 raise CutShort
 
 
-def _keep_to(deadline: float) -> None:
+def _check_deadline(deadline: float) -> None:
     if time.monotonic() > deadline:
         raise TimeoutError("the reply is arriving too slowly")

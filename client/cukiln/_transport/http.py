@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urljoin, urlsplit
 
-from cukiln._tasks import Task, holding_off_forks
+from cukiln._tasks import Task, fork_lock
 from cukiln._transport.connection import Connection, Reply
 from cukiln_core.errors import CacheError, Reason
 from cukiln_core.limits import CONNECT_SECONDS, MIB, SILENCE_SECONDS
@@ -81,7 +81,7 @@ class Http:
 
     def _route_to(self, url: SplitResult, token: str | None) -> "_Route":
         if (key := (url.scheme, url.netloc, token)) not in self._routes:
-            with holding_off_forks:  # A new route may import modules.
+            with fork_lock:  # A new route may import modules.
                 if key not in self._routes:
                     self._routes[key] = _Route(url, token, self._waits_for_dns)
         return self._routes[key]

@@ -28,7 +28,7 @@ class Call(NamedTuple):
         return path if path.startswith("/") else f"{self.cwd}/{path}"
 
 
-class Ran(NamedTuple):
+class ProcessResult(NamedTuple):
     status: int
     stdout: bytes
     stderr: bytes
@@ -57,7 +57,7 @@ class Caller:
 
     def compile(
         self, command: Sequence[str], variables: Mapping[str, str], meanwhile: Callable[[], None]
-    ) -> Ran:
+    ) -> ProcessResult:
         """Has the launcher run this, and calls `meanwhile` now and then. Raises CallerGone."""
         encoded = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
         compiler, self.is_compiling = None, True
@@ -74,9 +74,9 @@ class Caller:
             raise CallerGone from error
         finally:
             self.is_compiling = False
-        return Ran(*said[1:])
+        return ProcessResult(*said[1:])
 
-    def finish(self, ran: Ran) -> None:
+    def finish(self, ran: ProcessResult) -> None:
         """Lets the launcher end. Only the first answer counts."""
         self._answer(launcher.DONE, *ran)
 

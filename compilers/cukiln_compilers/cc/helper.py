@@ -10,7 +10,7 @@ from collections.abc import Callable
 from cukiln_compilers.cc.caller import Caller
 from cukiln_compilers.cc.launcher import HEARTBEAT_SECONDS, is_own_user
 from cukiln_compilers.cc.owner import Owner
-from cukiln_compilers.cc.serving import Answer, get_ready
+from cukiln_compilers.cc.serving import CallHandler, get_ready
 from cukiln_compilers.framework import Cache
 from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.mode import Optimized
@@ -62,7 +62,7 @@ class Helper:
             if not is_own_user(connection):
                 return
             if (call := caller.receive_call()).command and self._is_wanted:
-                Answer(self._cache, caller, call).give()
+                CallHandler(self._cache, caller, call).answer()
             elif self._is_wanted and self._getting_ready.acquire(blocking=False):
                 get_ready(self._cache, call)
         finally:

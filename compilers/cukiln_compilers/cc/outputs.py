@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from cukiln_compilers.cc import CcReason
-from cukiln_compilers.cc.caller import Ran
+from cukiln_compilers.cc.caller import ProcessResult
 from cukiln_compilers.cc.contents import require_ordinary_file
 from cukiln_compilers.cc.dependency_files import rule_of_clang, rule_of_gcc, rule_of_nvcc
 from cukiln_compilers.cc.inputs import Inputs
@@ -44,7 +44,7 @@ class _Piece(Query):
 
 
 def pack(
-    unit: Unit, ran: Ran, tracked: Tracked, began_at: float, release: Callable[[], None]
+    unit: Unit, ran: ProcessResult, tracked: Tracked, began_at: float, release: Callable[[], None]
 ) -> Made:
     """Calls `release` as soon as the build may do what it likes with the output."""
     if len(ran.stdout) + len(ran.stderr) > _MAX_MESSAGE_BYTES:
@@ -67,7 +67,7 @@ def pack(
     return Made(dict(zip(OUTPUTS, outputs, strict=True)), log)
 
 
-def unpack(unit: Unit, inputs: Inputs, outputs: Mapping[str, bytes]) -> Ran:
+def unpack(unit: Unit, inputs: Inputs, outputs: Mapping[str, bytes]) -> ProcessResult:
     """Raises PieceMissing, and then leaves the files as they were."""
     command, absolute = unit.command, unit.call.absolute
     write_whole(
@@ -80,7 +80,9 @@ def unpack(unit: Unit, inputs: Inputs, outputs: Mapping[str, bytes]) -> Ran:
         rule_of = rule_of_nvcc if command.is_nvcc else rule_of_host
         rule = rule_of(command.dependency_targets, names, command.has_phony_targets)
         write_whole(absolute(command.dependency_file), os.fsencode(rule))
-    return Ran(0, *(unit.roots.local_text(outputs[name]) for name in ("stdout", "stderr")))
+    return ProcessResult(
+        0, *(unit.roots.local_text(outputs[name]) for name in ("stdout", "stderr"))
+    )
 
 
 def _pieces_of(unit: Unit, outputs: Mapping[str, bytes]) -> Iterator[bytes]:

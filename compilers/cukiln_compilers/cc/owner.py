@@ -39,7 +39,7 @@ def find_owner(environment: Mapping[str, str]) -> Owner | None:
 
 
 @contextlib.contextmanager
-def standing_in(program: str, url: str | None) -> Iterator[dict[str, str]]:
+def shim_environment(program: str, url: str | None) -> Iterator[dict[str, str]]:
     """Gives the variables under which compilers go through cuKiln. Its end waits for helpers."""
     variables, first_pid = {}, os.getpid()
     with contextlib.ExitStack() as closing:

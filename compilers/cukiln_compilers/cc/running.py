@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cukiln_compilers.cc import CcReason, inputs
-from cukiln_compilers.cc.caller import Caller, Ran
+from cukiln_compilers.cc.caller import Caller, ProcessResult
 from cukiln_compilers.cc.contents import directives_in, require_ordinary_file
 from cukiln_compilers.cc.dependency_files import read_linkers_prerequisites, read_prerequisites
 from cukiln_compilers.cc.inputs import Inputs
@@ -32,8 +32,10 @@ class Run:
 
     def __init__(self, unit: Unit, caller: Caller) -> None:
         self._unit, self._caller = unit, caller
-        self.ran: Ran | None = None
-        self.failed: Ran | None = None  # its messages have remapped paths, so it must run again
+        self.ran: ProcessResult | None = None
+        self.failed: ProcessResult | None = (
+            None  # its messages have remapped paths, so it must run again
+        )
         self._listed_bytes = 0
 
     def compile(self) -> Tracked:

@@ -8,7 +8,7 @@ import time
 from enum import StrEnum
 
 from cukiln_compilers.cc import CcReason
-from cukiln_compilers.cc.caller import Call, Caller, CallerGone, Ran
+from cukiln_compilers.cc.caller import Call, Caller, CallerGone, ProcessResult
 from cukiln_compilers.cc.inputs import Change, Inputs
 from cukiln_compilers.cc.outputs import PieceMissing, pack, unpack
 from cukiln_compilers.cc.request import ROUTE, CcRequest
@@ -67,16 +67,16 @@ class _Compilation(Compilation):
         return pack(self._unit, ran, tracked, began_at, release)
 
 
-class Answer:
+class CallHandler:
     def __init__(self, cache: Cache, caller: Caller, call: Call) -> None:
         self._cache, self._caller, self._call = cache, caller, call
         self._program = os.path.basename(call.command[0])
         self._work = Work.begin(self._program, ROUTE)._replace(began_at=call.began_at)
         self._run: Run | None = None
-        self._ran: Ran | None = None
+        self._ran: ProcessResult | None = None
         self._note = ""
 
-    def give(self) -> None:
+    def answer(self) -> None:
         if all(map(_QUESTION.fullmatch, self._call.command[1:])):
             self._caller.run_the_real_one()
             return
@@ -86,7 +86,7 @@ class Answer:
             return
         except Error as error:
             self._cache.count_failure(self._work, None, error)
-            self._caller.finish(Ran(1, b"", os.fsencode(f"cukiln: {error}\n")))
+            self._caller.finish(ProcessResult(1, b"", os.fsencode(f"cukiln: {error}\n")))
             return
         is_wanted = self._call.environment.get("CUKILN_LOG_LEVEL", "").strip().lower() == "debug"
         note = f"cuKiln: {self._work.kernel} is not cached: {self._note}\n" if is_wanted else ""

@@ -31,19 +31,19 @@ def diagnose_workers(farm: Farm) -> Diagnosis:
         return Diagnosis("workers", "none has joined", "run `cukiln worker`")
     ours, frontend = toolkit.identity() if toolkit else ANY, versions.frontend_version()
     if toolkit and not any(ours == each.assembler for each in offered):
-        prospect = farm.prospect(ASSEMBLER.stage, toolkit, ASSEMBLER.packages)
-        if prospect.is_coming:
+        forecast = farm.install_forecast(ASSEMBLER.stage, toolkit, ASSEMBLER.packages)
+        if forecast.is_coming:
             return Diagnosis(
                 "workers", "one will install this machine's tileiras at the first compile"
             )
-        packages = sorted((prospect.packages or {}).items())
+        packages = sorted((forecast.packages or {}).items())
         what = " ".join(f"{name}=={version}" for name, version in packages)
         what = what or f"FOLDER (a copy of {os.path.dirname(os.path.dirname(toolkit.files[0]))})"
         theirs = ", ".join(sorted({each.assembler_release for each in offered if each.assembler}))
         fix = f"on a worker's machine: cukiln toolchain add {what}"
         fix += f"; or here, to use theirs ({theirs}): export CUKILN_ASSEMBLER=server"
-        seen = f"none has this machine's tileiras{prospect.obstacle}"
-        if uploads and not prospect.has_failed:
+        seen = f"none has this machine's tileiras{forecast.obstacle}"
+        if uploads and not forecast.has_failed:
             return Diagnosis("workers", f"{seen}, so it uploads. For a worker to build, {fix}")
         return Diagnosis("workers", seen, fix)
     if versions.why_unsupported():

@@ -42,8 +42,8 @@ class Launcher:
         self._variants: dict[LaunchPlan | None, Any] = {}
         self._compiled: list[tuple[KernelCall, Compiled]] = []
         self._likely_plans: dict[str, LaunchPlan] = {}
-        self._memory = _Memory(frozenset(), frozenset(self._constants))
-        self.look_up = self._memory.look_up
+        self._verified_launches = _VerifiedLaunches(frozenset(), frozenset(self._constants))
+        self.look_up = self._verified_launches.look_up
 
     def launch(self, start: Callable[[Any], None], grid: Any, args: Any) -> None:
         # The plan of an earlier launch saves asking cuda-tile, but only its success is believed.
@@ -89,17 +89,23 @@ class Launcher:
         return self._variants[plan]
 
     def _remember(self, plan: LaunchPlan, grid: Any, args: Any, variant: Any) -> None:
-        memory, position, read = self._memory, self._parameters.index, arguments_read(plan)
+        memory, position, read = (
+            self._verified_launches,
+            self._parameters.index,
+            arguments_read(plan),
+        )
         arrays = {position(leaf.value[0]) for leaf in read if leaf.op == EXTENT}
         scalars = {position(leaf.value) for leaf in read if leaf.op != EXTENT}
         if not (arrays <= memory.arrays and scalars <= memory.scalars):
-            self._memory = memory = _Memory(memory.arrays | arrays, memory.scalars | scalars)
+            self._verified_launches = memory = _VerifiedLaunches(
+                memory.arrays | arrays, memory.scalars | scalars
+            )
             self.look_up = memory.look_up
         with contextlib.suppress(*UNREADABLE):
             memory.keep(grid, args, variant)
 
 
-class _Memory:
+class _VerifiedLaunches:
     """The kernel object for each grid and set of arguments that has passed."""
 
     def __init__(self, arrays: frozenset[int], scalars: frozenset[int]) -> None:

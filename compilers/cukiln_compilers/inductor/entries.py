@@ -80,24 +80,24 @@ class Entries:
         return request
 
     def find(self, request: InductorRequest) -> Served | None:
-        return self.cache.find(_Wanted(self._selector, request))
+        return self.cache.find(_EntryCompilation(self._selector, request))
 
     def serve(self, request: InductorRequest, make: Callable[[], Made]) -> Served:
         """Calls `make` at most once, and not if another client is at it or has done it."""
-        wanted = _Wanted(self._selector, request, make)
-        wanted.patience, began_at = self._patience(), time.monotonic()
+        compilation = _EntryCompilation(self._selector, request, make)
+        compilation.patience, began_at = self._patience(), time.monotonic()
         try:
-            served = self.cache.serve(wanted)
+            served = self.cache.serve(compilation)
         finally:
-            if wanted.made_at and wanted.made_at - began_at > wanted.patience:
+            if compilation.made_at and compilation.made_at - began_at > compilation.patience:
                 self._has_waited_in_vain = True
-        is_unused = wanted.made_at and served.outcome not in ("compiled", "fallback")
+        is_unused = compilation.made_at and served.outcome not in ("compiled", "fallback")
         return _made_twice(served) if is_unused else served
 
     def add(self, request: InductorRequest, made: Made, began_at: float | None = None) -> None:
         """Stores, shares and counts what the program has made already, perhaps since `began_at`."""
         work = self.begin(request)._replace(began_at=began_at or time.time())
-        served = self.cache.serve(_Wanted(self._selector, request, lambda: made))
+        served = self.cache.serve(_EntryCompilation(self._selector, request, lambda: made))
         is_new = served.outcome in ("compiled", "fallback")
         self.cache.count(served if is_new else _made_twice(served), work)
 
@@ -141,7 +141,7 @@ class Once(Generic[_Result]):
         return self._results.pop() if self._results else self._work()
 
 
-class _Wanted(Compilation):
+class _EntryCompilation(Compilation):
     is_quick = True  # no worker could take it, so it always asks for the lease
 
     def __init__(

@@ -31,7 +31,7 @@ class SharedGraph(NamedTuple):
     settings: object  # that it was compiled with
 
 
-class Compiled(BaseException):
+class _CompiledMeanwhile(BaseException):
     """Ends PyTorch's lookup, since the graph has been compiled meanwhile."""
 
 
@@ -68,7 +68,7 @@ class GraphCall:
     def run(self) -> Any:
         try:
             graph = self._stock()
-        except Compiled:
+        except _CompiledMeanwhile:
             graph = None
         if self._second_call.has_run:
             graph = self._second_call.for_the_program()
@@ -85,7 +85,7 @@ class GraphCall:
         for _ in range(MAX_ENTRIES_TRIED):
             self._served = self._request and self._guarded(self._serve)
             if self._second_call.has_run:
-                raise Compiled
+                raise _CompiledMeanwhile
             if not (self._request and self._served):
                 return
             if candidate := load_graph(self._served):

@@ -18,8 +18,8 @@ from cukiln_core.toolchains import Toolchain
 
 # With no real assembler, a network fault is waited out: it must not look like a failed probe.
 OUTAGE_SECONDS, _PAUSE_SECONDS = 20, 0.5
-_PASSING = (Reason.SERVER_AWAY, Reason.BAD_REPLY)
-_LASTING = (Reason.NO_SERVER, Reason.OTHER_USERS_SERVER)
+_TRANSIENT = (Reason.SERVER_AWAY, Reason.BAD_REPLY)
+_PERMANENT = (Reason.NO_SERVER, Reason.OTHER_USERS_SERVER)
 _QUESTIONS = {"--version": "assembler_version", "--list-versions": "listed_versions"}
 
 
@@ -89,15 +89,15 @@ class DropIn:
         toolkit = find_callers_toolkit()
         assembly = Assembly("", command.target, command.mode, command.memcheck)
 
-        def may_pass(error: Exception) -> bool:
-            if toolkit or not (isinstance(error, CacheError) and error.reason in _PASSING):
+        def is_transient(error: Exception) -> bool:
+            if toolkit or not (isinstance(error, CacheError) and error.reason in _TRANSIENT):
                 return False
             return not (is_probe(bytecode) and isinstance(self._cache.offered(SELECTOR), Toolchain))
 
         def serve() -> Served:
             return self._cache.serve(BytecodeCompilation(bytecode, assembly, toolkit))
 
-        return retry(serve, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
+        return retry(serve, is_transient, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
     def _answer_probe(self, command: Command, bytecode: bytes) -> int:
         """A frontend assembles an empty module to learn whether its version is known."""
@@ -112,10 +112,10 @@ class DropIn:
                 raise said.as_error()
             return said
 
-        def may_pass(error: Exception) -> bool:
-            return isinstance(error, CacheError) and error.reason not in _LASTING
+        def is_transient(error: Exception) -> bool:
+            return isinstance(error, CacheError) and error.reason not in _PERMANENT
 
-        return retry(ask, may_pass, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
+        return retry(ask, is_transient, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
     def _become_the_real_one(self, reason: StrEnum | None = None) -> None:
         """Returns only if this machine has none. With a `reason`, it is counted as a fallback."""

@@ -23,7 +23,7 @@ from cukiln_compilers.compiler import (
 from cukiln_compilers.toolkit import Toolkit
 from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.install import LIBRARY_SYMBOLS, find_triton, triton_at
-from cukiln_compilers.triton.request import TritonRequest, TritonSourceRequest
+from cukiln_compilers.triton.request import ALL_STAGES, TritonRequest, TritonSourceRequest
 from cukiln_core.entries import Entry, IntermediateEntry, OutputEntry
 from cukiln_core.errors import CacheError, ConfigurationError, Reason
 from cukiln_core.mode import CodegenMode, Debug
@@ -40,7 +40,7 @@ _IMPORT_SECONDS = 120
 _CONTROL = "module { tt.func public @control() { tt.return } }"
 # From this architecture on, ptxas may give different cubins for one file.
 _FIRST_UNREPEATABLE = 100
-_WITH_A_HIT_TOO = {TritonReason.UNPROVEN_SOURCE, TritonReason.OWN_PTXAS}
+_REASONS_THAT_MAY_HIT = {TritonReason.UNPROVEN_SOURCE, TritonReason.OWN_PTXAS}
 _TEXT_DETAILS = {"source_hash", "tritons_key"}  # of a frontend's entry
 _OWN_MODE = "Triton takes its mode from its own variables"
 _OWN_RELEASE = "Triton's IR is for the release that wrote it"
@@ -60,7 +60,7 @@ class Triton(Compiler[TritonRequest]):
     is_optional = True
     library_symbols = LIBRARY_SYMBOLS
     reasons = TritonReason
-    reasons_outside_hit_rate = frozenset(TritonReason) - _WITH_A_HIT_TOO
+    reasons_outside_hit_rate = frozenset(TritonReason) - _REASONS_THAT_MAY_HIT
     reasons_without_upload = (TritonReason.OWN_PTXAS, TritonReason.OWN_LIBRARY)
     is_quick_to_fingerprint = False
     is_slow_to_prepare = True
@@ -137,8 +137,7 @@ class Triton(Compiler[TritonRequest]):
         check_cubin_entry(entry, may_be_empty=_is_only_ptx(request))
 
     def control_request(self, request: TritonRequest) -> TritonRequest:
-        stages = ["ttir", "ttgir", "llir", "ptx", "cubin"]
-        return request._replace(language="triton", stages=stages, ir=_CONTROL, files={})
+        return request._replace(language="triton", stages=ALL_STAGES, ir=_CONTROL, files={})
 
     def unrepeatable_parts(self, request: TritonRequest) -> Sequence[str]:
         _, target, mode, *_ = request.assembly

@@ -15,13 +15,13 @@ def diagnose_workers(farm: Farm, stage: str, allowed: Sequence[str]) -> Diagnosi
         return Diagnosis("Triton", seen, fix, is_a_note)
     if toolkit.identity() in (each.compilers.get(stage) for each in farm.offered):
         return Diagnosis("Triton", f"a worker has this machine's {version_of(toolkit.program)}")
-    if (prospect := farm.prospect(stage, toolkit, allowed)).is_coming:
+    if (forecast := farm.install_forecast(stage, toolkit, allowed)).is_coming:
         return Diagnosis("Triton", "a worker will install this machine's at the first compile")
-    packages, tags = prospect.packages, prospect.wheel_tags or [own_tag()]
+    packages, tags = forecast.packages, forecast.wheel_tags or [own_tag()]
     what = f"triton=={packages['triton']}" if packages else "FOLDER (a copy of this venv)"
-    seen = f"no worker has this machine's{prospect.obstacle}"
+    seen = f"no worker has this machine's{forecast.obstacle}"
     fix = f"on a worker with {describe(tags)}: cukiln toolchain add {what}"
-    if prospect.has_failed:
+    if forecast.has_failed:
         return Diagnosis("Triton", seen, fix)
     if farm.uploads:
         return Diagnosis("Triton", f"{seen}, so it uploads. For a worker to build, {fix}")

@@ -15,7 +15,8 @@ PTXAS_OPTIONS_PATTERN = (
     r"|--?(fmad|allow-expensive-optimizations)[ =](true|false)"
     r"|(-dlcm|-dscm|--def-load-cache|--def-store-cache)[ =][a-z]{2})( |$))*$"
 )
-PTXAS = "program "  # begins its name among a request's own files
+PTXAS = "program "  # begins the name of a ptxas among a request's own files
+ALL_STAGES = ["ttir", "ttgir", "llir", "ptx", "cubin"]  # of a kernel that is not Gluon's
 _SHOWN_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ptx_options")
 
 

@@ -12,11 +12,10 @@ from cukiln_compilers.triton import TritonReason
 from cukiln_compilers.triton.capture import BackEnd, FileNamer
 from cukiln_compilers.triton.frontend import current_frontend, digest_of
 from cukiln_compilers.triton.reach import Reach
-from cukiln_compilers.triton.request import TritonRequest, TritonSourceRequest
+from cukiln_compilers.triton.request import ALL_STAGES, TritonRequest, TritonSourceRequest
 from cukiln_core.errors import CannotCache
 from cukiln_core.requests import Label
 
-_STAGES = ["ttir", "ttgir", "llir", "ptx", "cubin"]
 _MEMBERS_OF_A_SOURCE = {"attrs", "constants", "ext", "fn", "language", "name", "signature"}
 
 
@@ -70,7 +69,7 @@ class SourceQuery(Query):
         )
         digest = digest_of([frontend.digest, settings, [*map(self.files.name, frontend.files)]])
         self._named_files = self.files.count
-        lowering = _STAGES, back_end.options, back_end.variables, back_end.own_files
+        lowering = ALL_STAGES, back_end.options, back_end.variables, back_end.own_files
         return TritonSourceRequest(
             back_end.assembly,
             source.name[:200],

@@ -41,7 +41,7 @@ _REFUSALS = (HTTPException, CacheError, ConfigurationError)
 
 
 @dataclass(frozen=True)
-class CompileOptions:
+class CallOptions:
     timeout: float | None = None  # counts the last stage's time only
     is_prewarm: bool = False
     program: str | None = None
@@ -59,7 +59,7 @@ _Step = bytes | Waiter | _Leased
 
 
 class CompileCall:
-    def __init__(self, http: fastapi.Request, request: Request, options: CompileOptions) -> None:
+    def __init__(self, http: fastapi.Request, request: Request, options: CallOptions) -> None:
         self._http, self._request, self._options = http, request, options
         self._components, self._key = components_of(http), key_for(request)
         self._asked_at, self._job = time.time(), job_label_of(http.scope)

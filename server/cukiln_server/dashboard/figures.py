@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cukiln_core.replies import HITS, OUTCOMES
+from cukiln_core.replies import OUTCOMES, hit_rate
 from cukiln_server.dashboard.view import View
 from cukiln_server.db import latency, tables
 from cukiln_server.db.rollups import DAY, MICROSECONDS
@@ -71,13 +71,8 @@ def _chosen(view: View, columns: Any, *grouped_by: str) -> list[sa.ColumnElement
 
 def _figures(sums: Row) -> Row:
     outcomes = {outcome: sums.get(outcome, 0) for outcome in OUTCOMES}
-    requests, hits = sum(outcomes.values()), sum(outcomes[outcome] for outcome in HITS)
     seconds = {name: sums.get(name, 0) / MICROSECONDS for name in ("saved", "built")}
-    return (
-        outcomes
-        | seconds
-        | {"requests": requests, "hit_rate": hits / requests if requests else None}
-    )
+    return outcomes | seconds | {"requests": sum(outcomes.values()), "hit_rate": hit_rate(outcomes)}
 
 
 def _counted(connection: sa.Connection, view: View) -> tuple[dict[Any, Any], Counter[str]]:

@@ -48,7 +48,7 @@ class MissReasons:
             for keys in self._candidates(own, asked_at, job, job_prefix):
                 if found := self._compare(request, keys):
                     nearest = min(found, key=lambda each: _distance(found[each]))
-                    return _in_one(found[nearest], mode_set_by), nearest
+                    return _summarize(found[nearest], mode_set_by), nearest
         except (AttributeError, LookupError, TypeError, ValueError):
             return _UNEXPLAINED, None  # a request's values may have any shape
         return _FIRST_SEEN, None
@@ -88,7 +88,7 @@ def distance(old: Request, new: Request) -> int:
     return _distance(_differences(old, new, {}))
 
 
-def _in_one(differences: list[Difference], mode_set_by: str) -> Difference:
+def _summarize(differences: list[Difference], mode_set_by: str) -> Difference:
     cause = f" (set by {mode_set_by.replace(',', ' and ')})" if mode_set_by else ""
     named = [text + cause if kind == "mode" else text for kind, text in differences[:_MAX_NAMED]]
     if len(differences) > _MAX_NAMED:

@@ -138,15 +138,7 @@ def with_keys(connection: sa.Connection, keys: Sequence[Key]) -> list[RequestKey
 
 def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
     """Ignores the writer, which only the entries themselves can tell for sure."""
-    query = _KEYS
-    if wanted.key is not None:
-        query = query.where(_requests.key == wanted.key)
-    if wanted.kernel is not None:
-        query = query.where(_requests.kernel == wanted.kernel)
-    if wanted.job is not None:
-        query = query.where(_requests.key.in_(keys_used_by(wanted.job)))
-    if wanted.toolchain is not None:
-        query = query.where(_requests.assembler.startswith(wanted.toolchain))
+    query = _KEYS.where(*purge_conditions(wanted, _requests, _requests.assembler))
     if wanted.older_than is not None:
         moment = time.time() - wanted.older_than
         was_rebuilt = sa.exists().where(
@@ -154,6 +146,20 @@ def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
         )
         query = query.where(_requests.created_at < moment, ~was_rebuilt)
     return [RequestKeys(*row) for row in connection.execute(query)]
+
+
+def purge_conditions(wanted: PurgeBody, columns: Any, compiler: Any) -> list[Any]:
+    """Gives a purge's conditions but for age and writer, on a table that has `key` and `kernel`."""
+    conditions = []
+    if wanted.key is not None:
+        conditions.append(columns.key == wanted.key)
+    if wanted.kernel is not None:
+        conditions.append(columns.kernel == wanted.kernel)
+    if wanted.job is not None:
+        conditions.append(columns.key.in_(keys_used_by(wanted.job)))
+    if wanted.toolchain is not None:
+        conditions.append(compiler.startswith(wanted.toolchain))
+    return conditions
 
 
 def keys_used_by(job_label: str) -> Any:

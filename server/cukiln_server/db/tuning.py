@@ -10,7 +10,7 @@ from cukiln_core.limits import MAX_LISTED
 from cukiln_core.requests import Key
 from cukiln_core.tuning import TuningRecord
 from cukiln_core.values import Json, canonical_json
-from cukiln_server.db.requests import keys_used_by
+from cukiln_server.db.requests import keys_used_by, purge_conditions
 from cukiln_server.db.tables import in_chunks, insert_for, storable, tuning_records
 from cukiln_server.schemas import PurgeBody
 
@@ -52,15 +52,7 @@ def add_record(
 def matching_records(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
     if wanted.writer is not None:  # a record is no code, and names no writer
         return []
-    query = sa.select(_records.key)
-    if wanted.key is not None:
-        query = query.where(_records.key == wanted.key)
-    if wanted.kernel is not None:
-        query = query.where(_records.kernel == wanted.kernel)
-    if wanted.job is not None:
-        query = query.where(_records.key.in_(keys_used_by(wanted.job)))
-    if wanted.toolchain is not None:
-        query = query.where(_records.compiler.startswith(wanted.toolchain))
+    query = sa.select(_records.key).where(*purge_conditions(wanted, _records, _records.compiler))
     if wanted.older_than is not None:
         query = query.where(_records.created_at < time.time() - wanted.older_than)
     return list(connection.scalars(query))

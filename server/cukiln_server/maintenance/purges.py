@@ -76,20 +76,20 @@ class Purges:
         self._reading = asyncio.Lock()
         self._settling: deque[tuple[float, Purge]] = deque()
         # The newest purges, as many as a reply may name, and the epoch that they follow.
-        self._told: deque[Purge] = deque()
+        self._announced: deque[Purge] = deque()
         self._epoch_before = ""
 
     @property
     def epoch(self) -> str:
         """Changes with each purge. Empty before the first."""
-        return self._told[-1].epoch if self._told else self._epoch_before
+        return self._announced[-1].epoch if self._announced else self._epoch_before
 
     def since(self, epoch: str) -> PurgedSince:
         """Names the keys by their digests, since a key opens its entry once it is built again."""
-        epochs = [self._epoch_before, *(purge.epoch for purge in self._told)]
+        epochs = [self._epoch_before, *(purge.epoch for purge in self._announced)]
         if epoch not in epochs and self._epoch_before:
             return PurgedSince(epoch=self.epoch, digests=None)
-        later = list(self._told)[epochs.index(epoch) if epoch in epochs else 0 :]
+        later = list(self._announced)[epochs.index(epoch) if epoch in epochs else 0 :]
         digests = [digest_of_key(key) for each in later for key in each.keys]
         return PurgedSince(epoch=self.epoch, digests=digests)
 
@@ -204,10 +204,10 @@ class Purges:
             _, settled = self._settling.popleft()
             # Again, since another server may have had a copy on its way to Redis.
             await self._cache.evict_from_memory(settled.keys)
-            self._told.append(settled)
-        named = sum(len(purge.keys) for purge in self._told)
+            self._announced.append(settled)
+        named = sum(len(purge.keys) for purge in self._announced)
         while named > MAX_LISTED:
-            oldest = self._told.popleft()
+            oldest = self._announced.popleft()
             named, self._epoch_before = named - len(oldest.keys), oldest.epoch
             self._forgettable = oldest.number
 

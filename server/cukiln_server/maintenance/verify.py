@@ -15,7 +15,7 @@ from cukiln_core.requests import Key, Request, key_of
 from cukiln_core.values import canonical_json
 from cukiln_core.writers import is_uploader
 from cukiln_server.db.stored_entries import sizes_of
-from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
+from cukiln_server.scheduler.jobs import Jobs, JobState, Priority
 from cukiln_server.storage.entry_cache import EntryCache
 from cukiln_store.shared_cache import Stored, decoded
 from cukiln_store.store import StoreError
@@ -87,7 +87,7 @@ async def _findings(jobs: Jobs | None, cache: EntryCache, first: Request) -> lis
 async def _build(jobs: Jobs, request: Request) -> Stored:
     # Under a key of its own, so that no launch joins it and no stored entry answers it.
     job = Key(secrets.token_hex(32))
-    return await jobs.run(request, job, Watch(Priority.PREWARM, is_trial=True))
+    return await jobs.run(request, job, JobState(Priority.PREWARM, is_trial=True))
 
 
 def _differences(request: Request, built: Stored, copies: list[Stored]) -> list[str]:

@@ -10,7 +10,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import HEARTBEAT_SECONDS, MAX_OUTPUT_BYTES, SILENCE_SECONDS
-from cukiln_store.redis_checks import Role, check_redis
+from cukiln_store.redis_checks import RedisRole, check_redis
 
 logger = logging.getLogger("cukiln.server")
 
@@ -50,7 +50,7 @@ def check_external(cache_url: str, queue_url: str) -> None:
         )
 
 
-def _describe(role: Role, url: str) -> dict[str, Any]:
+def _describe(role: RedisRole, url: str) -> dict[str, Any]:
     name = f"the {role}'s Redis"
     limits = {"socket_timeout": SILENCE_SECONDS, "socket_connect_timeout": SILENCE_SECONDS}
     said: dict[str, Any] = {}

@@ -44,7 +44,7 @@ _MAX_POLL_SECONDS = {
 
 
 @dataclass
-class Watch:
+class JobState:
     """What this server knows of one job."""
 
     priority: Priority
@@ -79,88 +79,103 @@ class Jobs:
         self._store = store
         self._registry = registry
         self._write_buffer = write_buffer
-        self._watches: dict[Key, Watch] = {}
+        self._job_states: dict[Key, JobState] = {}
 
-    async def run(self, request: Request, key: Key, watch: Watch) -> Stored:
+    async def run(self, request: Request, key: Key, job_state: JobState) -> Stored:
         """One caller for each key at a time. Raises Failure."""
-        self._watches[key] = watch
-        watch.began_at = watch.last_servable = self._now()
+        self._job_states[key] = job_state
+        job_state.began_at = job_state.last_servable = self._now()
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
-                return await self._await_entry(request, key, watch)
+                return await self._await_entry(request, key, job_state)
         except TimeoutError:
             raise Failure("unavailable", f"no result in {REQUEST_SECONDS:g} s") from None
         finally:
-            del self._watches[key]
+            del self._job_states[key]
 
     async def is_under_way(self, request: Request, key: Key) -> bool:
         """Says whether any server has a job for it that a live worker can run."""
         if not self._registry.slots(queue_for(request)):
             return False
         with contextlib.suppress(RedisError):
-            return key in self._watches or await self._queue.has(request, key)
+            return key in self._job_states or await self._queue.has(request, key)
         return False
 
     async def keep_listening(self) -> None:
         async for event in self._queue.events():
-            watch = self._watches.get(event.key)
-            is_wrong_guess = event.failure and watch and watch.priority is Priority.SPECULATIVE
+            job_state = self._job_states.get(event.key)
+            is_wrong_guess = (
+                event.failure and job_state and job_state.priority is Priority.SPECULATIVE
+            )
             if event.has_ended and event.run and not is_wrong_guess:
                 self._write_buffer.record_run(event)
-            if watch and not watch.ended.done() and event.run not in watch.preempted_runs:
-                if not watch.worker:
-                    watch.queued_seconds = max(0, self._now() - event.seconds - watch.began_at)
-                watch.worker = event.worker
-                watch.runs.update(filter(None, [event.run]))
-                watch.compiler_seconds, watch.job_seconds = event.compiler_seconds, event.seconds
+            if (
+                job_state
+                and not job_state.ended.done()
+                and event.run not in job_state.preempted_runs
+            ):
+                if not job_state.worker:
+                    job_state.queued_seconds = max(
+                        0, self._now() - event.seconds - job_state.began_at
+                    )
+                job_state.worker = event.worker
+                job_state.runs.update(filter(None, [event.run]))
+                job_state.compiler_seconds, job_state.job_seconds = (
+                    event.compiler_seconds,
+                    event.seconds,
+                )
                 # A draining worker has left the registry.
-                watch.last_servable = watch.last_heard = self._now()
-                watch.is_running = True
+                job_state.last_servable = job_state.last_heard = self._now()
+                job_state.is_running = True
                 if event.has_ended:
-                    watch.ended.set_result(event)
+                    job_state.ended.set_result(event)
 
-    async def _await_entry(self, request: Request, key: Key, watch: Watch) -> Stored:
-        stored = await self._await_job(request, key, watch)
-        was_only_found = watch.ended.done() and not watch.ended.result().run
+    async def _await_entry(self, request: Request, key: Key, job_state: JobState) -> Stored:
+        stored = await self._await_job(request, key, job_state)
+        was_only_found = job_state.ended.done() and not job_state.ended.result().run
         # A worker knows nothing of purges, and a snapshot of Redis may have brought the entry back.
         if was_only_found and not await read_entry(self._store, key):
-            watch.ended, watch.last_heard = asyncio.Future(), -math.inf
-            return await self._await_job(request, key, watch)
+            job_state.ended, job_state.last_heard = asyncio.Future(), -math.inf
+            return await self._await_job(request, key, job_state)
         return stored
 
-    async def _await_job(self, request: Request, key: Key, watch: Watch) -> Stored:
-        poll = min(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS[watch.priority])
-        while not watch.ended.done():
-            watch.is_running = self._now() - watch.last_heard < 3 * self._lease.heartbeat_seconds
+    async def _await_job(self, request: Request, key: Key, job_state: JobState) -> Stored:
+        poll = min(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS[job_state.priority])
+        while not job_state.ended.done():
+            job_state.is_running = (
+                self._now() - job_state.last_heard < 3 * self._lease.heartbeat_seconds
+            )
             with contextlib.suppress(RedisError, TimeoutError):
                 async with asyncio.timeout(SILENCE_SECONDS):  # Docket would wait for ever
-                    await self._submit_or_preempt(request, key, watch)
-            if self._now() - watch.last_servable > self._lease.seconds:
+                    await self._submit_or_preempt(request, key, job_state)
+            if self._now() - job_state.last_servable > self._lease.seconds:
                 raise Failure("unavailable", "the queue, or the last worker that fits, has gone")
             # Jobs that began together must not poll together, and hold up the hits.
-            await asyncio.wait([watch.ended], timeout=poll * random.uniform(0.5, 1))
-            poll = min(poll * 2, _MAX_POLL_SECONDS[watch.priority])
+            await asyncio.wait([job_state.ended], timeout=poll * random.uniform(0.5, 1))
+            poll = min(poll * 2, _MAX_POLL_SECONDS[job_state.priority])
             # The event may have been lost. It follows the entry closely, so give it a moment.
-            if not watch.ended.done() and (stored := await read_entry(self._store, key)):
-                await asyncio.wait([watch.ended], timeout=_FIRST_POLL_SECONDS)
+            if not job_state.ended.done() and (stored := await read_entry(self._store, key)):
+                await asyncio.wait([job_state.ended], timeout=_FIRST_POLL_SECONDS)
                 return stored
-        event = watch.ended.result()
+        event = job_state.ended.result()
         if event.failure:
             raise event.failure
-        return await decoded(event.entry, key_of(request) if watch.is_trial else key)
+        return await decoded(event.entry, key_of(request) if job_state.is_trial else key)
 
-    async def _submit_or_preempt(self, request: Request, key: Key, watch: Watch) -> None:
+    async def _submit_or_preempt(self, request: Request, key: Key, job_state: JobState) -> None:
         capacity = self._registry.capacity(queue_for(request))
         # To submit a running job could run it twice: it may be just ending.
-        if capacity.slots and not watch.is_running:
+        if capacity.slots and not job_state.is_running:
             # Never queued behind other jobs, so a launch waits only for running ones.
             within: Capacity | None = None
-            if watch.priority is not Priority.LAUNCH:
-                within = capacity._replace(displaces=watch.priority is Priority.PREWARM)
-            watch.started_here |= await self._queue.submit(request, key, within, watch.is_trial)
-            watch.last_servable = self._now()
+            if job_state.priority is not Priority.LAUNCH:
+                within = capacity._replace(displaces=job_state.priority is Priority.PREWARM)
+            job_state.started_here |= await self._queue.submit(
+                request, key, within, job_state.is_trial
+            )
+            job_state.last_servable = self._now()
             return
-        may_yield = watch.started_here and watch.priority <= Priority.UNTRUSTED
+        may_yield = job_state.started_here and job_state.priority <= Priority.UNTRUSTED
         if may_yield and await self._queue.preempt(request, key, capacity):
-            watch.preempted_runs |= watch.runs
-            watch.runs, watch.last_heard, watch.compiler_seconds = set(), -math.inf, 0
+            job_state.preempted_runs |= job_state.runs
+            job_state.runs, job_state.last_heard, job_state.compiler_seconds = set(), -math.inf, 0

@@ -11,7 +11,7 @@ from cukiln_core.replies import Failure, Outcome, State
 from cukiln_core.requests import Key, Request, is_shared, key_of
 from cukiln_server.db.tables import Facets
 from cukiln_server.db.write_buffer import WriteBuffer
-from cukiln_server.scheduler.jobs import Jobs, Priority, Watch
+from cukiln_server.scheduler.jobs import Jobs, JobState, Priority
 from cukiln_server.scheduler.leases import Leases
 from cukiln_store.shared_cache import Stored, read_entry
 from cukiln_store.store import Store
@@ -45,34 +45,34 @@ class Flight:
         self, request: Request, priority: Priority, origin: Origin, quota: Quota | None
     ) -> None:
         self.request, self.origin, self.quota = request, origin, quota
-        self.watch = Watch(priority)
+        self.job_state = JobState(priority)
         self.second_stage: Flight | None = None
 
     def promote(self, priority: Priority) -> None:
-        self.watch.priority = max(self.watch.priority, priority)
+        self.job_state.priority = max(self.job_state.priority, priority)
         if self.second_stage:
             self.second_stage.promote(priority)
 
     @property
     def state(self) -> State:
-        return "running" if (self.second_stage or self).watch.is_running else "queued"
+        return "running" if (self.second_stage or self).job_state.is_running else "queued"
 
     @property
     def worker(self) -> str:
-        return (self.second_stage or self).watch.worker
+        return (self.second_stage or self).job_state.worker
 
     @property
     def queued_seconds(self) -> float:
-        return sum(stage.watch.queued_seconds for stage in (self, self.second_stage) if stage)
+        return sum(stage.job_state.queued_seconds for stage in (self, self.second_stage) if stage)
 
     @property
     def has_lost_a_worker(self) -> bool:
-        return any(len(stage.watch.runs) > 1 for stage in (self, self.second_stage) if stage)
+        return any(len(stage.job_state.runs) > 1 for stage in (self, self.second_stage) if stage)
 
     @property
     def last_stage_seconds(self) -> float:
         stage = self.second_stage or self
-        return 0 if compiler_of(stage.request).next_stage else stage.watch.compiler_seconds
+        return 0 if compiler_of(stage.request).next_stage else stage.job_state.compiler_seconds
 
 
 class Waiter(NamedTuple):
@@ -140,8 +140,8 @@ class Flights:
             return failure
         finally:
             del self._flights[key]
-            if flight.watch.started_here:
-                self._write_buffer.count_built(*flight.origin, flight.watch.job_seconds)
+            if flight.job_state.started_here:
+                self._write_buffer.count_built(*flight.origin, flight.job_state.job_seconds)
         if is_shared(flight.request):
             self._write_buffer.record_request(flight.request, result.own, result.final)
         return result
@@ -150,9 +150,9 @@ class Flights:
         outcome: Outcome = "hit"
         if not (stored := await read_entry(self._store, key)):
             stored = await self._await_upload(flight, key) or await self._jobs.run(
-                flight.request, key, flight.watch
+                flight.request, key, flight.job_state
             )
-            outcome = "compiled" if flight.watch.started_here else "joined"
+            outcome = "compiled" if flight.job_state.started_here else "joined"
             if self._keep and is_shared(flight.request):
                 self._keep(key, stored.encoded)
         if isinstance(stored.entry, OutputEntry):
@@ -160,7 +160,7 @@ class Flights:
 
         request = compiler_of(flight.request).next_request(flight.request, stored.entry)
         assert request
-        waiter = self.join(request, key_of(request), flight.watch.priority, flight.origin)
+        waiter = self.join(request, key_of(request), flight.job_state.priority, flight.origin)
         flight.second_stage = waiter.flight
         if isinstance(second := await asyncio.shield(waiter.flight.task), Failure):
             raise second
@@ -170,10 +170,10 @@ class Flights:
     async def _await_upload(self, flight: Flight, key: Key) -> Stored | None:
         """Waits while some client holds a lease on the key, so that no worker builds it too."""
         while can_be_leased(flight.request) and await self._leases.is_held(key):
-            flight.watch.is_running = True
+            flight.job_state.is_running = True
             if not await self._leases.wait_for_end(key, REQUEST_SECONDS):
                 break
             if stored := await read_entry(self._store, key):
                 return stored
-        flight.watch.is_running = False
+        flight.job_state.is_running = False
         return None

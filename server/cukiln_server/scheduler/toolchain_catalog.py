@@ -31,7 +31,7 @@ class ToolchainCatalog:
         self._saved_topics: set[str] = set()
 
     def all(self, default_since: float = 0) -> list[Toolchain]:
-        self._look()
+        self._note_live_toolchains()
         found = []
         for body in (body for body, at in self._default_at.items() if at >= default_since):
             with contextlib.suppress(*UNREADABLE):
@@ -59,7 +59,7 @@ class ToolchainCatalog:
 
     async def sync(self) -> None:
         """Writes what this server has seen, and learns what others have."""
-        self._look()
+        self._note_live_toolchains()
         with contextlib.suppress(SQLAlchemyError, RedisError):
             stored = await in_sql_thread(self._database.run, table.read_toolchains)
             newer = {
@@ -81,7 +81,7 @@ class ToolchainCatalog:
             await asyncio.sleep(_SYNC_SECONDS)
             await self.sync()
 
-    def _look(self) -> None:
+    def _note_live_toolchains(self) -> None:
         registry = self._registry
         for toolchains, at in (
             (registry.toolchains, 0),

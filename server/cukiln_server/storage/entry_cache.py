@@ -96,7 +96,7 @@ class EntryCache(Wrapper):
         if standing := await read_entry(self._tiers, key):
             return standing
         try:
-            if self.durable and await self.durable.has_out_of_reach(key):
+            if self.durable and await self.durable.lists_but_cannot_read(key):
                 return None
             standing = await self.redis.add(new)
         except StoreError:
@@ -146,7 +146,7 @@ class EntryCache(Wrapper):
         if not self._backed:
             return [self._keep_passing_on_uses]
         queues = self._backed.writes.keep_writing, self._backed.refills.keep_writing
-        upkeep = self._keep_trimming, self._keep_taking_in, self._keep_repairing
+        upkeep = self._keep_trimming, self._keep_copying_to_durable, self._keep_repairing
         return [self._keep_passing_on_uses, *upkeep, *queues]
 
     async def drain(self) -> None:
@@ -170,7 +170,7 @@ class EntryCache(Wrapper):
                     await self.redis.touch(keys)
                 with contextlib.suppress(StoreError):
                     held = await self.durable.touch(keys) if self.durable else [True] * len(keys)
-                    await self._take_in(
+                    await self._copy_to_durable(
                         [k for k, is_in in zip(keys, held, strict=True) if not is_in]
                     )
                 if self.durable and len(self._unchecked) < _MAX_USED:
@@ -187,7 +187,7 @@ class EntryCache(Wrapper):
                 with contextlib.suppress(StoreError):
                     for key in (damaged := await self.durable.damaged(keys)):
                         logger.warning("the durable store's copy of %s is damaged or gone", key)
-                    await self._take_in(damaged)
+                    await self._copy_to_durable(damaged)
                     self._checked.update(dict.fromkeys(keys, True))
 
     async def _keep_trimming(self) -> None:
@@ -198,7 +198,7 @@ class EntryCache(Wrapper):
                 await self.durable.trim()
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def _keep_taking_in(self) -> None:
+    async def _keep_copying_to_durable(self) -> None:
         """Copies what only Redis holds, as when the store is new or has been away for long."""
         assert self.durable and self._backed
         writes, reconciled_at, is_due = self._backed.writes, -math.inf, True
@@ -210,12 +210,12 @@ class EntryCache(Wrapper):
                 if (is_due or writes.has_overflowed) and not writes.is_failing:
                     writes.has_overflowed, is_due = False, True
                     async for keys in in_batches(self.redis.scan()):
-                        await self._take_in(await self.durable.query(index.unlisted, keys))
+                        await self._copy_to_durable(await self.durable.query(index.unlisted, keys))
                         await writes.drain(_STEP_SECONDS)
                     is_due = False
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def _take_in(self, keys: list[Key]) -> None:
+    async def _copy_to_durable(self, keys: list[Key]) -> None:
         for start in range(0, len(keys), _READ_AT_ONCE):
             assert self._backed
             if self._backed.writes.has_backlog:  # these can wait in Redis, and not in our memory

@@ -49,7 +49,7 @@ class IndexedStore(Wrapper):
     def is_failing(self) -> bool:
         return bool(self._reads.failures or self._writes.failures)
 
-    async def has_out_of_reach(self, key: Key) -> bool:
+    async def lists_but_cannot_read(self, key: Key) -> bool:
         """Says whether the store cannot be read for now, and its index lists the key."""
         return bool(self._reads.failures) and key in await self.query(index.sizes_of, [key])
 

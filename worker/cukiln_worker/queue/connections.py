@@ -11,7 +11,7 @@ from redis.exceptions import AuthenticationError, RedisError
 
 from cukiln_core.errors import ConfigurationError
 from cukiln_core.limits import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from cukiln_store.redis_checks import Role, check_redis
+from cukiln_store.redis_checks import RedisRole, check_redis
 
 
 def with_room_for(url: str, jobs: int) -> str:
@@ -40,7 +40,7 @@ def connect(url: str, role: str, jobs: int, seconds: float = SILENCE_SECONDS) ->
     return redis
 
 
-def check_settings(url: str, role: Role) -> None:
+def check_settings(url: str, role: RedisRole) -> None:
     """A Redis that is away may come back, but a wrong password or certificate stays wrong."""
     limits = {"socket_timeout": HEARTBEAT_SECONDS, "socket_connect_timeout": HEARTBEAT_SECONDS}
     try:

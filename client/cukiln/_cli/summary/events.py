@@ -81,10 +81,7 @@ class Events:
         match line["kind"]:
             case "compile":
                 self.compiles.append(each := from_members(Compile, line))
-                # Its own span may hold an upload too, for which the program has not waited.
-                spans = self._ended_spans[each.thread]
-                while spans and spans[-1].at >= each.at and spans[-1].route == each.route:
-                    spans.pop()
+                self._drop_spans_of(each)
             case "sweep":
                 self.sweeps[line["id"]] = from_members(Sweep, line)
             case "span":
@@ -104,6 +101,15 @@ class Events:
                 self.loaded[line["package"]].add(tuple(line["python"]))
             case "no reply":
                 self.has_had_no_reply = True
+
+    def _drop_spans_of(self, finished: Compile) -> None:
+        """Drops the spans that showed a compile while it ran, since its own line has the wait.
+
+        Such a span may also cover an upload, for which the program has not waited.
+        """
+        spans = self._ended_spans[finished.thread]
+        while spans and spans[-1].at >= finished.at and spans[-1].route == finished.route:
+            spans.pop()
 
 
 def compiler_title(route: str) -> str:

@@ -67,17 +67,17 @@ def call_for_launch(stream: Any, kernel: Any, args: Any) -> KernelCall:
     """What a launch with these arguments would ask to have compiled. Nothing runs."""
 
     def interrupt(call: KernelCall) -> Compiled:
-        raise _Asked(call)
+        raise _CompileRequested(call)
 
     try:
         _cext.launch(stream, (1,), compiled_by(kernel, interrupt), args)
-    except _Asked as asked:
+    except _CompileRequested as asked:
         call: KernelCall = asked.args[0]
         return call
     raise AssertionError("a new kernel object must compile before it can run")
 
 
-class _Asked(Exception):
+class _CompileRequested(Exception):
     pass
 
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from cukiln_compilers.cutile.adapter.versions import COMPILE_MODULE
 from cukiln_compilers.paths import FileNames
+from cukiln_compilers.replacing import replace
 
 # The names for the debug info of the compile that this thread is running.
 FILE_NAMES: ContextVar[FileNames | None] = ContextVar("file names", default=None)
@@ -36,10 +37,10 @@ def can_be_hooked() -> bool:
 
 def divert_assembler(run: Callable[..., Any], undo: contextlib.ExitStack) -> None:
     module = importlib.import_module(COMPILE_MODULE)
-    _replace(module, "subprocess", _Subprocess(run), undo)
+    replace(module, "subprocess", _Subprocess(run), undo)
     # Its own disk cache would answer first, uncounted, and takes builds of one version for one.
     with contextlib.suppress(AttributeError):
-        _replace(module.default_tile_context.config, "cache_dir", None, undo)
+        replace(module.default_tile_context.config, "cache_dir", None, undo)
 
 
 def rename_files(new_names: Callable[[], FileNames | None], undo: contextlib.ExitStack) -> None:
@@ -75,9 +76,9 @@ def rename_files(new_names: Callable[[], FileNames | None], undo: contextlib.Exi
     def renamed_loc(self: Any, scope: Any, filename: str, line: int, column: int) -> Any:
         return loc(self, scope, _name_of(filename), line, column)
 
-    _replace(module, "compile_tile", compile_with_names, undo)
-    _replace(table, "file", renamed_file, undo)
-    _replace(table, "loc", renamed_loc, undo)
+    replace(module, "compile_tile", compile_with_names, undo)
+    replace(table, "file", renamed_file, undo)
+    replace(table, "loc", renamed_loc, undo)
 
 
 def kernel_name(bytecode_file: str) -> str:
@@ -98,9 +99,3 @@ def _name_of(path: str) -> str:
     with contextlib.suppress(OSError):  # the real path costs only sharing
         return names.name(path) if (names := FILE_NAMES.get()) else path
     return path
-
-
-def _replace(owner: object, name: str, value: object, undo: contextlib.ExitStack) -> None:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    undo.callback(setattr, owner, name, original)

@@ -10,7 +10,7 @@ from cukiln_compilers.compiler import Compiler
 from cukiln_compilers.schema import DIGEST_PATTERN
 from cukiln_core.replies import LeaseWanted
 from cukiln_server.api.bodies import documented, read_request
-from cukiln_server.api.compile_call import CompileCall, CompileOptions
+from cukiln_server.api.compile_call import CallOptions, CompileCall
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, VariablesInQuery
 from cukiln_server.api.hits import ENTRIES_PATH
 
@@ -50,7 +50,7 @@ def _add_endpoint(compiler: Compiler[Any]) -> None:
         lease: _Lease = None,
     ) -> Response:
         is_prewarm = priority == "prewarm"
-        options = CompileOptions(timeout, is_prewarm, program, position, mode_set_by, lease)
+        options = CallOptions(timeout, is_prewarm, program, position, mode_set_by, lease)
         return await CompileCall(http, await read_request(http, compiler), options).answer()
 
     async def without_timeout(

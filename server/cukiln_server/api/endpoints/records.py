@@ -14,7 +14,7 @@ from cukiln_core.mode import MODES
 from cukiln_core.requests import Request
 from cukiln_server import schemas
 from cukiln_server.api.bodies import documented, read_body
-from cukiln_server.api.compile_call import CompileCall, CompileOptions
+from cukiln_server.api.compile_call import CallOptions, CompileCall
 from cukiln_server.api.components import GIVES_BYTES, KeyInPath, TextInQuery, components_of
 from cukiln_server.auth.token_cache import is_operator, require_operator, require_role
 from cukiln_server.db.misses import churn_of, newest, of_run, with_diffs
@@ -74,7 +74,7 @@ async def replay_request(http: fastapi.Request, key: KeyInPath) -> Response:
     if changes.new_toolchain:
         request = compiler.with_newest(request, components_of(http).registry.default_toolchains)
     try:
-        return await CompileCall(http, request, CompileOptions(is_prewarm=True)).answer()
+        return await CompileCall(http, request, CallOptions(is_prewarm=True)).answer()
     except CacheError as error:
         if await components_of(http).write_buffer.read(was_uploaded, key):
             raise HTTPException(409, f"a client uploaded it, and {error.detail}") from None
