@@ -47,7 +47,7 @@ _Made = TypeVar("_Made")
 
 
 class Boundary:
-    """`Cache`, in cukiln_compilers/framework.py, gives the contract of each method."""
+    """Implements `Cache`, whose contract is in cukiln_compilers/framework.py."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

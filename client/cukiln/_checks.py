@@ -53,10 +53,12 @@ def checked(
 
 
 def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) -> CheckReport:
-    """Where each check of any kernel would go. Needs no server or assembler.
+    """Gives where each check of any kernel would go.
 
-    `signature` is a `KernelSignature`, or a tuple of example arguments as a launch takes them.
-    Only those need a GPU.
+    Needs no server or assembler.
+
+    `signature` is a `KernelSignature`, or a tuple of example arguments as a launch takes them. Only
+    those need a GPU.
     """
     versions.require_supported()
     from cukiln_compilers.cutile.adapter.calls import KernelCall, signature_for
@@ -72,7 +74,7 @@ def explain(kernel: Any, signature: Any, options: CompileOptions | None = None) 
 
 
 def launch(stream: Any, grid: Any, kernel: Any, args: Any, /, **options: Any) -> None:
-    """As `ct.launch`, with bounds checks for any kernel.
+    """Launches as `ct.launch` does, with bounds checks for any kernel.
 
     A failed launch check raises BoundsError before anything runs.
     """

@@ -68,7 +68,7 @@ class Disk:
         return is_folder(self.imported)
 
     def read_imported(self, name: str) -> bytes:
-        """Empty if it is not there."""
+        """Gives a file that a bundle has brought, or no bytes if there is none."""
         with contextlib.suppress(FileNotFoundError), open(f"{self.imported}/{name}", "rb") as file:
             return file.read()
         return b""
@@ -84,7 +84,7 @@ class Disk:
             yield from (name for name in names if "." not in name)  # else still being written
 
     def names_of(self, *magics: bytes) -> Iterator[str]:
-        """The files that begin with one of these."""
+        """Gives the files that begin with one of these."""
         for name in self.names():
             with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
                 if file.read(max(map(len, magics))).startswith(magics):

@@ -25,7 +25,7 @@ def compile_here(
     answer: "Lease | Fault",
     fetch: "Fetch | None",
 ) -> Served:
-    """Keeps the result in the local cache. `answer` came from `fetch`, if there is one."""
+    """Compiles, and keeps the result. `answer` came from `fetch`, if there is one."""
     if isinstance(answer, Fault):
         return _fall_back(session, compilation, selection, request, answer, fetch)
     assert fetch and selection.own
@@ -51,6 +51,7 @@ def _fall_back(
     fault: Fault,
     fetch: "Fetch | None",
 ) -> Served:
+    """Compiles because of a fault, unless the server or another process is done first."""
     racing_fetch = fetch if fetch and fetch.is_racing else None  # the server is still at it
     cache, faults, key = session.cache, session.faults, final_key(request)
     harmless_reason = compilation.before_fallback(selection, fault)
@@ -113,7 +114,7 @@ def _fall_back(
 
 
 def compile_uncached(compilation: Compilation, selection: Selection, obstacle: Fault) -> Served:
-    """Stores nothing, since the result depends on something that is not in the key."""
+    """Compiles and stores nothing, since the result depends on something outside the key."""
     request = compilation.uncached_request(selection)
     log.debug("compiling here, and storing nothing: %s", obstacle)
     own = selection.require_own(obstacle)

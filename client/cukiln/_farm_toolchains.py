@@ -23,7 +23,7 @@ _Said = TypeVar("_Said")
 
 
 class MissingCompiler(NamedTuple):
-    """No worker has had the compiler."""
+    """The server's answer that no worker has had the compiler."""
 
     detail: str
     is_coming: bool = False  # one is installing it
@@ -44,7 +44,7 @@ class FarmToolchains:
         self._packages: dict[str, dict[str, str] | None] = {}  # by fingerprint; slow to find
 
     def identity_of(self, selector: Selector, fingerprint: str) -> str | None:
-        """Gives it if a worker has these very files. The same reply can then answer `choose`."""
+        """Gives the identity if a worker has these very files. The reply serves `choose` too."""
         query = {"frontend": selector.frontend, "fingerprint": fingerprint}
         if isinstance(offer := self._ask(lambda api: api.toolchains(query)), Fault):
             return None
@@ -59,7 +59,10 @@ class FarmToolchains:
         waiting: Waiting,
         remember: Callable[[Toolchain | MissingCompiler, float], None],
     ) -> Toolchain | Fault:
-        """Also applies the server's purges. `remember` gets even an answer that comes too late."""
+        """Asks the server for a toolchain, and applies its purges.
+
+        `remember` gets even an answer that comes too late.
+        """
         offered_at, offer = self._early_offer or (0, None)
         self._early_offer = None
         is_fresh = 0 <= time.time() - offered_at < _EARLY_OFFER_SECONDS
@@ -111,7 +114,7 @@ class FarmToolchains:
         needs_worker: bool,
         waiting: Waiting,
     ) -> tuple[Toolchain | MissingCompiler, str]:
-        """Also gives the purge epoch."""
+        """Gives the server's choice and its purge epoch, and may ask for an install."""
         compiler, required = selector.compiler, selector.required(own)
         offer = api.toolchains({"frontend": selector.frontend, **required})
         if not compiler.has_workers:  # it has asked only to learn of purges
@@ -145,7 +148,7 @@ class FarmToolchains:
         return self._packages[own.fingerprint]
 
     def _follow_purges(self, api: Api, epoch: str) -> bool:
-        """Gives False if a purged entry could not be removed."""
+        """Applies the server's new purges to the local cache. Gives False if an entry stays."""
         seen = self._cache.metadata("purges", self._url) or ""
         if epoch and epoch != seen:
             if seen or not self._cache.is_empty():  # which spares a new machine a round trip

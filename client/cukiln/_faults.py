@@ -38,6 +38,8 @@ class Waiting(Enum):
 
 
 class Faults:
+    """Turns a program's faults into warnings, counted reasons or errors."""
+
     def __init__(self, strict: bool, warns: bool = True) -> None:
         self.strict = strict
         self._warns = warns
@@ -75,7 +77,7 @@ class Faults:
         return reason
 
     def _log(self, fault: Fault) -> None:
-        """A run's summary then has its detail, even where a warning would disturb a build."""
+        """Notes each reason once in the run's log, even where a warning would disturb a build."""
         if fault.reason not in self._logged:
             self._logged.add(fault.reason)
             with log.swallowing("noting a fault"):
@@ -85,11 +87,15 @@ class Faults:
 
 
 def is_confirmed(fault: Fault) -> bool:
+    """Says whether it is surely the cache's fault, even before a compile here has succeeded."""
     return fault.reason not in _UNCONFIRMED
 
 
 class WaitBudget:
-    """Every wait is charged, and every result pays back what compiling it here would have taken."""
+    """The seconds that a program may still lose by waiting for the cache.
+
+    Every wait is charged, and every result pays back what compiling it here would have taken.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -125,7 +131,7 @@ class WaitBudget:
         self.lost = max(0, self.lost - tolerable_server_seconds(cached.seconds_unhindered))
 
     def allow_for(self, made: CachedResult) -> None:
-        """Asking for the lease on what was made here may cost as much as a worker may add."""
+        """Pays back the wait for a lease, up to what a worker may add to a compile's time."""
         self.lost = max(0, self.lost - (tolerable_server_seconds(made.seconds) - made.seconds))
 
     def restore(self) -> None:

@@ -27,7 +27,7 @@ _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no 
 
 
 def take_prefetched(session: Session, keys: Sequence[Key], is_checked_here: bool) -> Served | None:
-    """Also keeps the prefetch going."""
+    """Gives a prefetched entry under one of these keys, if any, and keeps the prefetch going."""
     cached = next(filter(None, map(session.prefetch.take, keys)), None)
     session.prefetch.start()
     if not cached:
@@ -39,6 +39,8 @@ def take_prefetched(session: Session, keys: Sequence[Key], is_checked_here: bool
 
 
 class Fetch:
+    """Asks the server for one entry, in the background."""
+
     def __init__(
         self,
         session: Session,
@@ -48,7 +50,10 @@ class Fetch:
         query: Query,
         lease_wanted: LeaseWanted | None,
     ) -> None:
-        """The first of `keys` is the request's own. An entry under any of them will do."""
+        """Prepares the request, and sends nothing yet.
+
+        The first of `keys` is the request's own. An entry under any of them will do.
+        """
         self._session, self._selection = session, selection
         self._timeout, self._patience = query.timeout, query.patience
         self._is_checked_here = selection.selector.compiler.is_checked_by_client
@@ -69,7 +74,10 @@ class Fetch:
         return self._race_started_at < math.inf
 
     def wait(self, meanwhile: Callable[[], None] | None) -> Served | Lease | Fault:
-        """If the budget runs out, the request goes on and `is_racing`."""
+        """Waits for the server's answer.
+
+        If the budget runs out, the request goes on and `is_racing`.
+        """
         key = self._keys[0]
         if meanwhile and not self.task.start().wait(_AT_ONCE_SECONDS):
             meanwhile()
@@ -96,7 +104,7 @@ class Fetch:
         return self._explained(found)
 
     def has_heard(self) -> bool:
-        """Whether the server has answered, or has said that someone else is at work."""
+        """Says whether the server has answered, or has said that someone else is at work."""
         return self._has_progress or self.task.wait(0)
 
     def stored(self) -> Served | None:
@@ -116,7 +124,10 @@ class Fetch:
         return self.task.wait(0) and isinstance(self.task.result(), Hit)
 
     def end_race(self) -> Served | Lease | Fault:
-        """Call it when the server has won, or when the compile here is done."""
+        """Gives the server's answer, or its fault.
+
+        Call it when the server has won, or when the compile here is done.
+        """
         now, started_at = time.monotonic(), min(self._started_at, self._race_started_at)
         is_fair = self._race_started_at - started_at < _FAIR_START_SECONDS
         if not self.has_won():
@@ -153,7 +164,9 @@ class Fetch:
         self._session.uploads.add(self._request, made.to_bytes(), lease, self._mode_query())
 
     def _wait_for_the_holder(self) -> bool:
-        """Gives False if it is still at work when the patience ends, in strict mode too.
+        """Waits for another client that has the lease.
+
+        Gives False if it is still at work when the patience ends, in strict mode too.
 
         This costs no budget, since a client that began a long compile earlier will end it earlier.
         """
@@ -200,7 +213,7 @@ class Fetch:
         return {"mode_set_by": set_by} if set_by else {}
 
     def _explained(self, fault: Fault) -> Fault:
-        """If no worker had the compiler, the server has said more of that before."""
+        """Gives the server's earlier and fuller account if the fault is that no worker fits."""
         known = self._selection.server
         return known if fault.reason is Reason.NO_WORKER and isinstance(known, Fault) else fault
 

@@ -14,7 +14,7 @@ from cukiln_core.values import Json
 
 
 class FrontendEntry:
-    """`FrontendEntry`, in cukiln_compilers/framework.py, gives the contract of each method."""
+    """Implements `FrontendEntry`, whose contract is in cukiln_compilers/framework.py."""
 
     def __init__(self, session: Session, query: Query) -> None:
         self._session, self._query = session, query

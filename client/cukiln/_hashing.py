@@ -13,7 +13,7 @@ _MAX_THREADS = 8
 
 class Hashing:
     def __init__(self, toolkit: Toolkit, keep: Callable[[str], None]) -> None:
-        """It leaves one core to the program. `keep` gets the hash even if nobody asks for it."""
+        """Starts hashing on all cores but one. `keep` gets the hash even if nobody asks for it."""
         self._toolkit = toolkit
         self._keep: Callable[[str], None] | None = keep
         self._tasks = [Task(functools.partial(digest_of_piece, each)) for each in toolkit.pieces()]

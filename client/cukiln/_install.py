@@ -83,14 +83,17 @@ def _use_shims(framework: Framework, url: str | None) -> None:
 
 
 def _restore_variable(name: str, ours: str, earlier: str | None) -> None:
-    """One that the program has changed since stays. A shim in it then runs the real compiler."""
+    """Puts a variable back, unless the program has changed it since.
+
+    A shim that stays in it then runs the real compiler.
+    """
     if os.environ.get(name) == ours:
         del os.environ[name]
         os.environ.update({} if earlier is None else {name: earlier})
 
 
 def _reach_children(url: str | None) -> None:
-    """Such a framework makes its children's PYTHONPATH from `sys.path`."""
+    """Has a framework's child processes hook it too. Their PYTHONPATH is made from `sys.path`."""
     os.environ[_PARENTS_URL_VARIABLE] = url or "off"
     _undo.callback(os.environ.pop, _PARENTS_URL_VARIABLE, None)
     if _BOOTSTRAP not in sys.path:

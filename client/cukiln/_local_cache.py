@@ -53,7 +53,10 @@ class LocalCache:
         return quiet
 
     def look_up(self, key: Key) -> CachedResult | None:
-        """A fault is reported here, and is then a miss."""
+        """Gives the result from the disk or from a bundle.
+
+        A fault is reported, and is then a miss.
+        """
         if not self._holds_purged and (cached := _read_result(key, self._read)):
             return cached
         return self.look_up_in_bundles(key)
@@ -67,7 +70,7 @@ class LocalCache:
         return None
 
     def bundled_toolchains(self) -> list[list[Toolchain]]:
-        """Those of each bundle: first the ones that are read in place, then the latest import."""
+        """Gives each bundle's toolchains: first those read in place, then the latest import."""
         found = [bundle.toolchains for bundle in self._bundles]
         with self._surviving_faults():
             if self._disk and self._disk.has_imports():
@@ -77,7 +80,7 @@ class LocalCache:
         return found
 
     def bundled_toolkit_includes(self, identity: str) -> Json:
-        """None if no bundle has those of this NVRTC."""
+        """Gives a bundle's index of this NVRTC's headers, or None if no bundle has one."""
         from cukiln._bundles.imported import toolkit_includes_in
 
         found = [bundle.toolkit_includes.get(identity) for bundle in self._bundles]
@@ -86,7 +89,7 @@ class LocalCache:
         return next((index for index in found if index is not None), None)
 
     def keys(self) -> Iterator[str]:
-        """Among them are those of all that it holds. May raise OSError."""
+        """Yields every key that it holds, among other names. May raise OSError."""
         for bundle in self._bundles:
             yield from bundle.keys
         if self._disk:
@@ -94,13 +97,16 @@ class LocalCache:
             yield from () if self._holds_purged else self._disk.names()
 
     def is_empty(self) -> bool:
-        """Whether it holds nothing that a purge could remove."""
+        """Says whether it holds nothing that a purge could remove."""
         with log.swallowing("listing the local cache"):
             return not (self._disk and any(self._disk.names_of(ENTRY_MAGIC, TUNING_MAGIC)))
         return False
 
     def purge(self, keys: list[str] | None) -> bool:
-        """None is every key. False if one would not go: this process then reads no more of them."""
+        """Removes these keys, or every key for None.
+
+        Gives False if one stays, and this process then reads no more entries from the disk.
+        """
         if not self._disk:
             return True
         try:
@@ -116,7 +122,7 @@ class LocalCache:
             self._write(key, encoded)
 
     def tuning(self, key: Key) -> bytes:
-        """Empty if there is none."""
+        """Gives a stored tuning record, or no bytes if there is none."""
         return b"" if self._holds_purged else self._read(key)
 
     def tuning_in_bundles(self, key: Key) -> Iterator[Json]:
@@ -148,9 +154,10 @@ class LocalCache:
 
     @contextlib.contextmanager
     def lock(self, name: str, patience: float = 0, group: str = "") -> Iterator[bool]:
-        """Single flight among the processes that share this folder. False if the wait ran out.
+        """Lets one process of those that share this folder run the block.
 
-        With `patience`, it waits that many seconds in place of the budget.
+        Yields False if the wait for the lock ran out. With `patience`, it waits that many seconds
+        in place of the budget.
         """
         # Names share locks, and nobody must wait long for an unrelated compile.
         lock = f"long/{group}{name[:4]}" if patience else name[:3]

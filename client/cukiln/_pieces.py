@@ -8,7 +8,7 @@ from cukiln_core.requests import FinalKey, key_of
 
 
 class Pieces:
-    """`Pieces`, in cukiln_compilers/framework.py, gives the contract of each method."""
+    """Implements `Pieces`, whose contract is in cukiln_compilers/framework.py."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

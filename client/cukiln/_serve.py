@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = None) -> Served:
-    """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
+    """Gets the outputs from a cache, a worker or this machine. Raises CacheError or Failure."""
     attempt = begun or begin(session, compilation)
     with_own = attempt.selection.can_retry_with_own
     try:
@@ -38,6 +38,7 @@ def serve(session: Session, compilation: Compilation, begun: "Attempt | None" = 
 
 
 def _finish(attempt: "Attempt", compilation: Compilation) -> Served:
+    """Finishes an attempt, and lets a run's progress show any wait."""
     if attempt.lookup and attempt.lookup.look():
         return attempt.finish()
     from cukiln._run_log import Span
@@ -107,6 +108,7 @@ class Attempt:
             self._obstacle = Fault(obstacle.reason, obstacle.detail)
 
     def finish(self) -> Served:
+        """Waits for the server, runs any frontend that must run here, and falls back."""
         if not self.lookup:
             return self._compile_uncached(self._obstacle)
         try:
@@ -153,7 +155,7 @@ class Attempt:
         return "always" if self._compilation.is_quick else "if_no_worker"
 
     def _could_take_a_lease(self, answer: "Served | Lease | Fault") -> bool:
-        """Whether an early request has found no worker, and now has its turn."""
+        """Says whether an early request has found no worker, and now has its turn."""
         assert self.lookup
         was_early = self.lookup.fetch and not self.lookup.fetch.lease_wanted
         has_no_worker = isinstance(answer, Fault) and answer.reason is Reason.NO_WORKER
@@ -181,7 +183,10 @@ class Attempt:
         return not self._reason
 
     def _is_worth_asking_again(self, answer: "Served | Lease | Fault") -> bool:
-        """If only the source was in the way, the server may still have the last stage's entry."""
+        """Says whether to ask for the last stage, after the source request was of no use.
+
+        If only the source was in the way, the server may still have the last stage's entry.
+        """
         if not isinstance(answer, Fault):
             return True
         if answer.reason is Reason.NO_WORKER:
@@ -267,6 +272,9 @@ class Lookup:
         return Served(cached, "local_hit")
 
     def _other_keys(self) -> list[Key]:
-        """A new bundle takes only the usual key, which fits the code wherever it is installed."""
+        """Gives any other key under which a stored entry would do.
+
+        A new bundle takes only the usual key, which fits the code wherever it is installed.
+        """
         other = not self._session.recorder and self._query.project_request(self.request)
         return [key_of(other)] if other else []

@@ -94,7 +94,10 @@ class Session:
 
 
 def _reset_after_fork() -> None:
-    """A child has none of its parent's threads, and must not use its connections or its counts."""
+    """Makes each session usable in a forked child.
+
+    A child has none of its parent's threads, and must not use its connections or its counts.
+    """
     for session in _sessions:
         session.usage.reset()
         session.toolchains.hashings.clear()

@@ -45,8 +45,8 @@ class Settings(NamedTuple):
     uploads: bool = True  # as far as the server allows
     tuning: Tuning = "off"
     shares_graphs: bool = False
-    frontends: tuple[str, ...] = ()  # to hook. Empty for all, of which some may be optional
-    started_at: float = 0  # this run, with all its processes if `cukiln run` began it
+    frontends: tuple[str, ...] = ()  # those to hook, or none for all of them
+    started_at: float = 0  # when this process began, or the `cukiln run` above it
     is_installed: bool = True  # False for checked kernels in a program that never asked for cuKiln
     is_cache_private: bool = False  # a folder that the user has named may be meant for sharing
 
@@ -138,7 +138,7 @@ def _validated_url(url: str) -> str | None:
 
 
 def _cache_dir(given: str) -> tuple[str | None, str]:
-    """The folder, or None and why."""
+    """Gives the local cache's folder, or None and the reason why there is none."""
     if given.lower() == "off":
         return None, ""
     default = os.path.join(_text("XDG_CACHE_HOME") or "~/.cache", "cukiln")

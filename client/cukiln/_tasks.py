@@ -1,6 +1,6 @@
 """Work on background threads.
 
-Not concurrent.futures, whose threads would hold up a program's exit for work that nobody awaits.
+The threads of concurrent.futures would hold up a program's exit for work that nobody awaits.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ os.register_at_fork(
 
 
 def start_thread(work: Callable[[], object]) -> bool:
-    """False if no thread can start, as when Python is exiting."""
+    """Starts a daemon thread. Gives False if none can start, as when Python is exiting."""
     try:
         threading.Thread(target=work, name="cukiln", daemon=True).start()
     except RuntimeError as error:
@@ -41,7 +41,10 @@ def start_thread(work: Callable[[], object]) -> bool:
 
 
 def is_multiprocessing_child() -> bool:
-    """Such a process, as Inductor's are, ends without closing anything."""
+    """Says whether `multiprocessing` has started this process.
+
+    Such a process, as Inductor's are, ends without closing anything.
+    """
     return bool((module := sys.modules.get("multiprocessing")) and module.parent_process())
 
 
@@ -56,7 +59,7 @@ class Task(Generic[_Made]):
         self._error: BaseException | None = None
 
     def start(self) -> Self:
-        """On a thread of its own, unless it has begun."""
+        """Runs it on a thread of its own, unless it has begun."""
         if not self._claim.locked() and not start_thread(self.run):
             self.run()
         return self
@@ -114,7 +117,7 @@ class TaskPool:
 
 
 def map_ahead(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:
-    """As `map`, with the work for later items already under way."""
+    """Yields what `map` would, with the work for later items already under way."""
     with TaskPool() as pool:
         for task in [pool.submit(Task(functools.partial(work, item))) for item in items]:
             yield task.result()

@@ -40,7 +40,7 @@ class Toolchains:
         self.hashings: dict[str, Hashing] = {}  # those begun ahead of need, by fingerprint
 
     def select(self, selector: Selector, only_own: bool = False) -> Selection:
-        """Raises CacheError unless the server or this machine has a fitting compiler."""
+        """Picks the compilers. Raises CacheError unless the server or this machine has one."""
         own, strict = self.own(selector), self._faults.strict
         if own and self._prefers_server(selector) and not only_own:
             server = self._of_server(selector, None, Waiting.of(not strict))
@@ -65,7 +65,7 @@ class Toolchains:
         return [Selection(selector, own, each, is_bundled=True) for each in fits]
 
     def selections(self, selector: Selector) -> Iterator[Selection]:
-        """Gives those of bundles, and asks the server only for one more."""
+        """Yields the bundles' selections, and asks the server only if one more is wanted."""
         yield from self.select_in_bundles(selector)
         yield self.select(selector)
 
@@ -83,7 +83,7 @@ class Toolchains:
         return offered if isinstance(offered, Toolchain) else None
 
     def own(self, selector: Selector) -> OwnCompiler | None:
-        """Looks at the files every time, so a swapped compiler is never taken for the old one."""
+        """Identifies this machine's compiler. It looks at the files each time, to see a swap."""
         which = selector.compiler.stage, *map(os.environ.get, selector.compiler.search_variables)
         which += tuple(selector.toolkit.files) if selector.toolkit else ()
         unknown = unknown_variables() if selector.compiler.unkeyed_variables else []
@@ -175,7 +175,7 @@ class Toolchains:
         return "farm", self._settings.url, selector.compiler.stage, selector.frontend, identity
 
     def _known_identity(self, fingerprint: str, cache: LocalCache) -> str | None:
-        """Gives it as it was hashed here, or as this server has named it."""
+        """Gives the identity as it was hashed here, or as this server has named it."""
         topic = "identity", fingerprint
         found = cache.metadata(*topic) or cache.metadata(*topic, self._settings.url)
         return str(found) if found else None

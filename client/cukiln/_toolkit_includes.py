@@ -8,7 +8,10 @@ from cukiln_core.values import Json
 
 
 def toolkit_includes(session: Session, selection: Selection) -> Json:
-    """Gives None if neither this machine, a bundle nor the server knows. May raise CacheError."""
+    """Gives the index of a compiler's own headers.
+
+    Gives None if neither this machine, a bundle nor the server knows. May raise CacheError.
+    """
     identity, cache = selection.identity, session.cache
     index = cache.metadata("toolkit includes", identity)
     if index is None and not selection.own:

@@ -61,7 +61,7 @@ class Lease:
 
 
 class Uploads:
-    """They are sent in order, since a frontend's entry must follow the one that it leads to."""
+    """Sends uploads in order, since a frontend's entry must follow the one that it leads to."""
 
     def __init__(self, link: Link, faults: Faults, budget: WaitBudget) -> None:
         self._link, self._faults, self._budget = link, faults, budget
@@ -74,7 +74,10 @@ class Uploads:
             Finalize(None, self.close, exitpriority=0)
 
     def add(self, request: Request, entry: bytes, lease: Lease, query: Json) -> None:
-        """In strict mode it waits, and raises CacheError if the entry was not taken."""
+        """Queues the upload of a leased entry.
+
+        In strict mode it waits, and raises CacheError if the entry was not taken.
+        """
 
         def send() -> Fault | None:
             said = self._ask(lambda api: api.upload(request, entry, query | {"lease": lease.name}))
@@ -89,7 +92,10 @@ class Uploads:
         self._submit(send)
 
     def add_frontend_entry(self, request: Request, entry: bytes, seconds: float) -> None:
-        """It takes no lease, and is only a shortcut, so a refusal is no fault."""
+        """Queues the upload of a frontend's entry.
+
+        It takes no lease, and is only a shortcut, so a refusal is no fault.
+        """
 
         def offer() -> None:
             self._offer(request, entry)

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 _UNSEEN_BY_SERVER = ("local_hit", "fallback")
 _SEEN_BY_SERVER = ("hit", "joined", "compiled")
 _BATCH_SECONDS, _BATCH_SECONDS_OF_A_CHILD = 5.0, 0.2
-# For each of the last report's two tries, which hold up the exit. An export by label needs it.
+# Each of the last report's two tries holds up the exit this long. A job gets longer, since an
+# export by its label needs the report.
 _CLOSING_SECONDS, _CLOSING_SECONDS_OF_A_JOB = 0.25, 1.0
 _OPTIONAL_SECONDS = 0.05
 _MAX_UNSENT = 100_000  # so that a report stays under the limit on a request
@@ -89,7 +90,10 @@ class WorkingSet:
         self._list(key, self.tuning_keys)
 
     def query_for_a_miss(self) -> Json:
-        """Has the server compile ahead. Of the requests that are sent together, only one does."""
+        """Gives the query that has the server compile the rest of this program ahead.
+
+        Of the requests that are sent together, only one does.
+        """
         position = len(self.entry_keys)
         if (
             not self.program
@@ -160,14 +164,14 @@ class UsageReporter:
             self._queue(counted)
 
     def count_second_key(self, outcome: Outcome, key: Key) -> None:
-        """The compile itself has been counted under its first key."""
+        """Notes the last stage's key of a compile that has been counted under its first key."""
         if outcome != "fallback":
             self._working_set.add(key, "hit")
         if outcome == "local_hit":
             self._queue(_Counted("also_used", key=key))
 
     def count_also_used(self, key: Key) -> None:
-        """It is no compile's outcome, and the server has not counted it."""
+        """Notes a use that is no compile's outcome, and that the server has not counted."""
         self._working_set.add(key, "hit")
         self._queue(_Counted("also_used", key=key))
 

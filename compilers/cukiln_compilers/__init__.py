@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 class Framework(NamedTuple):
     folder: str  # its `compiler` module has COMPILER. This is also its name in CUKILN_FRONTENDS
-    # Once a program imports this module, `attach` in the folder's `hook` module is called.
+    # Once a program imports the module named here, `attach` in the folder's `hook` is called.
     hooks: str = ""
     compiles_in_children: bool = False  # so `cukiln.install()` must reach those processes too
     # If this variable is "server", a program takes the server's compiler even if it has its own.
@@ -40,7 +40,7 @@ HOOKED = tuple(framework for framework in FRAMEWORKS if framework.hooks)
 
 
 def after_import(name: str, then: Callable[[], object]) -> Callable[[], None]:
-    """Calls `then` once the module is imported. Gives a function that calls the wait off."""
+    """Calls `then` once the module is imported. Gives a function that cancels that."""
     watcher = _Watcher(name, then)
     if sys.modules.get(name) is not None:  # a program may block an import with None
         importlib.import_module(name)  # which waits if another thread is still importing it

@@ -13,13 +13,13 @@ from cukiln_core.toolchains import Toolchain
 BY_FOLDER: dict[str, Compiler[Any]] = {
     framework.folder: framework.load("compiler").COMPILER for framework in FRAMEWORKS
 }
-# Those that workers may run.
+# These are the compilers that workers may run, by stage.
 COMPILERS = {each.stage: each for each in BY_FOLDER.values() if each.has_workers}
-STAGES = [each.stage for each in BY_FOLDER.values()]  # whose runs are counted
+STAGES = [each.stage for each in BY_FOLDER.values()]  # statistics count the runs of each
 _ALL = [*BY_FOLDER.values(), *filter(None, (each.client_frontend for each in BY_FOLDER.values()))]
 
 BY_ROUTE = {compiler.route: compiler for compiler in _ALL}
-# Those whose entries a client may upload: every last stage, and the stages that no worker runs.
+# A client may upload the entries of every last stage, and of the stages that no worker runs.
 UPLOADABLE = [each for each in _ALL if not each.next_stage or not each.has_workers]
 REQUEST_CLASSES: dict[str, type[Request]] = {each.route: each.request_type for each in _ALL}
 REASONS: list[StrEnum] = [*Reason, *(reason for each in _ALL for reason in each.reasons)]
@@ -34,7 +34,7 @@ def queue_for(request: Request) -> str:
 
 
 def queues_of(toolchain: Toolchain) -> dict[str, str]:
-    """The stage of each queue that a worker with this toolchain consumes."""
+    """Gives the stage of each queue that a worker with this toolchain consumes."""
     return {
         _of_this_protocol(queue): compiler.stage
         for compiler in _ALL
@@ -43,5 +43,5 @@ def queues_of(toolchain: Toolchain) -> dict[str, str]:
 
 
 def _of_this_protocol(queue: str) -> str:
-    """A worker of another protocol could misread a job, so each protocol has its own queues."""
+    """Adds the protocol to a queue's name, since a worker of another could misread the job."""
     return f"{queue}-v{PROTOCOL}"

@@ -141,7 +141,7 @@ class Compiler(ABC, Generic[_Request]):
         return None
 
     def needs_toolkit_includes(self, request: _Request) -> bool:
-        """Whether a client needs those to make this request, so a bundle must hold them."""
+        """Says whether a client needs those to make this request, so a bundle must hold them."""
         return False
 
     def packages_of_version(self, version: str) -> list[str]:
@@ -149,7 +149,7 @@ class Compiler(ABC, Generic[_Request]):
         return []
 
     def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
-        """`cukiln run --export` sets them for the program. `scratch` is a new, empty folder."""
+        """Gives the variables that `cukiln run --export` sets. `scratch` is a new, empty folder."""
         return {}
 
     def objection_to_bundle(self, toolchains: Sequence[Toolchain]) -> str | None:
@@ -179,12 +179,12 @@ class Compiler(ABC, Generic[_Request]):
         return f"cukiln-{self.stage}-{request.assembly.compiler}"
 
     def queues(self, toolchain: Toolchain) -> list[str]:
-        """Those that a worker with this toolchain consumes."""
+        """Names the queues that a worker with this toolchain consumes."""
         identity = toolchain.compilers.get(self.stage)
         return [f"cukiln-{self.stage}-{identity}"] if identity else []
 
     def fits(self, toolchain: Toolchain, request: _Request) -> bool:
-        """Whether a client that was given this toolchain could make this request."""
+        """Says whether a client that was given this toolchain could make this request."""
         return toolchain.compilers.get(self.stage) == request.assembly.compiler
 
     def require_workers(self, request: _Request, offered: Sequence[Toolchain]) -> None:
@@ -208,8 +208,9 @@ class Compiler(ABC, Generic[_Request]):
 
     @abstractmethod
     def prepare(self, toolkit: Toolkit) -> Allowance:
-        """Runs in each child, as the last step before it is confined.
+        """Loads what a job needs, in each child just before it is confined.
 
+        It gives what the child must still be able to reach.
         If it `is_slow_to_prepare`, this runs in its fork server first, and must start no thread.
         """
 
@@ -218,14 +219,24 @@ class Compiler(ABC, Generic[_Request]):
 
     @abstractmethod
     def run(self, toolkit: Toolkit, request: _Request, options: Json) -> Output:
-        """Raises Failure, with what the compiler said."""
+        """Compiles in a confined child.
+
+        Raises Failure, with what the compiler said. `options` are those of its Installation.
+        """
 
     @abstractmethod
     def entry(self, request: _Request, output: Output, seconds: float) -> Entry:
-        """Runs outside the sandbox. Raises Failure if the output is malformed."""
+        """Makes the entry, outside the sandbox. Raises Failure if the output is malformed.
+
+        A last stage gives an OutputEntry, with `final_key(request)` and the request's flags.
+        """
 
     def control_request(self, request: _Request) -> _Request | None:
-        """For the load check: a request too plain to go wrong, with the same assembly."""
+        """Gives a request too plain to go wrong, with the same assembly.
+
+        If the driver loads its cubin and refuses the request's own, the load check blames that
+        cubin.
+        """
         return None
 
     # Taking what a client has built.
@@ -238,11 +249,11 @@ class Compiler(ABC, Generic[_Request]):
 
     @property
     def can_be_verified(self) -> bool:
-        """Whether a worker could build its output again."""
+        """Says whether a worker could build its output again."""
         return self.has_workers or bool(self.next_stage)
 
     def is_piece(self, request: _Request) -> bool:
-        """Whether it stands for a piece of another entry's output, and so for no compile."""
+        """Says whether it stands for a piece of another entry's output, and so for no compile."""
         return False
 
     def keys_of_pieces(self, request: _Request, entry: OutputEntry) -> list[Key]:
@@ -260,9 +271,11 @@ class Compiler(ABC, Generic[_Request]):
         return ()
 
     def with_target(self, request: _Request, target: str) -> _Request:
+        """Gives the same request for another GPU."""
         raise ConfigurationError("only a request by the source route can change its target")
 
     def with_mode(self, request: _Request, mode: CodegenMode) -> _Request:
+        """Gives the same request in another mode."""
         had_lines, wants_lines = (debug_info_of(m) != "none" for m in (request.assembly.mode, mode))
         if had_lines != wants_lines:
             recorded = "with" if had_lines else "without"
@@ -270,11 +283,12 @@ class Compiler(ABC, Generic[_Request]):
         return with_assembly(request, mode=mode)
 
     def with_newest(self, request: _Request, offered: Sequence[Toolchain]) -> _Request:
+        """Gives the same request for the newest of these toolchains."""
         newest = newest_with(self.stage, offered)
         return with_assembly(request, compiler=newest.compilers[self.stage])
 
     def with_change(self, request: _Request, change: Change) -> _Request:
-        """A guess at what the later run will ask for in place of this request."""
+        """Gives a guess at what the later run will ask for in place of this request."""
         from cukiln_compilers.merging import merge
 
         old, new, own = change.old.assembly, change.new.assembly, request.assembly
@@ -291,19 +305,19 @@ class Compiler(ABC, Generic[_Request]):
         return [request.kernel]
 
     def facts(self, request: _Request) -> dict[str, str]:
-        """What sets it apart from others of its name, in words, by heading."""
+        """Says in words, by heading, what sets a request apart from others of its name."""
         return {}
 
     def sources(self, request: _Request) -> dict[str, str]:
-        """The texts that a person could read, by name."""
+        """Gives the texts that a person could read, by name."""
         return {}
 
     def are_comparable(self, old: _Request, new: _Request) -> bool:
-        """Whether the new one could have taken the old one's place in a program."""
+        """Says whether the new one could have taken the old one's place in a program."""
         return not self.is_piece(old)
 
     def differences(self, old: _Request, new: _Request) -> "list[Difference]":
-        """All but those of the assembly."""
+        """Lists how two requests differ, apart from their assemblies."""
         from cukiln_compilers.differences import of_fields
 
         return [*of_fields(old, new, self.long_fields)]
@@ -352,6 +366,7 @@ class UnchangeableCompiler(ClientCompiler[_Request]):
 
 
 def with_assembly(request: _Request, **changes: Any) -> _Request:
+    """Gives a request with these fields of its assembly changed."""
     fields: Any = request
     return type(request)(*fields._replace(assembly=request.assembly._replace(**changes)))
 
@@ -363,6 +378,7 @@ def newest_with(stage: str, offered: Sequence[Toolchain], frontend: str | None =
 
 
 def check_outputs(entry: OutputEntry, wanted: tuple[str, ...]) -> None:
+    """Raises ConfigurationError unless an entry has just these outputs, in this order."""
     if tuple(entry.outputs) != wanted:
         raise ConfigurationError(f"the outputs must be {', '.join(wanted)}")
 

@@ -14,7 +14,7 @@ _SECTION_HOLDS_FILE_BYTES = range(1, 8)  # PROGBITS to NOTE; others may only res
 
 
 def is_whole_cubin(cubin: bytes) -> bool:
-    """True for a CUDA ELF file in which every table and section lies inside the file."""
+    """Says whether it is a CUDA ELF file in which every table and section lies inside the file."""
     sections = _sections(cubin)
     return bool(sections) and all(
         offset + size <= len(cubin)
@@ -28,7 +28,7 @@ def is_relocatable(cubin: bytes) -> bool:
 
 
 def register_counts(cubin: bytes) -> Iterator[int]:
-    """Each function's, from the cubin's own attributes."""
+    """Yields each function's count of registers, from the cubin's own attributes."""
     for kind, at, size in _sections(cubin):
         end = min(at + size, len(cubin))
         while kind == _CUDA_INFO and at + _ATTRIBUTE.size <= end:
@@ -39,7 +39,7 @@ def register_counts(cubin: bytes) -> Iterator[int]:
 
 
 def _sections(cubin: bytes) -> list[tuple[int, ...]]:
-    """The kind, offset and size of each. None of them if the headers are not sound."""
+    """Gives the kind, offset and size of each. None of them if the headers are not sound."""
     if len(cubin) < _ELF_HEADER.size:
         return []
     magic, width, machine, segments_at, sections_at, *tables = _ELF_HEADER.unpack_from(cubin)

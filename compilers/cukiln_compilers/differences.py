@@ -31,7 +31,7 @@ Kind = Literal[
 ]
 
 
-# Fields whose values are not shown: the name, kind and description of each.
+# Each is a field whose values are not shown, its kind of difference, and its name in a reason.
 LongFields = Sequence[tuple[str, Kind, str]]
 
 
@@ -43,7 +43,10 @@ class Difference(NamedTuple):
 def of_assembly(
     old: Assembly, new: Assembly, noun: str, releases: Mapping[str, str]
 ) -> Iterator[Difference]:
-    """`noun` is the word for their compiler, and `releases` names each by its identity."""
+    """Yields the differences of two assemblies.
+
+    `noun` is the word for their compiler, and `releases` names each by its identity.
+    """
     if old.compiler != new.compiler:
         before, after = releases.get(old.compiler), releases.get(new.compiler)
         if before == after or not (before and after):
@@ -63,6 +66,7 @@ def of_assembly(
 def of_fields(
     old: Any, new: Any, long_fields: LongFields, skipped: Iterable[str] = ()
 ) -> Iterator[Difference]:
+    """Yields a difference for each field of two requests that is in the key, and has changed."""
     not_shown = {name: Difference(kind, f"{words} changed") for name, kind, words in long_fields}
     for name in sorted(set(new._fields) - {"assembly", *HARMLESS_FIELDS, *skipped}):
         before, after = getattr(old, name), getattr(new, name)
@@ -78,6 +82,7 @@ def same(first: Json, second: Json) -> bool:
 
 
 def shown(value: Json) -> str:
+    """Spells a value for a miss's reason, cut to a short length."""
     match value:
         case {"float": bits}:
             text = repr(float_from_bits(bits))
@@ -91,7 +96,7 @@ def shown(value: Json) -> str:
 
 
 def changed_lines(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """A short unified diff of the texts that differ, each under its name."""
+    """Gives a short unified diff of the texts that differ, each under its name."""
     import difflib
 
     lines = []

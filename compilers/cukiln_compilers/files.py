@@ -44,7 +44,7 @@ class DeferredMemo:
 
 
 def status(path: str) -> os.stat_result | None:
-    """None if this process can reach nothing there."""
+    """Gives `os.stat` of a path, or None if this process can reach nothing there."""
     try:
         return os.stat(path)
     except OSError as error:
@@ -54,7 +54,10 @@ def status(path: str) -> os.stat_result | None:
 
 
 def stamp_of(path: str) -> tuple[int, ...]:
-    """Changes whenever the file does, since ctime cannot be set back. It is empty for no file."""
+    """Gives a stamp that changes whenever the file does, or an empty one for no file.
+
+    It holds the ctime, which cannot be set back.
+    """
     if not (found := status(path)):
         return ()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
@@ -71,7 +74,7 @@ def is_program(path: str) -> bool:
 
 
 def files_below(folder: str) -> list[str]:
-    """Follows no link to a folder and leaves nothing out, as a toolkit's identity requires."""
+    """Lists every file below a folder, following no link to a folder, as an identity requires."""
     paths = []
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -99,6 +102,7 @@ def package_files(folder: str, followed: frozenset[str] = frozenset()) -> list[s
 
 
 def write_whole(path: str, content: bytes | Iterable[bytes], mode: int = 0o666) -> None:
+    """Writes a file by a rename, so that no reader sees a part of it."""
     unfinished = f"{path}.{os.urandom(8).hex()}"
     try:
         with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -110,7 +114,10 @@ def write_whole(path: str, content: bytes | Iterable[bytes], mode: int = 0o666) 
 
 
 def absolute(path: str) -> str:
-    """Keeps each `..`, which may follow a link. Works in a folder that has been removed."""
+    """Makes a path absolute, even in a folder that has been removed.
+
+    It keeps each `..`, which may follow a link.
+    """
     if os.path.isabs(path):
         return path
     try:
@@ -120,5 +127,5 @@ def absolute(path: str) -> str:
 
 
 def import_path() -> list[str]:
-    """Python passes over any entry that is not a string."""
+    """Gives the strings in `sys.path`, since Python passes over any other entry."""
     return [folder for folder in sys.path if isinstance(folder, str)]

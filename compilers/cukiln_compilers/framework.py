@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from cukiln_compilers.toolkit import Toolkit
 
 IsCancelled = Callable[[], bool]
-# Time that a run's summary names: what `--share-graphs` would save, Dynamo's tracing, and a
-# frontend whose result may not be uploaded.
+# A run's summary names these causes of time that was not saved: what `--share-graphs` would save,
+# Dynamo's tracing, and a frontend whose result may not be uploaded.
 Unsaved = Literal["graphs", "tracing", "frontend"]
 
 _Made = TypeVar("_Made")
@@ -45,6 +45,7 @@ class Selector(NamedTuple):
     unloaded_files: Sequence[str] = ()
 
     def required(self, own: "OwnCompiler | None") -> dict[str, str]:
+        """Gives the identity that a toolchain must have, by stage."""
         return {self.compiler.stage: own.identity if own else ANY}
 
 
@@ -81,7 +82,10 @@ class Selection(NamedTuple):
 
     @property
     def has_server(self) -> bool:
-        """Whether one can be asked. Without a worker it still has what clients have uploaded."""
+        """Says whether one can be asked.
+
+        Without a worker it still has what clients have uploaded.
+        """
         return not isinstance(self.server, Fault) or self.server.reason is Reason.NO_WORKER
 
     def require_own(self, fault: Fault) -> OwnCompiler:
@@ -92,10 +96,14 @@ class Selection(NamedTuple):
         return self.own
 
     def assembly(self, target: str, mode: CodegenMode, memcheck: bool = False) -> Assembly:
+        """Gives the first field of a request, for the compiler that was selected."""
         return Assembly(self.identity, target, mode, memcheck, self._host())
 
     def _host(self) -> str:
-        """A compiler that puts code for a CPU in its output takes its own, unless it is told."""
+        """Gives the CPU that the server's compiler must be told of, or nothing.
+
+        A compiler that puts code for a CPU in its output takes its own, unless it is told.
+        """
         if self.own or isinstance(self.server, Fault) or not self.selector.compiler.targets_a_cpu:
             return ""
         import platform
@@ -181,12 +189,12 @@ class Query(ABC):
     while_waiting: Callable[[], None] | None = None  # called if the server does not answer at once
     # It waits this many seconds, outside the wait budget, for another client that is compiling it.
     patience: float = 0
-    # Such compiles share locks by chance, so one that runs inside another needs a group of its own.
+    # Keys share this machine's locks, so a patient compile inside another needs a group of its own.
     lock_group = ""
 
     @abstractmethod
     def request(self, selection: Selection) -> Request:
-        """Holds all that decides the entry. Raises CannotCache if no request could."""
+        """Makes a request of all that decides the entry. Raises CannotCache if none could."""
 
     def project_request(self, request: Request) -> Request | None:
         """Gives the request with file names relative to the project's root, if that is another.
@@ -213,7 +221,10 @@ class Compilation(Query):
 
     @abstractmethod
     def request(self, selection: Selection) -> FinalRequest:
-        """Its entry holds the outputs."""
+        """Makes the request whose entry holds the outputs.
+
+        Raises CannotCache if no key could be whole.
+        """
 
     @abstractmethod
     def run(self, toolkit: "Toolkit", request: Any, is_cancelled: IsCancelled | None) -> Made:
@@ -223,11 +234,17 @@ class Compilation(Query):
         """May take the first steps of a quick `run`, while a lease for it is on its way."""
 
     def source_request(self, selection: Selection) -> Request | None:
-        """Is tried first, and lets a worker run the frontend too. May raise CannotCache."""
+        """Gives a request that is tried first, and lets a worker run the frontend too.
+
+        May raise CannotCache.
+        """
         return None
 
     def uncached_request(self, selection: Selection) -> FinalRequest:
-        """Is run here, and not stored, if there is no key. A CannotCache reaches the framework."""
+        """Gives the request to run here, and not to store, once `request` has refused.
+
+        If this raises CannotCache too, the framework gets that error.
+        """
         return self.request(selection)
 
     def objection_to(self, cached: CachedResult) -> StrEnum | None:
@@ -246,7 +263,7 @@ class FrontendEntry(Protocol):
     """The entry of a first stage that only a program can run. It leads to the outputs."""
 
     def find(self) -> Served | None:
-        """Compiles nothing. May raise CannotCache, or CacheError in strict mode."""
+        """Gives the stored result, if any. May raise CannotCache, or CacheError if strict."""
 
     def add(self, content: bytes, details: Json, seconds: float, served: Served) -> Served:
         """Keeps and shares what the first stage made. `served` is the result of the next."""
@@ -255,7 +272,8 @@ class FrontendEntry(Protocol):
 class Pieces(Protocol):
     """An output that is too large for one entry has the rest in entries of their own."""
 
-    def find(self, query: Query) -> bytes | None: ...
+    def find(self, query: Query) -> bytes | None:
+        """Gives a stored piece, or None."""
 
     def add(self, query: Query, content: bytes, seconds: float) -> None:
         """Returns once it has been stored and shared. `seconds` is its share of the compile."""
@@ -271,43 +289,49 @@ class Batch(Protocol):
         """Sends what has been added, in the background."""
 
     def serve(self, compilation: Compilation) -> Served:
-        """Is `Cache.serve`, but waits for the same request if that has been added."""
+        """Serves as `Cache.serve` does, but waits for the same request if that has been added."""
 
     def close(self) -> None:
         """Drops what has not been served."""
 
 
 class Cache(Protocol):
-    """A method that may use the disk or the server must be called inside `guard`."""
+    """The cache, as a framework sees it. Most need only `guard`, `serve` and the two counts.
+
+    A method that may use the disk or the server must be called inside `guard`.
+    """
 
     @property
-    def is_strict(self) -> bool: ...
+    def is_strict(self) -> bool:
+        """Says whether a fault of the cache is an error."""
 
     @property
     def is_exporting(self) -> bool:
-        """Whether `cukiln run --export` is making a bundle of what is served."""
+        """Says whether `cukiln run --export` is making a bundle of what is served."""
 
     @property
     def is_offline(self) -> bool:
-        """Whether there is no server, or bundles are meant to take its place."""
+        """Says whether there is no server, or bundles are meant to take its place."""
 
     @property
     def tuning(self) -> str:
-        """The value of CUKILN_TUNING."""
+        """Gives the value of CUKILN_TUNING."""
 
     @property
-    def shares_graphs(self) -> bool: ...
+    def shares_graphs(self) -> bool:
+        """Says whether CUKILN_GRAPHS asks to share torch.compile's graphs."""
 
     @property
     def has_summary(self) -> bool:
-        """Whether `cukiln run` will show what is counted."""
+        """Says whether `cukiln run` will show what is counted."""
 
     @property
     def wait_seconds(self) -> float:
-        """The whole wait budget."""
+        """Gives the whole wait budget."""
 
     @property
-    def remaps_paths(self) -> bool: ...
+    def remaps_paths(self) -> bool:
+        """Says whether CUKILN_PATH_MAP lets source files get shared names."""
 
     @property
     def pieces(self) -> Pieces: ...
@@ -324,16 +348,21 @@ class Cache(Protocol):
     ) -> _Made:
         """Runs `ours`. If that breaks, it runs `stock` instead, and reports the fault.
 
-        A refusal is raised as it is: cuKiln's own errors, a Failure, and any that `is_verdict`.
+        cuKiln's own errors and a compiler's Failure are raised as they are. So is any error that
+        `is_verdict` takes for the framework's refusal of a kernel.
         """
 
     def serve(self, compilation: Compilation) -> Served:
-        """Gets the outputs one way or another. Raises CacheError, or the compiler's Failure."""
+        """Gets the outputs from a cache, from a worker or by `compilation.run`.
+
+        Raises CacheError, or the compiler's Failure.
+        """
 
     def find(self, query: Query) -> Served | None:
-        """Takes no lease and compiles nothing. A fault is only a miss. May raise CannotCache."""
+        """Gives a stored entry, and compiles nothing. A fault is a miss. May raise CannotCache."""
 
-    def frontend_entry(self, query: Query) -> FrontendEntry: ...
+    def frontend_entry(self, query: Query) -> FrontendEntry:
+        """Gives access to the entry of a first stage that only a program can run."""
 
     def count(self, served: Served, work: Work) -> Served:
         """Counts a compile, and gives it the reason of any fault that it met along the way."""
@@ -341,7 +370,8 @@ class Cache(Protocol):
     def count_use(self, served: Served) -> None:
         """Counts an entry that only led to another, so that prefetches and bundles have it too."""
 
-    def count_unsaved(self, cause: Unsaved, seconds: float) -> None: ...
+    def count_unsaved(self, cause: Unsaved, seconds: float) -> None:
+        """Tells a run's summary of time that the cache has not saved."""
 
     def count_failure(self, work: Work, assembly: Assembly | None, error: Exception) -> None:
         """Counts a compile that gave the program an error. It needs no guard."""
@@ -352,9 +382,11 @@ class Cache(Protocol):
     def report(self, fault: Fault) -> None:
         """Warns once that the program compiles locally. Strict mode raises the fault instead."""
 
-    def batch(self) -> Batch: ...
+    def batch(self) -> Batch:
+        """Opens a batch, which the caller must close."""
 
-    def sweep(self, selector: Selector) -> "Sweep": ...
+    def sweep(self, selector: Selector) -> "Sweep":
+        """Begins one autotuning sweep, whose result may be shared."""
 
     def file_names(self) -> "FileNames":
         """Gives the names for one compile's source files."""
@@ -365,7 +397,8 @@ class Cache(Protocol):
     def expect(self, first: Label) -> None:
         """Lets a new machine start its prefetch while the framework gets ready to compile."""
 
-    def own(self, selector: Selector) -> OwnCompiler | None: ...
+    def own(self, selector: Selector) -> OwnCompiler | None:
+        """Finds and identifies this machine's compiler, if it has one."""
 
     def select(self, selector: Selector) -> Selection:
         """Raises CacheError unless the server or this machine has a fitting compiler."""

@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-# What a compiler computes or learns through. Allocators, profilers and drivers define none of it.
+# A compiler folds constants with these. Allocators, profilers and drivers define none of them.
 _MATH = rb"(?:a?(?:sin|cos|tan)h?|atan2|cbrt|erfc?|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt)[fl]?"
 _ELF_START, _DYNAMIC_SYMBOLS = b"\x7fELF\2\1", 11
 _SECTION, _SYMBOL = struct.Struct("<4xI16xQQI20x"), struct.Struct("<I2xH16x")
@@ -25,7 +25,10 @@ def replaced_function(symbols: bytes, preloads: str, library_path: str) -> str |
 
 
 def _files_named(name: str, library_path: str) -> set[str]:
-    """The loader passes over a library that it cannot find, and so does this."""
+    """Gives the files that a preloaded name may stand for.
+
+    The loader passes over a library that it cannot find, and so does this.
+    """
     if "/" in name and "$" not in name:
         paths = [name]
     else:

@@ -5,7 +5,7 @@ from cukiln_core.values import Json
 
 
 def merge(old: Json, new: Json, other: Json, only_shared: bool = False) -> Json:
-    """`other`, with each change from `old` to `new` wherever it has what `old` had.
+    """Gives `other`, with each change from `old` to `new` wherever it has what `old` had.
 
     With `only_shared`, members that `new` adds or drops count only where all else was the same.
     """

@@ -27,7 +27,10 @@ _SWITCHES = ("CUKILN_CHECKS", "CUTILE_FORCE_DEVICE_CHECKS", "CUTILE_DISABLE_CHEC
 
 
 class CompileOptions(Frozen):
-    """Each setter returns new options, and applies on top of the setters called before it."""
+    """The mode and the hints of a compile.
+
+    Each setter returns new options, and applies on top of the setters called before it.
+    """
 
     # A level or a debug info for each call, in order: the default beneath is not known yet.
     _setters: tuple[int | DebugInfo, ...]
@@ -38,23 +41,23 @@ class CompileOptions(Frozen):
         vars(self).update(_setters=(), _memcheck=None, _hints=())
 
     def opt_level(self, level: int) -> Self:
-        """Optimize at `level`, from 0 to 3. This leaves `Debug`."""
+        """Optimizes at `level`, from 0 to 3. This leaves `Debug`."""
         with_opt_level(Debug(), level)  # a bad value fails here, not at some later launch
         return self._with(_setters=(*self._setters, level))
 
     def debug_info(self, info: DebugInfo) -> Self:
-        """Emit "none", "line" for line tables, or "full", which is `Debug`."""
+        """Emits "none", "line" for line tables, or "full", which is `Debug`."""
         with_debug_info(Debug(), info)
         return self._with(_setters=(*self._setters, info))
 
     def sanitize_memcheck(self, enabled: bool = True) -> Self:
-        """Instrument memory accesses for compute-sanitizer."""
+        """Instruments memory accesses for compute-sanitizer."""
         if not isinstance(enabled, bool):
             raise ConfigurationError(f"sanitize_memcheck takes True or False, not {enabled!r}")
         return self._with(_memcheck=enabled)
 
     def hints(self, by_target: Mapping[str, "SMHints"]) -> Self:
-        """Entry hints for each architecture, as `{"sm_90": SMHints(occupancy=2)}`.
+        """Sets entry hints for each architecture, as `{"sm_90": SMHints(occupancy=2)}`.
 
         Each hint that is set wins over the kernel's own.
         """
@@ -72,7 +75,7 @@ class CompileOptions(Frozen):
 
     @property
     def codegen(self) -> CodegenMode:
-        """The mode that these setters give a plain kernel, before the environment has its say."""
+        """Gives the mode of a plain kernel under these setters, before any variable applies."""
         from cukiln_compilers.cutile.adapter.calls import build_default
 
         return self._mode_over(build_default())
@@ -142,6 +145,6 @@ def options_from_environment() -> CompileOptions:
 
 
 def validate_variables() -> None:
-    """Raises ConfigurationError for a bad value."""
+    """Raises ConfigurationError if a variable that sets the mode or the checks has a bad value."""
     options_from_environment()
     check_switches()

@@ -10,7 +10,7 @@ from cukiln_core.wheel_tags import TAG_PATTERN
 
 
 def packages_of(toolkit: Toolkit, allowed: Collection[str]) -> dict[str, str] | None:
-    """Each one's version by its name. None unless the allowed ones account for all of its files."""
+    """Gives each package's version by name, or None unless those allowed hold all its files."""
     if not (records := _metadata_files(toolkit, allowed, "RECORD")):
         return None
     site = records[0].parents[1]
@@ -29,7 +29,10 @@ def packages_of(toolkit: Toolkit, allowed: Collection[str]) -> dict[str, str] | 
 
 
 def wheel_tags_of(toolkit: Toolkit, allowed: Sequence[str]) -> list[str]:
-    """Gives those of the compiler's own package, which is the first. Empty if they are unknown."""
+    """Gives the wheel tags of the compiler's own package, which is the first.
+
+    Empty if they are unknown.
+    """
     files = _metadata_files(toolkit, allowed[:1], "WHEEL")
     texts = (file.read_text(errors="replace") for file in files)
     tags = {tag for text in texts for tag in re.findall(r"^Tag: *(\S+)", text, re.M)}

@@ -68,7 +68,10 @@ def _relative_names(file: str) -> tuple[str, str]:
 
 
 def package_root(file: str) -> str:
-    """The folder that holds the file's top-level package. `file` is absolute and normalized."""
+    """Gives the folder that holds the file's top-level package.
+
+    `file` is absolute and normalized.
+    """
     folders, project = _folders_above(file), marked_folder(file)
     if _is_in_a_temporary_folder(file):
         return folders[0]
@@ -88,7 +91,10 @@ def project_root(file: str) -> str:
 
 
 def is_under_a_debugger() -> bool:
-    """gdb searches only its own folder for a relative name, which would miss `src`."""
+    """Says whether a gdb is tracing this process.
+
+    gdb searches only its own folder for a relative name, which would miss `src`.
+    """
     try:
         with open("/proc/self/status", "rb", buffering=0) as ours:
             tracer = ours.read(4096).partition(b"\nTracerPid:")[2].partition(b"\n")[0].strip()
@@ -119,7 +125,7 @@ def marked_folder(file: str) -> str | None:
 
 
 def _folders_above(file: str) -> list[str]:
-    """The nearest first."""
+    """Lists the folders above a file, the nearest first."""
     folders = [os.path.dirname(file)]
     while (parent := os.path.dirname(folders[-1])) != folders[-1]:
         folders.append(parent)

@@ -31,7 +31,7 @@ def run_process(
     is_cancelled: IsCancelled | None = None,
     **options: Any,
 ) -> subprocess.CompletedProcess[bytes]:
-    """Raises Cancelled, TimeoutExpired, or OSError if it cannot be started."""
+    """Runs a command, and captures its output. Raises Cancelled, TimeoutExpired or OSError."""
     options |= {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     if not is_cancelled:
         return subprocess.run(command, timeout=timeout, **options)

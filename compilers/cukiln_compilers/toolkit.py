@@ -12,7 +12,7 @@ from cukiln_compilers.variables import TOOLKIT_ROOTS
 WHEEL_ROOT = "nvidia/cu13"  # where NVIDIA's wheels put a toolkit, below site-packages
 # Files are hashed in pieces, so that every core can help. Each read waits for the interpreter.
 _PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 21
-# They replace `subprocess.run` with one that does the same.
+# These libraries replace `subprocess.run` with one that does the same.
 _EVENT_LOOPS = ("gevent", "eventlet")
 
 
@@ -26,13 +26,14 @@ class Toolkit(NamedTuple):
     picker: str | None = None  # a program among the files that picks what to run only when it runs
 
     def fingerprint(self) -> str:
-        """Changes whenever a file does, and costs no read."""
+        """Hashes the files' metadata, which changes whenever a file does, and costs no read."""
         stats = [(path, *stamp_of(path)) for path in (*self.files, *self.headers())]
         return hashlib.sha256(repr(stats).encode()).hexdigest()
 
     def identity(self, map_: Callable[..., Iterable[bytes]] = map) -> str:
-        """Reads about 200 MB: remember it by `fingerprint`, and pass a `map_` that uses threads.
+        """Hashes the files' content, which names the compiler.
 
+        It may read 200 MB, so remember it by `fingerprint`, and pass a `map_` that uses threads.
         It is in every key, and remembered across releases, so the method must never change.
         """
         digest = hashlib.sha256(b"".join(map_(digest_of_piece, self.pieces())))
@@ -45,7 +46,7 @@ class Toolkit(NamedTuple):
         return [(path, start) for path, size in sizes for start in range(0, size + 1, _PIECE_BYTES)]
 
     def environment(self) -> dict[str, str]:
-        """Ours, less the token and what would lead tileiras to companions outside its identity."""
+        """Gives our environment, less the token and what leads tileiras outside its identity."""
         dropped = ("CUKILN_TOKEN", *(() if self.picker else TOOLKIT_ROOTS))
         kept = {name: text for name, text in os.environ.items() if name not in dropped}
         return kept | ({"CUDA_HOME": self.cuda_home} if self.cuda_home else {})
@@ -56,7 +57,7 @@ class Toolkit(NamedTuple):
 
 
 def is_run_replaced() -> bool:
-    """Whether the program has its own `subprocess.run`, by which frontends start an assembler."""
+    """Says whether the program has replaced `subprocess.run`, by which assemblers are started."""
     if not (run := getattr(sys.modules.get("subprocess"), "run", None)):
         return False
     home = getattr(run, "__globals__", {}).get("__name__", "")

@@ -28,7 +28,7 @@ HARMLESS = (
     *("AS_SECURE_LOG_FILE", "LLVM_IGNORED_ENV_VAR", "bar"),
 )
 
-# Each may change the output or the log, and no worker has it.
+# Each of these may change the output or the log of both compilers, and no worker has it.
 _SHARED_BY_BOTH = (
     *("CAN_FINALIZE_DEBUG", "FINALIZER_CUBIE", "FINALIZER_USE_LEGACY_ELF_BUILDER"),
     *("LLVM_OVERRIDE_PRODUCER", "NVVM_IR_VER_CHK", "NV_NVVM_VERSION"),
@@ -48,7 +48,7 @@ _SYSTEM_PRELOADS = "/etc/ld.so.preload"
 
 
 def unknown_variables() -> list[str]:
-    """Those that are set, that no traced release reads, and that sound like a compiler's."""
+    """Names the set variables that sound like a compiler's, and that no traced release reads."""
     return [*unknown_among(tuple(os.environ))]
 
 
@@ -61,7 +61,10 @@ def unknown_among(names: tuple[str, ...]) -> list[str]:
 
 
 def is_named_in(variable: str, files: list[str]) -> bool:
-    """A program that reads a variable holds its name. This reads all of the files."""
+    """Says whether any of these files holds a variable's name.
+
+    A program that reads a variable holds its name. This reads all of the files.
+    """
     import mmap
 
     for path in filter(os.path.getsize, files):

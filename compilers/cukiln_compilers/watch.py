@@ -55,7 +55,7 @@ class Watch:
 
 
 class Rescanned(Generic[_Found]):
-    """Calling it gives what the scan finds."""
+    """Gives what a scan finds when it is called, and scans again only after a change."""
 
     def __init__(self, scan: Callable[[Watch], _Found]) -> None:
         self._scan = scan

@@ -1,1 +1,1 @@
-"""Values that the client, the server and the workers share. No I/O, and no dependencies."""
+"""What the client, the server and the workers share. It needs only the standard library."""

@@ -9,7 +9,10 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
-    """A container's quota is often far below the cores that it sees."""
+    """Counts the cores that this process may use, within its cgroup's quota.
+
+    A container's quota is often far below the cores that it sees.
+    """
     cores, folders = len(os.sched_getaffinity(0)), [root]
     with contextlib.suppress(OSError):
         own = Path(membership.read_text().partition("0::")[2].strip().lstrip("/"))

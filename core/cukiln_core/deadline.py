@@ -16,7 +16,7 @@ _LOG_SECONDS = 1
 
 
 def end_within(seconds: float, status: int = 0) -> None:
-    """The process exits with `status` by then, unless an earlier deadline stands."""
+    """Has the process exit with `status` in this time, unless an earlier deadline stands."""
 
     def give_up(*_: object) -> None:
         # The log may be the very thing that is stuck, and then the next alarm kills us.

@@ -143,7 +143,7 @@ def origin_of(stored: bytes) -> Origin:
 
 
 def header_size(stored: bytes) -> int:
-    """Raises DamagedEntry."""
+    """Gives the length of an entry's header. Raises DamagedEntry."""
     return _layout(stored)[1] - _PREFIX.size
 
 
@@ -186,12 +186,12 @@ class CachedResult(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """The time that its stages took to compile."""
+        """Gives the time that its stages took to compile."""
         return self.final.seconds + (self.intermediate.seconds if self.intermediate else 0)
 
     @property
     def seconds_unhindered(self) -> float:
-        """Leaves out the share for which a busy worker kept the compiler waiting for a core."""
+        """Gives `seconds`, less the time that the compiler waited for a core on a busy worker."""
         final = self.final
         is_hindered = final.cpu_seconds is not None and final.cpu_seconds < final.seconds
         return (
@@ -203,7 +203,7 @@ class CachedResult(NamedTuple):
 
     @classmethod
     def read(cls, key: Key, read: Callable[[Key], bytes]) -> Self:
-        """Raises DamagedEntry."""
+        """Reads and verifies the entries that answer `key`. Raises DamagedEntry."""
         found: dict[Key, bytes] = {}
         while (wanted := next_key(key, found)) is not None:
             found[wanted] = read(wanted)

@@ -7,7 +7,9 @@ from cukiln_core.replies import Failure
 
 
 class Reason(StrEnum):
-    """Why a compile left the fast path. A framework's folder adds reasons of its own.
+    """Says why a compile left the fast path.
+
+    A framework's folder adds reasons of its own.
 
     Statistics count by reason, so the set is small and fixed.
     """

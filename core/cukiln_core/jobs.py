@@ -28,7 +28,7 @@ MAX_ATTEMPTS = 3
 
 
 class Lease(NamedTuple):
-    """A worker that has not been heard for this long is gone."""
+    """How long a worker may be silent before it counts as gone. A client's lease is another."""
 
     seconds: float = 10
 
@@ -38,7 +38,7 @@ class Lease(NamedTuple):
 
     @property
     def redelivery_seconds(self) -> float:
-        """After this a silent worker's job goes to another, at Docket's next sweep."""
+        """Gives the silence after which a worker's job goes to another, at Docket's next sweep."""
         return self.seconds * 0.8
 
 
@@ -83,7 +83,7 @@ class Heartbeat(NamedTuple):
 
     @property
     def toolchain(self) -> Toolchain:
-        """The compilers of the worker's own environment."""
+        """Gives the compilers of the worker's own environment."""
         return self.toolchains[0]
 
     def to_bytes(self) -> bytes:
@@ -110,7 +110,7 @@ class Install(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Of all its members, so that a wrong list of packages cannot block the right one."""
+        """Hashes all its members, so that a wrong list of packages cannot block the right one."""
         return hashlib.sha256(canonical_json(self)).hexdigest()
 
     @property

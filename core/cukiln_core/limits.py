@@ -11,13 +11,13 @@ MAX_BYTES_ON_A_LOOP = MIB // 2
 # The body of an upload: a request, and an entry whose outputs are within MAX_OUTPUT_BYTES.
 MAX_UPLOAD_BYTES = MAX_REQUEST_BYTES + MAX_OUTPUT_BYTES + MIB
 MAX_UPLOADED_HEADER_BYTES = MIB  # most of it is the compiler's log
-MAX_UPLOADED_SECONDS = 86_400  # that an uploaded entry may claim to have taken
+MAX_UPLOADED_SECONDS = 86_400  # the longest compile that an upload may claim
 MAX_VALUE_DEPTH = 32
 MAX_JOB_LENGTH = 200
 MAX_FAILURE_CHARACTERS, MAX_REPORTED_FAILURES = 16_000, 20
-MAX_REPORTED_FALLBACKS = 1000  # that a report describes. Any more are only counted
+MAX_REPORTED_FALLBACKS = 1000  # a report describes these, and only counts any more
 MAX_ADVICE_CHARACTERS = 500
-MAX_RUN_COMPILES = 2000  # that the page of a `cukiln run` shows
+MAX_RUN_COMPILES = 2000  # the page of a `cukiln run` shows no more
 MAX_LISTED = 10_000
 # What one prefetch may bring, and so what a client holds in memory of it.
 MAX_PREFETCH_BYTES = 64 * MIB
@@ -30,7 +30,7 @@ TOOLCHAIN_TTL_SECONDS = 300
 
 CONNECT_SECONDS = 2.0
 HEARTBEAT_SECONDS = 2.0
-# Three missed heartbeats: the server is gone, not merely compiling.
+# After three missed heartbeats the server is gone, and not merely compiling.
 SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 # A client's lease on a key ends if it is not renewed for this long. Waiters can then take over
 # well within their budget.

@@ -78,7 +78,10 @@ def _is_interrupt(error: BaseException, entry: TracebackType) -> bool:
 
 
 def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
-    """A signal handler is given the signal's number and the frame that it interrupts."""
+    """Says whether a frame is that of a signal handler.
+
+    A signal handler is given the signal's number and the frame that it interrupts.
+    """
     import signal
 
     arguments: list[object] = []
@@ -92,7 +95,10 @@ def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
 
 
 def _was_sent_by_another_thread(error: BaseException, last: TracebackType) -> bool:
-    """Timeout libraries do so: a class of theirs then comes from a line that raises nothing."""
+    """Says whether another thread has raised the error in this one, as timeout libraries do.
+
+    A class of theirs then comes from a line that raises nothing.
+    """
     import opcode
 
     package = type(error).__module__.partition(".")[0]

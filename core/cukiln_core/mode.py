@@ -28,11 +28,11 @@ class Frozen:
 
 
 class Debug(Frozen):
-    """No optimization, and full information for a device debugger."""
+    """The mode with no optimization, and with full information for a device debugger."""
 
 
 class Optimized(Frozen):
-    """Optimized at `level`, from 0 to 3, with or without line tables."""
+    """The mode that optimizes at `level`, from 0 to 3, with or without line tables."""
 
     __match_args__ = ("level", "lineinfo")
     level: int
@@ -68,7 +68,7 @@ def debug_info_of(mode: CodegenMode) -> DebugInfo:
 
 
 def mode_name(mode: CodegenMode) -> str:
-    """The spelling in JSON, keys, entry headers and SQL."""
+    """Gives the spelling in JSON, keys, entry headers and SQL."""
     if isinstance(mode, Debug):
         return "debug"
     return f"O{mode.level}+line" if mode.lineinfo else f"O{mode.level}"

@@ -8,7 +8,10 @@ OTHERS = 0o077
 
 
 def make_private(path: str | os.PathLike[str]) -> None:
-    """Leaves alone what is missing or is another user's, and a file system that has no modes."""
+    """Takes a path's rights from all but its owner.
+
+    Leaves alone what is missing or is another user's, and a file system that has no modes.
+    """
     with contextlib.suppress(OSError):
         found = os.stat(path)
         if found.st_uid == os.geteuid() and found.st_mode & OTHERS:

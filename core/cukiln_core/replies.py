@@ -24,7 +24,7 @@ Outcome = Literal["compiled", "joined", "hit", "local_hit", "fallback"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 HITS: tuple[Outcome, ...] = ("hit", "local_hit")
 State = Literal["queued", "running"]
-# When a client that asks for a compile offers to make it itself.
+# Says when a client that asks for a compile offers to make it itself.
 LeaseWanted = Literal["if_no_worker", "always"]
 
 # In the reply to a verification, this starts each finding that is no difference.
@@ -51,7 +51,7 @@ class Failure(Exception):
 
     @property
     def headline(self) -> str:
-        """The first line that tells of an error, since warnings and tracebacks may come before."""
+        """Gives the first line that tells of an error, since warnings may come before it."""
         lines = [*filter(None, map(str.strip, self.log.splitlines()))] or [self.kind]
         errors = (
             line for line in lines if re.search(_ERROR, line) and not re.search(_WARNING, line)
@@ -81,5 +81,5 @@ def hit_rate(outcomes: Mapping[Outcome, int]) -> float | None:
 
 
 def frame(members: Json, payload: bytes = b"") -> bytes:
-    """One line of JSON, and the bytes that go with it."""
+    """Gives one line of JSON, and the bytes that go with it."""
     return canonical_json(members) + b"\n" + payload

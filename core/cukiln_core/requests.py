@@ -20,7 +20,8 @@ KEY_PATTERN = "[0-9a-f]{64}"  # a SHA-256, as a compiler's identity is too
 KEY_VERSION = 1
 HARMLESS_FIELDS = frozenset({"kernel", "kernel_facts"})
 
-# Beside a queued request: build it whatever is stored, keep nothing, and report under this key.
+# A queued request with this member is built whatever is stored, and is not kept. Its events go
+# under the key that the member gives.
 TRIAL_FIELD = "trial"
 KEY_START_PATTERN = "[0-9a-f]{8,64}"
 TARGET_PATTERN = r"^sm_[0-9]{2,3}[a-z]?$"
@@ -30,7 +31,7 @@ _Fields = TypeVar("_Fields", bound=tuple[Any, ...])
 
 
 class Assembly(NamedTuple):
-    """Which compiler makes the machine code, and what it is told."""
+    """Says which compiler makes the machine code, and what it is told."""
 
     compiler: str  # its identity
     target: str
@@ -59,7 +60,10 @@ class Label(NamedTuple):
 
 
 class Request(Protocol):
-    """Each compiler has a NamedTuple of its own, whose first field is the assembly."""
+    """All that decides a stage's output.
+
+    Each compiler has a NamedTuple of its own, whose first field is the assembly.
+    """
 
     @property
     def assembly(self) -> Assembly: ...
@@ -69,7 +73,7 @@ class Request(Protocol):
 
     @property
     def kernel(self) -> str:
-        """A label for statistics."""
+        """Names the kernel for statistics. A field of this name is not in the key."""
 
     def to_json(self) -> Json: ...
 
@@ -96,7 +100,10 @@ def from_flat_json(request_type: type[_Fields], sent: Json) -> _Fields:
 
 
 def is_shared(request: Request) -> bool:
-    """A request has a nonce if its output must never be used again."""
+    """Says whether a request's entry may be stored.
+
+    A request has a nonce if its output must never be used again.
+    """
     return not getattr(request, "nonce", "")
 
 

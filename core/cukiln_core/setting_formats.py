@@ -22,7 +22,10 @@ class PathMap(NamedTuple):
 
 
 def choice(variables: Mapping[str, str], name: str, allowed: Sequence[_Choice]) -> _Choice | None:
-    """Empty means unset; case and surrounding spaces do not matter."""
+    """Gives a variable's value, which must be one of those allowed.
+
+    Empty means unset; case and surrounding spaces do not matter.
+    """
     given = variables.get(name, "").strip().lower()
     if given and given not in allowed:
         raise ConfigurationError(f"{name} must be one of {', '.join(allowed)}, not {given!r}")

@@ -47,18 +47,21 @@ class _Socket(NamedTuple):
 
     @property
     def owner(self) -> int | None:
-        """A socket that no process holds has no inode, and may show root's uid."""
+        """Gives the owner's uid, or None if that is unknown.
+
+        A socket that no process holds has no inode, and may show root's uid.
+        """
         return self.uid if self.inode and not _may_be_anyone(self.uid) else None
 
 
 def client_owner(client: Address, server: Address) -> int | None:
-    """The uid that holds the client's end of a connection, or None if that cannot be known."""
+    """Gives the uid that holds the client's end of a connection, or None if it is unknown."""
     found = _find_connected(_End.at(client), _End.at(server))
     return found.owner if found else None
 
 
 def server_owner(client: Address, server: Address) -> int | None:
-    """The same for the server's end, which must be on this machine."""
+    """Gives the uid that holds the server's end, which must be on this machine, or None."""
     found = _find_connected(_End.at(server), _End.at(client))
     if not found or (not found.inode and found.state in (_ESTABLISHED, _SYN_RECV)):
         return listener_owner(server)  # it has not accepted the connection yet
@@ -66,7 +69,7 @@ def server_owner(client: Address, server: Address) -> int | None:
 
 
 def listener_owner(address: Address) -> int | None:
-    """The uid that would get a connection to this address of this machine."""
+    """Gives the uid that would get a connection to this address of this machine."""
     end = _End.at(address)
     end = end._replace(ip=_LOOPBACK_FOR.get(end.ip, end.ip))  # as `connect` does
     anyone = _End(_ANY_IPV4 if end.is_ipv4 else _ANY_IPV6, 0)
@@ -77,7 +80,10 @@ def listener_owner(address: Address) -> int | None:
 
 
 def is_this_machine(address: Address) -> bool:
-    """Only this machine's own addresses can be bound. In doubt, the answer is yes."""
+    """Says whether an address is one of this machine's.
+
+    Only this machine's own addresses can be bound. In doubt, the answer is yes.
+    """
     end = _End.at(address)
     if end.ip in _LOOPBACK_FOR.values():
         return True
@@ -133,7 +139,7 @@ def _ask_sock_diag(own: _End, other: _End) -> _Socket | None:
 
 
 def _listed(port: int) -> Iterator[tuple[_End, _End, _Socket]]:
-    """The sockets whose own end has this port, each with both of its ends."""
+    """Yields the sockets whose own end has this port, each with both of its ends."""
     suffix = f":{port:04X}"
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as lines:
@@ -144,7 +150,10 @@ def _listed(port: int) -> Iterator[tuple[_End, _End, _Socket]]:
 
 
 def _parse_end(text: str) -> _End:
-    """The address is printed as 32-bit words in this machine's byte order."""
+    """Parses one end of a connection from /proc/net.
+
+    The address is printed as 32-bit words in this machine's byte order.
+    """
     words, _, port = text.partition(":")
     count = len(words) // 8
     ip = struct.pack(f"={count}I", *struct.unpack(f"!{count}I", bytes.fromhex(words)))
@@ -152,7 +161,10 @@ def _parse_end(text: str) -> _End:
 
 
 def _may_be_anyone(uid: int) -> bool:
-    """A user namespace shows all the users that it does not map under one uid."""
+    """Says whether a uid may stand for any user.
+
+    A user namespace shows all the users that it does not map under one uid.
+    """
     if uid != _OVERFLOW_UID:
         return False
     with contextlib.suppress(FileNotFoundError), open("/proc/self/uid_map") as ranges:

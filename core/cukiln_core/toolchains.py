@@ -15,7 +15,10 @@ _VIEWS = {"frontend": "", "assembler": "", "nvrtc": None}
 
 
 class Toolchain(NamedTuple):
-    """It is stored in SQL, bundles and local caches, so a new member needs a default."""
+    """One set of exact compilers.
+
+    It is stored in SQL, bundles and local caches, so a new member needs a default.
+    """
 
     # By stage: a version, or a hash of the files where different builds print one version.
     compilers: dict[str, str]
@@ -59,7 +62,10 @@ class Toolchain(NamedTuple):
 def choose_toolchain(
     offered: Iterable[Toolchain], frontend: str | None, required: Mapping[str, str]
 ) -> Toolchain | None:
-    """The newest that has the `required` identity for each stage. `frontend` is only preferred."""
+    """Gives the newest that has the `required` identity for each stage.
+
+    `frontend` is only preferred.
+    """
 
     def fits(toolchain: Toolchain) -> bool:
         has = toolchain.compilers

@@ -24,7 +24,7 @@ _FIRST_LINE = TUNING_MAGIC + b"1"
 
 
 class SweepReason(StrEnum):
-    """Why a sweep neither took a record nor made one."""
+    """Says why a sweep neither took a record nor made one."""
 
     UNKNOWN_TUNER = "the tuner is not the stock one"
     OWN_TIMER = "the program has its own timer"
@@ -66,7 +66,7 @@ class TuningRecord(NamedTuple):
     compile_seconds: float = 0  # of the configs that lost, which a run with this record skips
 
     def can_adopt(self, other: "TuningRecord") -> bool:
-        """Whether the other's winner has run in this sweep too."""
+        """Says whether the other's winner has run in this sweep too."""
         has_run = any(timing.config == other.best for timing in self.timings)
         return has_run and other.configs == self.configs
 
@@ -78,7 +78,7 @@ class TuningRecord(NamedTuple):
 
     @classmethod
     def from_json(cls, sent: Json) -> Self:
-        """Raises ValueError unless it is well formed."""
+        """Parses a record. Raises ValueError unless it is well formed."""
         try:
             timings = [Timing(*each) for each in sent["timings"]]
             failures = [FailedConfig(*each) for each in sent["failures"]]
@@ -106,7 +106,7 @@ class LocalRecord(NamedTuple):
 
     @classmethod
     def from_bytes(cls, stored: bytes, key: Key) -> Self | None:
-        """None if it is damaged."""
+        """Parses a stored record, or gives None if it is damaged."""
         with contextlib.suppress(LookupError, TypeError, ValueError):
             first_line, checksum, line = stored.split(b"\n")
             is_whole = checksum == hashlib.sha256(line).hexdigest().encode()

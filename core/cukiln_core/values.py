@@ -16,7 +16,10 @@ def canonical_json(value: Json) -> bytes:
 
 
 def has_surrogates(value: Json) -> bool:
-    """JSON cannot carry them exactly: it would join a pair into one character."""
+    """Says whether any string in the value holds a surrogate.
+
+    JSON cannot carry them exactly: it would join a pair into one character.
+    """
     try:
         json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
@@ -25,7 +28,10 @@ def has_surrogates(value: Json) -> bool:
 
 
 def from_members(record: type[_Record], sent: Json) -> _Record:
-    """A NamedTuple from a JSON object. Members that a later release has added are left out."""
+    """Makes a NamedTuple from a JSON object.
+
+    Members that a later release has added are left out.
+    """
     names = record._fields  # type: ignore[attr-defined]
     return record(**{name: sent[name] for name in names if name in sent})
 

@@ -18,7 +18,10 @@ def own_tag() -> str:
 
 
 def suits(tags: Sequence[str], worker: str) -> bool:
-    """`worker` is its `own_tag`. A wheel whose tags are not known is worth a try."""
+    """Says whether a wheel with these tags would run on a worker.
+
+    `worker` is its `own_tag`. A wheel whose tags are not known is worth a try.
+    """
     return not tags or any(_suits(tag, worker) for tag in tags)
 
 

@@ -13,5 +13,5 @@ def worker_writer(name: str) -> str:
 
 
 def is_uploader(writer: str | None) -> bool:
-    """An entry that names no writer is a worker's."""
+    """Says whether this writer is a client. An entry that names no writer is a worker's."""
     return writer is not None and not writer.startswith(worker_writer(""))

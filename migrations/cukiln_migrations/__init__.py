@@ -35,5 +35,8 @@ def _revision_of(connection: sa.Connection) -> str | None:
 
 
 def _newest_revision() -> str:
-    """Each revision's file is named r<revision>_<subject>.py."""
+    """Gives the number of the last revision.
+
+    Each revision's file is named r<revision>_<subject>.py.
+    """
     return max(file.name[1:].partition("_")[0] for file in _FOLDER.glob("versions/r*.py"))

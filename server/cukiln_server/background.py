@@ -11,7 +11,7 @@ _RESTART_SECONDS = 1.0
 
 
 async def keep_running(work: Callable[[], Awaitable[object]]) -> None:
-    """Until it returns."""
+    """Runs `work` until it returns, and starts it again whenever it raises."""
     while True:
         try:
             await work()

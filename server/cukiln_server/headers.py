@@ -13,7 +13,10 @@ _PARSED = "cukiln.headers"
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
-    """By lower-case name. Of two with one name the first counts, as it does in Starlette."""
+    """Gives the headers by their names in lower case.
+
+    Of two with one name the first counts, as it does in Starlette.
+    """
     headers: dict[str, str] | None = scope.get(_PARSED)
     if headers is None:
         pairs = reversed(scope["headers"])
@@ -24,6 +27,6 @@ def headers_of(scope: Scope) -> dict[str, str]:
 
 
 def job_label_of(scope: Scope) -> str:
-    """An untrusted token's prefix stands in for a missing one."""
+    """Gives a request's job label. An untrusted token's prefix stands in for a missing one."""
     sent = unquote(headers_of(scope).get(JOB_HEADER.lower(), ""))
     return sent[:MAX_JOB_LENGTH].replace("\0", "?") or scope["user"].job_prefix or ""

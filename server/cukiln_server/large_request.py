@@ -8,7 +8,7 @@ from cukiln_core.values import Json, canonical_json
 
 
 class LargeRequest:
-    """It answers for the request from an outline, whose long fields have been cut short."""
+    """Answers for a request from an outline, whose long fields have been cut short."""
 
     def __init__(self, outline: Request, kernel: str, key: Key, sent: bytes, body: bytes) -> None:
         self._outline = outline

@@ -36,7 +36,7 @@ class BackedCache:
         return [found[key] for key in keys]
 
     def keep(self, key: Key, entry: bytes) -> None:
-        """For an entry that the hot tier has been given already."""
+        """Queues the durable write of an entry that the hot tier has been given already."""
         self._absent.pop(key, None)
         self.writes.add(key, entry)
 

@@ -11,7 +11,10 @@ _PROBED_KEY = Key("0" * 64)
 
 
 class CircuitBreaker(Wrapper):
-    """After a timeout every call fails at once, until the store answers a background probe."""
+    """Guards a store that may stop answering.
+
+    After a timeout every call fails at once, until the store answers a background probe.
+    """
 
     def __init__(self, store: Store, probe_seconds: float = 0.25) -> None:
         super().__init__(store)

@@ -41,5 +41,8 @@ async def follow_failovers(url: str, reconnect: Callable[[], Awaitable[object]])
 
 
 def database_of(redis: Redis) -> int:
-    """Publish and subscribe ignore it, so a channel's name must hold it."""
+    """Gives the number of a connection's database.
+
+    Publish and subscribe ignore it, so a channel's name must hold it.
+    """
     return int(redis.connection_pool.connection_kwargs.get("db") or 0)

@@ -36,7 +36,10 @@ class FolderStore(ObjectStore):
         self._threads = ThreadPoolExecutor(4)  # our own, since a frozen disk would keep them all
 
     async def check_settings(self) -> None:
-        """A full disk may have room again, and its entries can be read meanwhile."""
+        """Raises ConfigurationError if the folder can never be used.
+
+        A full disk may have room again, and its entries can be read meanwhile.
+        """
         for folder in (self._folder, self._folder / "entries"):
             try:
                 os.scandir(folder).close()
@@ -108,7 +111,10 @@ def _errno_of(error: StoreError) -> int:
 
 
 def _may_be_an_entry(file: str) -> bool:
-    """To read a pipe or gigabytes would time out, and the whole store would seem to be away."""
+    """Says whether a file is worth reading.
+
+    To read a pipe or gigabytes would time out, and the whole store would seem to be away.
+    """
     try:
         found = os.stat(file)
     except OSError as error:  # the read will name any other cause
@@ -121,7 +127,10 @@ def _may_be_an_entry(file: str) -> bool:
 
 
 def _sizes_in(folder: Path) -> dict[Key, int]:
-    """Also removes the files, named KEY#N, that obstore was writing when its server was killed."""
+    """Gives the size of each entry in a folder.
+
+    Also removes the files, named KEY#N, that obstore was writing when its server was killed.
+    """
     sizes = {}
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):

@@ -31,7 +31,10 @@ class KnownPurges:
         self.up_to_date_epoch = epoch
 
     def purged_after(self, epoch: str, keys: Sequence[Key]) -> set[Key]:
-        """An epoch that is not known is taken to be older than all that are."""
+        """Gives those of the keys that were purged after this epoch.
+
+        An epoch that is not known is taken to be older than all that are.
+        """
         purged: set[Key] = set()
         if epoch != self.up_to_date_epoch:
             for purge in reversed(self._purges):

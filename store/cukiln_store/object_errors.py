@@ -8,12 +8,15 @@ _IS_FULL = r"Quota|StorageFull"
 
 
 def code_of(error: BaseException) -> str:
-    """The name that S3, GCS or Azure gave the error, such as NoSuchBucket. It may be empty."""
+    """Gives the name that S3, GCS or Azure gave the error, such as NoSuchBucket.
+
+    It may be empty.
+    """
     return _element("Code", str(error))
 
 
 def cause_of(error: BaseException) -> str:
-    """One line, with no URL's query and nothing of a key file, since those may be secret."""
+    """Gives the cause in one line, without a URL's query or a key file, which may be secret."""
     text = re.sub(r'invalid type: string ".*"', "invalid type: string", str(error))
     if code := code_of(error):
         return f"{code}: {_element('Message', text)}".removesuffix(": ")[:_MAX_CHARACTERS]
@@ -25,7 +28,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the store may be away, busy or full, as opposed to refusing its settings."""
+    """Says whether the store may be away, busy or full, as opposed to refusing its settings."""
     text = str(error)
     if status := re.search(r"status code: (\d+)", text):
         is_full = re.search(_IS_FULL, code_of(error))
@@ -34,7 +37,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def is_away(error: BaseException | None) -> bool:
-    """Whether the store gave no answer at all."""
+    """Says whether the store gave no answer at all."""
     text = str(error)
     is_broken_off = "HTTP error" in text and "builder error" not in text
     return isinstance(error, TimeoutError) or (is_broken_off and not re.search(_TLS_PROBLEM, text))

@@ -66,7 +66,7 @@ def relies_on_a_profile(url: str) -> bool:
 
 
 def explained(url: str, error: BaseException) -> str:
-    """The cause, and the settings that may be behind it."""
+    """Gives the cause, and the settings that may be behind it."""
     cause, variables = cause_of(error) or "no answer", _variables_for(url)
     if relies_on_a_profile(url):
         return f"{cause}; AWS_PROFILE is not read, so set AWS_ACCESS_KEY_ID and its secret"

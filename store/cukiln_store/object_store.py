@@ -100,7 +100,7 @@ class ObjectStore:
                 yield key
 
     async def sizes(self) -> AsyncIterator[dict[Key, int]]:
-        """Of every object, a page at a time."""
+        """Yields the size of every object by its key, a page at a time."""
         pages = obstore.list(self._objects, "entries", chunk_size=1000)
         while True:
             async with within(_WRITE_SECONDS):

@@ -49,7 +49,7 @@ class RedisStore:
             return bool(await self._redis.set(entry_name(key), entry, nx=True))
 
     async def replace(self, key: Key, old: bytes, entry: bytes) -> bool:
-        """Does nothing, and says so, unless the key still holds `old`."""
+        """Replaces a value if it is still `old`, and says whether it was."""
         async with self._turn(), self._redis.pipeline() as pipeline:
             await pipeline.watch(name := entry_name(key))
             if await pipeline.get(name) != old:

@@ -59,7 +59,7 @@ def open_shared_cache(
 
 
 async def read_entry(store: Store, key: Key) -> Stored | None:
-    """A fault is a miss."""
+    """Gives one decoded entry, or None. A fault is a miss."""
     with contextlib.suppress(DamagedEntry, StoreError):
         [encoded] = await store.get_many([key])
         return await decoded(encoded, key) if encoded else None
@@ -67,12 +67,15 @@ async def read_entry(store: Store, key: Key) -> Stored | None:
 
 
 def is_slow_to_unpack(encoded: bytes) -> bool:
-    """A small entry may unpack to a large one."""
+    """Says whether to decode an entry away from the event loop.
+
+    A small entry may unpack to a large one.
+    """
     return len(encoded) > MAX_BYTES_ON_A_LOOP // 8
 
 
 async def decoded(encoded: bytes, key: Key) -> Stored:
-    """Raises DamagedEntry."""
+    """Decodes an entry, on a thread if that is slow. Raises DamagedEntry."""
     if is_slow_to_unpack(encoded):
         return Stored(await asyncio.to_thread(decode_entry, encoded, key), encoded)
     return Stored(decode_entry(encoded, key), encoded)
@@ -83,7 +86,7 @@ async def read_result(store: Store, key: Key) -> bytes | None:
 
 
 async def read_results(store: Store, keys: Sequence[Key]) -> dict[Key, bytes]:
-    """All the entries that answer each request, ready to send. A fault is a miss."""
+    """Gives all the entries that answer each request, ready to send. A fault is a miss."""
     found: dict[Key, dict[Key, bytes]] = {key: {} for key in keys}
     wanted, whole = {key: key for key in keys}, set()
     with contextlib.suppress(StoreError):

@@ -17,7 +17,7 @@ class StoreTimeout(StoreError):
 
 
 class NotAllDeleted(StoreError):
-    """Every other key has been deleted."""
+    """Some keys could not be deleted. Every other key has been."""
 
     def __init__(self, causes: Mapping[Key, str]) -> None:
         super().__init__(next(iter(causes.values())))
@@ -25,7 +25,7 @@ class NotAllDeleted(StoreError):
 
 
 class Store(Protocol):
-    """Each method may raise StoreError."""
+    """A place that keeps entries by key. Each method may raise StoreError."""
 
     async def get_many(self, keys: Sequence[Key]) -> list[bytes | None]: ...
 
@@ -37,7 +37,10 @@ class Store(Protocol):
         """Marks entries as just used, and says which of them are there."""
 
     def scan(self) -> AsyncIterator[Key]:
-        """Every key, in any order. One may come twice, and one added meanwhile not at all."""
+        """Yields every key, in any order.
+
+        One may come twice, and one added meanwhile not at all.
+        """
 
 
 class Wrapper:

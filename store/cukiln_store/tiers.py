@@ -39,6 +39,6 @@ class Tiers(Wrapper):
         await self.evict(keys)
 
     async def evict(self, keys: Sequence[Key]) -> None:
-        """From the fast store alone."""
+        """Removes entries from the fast store alone."""
         self._generation += 1
         await self._fast.delete(keys)

@@ -43,7 +43,7 @@ class WriteQueue:
             self._bytes -= len(self.waiting.pop(key, b""))
 
     async def undo(self, keys: Iterable[Key]) -> None:
-        """For keys that another server has purged, perhaps just before our copy arrived."""
+        """Takes back our copies of keys that another server has purged, even if they came later."""
         self.discard(keys := [*keys])
         with contextlib.suppress(StoreError):
             await self._store.delete([key for key in keys if self._recent.pop(key, False)])

@@ -56,7 +56,7 @@ class AddedCompilers:
         self._fingerprints[identity] = await asyncio.to_thread(added.fingerprint)
 
     async def _capabilities_of(self, added: Added) -> Capabilities:
-        """Raises ConfigurationError."""
+        """Checks and inspects an added compiler. Raises ConfigurationError."""
         if not await asyncio.to_thread(added.is_whole):
             remedy = "add it again with `cukiln toolchain add`"
             if self._settings.install_toolchains:

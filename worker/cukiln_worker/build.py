@@ -41,7 +41,7 @@ class Builder:
         return self.was_stale
 
     async def build(self, request: Request, progress: Progress) -> Entry:
-        """Raises Failure."""
+        """Compiles a request in the sandbox, and load-checks its cubin. Raises Failure."""
         self.was_used = True
         await self._gpus.expect(request.assembly.target)
         started = time.monotonic()
@@ -80,7 +80,10 @@ class Builder:
 
 
 def control_request_for(compiler: Compiler[Any], request: Request, cubin: bytes) -> Request | None:
-    """None for a cubin that need not load alone: it waits for a linker, or for the sanitizer."""
+    """Gives the load check's control request, or None for a cubin that need not load alone.
+
+    Such a cubin waits for a linker, or for the sanitizer.
+    """
     return (
         None
         if request.assembly.memcheck or is_relocatable(cubin)

@@ -33,7 +33,7 @@ class Capabilities(NamedTuple):
     absent: Sequence[Compiler[Any]] = ()  # perhaps only for the moment, while pip replaces one
 
     async def found_in(self, root: str) -> "Capabilities":
-        """With the compilers of another toolkit. Raises ConfigurationError."""
+        """Gives the capabilities of the compilers in another toolkit. Raises ConfigurationError."""
         builders = _builders(lambda compiler: compiler.find_in(root), self.sandbox, self.gpus)
         await asyncio.to_thread(_inspect, builders)
         if not (found := _offering(builders, self.sandbox, self.gpus, self.refused)).builders:
@@ -41,7 +41,7 @@ class Capabilities(NamedTuple):
         return found
 
     def take_use(self) -> bool:
-        """Whether it has run a job since the last call."""
+        """Says whether it has run a job since the last call."""
         used = [builder for builder in self.builders.values() if builder.was_used]
         for builder in used:
             builder.was_used = False

@@ -30,13 +30,16 @@ def inspect_once(builder: Builder, folder: Path) -> Installation:
 
 
 def _checksum(builder: Builder, kept: bytes) -> bytes:
-    """Covers the files' stamps and our release too, so that an outdated result reads as damaged."""
+    """Hashes a result with the files' stamps and our release, so an old one reads as damaged."""
     origin = f"{version('cukiln')} {builder.fingerprint}\n".encode()
     return hashlib.sha256(origin + kept).hexdigest().encode()
 
 
 def _write(file: Path, content: bytes) -> None:
-    """A write that is cut short or overlaps another leaves a file that fails its checksum."""
+    """Writes a file in a private folder.
+
+    A write that is cut short or overlaps another leaves a file that fails its checksum.
+    """
     for folder in (file.parent.parent, file.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.write_bytes(content)

@@ -103,7 +103,10 @@ class _Worker:
             consumer.renew()
 
     async def _find_capabilities_again(self) -> Capabilities:
-        """A half-installed compiler or a full disk may well be put right."""
+        """Looks for the compilers until that works.
+
+        A half-installed compiler or a full disk may well be put right.
+        """
         while True:
             try:
                 return await find_capabilities(self._sandbox, self._gpus, self._settings)
@@ -135,7 +138,7 @@ class _Worker:
                 )
 
     def _consume(self, offers: list[Capabilities], tasks: asyncio.TaskGroup) -> None:
-        """From now on takes the jobs of these, and no others. Running jobs go on."""
+        """Takes the jobs of these offers from now on, and no others. Running jobs go on."""
         builders = {
             name: offer.builders[stage]
             for offer in reversed(offers)  # so that the first has a queue that several could take
@@ -155,7 +158,10 @@ class _Worker:
     async def _send_heartbeats(
         self, own: Capabilities, added: AddedCompilers, tasks: asyncio.TaskGroup
     ) -> None:
-        """Until a compiler changes. Renews the consumers when the queue is back, or was emptied."""
+        """Sends heartbeats until a compiler changes.
+
+        Renews the consumers when the queue is back, or was emptied.
+        """
         was_listed = was_away = False
         while not own.are_stale():
             self._consume(offers := [own, *added.offered.values()], tasks)
@@ -176,7 +182,7 @@ class _Worker:
                     await self._sandbox.became_ready.wait()
 
     async def _send_heartbeat(self, offers: list[Capabilities]) -> bool:
-        """Whether Redis did not know of this worker."""
+        """Says whether Redis did not know of this worker."""
         installed = [
             builder.installation for offer in offers for builder in offer.builders.values()
         ]

@@ -35,7 +35,7 @@ class Stop:
 
 
 async def run_until(event: asyncio.Event, work: Awaitable[_Result]) -> _Result | None:
-    """The result of `work`, or None if `event` came first and it was cancelled."""
+    """Gives the result of `work`, or None if `event` came first and it was cancelled."""
     task, waiting = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
     try:
         await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)

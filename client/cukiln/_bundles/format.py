@@ -38,7 +38,7 @@ _TOOLCHAIN_TYPES = {"compilers": dict, "targets": list, "checks_version": int}
 
 
 class DamagedBundle(Error):
-    """Nothing of it may be used."""
+    """A bundle failed a check, so nothing of it may be used."""
 
 
 class Item(NamedTuple):
@@ -62,7 +62,7 @@ class Bundle(NamedTuple):
 
 
 def encode_bundle(bundle: Bundle) -> Iterator[bytes]:
-    """The file, piece by piece."""
+    """Yields the bundle's file, piece by piece."""
     listed = [
         {
             "key": key,
@@ -152,7 +152,7 @@ def validated_tuning(sent: Json) -> dict[Key, "TuningRecord"]:
 
 
 def _check_keys(keys: Iterable[str]) -> None:
-    """They become file names."""
+    """Raises ValueError unless each key is a SHA-256, since keys become file names."""
     if not all(re.fullmatch(KEY_PATTERN, key) for key in keys):
         raise ValueError("a key is not a SHA-256")
 

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def keep(disk: Disk, bundle: "Bundle") -> None:
-    """May raise OSError. The toolchains come last, so that they never name missing entries."""
+    """Writes a bundle into the local cache.
+
+    May raise OSError. The toolchains come last, so that they never name missing entries.
+    """
     from cukiln_core.tuning import LocalRecord
 
     os.makedirs(folder := os.path.join(disk.imported, "toolchains"), exist_ok=True)
@@ -40,7 +43,7 @@ def keep(disk: Disk, bundle: "Bundle") -> None:
 
 
 def toolchains_in(disk: Disk) -> list[list[Toolchain]]:
-    """Those of each bundle, the latest first."""
+    """Gives the toolchains of each imported bundle, the latest bundle first."""
     found = []
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(os.path.join(disk.imported, "toolchains")):
@@ -55,7 +58,7 @@ def toolchains_in(disk: Disk) -> list[list[Toolchain]]:
 
 
 def toolkit_includes_in(disk: Disk, identity: str) -> Json:
-    """None if no bundle brought them, or if zlib's checksum shows damage."""
+    """Gives an imported index of a toolkit's includes, or None if it is absent or damaged."""
     with contextlib.suppress(zlib.error):
         return json.loads(zlib.decompress(disk.read_imported(f"includes/{identity}")))
     return None

@@ -38,7 +38,7 @@ class BundleInPlace:
         self.keys = [*map(str, self._starts), *self.tuning]
 
     def read(self, key: Key) -> bytes:
-        """Empty if it is not there."""
+        """Gives the entry under this key, or no bytes if the bundle lacks it."""
         # The manifest does not list a cubin that follows its source entry.
         while key not in self._starts and self._unread:
             with contextlib.suppress(DamagedEntry, IndexError):

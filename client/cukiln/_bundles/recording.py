@@ -34,7 +34,10 @@ class Recorder:
         request: Request,
         cached: CachedResult,
     ) -> None:
-        """`cached` answers `request`, which is `source` itself or the stage after it."""
+        """Records one result.
+
+        `cached` answers `request`, which is `source` itself or the stage after it.
+        """
         if source and not cached.intermediate and selection.own:
             cached = _with_frontend_entry(source, cached, selection.own)
         if is_shared(request := source if source and cached.intermediate else request):

@@ -19,7 +19,10 @@ def add_server_url(parser: argparse.ArgumentParser) -> None:
 
 
 def api_at(url: str | None, job_label: str = "") -> "Api":
-    """The server refuses an untrusted token without one of its labels."""
+    """Gives the API of the server at `url`, or at CUKILN_URL.
+
+    The server refuses an untrusted token without one of its labels.
+    """
     from cukiln._transport.api import Api
     from cukiln._transport.http import Http
 

@@ -48,7 +48,10 @@ def tuning_rows(bundle: Bundle) -> list[tuple[str, int]]:
 
 
 def export_recording(folder: Path, used: Collection[str | None], path: str) -> str:
-    """Of what a run's processes have recorded. `used` has the key of each of their compiles."""
+    """Writes a bundle of what a run's processes have recorded, and gives a report of it.
+
+    `used` has the key of each of their compiles.
+    """
     items, second_stages = {}, set()
     with tempfile.TemporaryFile(prefix="cukiln-export-") as results:
         for file in folder.glob("?" * 64):

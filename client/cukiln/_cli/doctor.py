@@ -129,7 +129,10 @@ def _bundle(path: str, settings: Settings) -> Iterator[Diagnosis]:
 
 
 def _toolchains_in_use(bundle: Bundle) -> dict[str, list[Toolchain]]:
-    """By framework. A toolchain also names the compilers of a worker that made none of these."""
+    """Gives the toolchains that a bundle's entries were made with, by framework.
+
+    A toolchain also names the compilers of a worker that made none of these.
+    """
     identities, of_two_stages = set(), set()
     for item in bundle.items:
         cached = CachedResult.from_bytes(bundle.encoded_result(item), item.key)

@@ -85,7 +85,10 @@ def _collect(arguments: argparse.Namespace, results: IO[bytes]) -> Bundle:
 
 
 def _toolkit_includes(api: "Api", compilers: set[str]) -> Json:
-    """Only workers publish these. A machine that has the compiler itself does without them."""
+    """Fetches each compiler's index of its own headers.
+
+    Only workers publish these. A machine that has the compiler itself does without them.
+    """
     includes = {}
     for identity in compilers:
         try:

@@ -10,7 +10,7 @@ from cukiln_core.errors import ConfigurationError
 
 
 def write_output(path: str, pieces: Iterable[bytes]) -> None:
-    """A plain file is replaced whole, or not at all. Anything else is written through."""
+    """Replaces a plain file whole or not at all, and writes through anything else."""
     try:
         if _is_replaceable(path):
             _replace(path, pieces)
@@ -26,7 +26,7 @@ def is_standard_output(path: str) -> bool:
 
 
 def _is_replaceable(path: str) -> bool:
-    """Not a pipe, a device, a link, or a file that is mounted from elsewhere."""
+    """Says whether a rename may replace it, as none may a pipe, a device, a link or a mount."""
     if not os.path.lexists(path):
         return True
     found, folder = os.lstat(path), os.stat(os.path.dirname(path) or ".")

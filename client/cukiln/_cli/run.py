@@ -137,7 +137,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _new_run_log() -> Iterator[Path]:
-    """A program that gives up root can still append to it. Others cannot learn its name."""
+    """Makes the run's log in a temporary folder.
+
+    A program that gives up root can still append to it. Others cannot learn its name.
+    """
     with tempfile.TemporaryDirectory(prefix="cukiln-run-") as folder:
         log = Path(folder, secrets.token_hex(16))
         log.touch()
@@ -147,7 +150,10 @@ def _new_run_log() -> Iterator[Path]:
 
 
 def _name_of(command: list[str]) -> str:
-    """With a script or a module, and no other argument, since one may be a secret."""
+    """Names a command by its program and its script or module.
+
+    Any other argument may be a secret.
+    """
     name, runs_modules = os.path.basename(command[0]), False
     for previous, word in pairwise(command):
         # Any other program, and a script itself, may have a `-m` of its own.
@@ -201,7 +207,7 @@ def _wait_for(command: list[str], environment: dict[str, str], progress: Progres
 
 
 def _is_in_the_foreground() -> bool:
-    """If so, the terminal has sent Ctrl-C to the program too, and once is enough."""
+    """Says whether we own the terminal, which then sends Ctrl-C to the program too."""
     try:
         with open(os.ctermid()) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

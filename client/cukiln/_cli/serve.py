@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _keep_files_private(settings: ServiceSettings) -> None:
-    """Covers those that an earlier run left, and all that this process and its children make."""
+    """Keeps from other users the files of earlier runs, and all that we and our children make."""
     given = os.umask(OTHERS)
     if settings.database_url and settings.redis_cache_url:
         # A farm's servers may run as several users of one group, and share a store's folder.

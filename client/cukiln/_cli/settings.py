@@ -35,7 +35,7 @@ def add_settings(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def service_settings(arguments: argparse.Namespace) -> ServiceSettings:
-    """Also removes from the environment what no child should inherit."""
+    """Gives the parsed settings, and removes from the environment what no child should inherit."""
     for name in _SECRETS:
         os.environ.pop(variable_of(name), None)
     given = {name: value for name, value in vars(arguments).items() if name in SETTINGS}

@@ -21,7 +21,7 @@ def section(title: str, rows: Iterable[tuple[str, object]]) -> str:
 
 
 def kernel_name(request: Json) -> str:
-    """Ready-made bytecode has no name, so the start of its key stands in."""
+    """Gives a request's kernel name, or the start of its key for bytecode that has no name."""
     return str(request["kernel"] or request["key"][:12])
 
 
@@ -31,5 +31,5 @@ def churn_lines(churn: Json) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Another client chose this text, and it must not steer the terminal."""
+    """Replaces control characters, so that another client's text cannot steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -107,7 +107,7 @@ def _require_working(compiler: Compiler[Any], toolkit: Toolkit) -> None:
 
 
 def _load(compiler: Compiler[Any], toolkit: Toolkit) -> None:
-    """In another process, since a library that is cut short kills the one that loads it."""
+    """Loads a compiler in another process, since a library that is cut short kills its loader."""
     command = [sys.executable, "-P", "-c", _LOADING, compiler.stage, json.dumps(toolkit)]
     if (ran := subprocess.run(command, capture_output=True)).returncode:
         cause = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]

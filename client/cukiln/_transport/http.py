@@ -29,7 +29,7 @@ _AGENT = {"User-Agent": "cuKiln"}
 
 
 class Http:
-    """Any thread may use it. A forked child needs one of its own."""
+    """A client for one server. Any thread may use it. A forked child needs one of its own."""
 
     def __init__(
         self, url: str, token: str | None, job_label: str = "", *, waits_for_dns: bool = True
@@ -185,7 +185,10 @@ class _Route:
         raise next((each for each in failures if isinstance(each, CacheError)), failures[-1])
 
     def _addresses(self, timeout: float) -> list[Any]:
-        """A lookup that outlasts the limit goes on, and the next connection takes its result."""
+        """Resolves the peer's name.
+
+        A lookup that outlasts the limit goes on, and the next connection takes its result.
+        """
         if self._waits_for_dns:
             return self._look_up()
         if not (lookup := self._lookup).start().wait(timeout):
@@ -231,7 +234,10 @@ def _redirected(url: SplitResult, reply: Reply, is_post: bool) -> SplitResult:
 
 
 def _is_same_server(old: SplitResult, new: SplitResult) -> bool:
-    """A move from http:// to https:// on a host's usual ports stays with the same server."""
+    """Says whether a redirect stays with the server, and so may keep the token.
+
+    A move from http:// to https:// on a host's usual ports stays with the same server.
+    """
     ends = [(url.scheme, _address(url)[1]) for url in (old, new)]
     is_upgrade = ends == [("http", 80), ("https", 443)]
     return old.hostname == new.hostname and (ends[0] == ends[1] or is_upgrade)

@@ -31,7 +31,10 @@ _Said = TypeVar("_Said")
 
 
 class Link:
-    """After an outage no caller with a budget waits again until a probe has seen an answer."""
+    """Runs requests to the server, and remembers an outage.
+
+    After an outage no caller with a budget waits again until a probe has seen an answer.
+    """
 
     def __init__(self, settings: Settings, budget: WaitBudget) -> None:
         self._settings, self._budget = settings, budget
@@ -64,7 +67,7 @@ class Link:
         return task
 
     def wait(self, task: Task[_Said], waiting: Waiting) -> bool:
-        """Gives False if the budget runs out first. The task then goes on."""
+        """Waits for a task. Gives False if the budget runs out first. The task then goes on."""
         self.was_asked = True
         task.start()
         return self._budget.wait(task.wait) if waiting is Waiting.WITHIN_BUDGET else task.wait()
@@ -75,7 +78,7 @@ class Link:
             api.close()
 
     def reset(self) -> None:
-        """Call it in a forked child."""
+        """Forgets the parent's connections and threads, in a forked child."""
         self._parents += self._apis.values()
         self._apis, self._closed, self._is_probing = {}, threading.Event(), False
 

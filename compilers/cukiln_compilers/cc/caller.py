@@ -84,7 +84,7 @@ class Caller:
         self._answer(launcher.REAL, os.fsencode(note))
 
     def wait_for_the_real_one(self, note: str) -> None:
-        """Has it run, and returns when it has ended, so that its time is known."""
+        """Has the launcher run the real compiler, and waits so that its time is known."""
         with contextlib.ExitStack() as closing, contextlib.suppress(OSError):
             credentials = self._connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             process = os.pidfd_open(int.from_bytes(credentials[:4], sys.byteorder))

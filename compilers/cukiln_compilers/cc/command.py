@@ -67,7 +67,10 @@ class Command:
 
     @property
     def links_a_program(self) -> bool:
-        """Only then does the linker also look for the libraries that its libraries need."""
+        """Says whether it links an executable.
+
+        Only then does the linker also look for the libraries that its libraries need.
+        """
         return self.links and Argument("-shared") not in self.arguments
 
     def add(self, flag: str, path: str = "", rest: str = "") -> None:
@@ -101,7 +104,10 @@ class Command:
             raise unknown_flag("-MF, -MT or -MP without -MD")
 
     def read_options(self, path: str) -> list[str]:
-        """Compilers and shells differ in how they take a backslash, and nvcc in single quotes."""
+        """Reads the words of an options file, and refuses any quoting that may be misread.
+
+        Compilers and shells differ in how they take a backslash, and nvcc in single quotes.
+        """
         self.options_files.append(path)
         if len(self.options_files) > _MAX_OPTIONS_FILES:
             raise unknown_flag(f"more than {_MAX_OPTIONS_FILES} options files")

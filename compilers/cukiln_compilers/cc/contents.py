@@ -16,7 +16,7 @@ from cukiln_core.errors import CannotCache
 _CLOCK_REALTIME_COARSE = 5
 _SECOND = 10**9
 _MAX_FILES = 100_000
-# What is there depends on who looks.
+# What these paths lead to depends on the process that looks.
 _OF_A_PROCESS = ("/proc/", "/dev/fd/", "/dev/std")
 
 _Derived = TypeVar("_Derived")
@@ -27,7 +27,10 @@ def now() -> int:
 
 
 def has_changed_since(found: os.stat_result, moment: int) -> bool:
-    """Some file systems keep only whole seconds, or pairs of them."""
+    """Says whether a file may have changed at or after this moment.
+
+    Some file systems keep only whole seconds, or pairs of them.
+    """
     changed_at = found.st_ctime_ns
     return changed_at + (0 if changed_at % _SECOND else 2 * _SECOND) >= moment
 
@@ -40,7 +43,10 @@ def require_ordinary_file(path: str) -> os.stat_result:
 
 
 def require_replaceable(path: str) -> None:
-    """Compilers differ in what they do to a link or a read-only file, so that is left to them."""
+    """Raises CannotCache unless an output is absent or a plain, writable file.
+
+    Compilers differ in what they do to a link or a read-only file, so that is left to them.
+    """
     is_special = os.path.lexists(path) and not (
         stat.S_ISREG((found := os.lstat(path)).st_mode)
         and found.st_nlink <= 1
@@ -70,7 +76,10 @@ def _remembered(derive: Callable[[str], _Derived]) -> Callable[[str, os.stat_res
 
 @_remembered
 def digest_of(path: str) -> str:
-    """`hashlib.file_digest` is slower for small files, and a unit has hundreds of them."""
+    """Gives a file's SHA-256.
+
+    `hashlib.file_digest` is slower for small files, and a unit has hundreds of them.
+    """
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 18):

@@ -9,7 +9,10 @@ _GCCS_COLUMNS, _CLANGS_COLUMNS = 72, 75  # at which each breaks a line
 
 
 def read_prerequisites(path: str) -> list[str]:
-    """Gives those of all its rules, in order. A name that is misread is then not found."""
+    """Gives the prerequisites of all a file's rules, in order.
+
+    A name that is misread is then not found.
+    """
     names = []
     for rule in _text_of(path).replace("\\\n", " ").split("\n"):
         names += _NAME.findall(re.split(r":(?: |$)", rule, maxsplit=1)[-1])
@@ -17,7 +20,10 @@ def read_prerequisites(path: str) -> list[str]:
 
 
 def read_linkers_prerequisites(path: str) -> list[str]:
-    """GNU ld writes one name on each line, and quotes nothing."""
+    """Gives the files that the linker has read.
+
+    GNU ld writes one name on each line, and quotes nothing.
+    """
     lines = _text_of(path).partition("\n\n")[0].split("\n")[1:]
     return [line.removesuffix(" \\").strip() for line in lines if line]
 

@@ -95,7 +95,7 @@ class _Tests:
 
 
 def _is_harmless(test: re.Match[bytes], before: bytes, definition: re.Match[bytes] | None) -> bool:
-    """The test has no literal name."""
+    """Says whether a mention of `__has_include` that has no literal name looks for no file."""
     has_argument = b"(" in test[0]
     if not (has_argument or before.endswith(b"__")) or _IS_DEFINED.search(before):
         return True  # it is a plain macro with a like name, or a test for the feature itself

@@ -27,7 +27,10 @@ def diagnose(farm: Farm) -> Diagnosis:
 
 
 def usual_identities() -> Iterator[str]:
-    """Gives that of each compiler on PATH or in CC and CXX, for each language. This is slow."""
+    """Yields the identity of each compiler on PATH or in CC and CXX, for each language.
+
+    This is slow.
+    """
     names = {name for names in compilers_on_path(os.environ).values() for name in names}
     names |= {*filter(None, map(os.environ.get, ("CC", "CXX")))}
     seen = set()

@@ -192,7 +192,10 @@ def _ask_nvcc(program: str, host_compiler: str, variables: _Variables) -> _Nvcc:
 
 @functools.lru_cache(_MAX_ANSWERS)
 def _libraries_of(programs: tuple[str, ...], _stamps: object, variables: _Variables) -> list[str]:
-    """Most of clang, and of an assembler, is in shared libraries."""
+    """Gives the shared libraries that these programs load.
+
+    Most of clang, and of an assembler, is in shared libraries.
+    """
     said = _ask(["ldd", *programs], variables, may_fail=True)
     found = dict(re.findall(r"^\t(\S+) => (/.*) \(", said, re.MULTILINE))
     return [path for name, path in sorted(found.items()) if not _C_LIBRARY.match(name)]

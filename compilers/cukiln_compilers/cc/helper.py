@@ -16,7 +16,8 @@ from cukiln_core.limits import TOOLCHAIN_TTL_SECONDS
 from cukiln_core.mode import Optimized
 from cukiln_core.requests import Label
 
-# The next call starts another. What it has prefetched would be dropped by then in any case.
+# An idle helper ends, and the next call starts another. What it has prefetched would be dropped
+# by then in any case.
 _IDLE_SECONDS, _IDLE_SECONDS_WITHOUT_OWNER = TOOLCHAIN_TTL_SECONDS, 10
 
 

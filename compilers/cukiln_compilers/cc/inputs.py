@@ -17,13 +17,13 @@ PRESENT, FOLDER = "present", "folder"
 TERMINAL, OUTPUT, CWD = "the terminal", "the output's name", "the working directory"
 PLACE_OF = "the place of "
 
-_FEW_NAMES = 8  # for which looking at each is quicker than listing their folder
+_FEW_NAMES = 8  # to look at this many is quicker than to list their folder
 
 Change = tuple[str, str, str]
 
 
 class Inputs(NamedTuple):
-    """Its paths are portable."""
+    """What a compile depended on, with portable paths."""
 
     files: dict[str, str]  # the digest of each, or else PRESENT or FOLDER
     absent: dict[str, list[str]]  # by folder, the names that may have been looked for in vain
@@ -76,7 +76,7 @@ def shows_colors(unit: Unit) -> bool:
 
 
 def maybe_in(folder: str, names: Collection[str]) -> Collection[str]:
-    """Leaves out names that the folder surely lacks, even if its file system ignores case."""
+    """Gives the names less those that the folder surely lacks, even if it ignores case."""
     if len(names) <= _FEW_NAMES:
         return names
     try:

@@ -38,7 +38,10 @@ Environment = dict[bytes, bytes]
 
 
 def main() -> None:
-    """With no arguments a shim's Python only starts the helper, so that it is ready when needed."""
+    """Has the helper serve the call, or runs the real compiler.
+
+    With no arguments a shim's Python only starts the helper, so that it is ready when needed.
+    """
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     command = [_encoded(word) for word in sys.argv[1:]]
@@ -69,13 +72,16 @@ def receive(peer: socket) -> tuple:  # type: ignore[type-arg]
 
 
 def is_own_user(peer: socket) -> bool:
-    """An abstract socket has no permissions, so both ends check this."""
+    """Says whether the peer runs as this user.
+
+    An abstract socket has no permissions, so both ends check this.
+    """
     credentials = peer.getsockopt(SOL_SOCKET, SO_PEERCRED, 12)  # pid, uid and gid
     return int.from_bytes(credentials[4:8], sys.byteorder) == posix.geteuid()
 
 
 def without_shims(environment: Environment) -> Environment:
-    """A real compiler gets this, so the compilers that it starts in turn are left alone."""
+    """Gives a real compiler's environment, in which the compilers that it starts meet no shim."""
     kept = {name: text for name, text in environment.items() if name != FOLDER_VARIABLE.encode()}
     if (shims := kept.get(SHIMS_VARIABLE.encode())) and b"PATH" in kept:
         folders = kept[b"PATH"].split(b":")
@@ -113,7 +119,10 @@ def _compile(helper: socket, command: list[bytes], environment: Environment) -> 
 
 
 def _run(helper: socket, command: list[bytes], environment: Environment, *outputs: int) -> int:
-    """The compiler is our child, so that it has the caller's limits, terminal and job server."""
+    """Runs the compiler, and gives its exit status.
+
+    The compiler is our child, so that it has the caller's limits, terminal and job server.
+    """
     heeded = {each for each in _ENDING_SIGNALS if _signal.getsignal(each) != _signal.SIG_IGN}
     awaited, ended_by = {*heeded, _signal.SIGCHLD}, 0
     inherited = _signal.pthread_sigmask(_signal.SIG_BLOCK, awaited)
@@ -170,7 +179,10 @@ def _connect(environment: Environment) -> socket:
 
 
 def _address(environment: Environment) -> bytes:
-    """The helper reads and writes the caller's files, so it must see them as the caller does."""
+    """Gives the helper's address for this caller's settings, user and namespaces.
+
+    The helper reads and writes the caller's files, so it must see them as the caller does.
+    """
     lines = (b"%b=%b" % variable for variable in sorted(environment.items()))
     settings = [each for each in lines if each.startswith(_SETTINGS) or b"_proxy=" in each.lower()]
     posix.umask(umask := posix.umask(0o077))
@@ -183,7 +195,10 @@ def _address(environment: Environment) -> bytes:
 
 
 def _start_helper(address: bytes, environment: Environment) -> None:
-    """Only one launcher can bind the address. Calls queue up there while the helper starts."""
+    """Starts a helper at this address, unless another launcher does.
+
+    Only one launcher can bind the address. Calls queue up there while the helper starts.
+    """
     listener = socket(AF_UNIX)
     try:
         listener.bind(address)
@@ -202,7 +217,10 @@ def _start_helper(address: bytes, environment: Environment) -> None:
 
 
 def _become_the_helper(listener: socket, environment: Environment) -> None:
-    """It keeps none of the caller's pipes, since a build waits until those are closed."""
+    """Replaces this process with the helper.
+
+    It keeps none of the caller's pipes, since a build waits until those are closed.
+    """
     posix.dup2(listener.fileno(), 0)
     nowhere = posix.open("/dev/null", posix.O_WRONLY)
     for descriptor in (1, 2):
@@ -214,7 +232,10 @@ def _become_the_helper(listener: socket, environment: Environment) -> None:
 
 
 def _first_environment() -> Environment:
-    """Python may have set LC_CTYPE since, which would change the compiler's messages."""
+    """Gives the environment with which this process was started.
+
+    Python may have set LC_CTYPE since, which would change the compiler's messages.
+    """
     try:
         with open("/proc/self/environ", "rb", buffering=0) as file:
             lines = [line.partition(b"=") for line in file.read().split(b"\0")]

@@ -31,7 +31,7 @@ _MAX_LOG_BYTES = 16_000  # of the messages, for the dashboard
 
 
 class PieceMissing(Exception):
-    """It has been evicted or purged."""
+    """A piece of a large output has been evicted or purged."""
 
 
 class _Piece(Query):

@@ -63,7 +63,10 @@ def shim_environment(program: str, url: str | None) -> Iterator[dict[str, str]]:
 
 
 def _can_start_python() -> bool:
-    """A Python that is embedded in another program may have no command that works by itself."""
+    """Says whether a shim could start this Python.
+
+    A Python that is embedded in another program may have no command that works by itself.
+    """
     is_python = os.path.basename(sys.executable or "").startswith("python")
     return is_python and "PYTHONHOME" not in os.environ
 

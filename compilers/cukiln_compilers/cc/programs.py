@@ -38,7 +38,7 @@ def program_behind(path: str) -> str | None:
 
 
 def compiler_behind(path: str) -> str | None:
-    """None for a wrapper such as ccache, whose links only have a compiler's name."""
+    """Gives the real compiler at this path, or None for a wrapper such as ccache."""
     try:
         program = program_behind(path)
         real = os.path.realpath(program or path, strict=True)

@@ -30,7 +30,10 @@ class ProjectFiles:
         return {*map(os.path.dirname, self._versions)}
 
     def is_as_it_was(self, path: str, found: os.stat_result) -> bool:
-        """A generated file is often so new that its time cannot show this. `path` is absolute."""
+        """Says whether a project's file is as it was before the compile.
+
+        A generated file is often so new that its time cannot show this. `path` is absolute.
+        """
         changed_at, digest = self._versions.get(os.path.realpath(path), (None, ""))
         return changed_at == found.st_ctime_ns and digest == self._unit.digest_of(path, found)
 

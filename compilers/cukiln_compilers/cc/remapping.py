@@ -35,7 +35,10 @@ class Remapping:
     def places_that_show(
         self, files: Iterable[str], absolute_names: Iterable[str]
     ) -> Iterator[str]:
-        """Call it after the compile. `files` are the portable paths of its inputs."""
+        """Yields the circumstances that show in the output, once the compile has ended.
+
+        `files` are the portable paths of its inputs.
+        """
         unit, command = self._unit, self._unit.command
         shows_all = command.shows_paths or command.is_header
         cwd = [unit.roots.portable(unit.call.cwd)] if command.has_debug_info else []
@@ -52,7 +55,10 @@ class Remapping:
         return bool(can_be_passed and unit.cache.remaps_paths and not unit.command.shows_paths)
 
     def _found_in_output(self) -> set[str]:
-        """No map reaches some paths, such as the one in clang's name for a lambda."""
+        """Gives the roots whose paths are in the output's bytes.
+
+        No map reaches some paths, such as the one in clang's name for a lambda.
+        """
         unit, found, text = self._unit, set[str](), b""
         sought = {name: os.fsencode(f"{path}/") for name, path in unit.roots.spellings.items()}
         with open(unit.call.absolute(unit.command.output), "rb") as file:

@@ -13,7 +13,9 @@ OUTPUTS = ("output", "inputs", "dependencies", "stdout", "stderr", "pieces")
 
 
 class CcRequest(NamedTuple):
-    """It names no header. The entry lists those, and the client checks them.
+    """A request that names no header.
+
+    The entry lists those, and the client checks them.
 
     If they differ on its machine, it asks again with the differences as `changes`. So a hit takes
     one request unless a header has changed, and an entry never has to be replaced.

@@ -70,14 +70,17 @@ class Roots:
         return self._paths.get(name, name)
 
     def _is_installed(self, folder: str) -> bool:
-        """`folder` is absolute."""
+        """Says whether an absolute folder holds installed headers, and not the project's."""
         real = os.path.realpath(folder)
         by_name = _SITE_PACKAGES.match(folder) or _PYTHONS_HEADERS.search(folder)
         is_a_compilers = f"{real}/".startswith(self._installed)
         return bool(by_name or is_a_compilers or self._is_in_a_wheel(real))
 
     def _find_a_wheel(self, folder: str) -> bool:
-        """`pip install --target` puts a package, with its metadata beside it, in any folder."""
+        """Says whether a folder is inside an installed package.
+
+        `pip install --target` puts a package, with its metadata beside it, in any folder.
+        """
         above, name = os.path.split(folder)
         is_package = name and status(f"{folder}/__init__.py")
         if is_package and glob.glob(f"*{glob.escape(name)}*.dist-info", root_dir=above):
@@ -86,7 +89,7 @@ class Roots:
 
 
 def shown(portable: str) -> str:
-    """Leaves out the root, whose number would tell a person nothing."""
+    """Gives a portable path without its root, whose number would tell a person nothing."""
     return re.sub(_PORTABLE.pattern + "/", "", portable)
 
 
@@ -95,7 +98,10 @@ def trimmed(folder: str) -> str:
 
 
 def _root_of(folder: str, named: Sequence[str]) -> str | None:
-    """An environment is a root of its own, whether or not it lies in the checkout."""
+    """Gives the root that a folder belongs to, or None for one of the system's.
+
+    An environment is a root of its own, whether or not it lies in the checkout.
+    """
     if found := _SITE_PACKAGES.match(folder):
         return found[0]
     if _is_of_the_system(folder):

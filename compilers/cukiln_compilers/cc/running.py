@@ -19,7 +19,7 @@ from cukiln_compilers.cc.unit import Unit
 from cukiln_compilers.cc.variables import OF_MESSAGES
 from cukiln_core.errors import CannotCache
 
-_LISTING_SECONDS = 60  # after the compile, which does all that the listing does, has ended
+_LISTING_SECONDS = 60  # counted from the end of the compile, which does more than the listing
 
 
 class Tracked(NamedTuple):
@@ -28,7 +28,10 @@ class Tracked(NamedTuple):
 
 
 class Run:
-    """Its methods raise CannotCache. The compile stands as long as `ran` is set."""
+    """One run of the real compiler.
+
+    Its methods raise CannotCache. The compile stands as long as `ran` is set.
+    """
 
     def __init__(self, unit: Unit, caller: Caller) -> None:
         self._unit, self._caller = unit, caller
@@ -92,7 +95,10 @@ class Run:
 
     @contextlib.contextmanager
     def _listing_system_headers(self, path: str) -> Iterator[None]:
-        """A compile writes only one list, so under -MMD a preprocessor beside it writes ours."""
+        """Lists the system headers in `path` while the block compiles, if the call has -MMD.
+
+        A compile writes only one list, so under -MMD a preprocessor beside it writes ours.
+        """
         call, command = self._unit.call, self._unit.command
         if command.dependency_flag != "-MMD" or command.is_nvcc:
             yield

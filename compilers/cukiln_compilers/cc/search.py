@@ -26,7 +26,10 @@ _SOURCE_SUFFIXES = (
 
 
 class HeaderSearch:
-    """Its folders are spelt as the compiler spells them, so the working directory is empty."""
+    """The folders and names that a compile may have tried.
+
+    Its folders are spelt as the compiler spells them, so the working directory is empty.
+    """
 
     def __init__(
         self, unit: Unit, sources: Mapping[str, Directives], others: Sequence[Directives]
@@ -67,7 +70,10 @@ class HeaderSearch:
 
 
 def library_names(unit: Unit, libraries: Sequence[str]) -> Iterator[str]:
-    """A shared library takes the place of a static one, and the other way round."""
+    """Yields each name that the linker may have looked for.
+
+    A shared library takes the place of a static one, and the other way round.
+    """
     yield from (flag[3:] for flag, *_ in unit.command.arguments if flag.startswith("-l:"))
     with_folders = _names_in(unit, ["", *unit.command.library_folders], libraries)
     for name in (*map(os.path.basename, libraries), *with_folders):
@@ -85,7 +91,10 @@ def _names_in(unit: Unit, searched: Iterable[str], files: Sequence[str]) -> Iter
 
 
 def _names_in_macros(every: Sequence[Directives], sources: Iterable[str]) -> Iterator[str]:
-    """Most such texts are no header's name, and some, such as "/tmp", differ by machine."""
+    """Yields the texts of macros that could be a header's name.
+
+    Most such texts are no header's name, and some, such as "/tmp", differ by machine.
+    """
     read = {*map(os.path.basename, sources)}
     for name in _bare(name for each in every for name in each.defined):
         if name.endswith(_SOURCE_SUFFIXES) or os.path.basename(name) in read:

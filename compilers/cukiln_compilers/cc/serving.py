@@ -30,7 +30,7 @@ from cukiln_core.replies import Failure
 
 # Such a call compiles nothing, so it is not counted.
 _QUESTION = re.compile(r"--?(v|V|version|help.*|h|dump\w+|print-.*|list-gpu-\w+|(code|arch)-ls)")
-# One more is needed only when a header changes that none of the entries so far has listed.
+# A call tries one more entry only when a header changes that none of those so far has listed.
 _MAX_ENTRIES_TRIED = 100
 _MAX_CHANGES_NAMED = 20
 
@@ -53,7 +53,10 @@ class _Compilation(Compilation):
         return CcReason.NOT_UPLOADED if fault.reason is Reason.NO_WORKER else None
 
     def run(self, toolkit: Toolkit, request: CcRequest, is_cancelled: IsCancelled | None) -> Made:
-        """Once it has begun it goes on, since a compiler that is stopped may leave children."""
+        """Compiles, and packs the outputs.
+
+        Once it has begun it goes on, since a compiler that is stopped may leave children.
+        """
         if is_cancelled and is_cancelled():
             raise Cancelled
         began_at, tracked = time.monotonic(), self._run.compile()

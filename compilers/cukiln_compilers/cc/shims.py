@@ -49,7 +49,7 @@ _PLAIN_PATH = re.compile(r"/[\w@%+./-]+")  # as PATH and unquoted build files ne
 
 
 def make_shim_folder(environment: Mapping[str, str]) -> str | None:
-    """Gives the first that is this user's alone to write, and from which programs may run."""
+    """Makes a folder that only this user may write, and from which programs may run."""
     if given := environment.get("CUKILN_SHIM_DIR", "").strip():
         choices = [absolute(os.path.expanduser(given))]
     else:
@@ -148,7 +148,10 @@ def _mirror(shims: str, folder: str, compilers: list[str], is_whole: bool = Fals
 
 
 def _link(mirror: str, folder: str, linked: set[str], kept: set[str]) -> None:
-    """Other runs may be doing the same."""
+    """Makes the mirror hold links to `linked`, the files `kept`, and nothing else.
+
+    Other runs may be doing the same.
+    """
     with os.scandir(mirror) as entries:
         is_link = {entry.name: entry.is_symlink() for entry in entries}
     for name in is_link.keys() - kept:

@@ -37,7 +37,10 @@ _NameTree = dict[str, "_NameTree"]
 
 
 class Tracker:
-    """Make it just before the compile. Its methods raise CannotCache."""
+    """Works out the inputs of one compile.
+
+    Make it just before the compile. Its methods raise CannotCache.
+    """
 
     def __init__(self, unit: Unit) -> None:
         self._unit, self._absolute = unit, unit.call.absolute
@@ -95,7 +98,10 @@ class Tracker:
         return found
 
     def _add_unread_file(self, path: str, found: os.stat_result) -> None:
-        """It may be a file that was read under another name, or skipped as a copy of one."""
+        """Records a file that a search could have found, and that the compiler has not listed.
+
+        It may be a file that was read under another name, or skipped as a copy of one.
+        """
         state = state_of(found)
         if stat.S_ISREG(found.st_mode) and (alike := self._digests_by_size.get(found.st_size)):
             digest = self._unit.digest_of(self._absolute(path), found)
@@ -107,7 +113,10 @@ class Tracker:
         return [path for path in self._files if path.endswith(PRECOMPILED_SUFFIXES)]
 
     def _add_precompiled_header(self, path: str) -> Directives:
-        """gcc takes it in the place of its header, and looks at none of the files behind it."""
+        """Records a precompiled header that cuKiln has made, and gives the names that it tests.
+
+        gcc takes it in the place of its header, and looks at none of the files behind it.
+        """
         unit, tested = self._unit, None
         if self._files[path] != FOLDER and not (unit.driver.is_clang or unit.command.is_nvcc):
             self._add_file(path)
@@ -142,7 +151,10 @@ class Tracker:
             self._look_in(folder, names)
 
     def _require_only_the_compilers_shared_libraries(self, libraries: Sequence[str]) -> None:
-        """Any other may have a search path of its own, for the libraries that it needs."""
+        """Raises CannotCache if a program links a shared library that is not the compiler's.
+
+        Any other may have a search path of its own, for the libraries that it needs.
+        """
         own = {*map(os.path.realpath, self._unit.driver.library_folders)}
         for folder, name in (os.path.split(self._absolute(path)) for path in libraries):
             if not (name.endswith((".a", ".o")) or os.path.realpath(folder) in own):
@@ -168,7 +180,10 @@ class Tracker:
             raise CannotCache(CcReason.FILE_CHANGED, path)
 
     def _require_absent_all_along(self, folder: str, name: str) -> None:
-        """A file that was removed during the compile may have passed `__has_include`."""
+        """Raises CannotCache unless a name that is absent now was absent before the compile.
+
+        A file that was removed during the compile may have passed `__has_include`.
+        """
         for part in _parts_of(name):
             if part in self._absent.get(folder, ()):
                 found = status(absolute := self._absolute(folder))
@@ -180,7 +195,10 @@ class Tracker:
             folder = os.path.join(folder, part)
 
     def _require_no_change_on_the_way(self) -> None:
-        """A link or a renamed folder can bring in old files, whose own times show nothing."""
+        """Raises CannotCache if a link or a folder above an input has changed during the compile.
+
+        A link or a renamed folder can bring in old files, whose own times show nothing.
+        """
         waiting = [*map(self._absolute, self._files)]
         seen = set(waiting)
         while waiting:

@@ -88,7 +88,7 @@ class Unit:
 
     @functools.cached_property
     def macros(self) -> Directives:
-        """Those of its `-D` flags."""
+        """Gives the directives that its `-D` flags amount to."""
         lines = (f"#define {macro.replace('=', ' ', 1)}\n" for macro in self.command.macros)
         return directives_of(os.fsencode("".join(lines)))
 
@@ -99,7 +99,7 @@ class Unit:
         return any(each and os.path.samestat(each, found) for each in map(status, self._outputs))
 
     def digest_of(self, path: str, found: os.stat_result) -> str:
-        """`path` is absolute."""
+        """Gives the digest of the file at an absolute path."""
         if found.st_size <= _MAX_HASHED_AT_ONCE:
             return digest_of(path, found)
         return identify(self.cache, Toolkit(path, [path])).identity

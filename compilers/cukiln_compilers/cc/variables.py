@@ -57,7 +57,10 @@ def add_variables(command: Command) -> None:
 
 
 def require_no_unknown_variable(environment: Mapping[str, str], files: list[str]) -> None:
-    """Another release of nvcc may read a variable that the traced one does not."""
+    """Raises CannotCache if a variable that sounds like a compiler's is set, and nvcc names it.
+
+    Another release of nvcc may read a variable that the traced one does not.
+    """
     for name in unknown_among(tuple(environment)):
         if _is_read(name, tuple(files), tuple(map(stamp_of, files))):
             raise CannotCache(CcReason.VARIABLE, name)
@@ -69,6 +72,6 @@ def _is_read(name: str, files: tuple[str, ...], _stamps: object) -> bool:
 
 
 def _folders_in(environment: Mapping[str, str], name: str) -> list[str]:
-    """An empty element stands for the working directory."""
+    """Splits a search path. An empty element stands for the working directory."""
     given = environment.get(name)
     return [folder or "." for folder in given.split(":")] if given else []

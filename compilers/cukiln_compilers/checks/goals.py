@@ -7,7 +7,7 @@ from cukiln_core.values import Json
 
 
 class Goal(NamedTuple):
-    """`0 <= tile` and `tile * step + span <= extent`, in exact arithmetic."""
+    """Holds if `0 <= tile` and `tile * step + span <= extent`, in exact arithmetic."""
 
     tile: Term  # the index
     extent: Term

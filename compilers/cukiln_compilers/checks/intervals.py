@@ -10,7 +10,10 @@ _MAX_BLOCKS = 2**31 - 1
 
 
 def interval_of(term: Term, known: dict[Term, Interval]) -> Interval:
-    """`known` gives leaves their ranges, and collects what is worked out on the way."""
+    """Gives the least and the greatest value of a term.
+
+    `known` gives leaves their ranges, and collects what is worked out on the way.
+    """
     if (found := known.get(term)) is None:
         found = (
             _fitted(before_wrapping(term, known), term.type) if term.args else _any_value_of(term)
@@ -20,7 +23,7 @@ def interval_of(term: Term, known: dict[Term, Interval]) -> Interval:
 
 
 def before_wrapping(term: Term, known: dict[Term, Interval]) -> Interval | None:
-    """The exact result of the term's outermost operation. None if that may be undefined."""
+    """Gives the exact result of the term's outermost operation. None if that may be undefined."""
     return _RULES[term.op](*[interval_of(arg, known) for arg in term.args])
 
 
@@ -33,7 +36,10 @@ def _any_value_of(leaf: Term) -> Interval:
 
 
 def _fitted(exact: Interval | None, type: str) -> Interval:
-    """Range facts die where an operation may wrap, unless the whole range wraps as one."""
+    """Gives an exact range as the type holds it.
+
+    That is the type's whole range if only a part wraps.
+    """
     if exact is not None:
         least = wrapped(exact[0], type)
         if (most := least + exact[1] - exact[0]) <= TYPE_RANGES[type][1]:

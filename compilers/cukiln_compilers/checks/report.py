@@ -33,22 +33,22 @@ class CheckReport:
 
     @property
     def discharged(self) -> int:
-        """Proven, or checked once at launch."""
+        """Counts the checks that are proven, or made once at launch."""
         return self._count("discharged")
 
     @property
     def hoisted(self) -> int:
-        """Asserted on the device, before a loop."""
+        """Counts the checks that are asserted on the device, before a loop."""
         return self._count("hoisted")
 
     @property
     def in_place(self) -> int:
-        """Asserted on the device, at the access."""
+        """Counts the checks that are asserted on the device, at the access."""
         return self._count("in_place")
 
     @property
     def unchecked(self) -> int:
-        """Not covered by the ladder."""
+        """Counts the accesses that the ladder does not cover."""
         return self._count("unchecked")
 
     def _count(self, placement: Placement) -> int:

@@ -29,7 +29,11 @@ class Undecided(Exception):
 
 
 def find_violation(check: LaunchCheck, values: Mapping[Term, int]) -> Violation | None:
-    """`values` has a number for each extent, scalar and grid axis that the check reads."""
+    """Gives a point at which the check fails, or None.
+
+    Raises Undecided. `values` has a number for each extent, scalar and grid axis that the check
+    reads.
+    """
     given = {leaf: (value, value) for leaf, value in values.items()}
     blocks = [Term(BLOCK, "i32", value=axis) for axis in range(3)]
     whole = {

@@ -36,7 +36,10 @@ _SYMBOLS = {
 
 
 class Term:
-    """Immutable, and equal by structure. Not a dataclass, which would hash the whole tree anew."""
+    """An immutable expression that is equal by structure.
+
+    It is not a dataclass, which would hash the whole tree anew.
+    """
 
     __slots__ = ("_hash", "args", "leaves", "op", "size", "type", "value")
 
@@ -59,7 +62,7 @@ class Term:
         )
 
     def __repr__(self) -> str:
-        """As a user would write it."""
+        """Spells it as a user would write it."""
         if self.op == "cast":
             return repr(self.args[0])
         if self.op in _SYMBOLS:
@@ -75,7 +78,7 @@ class Term:
         return f"({arg!r})" if is_compound else repr(arg)
 
     def replacing(self, replace: Callable[["Term"], "Term"]) -> "Term":
-        """With `replace` applied to each leaf that is not a constant."""
+        """Gives a copy with `replace` applied to each leaf that is not a constant."""
         if not self.leaves:
             return self
         if not self.args:

@@ -49,7 +49,10 @@ def kernel_selector() -> Selector:
 
 
 class KernelCompilation(Compilation):
-    """However many tries follow, the frontend runs the kernel once for each bytecode version."""
+    """One compile of a kernel.
+
+    However many tries follow, the frontend runs the kernel once for each bytecode version.
+    """
 
     def __init__(
         self,
@@ -169,7 +172,10 @@ class KernelCompilation(Compilation):
         return Compiled(cubin, said["symbols"], None, findings), served
 
     def exported_bytecode(self) -> Compiled:
-        """Bytecode that the caller takes away keeps its real paths: it is not ours to share."""
+        """Runs the frontend alone, for a caller that wants the bytecode.
+
+        Bytecode that the caller takes away keeps its real paths: it is not ours to share.
+        """
         from cukiln_compilers.cutile.adapter.frontend import run_frontend
 
         if not (version := self._given_bytecode_version()):

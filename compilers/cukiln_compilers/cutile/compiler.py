@@ -46,7 +46,7 @@ class Frontend(Compiler[SourceRequest]):
     reasons = CutileReason
 
     def find(self) -> Toolkit | None:
-        """The assembler's files too, since they decide which version of bytecode it writes."""
+        """Gives cuda-tile's files and the assembler's, which decide the version of its bytecode."""
         return _with_own_files(ASSEMBLER.find()) if _is_installed() else None
 
     def find_in(self, root: str) -> Toolkit | None:
@@ -206,7 +206,7 @@ def _is_installed() -> bool:
 
 
 def _with_own_files(assembler: Toolkit | None) -> Toolkit | None:
-    """So that a worker looks at cuda-tile again when it is edited or replaced."""
+    """Adds cuda-tile's files, so that a worker looks again when it is edited or replaced."""
     if not (assembler and (spec := find_spec("cuda.tile")) and spec.origin):
         return assembler
     own = (p for p in package_files(os.path.dirname(spec.origin)) if p.endswith((".py", ".so")))

@@ -56,7 +56,7 @@ def _edited(function: Json, before: _Named, after: _Named) -> Json:
 
 
 def _moved(place: Json, before: _Named, after: _Named) -> Json:
-    """By as much as the nearest function above it in its file, or else the nearest below."""
+    """Moves a place as far as the nearest function above it has moved, or else the next below."""
     file, line = place
     known = sorted(
         (start, name)
@@ -73,7 +73,7 @@ def _moved(place: Json, before: _Named, after: _Named) -> Json:
 
 
 def _with_arguments(own: _Named, before: _Named, after: _Named) -> Json:
-    """A changed argument is matched by its parameter's name."""
+    """Gives the signatures with each changed argument, which is matched by its parameter's name."""
 
     def arguments(named: _Named, signature: Json) -> Json:
         names = (name for name, _ in named.call["annotations"])
@@ -88,7 +88,7 @@ def _with_arguments(own: _Named, before: _Named, after: _Named) -> Json:
 
 
 def _by_name(request: SourceRequest) -> _Named | None:
-    """None if two of its functions or enums have one name."""
+    """Puts names in place of indices. Gives None if two functions or enums share a name."""
     functions = [function["name"] for function in request.functions]
     enums = [f"{enum['module']}:{enum['qualname']}" for enum in request.enums]
     if len({*functions, *enums}) < len(functions) + len(enums):

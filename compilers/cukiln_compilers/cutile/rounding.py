@@ -17,7 +17,10 @@ FUNCTIONS: dict[str, Callable[..., object]] = {"pow": operator.pow} | {
 
 
 def describe_call(name: str, arguments: Sequence[float]) -> tuple[str, ...] | None:
-    """Its name, its arguments and its result. None if it gives no float, and so rounds nothing."""
+    """Gives its name, its arguments and its result.
+
+    None if it gives no float, and so rounds nothing.
+    """
     if name == "pow" and all(isinstance(each, int) for each in arguments) and arguments[1] >= 0:
         return None
     try:

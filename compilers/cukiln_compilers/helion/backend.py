@@ -12,7 +12,7 @@ _NAME = "Helion kernel"  # the plug-in is told no name
 
 
 class Backend(RemoteCacheBackend):  # type: ignore[misc]
-    """Helion makes one for each search."""
+    """Answers Helion's lookups and stores its results. Helion makes one for each search."""
 
     def __init__(self) -> None:
         self._began_at = time.time()

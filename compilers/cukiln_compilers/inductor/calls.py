@@ -36,5 +36,8 @@ def compilers_of(caller: FrameType) -> list[Any]:
 
 
 def is_hit(looked_up: Any) -> bool:
-    """Later releases give a trace's settings back beside it."""
+    """Says whether AOTAutograd's lookup has found a trace.
+
+    Later releases give a trace's settings back beside it.
+    """
     return (looked_up[0] if isinstance(looked_up, tuple) else looked_up) is not None

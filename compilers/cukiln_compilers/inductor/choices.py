@@ -62,7 +62,10 @@ def share_choices(entries: Entries, undo: contextlib.ExitStack) -> None:
 
 
 class _Results:
-    """Each layer of a model asks again, so a result is fetched and counted only once."""
+    """Remembers tuning results.
+
+    Each layer of a model asks again, so a result is fetched and counted only once.
+    """
 
     def __init__(self, entries: Entries) -> None:
         self._entries = entries
@@ -86,7 +89,10 @@ class _Results:
         choices: list[Any],
         benchmark: Callable[[list[Any]], _Timings] | None,
     ) -> _Timings:
-        """A result has the time of each choice, in their order."""
+        """Gives the time of each choice, from a shared result or by `benchmark`.
+
+        A result has the time of each choice, in their order.
+        """
         if benchmark and (key := key_of(request)) not in self._known:
             measure, work = Once(lambda: benchmark(choices)), self._entries.begin(request)
 
@@ -113,7 +119,10 @@ def _of_choices(
 
 
 def _of_padding(entries: Entries, key: str) -> InductorRequest | None:
-    """Inductor's key names no device, and its own file is that of the current GPU."""
+    """Gives the request for whether to pad a product.
+
+    Inductor's key names no device, and its own file is that of the current GPU.
+    """
     devices = [torch.device("cpu")]
     if torch.cuda.is_initialized():
         devices = [torch.device("cuda", torch.cuda.current_device())]
@@ -136,7 +145,10 @@ def _request(entries: Entries, name: str, devices: Any, what: object) -> Inducto
 
 
 def _describe(choice: Any) -> str:
-    """The hash of a Triton template is that of its file, which holds the index of the device."""
+    """Names a choice in the same way on every device.
+
+    The hash of a Triton template is that of its file, which holds the index of the device.
+    """
     text = str(choice.hash_key())
     if path := getattr(getattr(choice, "bmreq", None), "module_path", None):
         return text.replace(os.path.basename(path).removesuffix(".py"), name_on_any_device(path))

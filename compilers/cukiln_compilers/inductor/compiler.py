@@ -30,7 +30,9 @@ class Inductor(UnchangeableCompiler[InductorRequest]):
     reasons_without_upload = (InductorReason.NOT_UPLOADED,)
 
     def export_variables(self, scratch: str, shares_graphs: bool) -> Mapping[str, str]:
-        """Whatever Inductor took from its own cache would be left out of the bundle.
+        """Gives Inductor an empty cache for the export.
+
+        Whatever Inductor took from its own cache would be left out of the bundle.
 
         A program may choose that folder itself, so its graphs must hold no kernels either. A shared
         graph keeps them, since it goes into the bundle, and this setting is in its key.

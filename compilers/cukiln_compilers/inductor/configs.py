@@ -79,7 +79,7 @@ def searches_of(heuristic: str, inductor_meta: dict[str, Any]) -> list[str]:
 
 
 def _describe(inductor_meta: dict[str, Any], filename: str) -> Json:
-    """Gives None unless the kernel is for an NVIDIA GPU."""
+    """Describes a kernel by its file, or gives None unless it is for an NVIDIA GPU."""
     if not (gpu := gpu_in_file(filename)):
         return None
     return {

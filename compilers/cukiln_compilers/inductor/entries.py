@@ -40,7 +40,10 @@ _Result = TypeVar("_Result")
 
 
 class Entries:
-    """Only `guarded` may be called outside the cache's guard."""
+    """Finds, makes and counts one compiler's entries.
+
+    Only `guarded` may be called outside the cache's guard.
+    """
 
     def __init__(self, cache: Cache, compiler: Compiler[Any], toolkit: Toolkit) -> None:
         self.cache, self.toolkit = cache, toolkit
@@ -51,7 +54,10 @@ class Entries:
     def guarded(
         self, ours: Callable[[], _Result], note: Callable[[StrEnum], None] = lambda _: None
     ) -> _Result | None:
-        """Gives None after a fault, or if there is no key. Then `note` is told why not."""
+        """Runs `ours` inside the cache's guard.
+
+        It gives None after a fault, or if there is no key, and then tells `note` why there is none.
+        """
 
         def unless_uncached() -> _Result | None:
             try:
@@ -69,7 +75,7 @@ class Entries:
     def request(
         self, kind: Kind, name: str, target: str, subject: str, facts: Mapping[str, str]
     ) -> InductorRequest:
-        """Raises CannotCache."""
+        """Makes a request for this process's PyTorch or Helion. Raises CannotCache."""
         own = self.cache.own(self._selector)
         if not (own and own.fingerprint == self._fingerprint):
             raise CannotCache(InductorReason.PATCHED, "its files have changed since its import")
@@ -116,7 +122,7 @@ class Entries:
 
 
 class Once(Generic[_Result]):
-    """Work of the program's, whose errors the cache must neither see nor swallow."""
+    """Runs work of the program's, whose errors the cache must neither see nor swallow."""
 
     def __init__(self, work: Callable[[], _Result]) -> None:
         self._work = work
@@ -125,7 +131,7 @@ class Once(Generic[_Result]):
         self._errors: list[BaseException] = []
 
     def for_the_cache(self) -> _Result:
-        """Raises CannotCache if the work fails."""
+        """Does the work, and gives its result. Raises CannotCache if the work fails."""
         self.has_run = True
         try:
             self._results.append(self._work())
@@ -163,7 +169,10 @@ class _EntryCompilation(Compilation):
         return InductorReason.NOT_UPLOADED if fault.reason is Reason.NO_WORKER else None
 
     def run(self, toolkit: Toolkit, request: Any, is_cancelled: IsCancelled | None) -> Made:
-        """Once it has begun it goes on, since Inductor changes the graph as it compiles."""
+        """Calls `make`, once at most.
+
+        Once it has begun it goes on, since Inductor changes the graph as it compiles.
+        """
         assert self._make
         if not self._made:
             if is_cancelled and is_cancelled():
@@ -174,7 +183,10 @@ class _EntryCompilation(Compilation):
 
 
 def tuning_result(result: Json, seconds: float | None = None) -> Made:
-    """Its JSON is Python's own, in which a choice that failed can take an infinite time."""
+    """Wraps a result as an entry's outputs.
+
+    Its JSON is Python's own, in which a choice that failed can take an infinite time.
+    """
     return Made({"json": json.dumps(result).encode()}, seconds=seconds)
 
 

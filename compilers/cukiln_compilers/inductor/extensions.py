@@ -55,7 +55,9 @@ def foreign_in_table(table: Mapping[Any, Any]) -> str | None:
 
 
 def describe_table(table: Mapping[Any, Any]) -> str:
-    """Changes if a program removes one of PyTorch's own entries, or gives one to another op.
+    """Hashes a table of lowerings or decompositions.
+
+    Changes if a program removes one of PyTorch's own entries, or gives one to another op.
 
     Fallbacks are left out, since Inductor adds one for each op that it meets and cannot lower.
     """
@@ -76,7 +78,7 @@ def is_fallback(function: Any) -> bool:
 
 
 def has_own_lowering(op: Any) -> bool:
-    """Whether Inductor would do anything else for a custom op than call it as it was traced."""
+    """Says whether Inductor would do more for a custom op than call it as it was traced."""
     tables = lowering.lowerings, getattr(lowering, "user_lowerings", {})
     if any(op in table and not is_fallback(table[op]) for table in tables):
         return True
@@ -90,7 +92,10 @@ def _extended(detail: str, affects_graphs: bool) -> Patch:
 
 
 def _overrides_of(config: Any) -> Iterator[tuple[str, Any]]:
-    """Reads no setting by its name, since that of a deprecated one warns."""
+    """Yields each setting's name, and the program's override of it.
+
+    Reads no setting by its name, since that of a deprecated one warns.
+    """
     for name, entry in config._config.items():
         given = entry.user_override
         yield name, given.get() if isinstance(given, ContextVar) else given
@@ -139,7 +144,10 @@ _foreign_kernel = functools.cache(foreign_code)
 
 
 def _is_registered_elsewhere(namespace: str, name: str, key: str) -> bool:
-    """The dispatcher keeps no function that we could look at, but says where it was registered."""
+    """Says whether code outside PyTorch has registered a kernel for this op.
+
+    The dispatcher keeps no function that we could look at, but says where it was registered.
+    """
     dump = torch._C._dispatch_dump(f"{namespace}::{name}")
     places = re.findall(r"registered at (\S.*?\.py|<.*?>):\d+", dump)
     # A decorator of `torch.library` registers on its caller's behalf.

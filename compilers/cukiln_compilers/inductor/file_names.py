@@ -11,9 +11,10 @@ _HASH_DIGITS = 51
 
 
 def name_on_any_device(path: str) -> str:
-    """Inductor names a file by a hash of its text, which holds the index of the device.
+    """Gives the name that a kernel's file has for device 0.
 
-    This gives the name that the text for device 0 has. Any other file keeps its name.
+    Any other file keeps its name. Inductor names a file by a hash of its text, which holds the
+    index of the device.
     """
     if not (text := _text_of(path)):
         return os.path.basename(path)

@@ -8,7 +8,7 @@ _MAX_NAME = 96
 
 @functools.cache
 def name_of_every_gpu() -> str | None:
-    """Gives None unless they all have the same."""
+    """Gives the model of this machine's GPUs, or None unless they all have the same."""
     try:
         library = ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:

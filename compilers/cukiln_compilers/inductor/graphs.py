@@ -13,7 +13,7 @@ from cukiln_compilers.inductor.request import ROUTE, InductorRequest
 from cukiln_core import log
 from cukiln_core.errors import CannotCache, Reason
 
-# Each is for other shapes, or cannot be loaded.
+# A lookup gives up after this many entries that are for other shapes, or cannot be loaded.
 MAX_ENTRIES_TRIED = 64
 _MAX_SHOWN_GUARDS = 100
 
@@ -23,12 +23,12 @@ class Candidate(NamedTuple):
 
     entry: Any
     content: bytes
-    is_local: bool = False
+    is_local: bool = False  # PyTorch unpacks three values
 
 
 class SharedGraph(NamedTuple):
     request: InductorRequest  # of the entry that holds it
-    settings: object  # that it was compiled with
+    settings: object  # those that it was compiled with
 
 
 class _CompiledMeanwhile(BaseException):
@@ -36,7 +36,9 @@ class _CompiledMeanwhile(BaseException):
 
 
 class GraphCall:
-    """PyTorch looks a graph up, compiles it and saves it, all in one function.
+    """One compile of a graph.
+
+    PyTorch looks a graph up, compiles it and saves it, all in one function.
 
     The lease must be held around the last two. So a lookup that gets the lease calls that function
     again, with a lookup that finds nothing, and then ends the first call.
@@ -77,7 +79,10 @@ class GraphCall:
         return graph
 
     def candidates(self, key: str) -> Iterator[Candidate]:
-        """PyTorch takes the next only if the guards of the last do not hold."""
+        """Yields the stored graphs for a key.
+
+        PyTorch takes the next only if the guards of the last do not hold.
+        """
         if self._second_call.has_run:
             return
         self._reason = Reason.INTERNAL_ERROR
@@ -98,7 +103,10 @@ class GraphCall:
         self._content = content
 
     def trim(self, bundle: Any) -> Any:
-        """A graph that is not shared keeps all its kernels, for a tool that saves it."""
+        """Keeps of a graph's Triton files only the cubins that its key covers.
+
+        A graph that is not shared keeps all its kernels, for a tool that saves it.
+        """
         if not (self._request and self._second_call.has_run):
             return bundle
         is_keyed = CUBINS in self._request.facts
@@ -130,7 +138,10 @@ class GraphCall:
 
 
 def load(served: Served) -> Candidate | None:
-    """Gives None for an entry that passes its checksum, and still cannot be loaded."""
+    """Gives the rank and the process groups.
+
+    Gives None for an entry that passes its checksum, and still cannot be loaded.
+    """
     with log.swallowing("loading a trace or a graph"):
         candidate = Candidate(*pickles.unpack(served))
         return candidate if hasattr(candidate.entry, "guards_expr") else None
@@ -146,7 +157,10 @@ def load_graph(served: Served) -> Candidate | None:
 
 
 def why_rejected(served: Served, candidate: Candidate | None) -> str:
-    """Every client that rejects an entry gives the same words, so they meet at the next."""
+    """Says in words why an entry cannot be used.
+
+    Every client that rejects an entry gives the same words, so they meet at the next.
+    """
     if not candidate:
         return f"cannot be loaded ({digest(served.cached.key)})"
     guards = str(candidate.entry.guards_expr)

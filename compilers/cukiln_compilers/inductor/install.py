@@ -20,7 +20,10 @@ def find_package() -> str | None:
 
 
 def pytorch_at(package: str) -> Toolkit | None:
-    """None unless it is a supported release. Its `program` is the folder."""
+    """Gives the PyTorch in this folder, or None unless it is a supported release.
+
+    Its `program` is the folder.
+    """
     package = os.path.normpath(absolute(package))
     files = [os.path.join(package, name) for name in ("version.py", *_LIBRARIES)]
     if not all(map(status, files)) or ".".join(version_of(package).split(".")[:2]) not in SUPPORTED:

@@ -21,14 +21,14 @@ from cukiln_core import log
 from cukiln_core.errors import CannotCache
 
 CUBINS = "Triton"  # a graph that has this fact holds its kernels' cubins
-# A trace decides these facts of its graphs. It must have each of their others too.
+# A trace decides these facts of its graphs. Any other fact of theirs must be the trace's too.
 FOLLOWING_FROM_A_TRACE = frozenset(
     {"annotations", "autocast in Inductor", "donated buffers", "offsets of inputs"}
 )
 
 
 class Keys:
-    """Each method may raise CannotCache."""
+    """Gives the facts that complete PyTorch's keys. Each method may raise CannotCache."""
 
     def __init__(self, memo: Memo, imported_at: float) -> None:
         self._memo, self._patches = memo, Patches(imported_at)
@@ -102,7 +102,10 @@ def reason_to_stand_aside(nodes: Nodes) -> InductorReason | None:
 
 
 def _cubin_facts(nodes: Nodes) -> dict[str, str]:
-    """Without them the graph is still shared, and each of its kernels goes by its own key."""
+    """Gives the facts that let a graph hold its cubins, or none.
+
+    Without them the graph is still shared, and each of its kernels goes by its own key.
+    """
     capabilities = machine.capabilities_of(nodes.devices)
     # Inductor changes Triton's libdevice while it compiles such a graph.
     changes_libdevice = config.emulate_precision_casts or getattr(

@@ -50,7 +50,7 @@ def target_of(devices: Collection[Any]) -> str:
 
 
 def gpu_facts(devices: Collection[Any]) -> dict[str, str]:
-    """The count tells the slices of a partitioned GPU apart. No index is among them."""
+    """Names each GPU's model and its count of SMs, which tells a GPU's partitions apart."""
     models = [f"{gpu.name}, {gpu.multi_processor_count} SMs" for gpu in _gpus_of(devices)]
     return {"GPU": "; ".join(models)} if models else {}
 
@@ -75,7 +75,10 @@ def rank_facts() -> dict[str, str]:
 
 
 def communicating_setting() -> str | None:
-    """If one rank skipped such a compile, or waited for it, the others would wait for ever."""
+    """Names a setting under which ranks communicate while they compile, if one is on.
+
+    If one rank skipped such a compile, or waited for it, the others would wait for ever.
+    """
     for owner, name in _COMMUNICATING_SETTINGS if has_other_ranks() else ():
         if name in owner._config and getattr(owner, name):
             return name
@@ -141,7 +144,10 @@ def _gpus_of(devices: Collection[Any]) -> list[Any]:
 
 @functools.cache
 def _describe_cpu(chosen_by_variable: str | None) -> str:
-    """Inductor's own choice of vector instructions takes seconds, and follows from these."""
+    """Describes what the CPU can do.
+
+    Inductor's own choice of vector instructions takes seconds, and follows from these.
+    """
     found = torch.cpu.get_capabilities()
     features = sorted(name for name, value in found.items() if value is True)
     sizes = sorted(

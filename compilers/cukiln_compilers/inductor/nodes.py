@@ -39,7 +39,7 @@ _SELF_CONTAINED = frozenset(
 
 
 class Nodes:
-    """Those of a graph and of its subgraphs."""
+    """The nodes of a graph and of its subgraphs."""
 
     def __init__(self, graph: Any, inputs: Any) -> None:
         self._modules = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
@@ -52,7 +52,10 @@ class Nodes:
 
     @property
     def needs_cpu_kernels(self) -> bool:
-        """A graph for a GPU may hold scalars on the CPU, whose code is the same everywhere."""
+        """Says whether it has a tensor on the CPU that is no scalar.
+
+        A graph for a GPU may hold scalars on the CPU, whose code is the same everywhere.
+        """
         return any(each.device.type == "cpu" and each.dim() for each in self._tensors)
 
     @property
@@ -124,7 +127,7 @@ class Nodes:
 
 
 def _callees_of(node: Any) -> Iterator[Any]:
-    """A higher-order op is given the op that it calls."""
+    """Yields all that a node may call. A higher-order op is given the op that it calls."""
     if node.op == "call_function":
         yield node.target
     if node.op in ("call_function", "call_method"):
@@ -139,7 +142,9 @@ def _require_own_code(node: Any) -> None:
 
 
 def _describe_call(op: Any, node: Any) -> tuple[Any, ...]:
-    """Inductor takes the layouts of a custom op's results from the op's fake kernel.
+    """Describes the call of a custom op by its schema and its results' layouts.
+
+    Inductor takes the layouts of a custom op's results from the op's fake kernel.
 
     It gives that the very strides that the trace did, so the trace's results stand for them.
     """

@@ -86,7 +86,10 @@ class Patches:
         return [patch for scan in scans for patch in scan()]
 
     def edited_file(self) -> str | None:
-        """PyTorch's keys hash its files as they are now, though it runs what it has imported."""
+        """Names a file of PyTorch that has changed since its import, if one has.
+
+        PyTorch's keys hash its files as they are now, though it runs what it has imported.
+        """
         for module, scan in [*self._scans.values()]:
             found = scan and (file := vars(module).get("__file__")) and status(file)
             if found and self._imported_at < found.st_ctime:
@@ -142,7 +145,10 @@ class _Scan:
         return is_harmless or owner == _CHANGED_BY_PYTORCH or not is_code(value)
 
     def _registered(self, value: Any, depth: int) -> str | None:
-        """A table's entry for a custom op matters only to a graph that calls the op."""
+        """Names foreign code that a table holds, if it holds any.
+
+        A table's entry for a custom op matters only to a graph that calls the op.
+        """
         kind = type(value)
         if depth > _MAX_DEPTH:
             return None
@@ -167,7 +173,10 @@ class _Scan:
         return None
 
     def _is_changed(self, name: str, value: Any) -> bool:
-        """Only a constant that the source spells out in numbers can be compared."""
+        """Says whether a constant differs from its value in the source.
+
+        Only a constant that the source spells out in numbers can be compared.
+        """
         if type(value) is dict:
             value = self._watch.members(value)
             if not (value and all(type(each) in _NUMBERS for each in value.values())):
@@ -185,7 +194,10 @@ class _Scan:
         return _is_plainly_defined(self._file, name)
 
     def _is_imported(self, name: str, code: str) -> bool:
-        """PyTorch imports some libraries if they happen to be installed."""
+        """Says whether PyTorch itself has imported this foreign code.
+
+        PyTorch imports some libraries if they happen to be installed.
+        """
         package, source = code.partition(".")[0], _source_of(self._file)
         statement = rf"\n *from {re.escape(package)}[. ][^(\n]*(\([^)]*)?\b{re.escape(name)}\b"
         # It passes `tqdm` on from one of its modules to another.
@@ -211,7 +223,7 @@ def _source_of(file: str) -> str:
 
 @functools.cache
 def _is_plainly_defined(file: str, name: str) -> bool:
-    """Whether the module defines such a function with no decorator, and never assigns the name."""
+    """Says whether the module defines such a function undecorated, and never assigns the name."""
     source = _source_of(file)
     return f"\n\n\ndef {name}(" in source and f"{name} = " not in source
 

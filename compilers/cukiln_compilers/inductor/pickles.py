@@ -33,14 +33,20 @@ def unpack(served: Served) -> tuple[Any, bytes]:
 
 
 def require_no_local_files(graph: Any) -> None:
-    """A wrapper in C++ loads its cubins by their paths, for example."""
+    """Raises CannotCache if a graph's code names Inductor's cache folder.
+
+    A wrapper in C++ loads its cubins by their paths, for example.
+    """
     code = re.sub(r"^\s*(#|//) .*", "", graph.source_code, flags=re.M)
     if f"{cache_dir()}{os.sep}" in code:
         raise CannotCache(InductorReason.LOCAL_FILES, cache_dir())
 
 
 def with_only_cubins(bundle: Any) -> Any:
-    """Inductor loads nothing else from a bundle, since cuKiln answers for Triton's own cache."""
+    """Gives the bundle with only the cubins that its kernels load.
+
+    Inductor loads nothing else from a bundle, since cuKiln answers for Triton's own cache.
+    """
     tuners = [tuner for tuner in bundle.static_autotuners if not _descends(tuner.kernel)]
     wanted = {
         (triton_hash_to_path_key(result.kernel.hash), f"{result.kernel.name}.cubin")
@@ -56,7 +62,10 @@ def with_only_cubins(bundle: Any) -> Any:
 
 
 def _descends(kernel: Any) -> bool:
-    """Loaded from a bundle, such a kernel would often ignore its best config and search again."""
+    """Says whether a kernel is tuned by coordinate descent.
+
+    Loaded from a bundle, such a kernel would often ignore its best config and search again.
+    """
     searches = searches_of(kernel.heuristic_type.name.lower(), kernel.inductor_meta)
     return DESCENT in searches
 
@@ -66,7 +75,10 @@ def no_cubins() -> Any:
 
 
 def write_cubins(graph: Any) -> None:
-    """Inductor would keep any that it finds there, which another ptxas may have made."""
+    """Writes a graph's cubins where Inductor loads them.
+
+    Inductor would keep any that it finds there, which another ptxas may have made.
+    """
     for kernel in graph._triton_bundle.kernel_artifacts if graph._triton_bundle else ():
         from cukiln_compilers.triton.kernel_files import replace_cubin
 

@@ -38,7 +38,10 @@ class _Running(NamedTuple):
 
 
 class _ByKeyObject(Generic[_Value]):
-    """Two compiles may have equal keys and other facts, but PyTorch keeps each one's own string."""
+    """Maps keys to values by identity.
+
+    Two compiles may have equal keys and other facts, but PyTorch keeps each one's own string.
+    """
 
     def __init__(self) -> None:
         self._values: dict[int, tuple[str, _Value]] = {}

@@ -48,7 +48,10 @@ class TraceCall:
     def candidates(
         self, key: str, nodes: Nodes, aot_config: Any, compilers: Sequence[Any]
     ) -> Iterator[Candidate]:
-        """PyTorch takes the next only if the guards of the last do not hold."""
+        """Yields the stored traces for a key.
+
+        PyTorch takes the next only if the guards of the last do not hold.
+        """
         self.key, self._reason, guarded = key, Reason.INTERNAL_ERROR, self._entries.guarded
         self._request = guarded(
             lambda: self._first_request(nodes, aot_config, compilers), self._note
@@ -93,7 +96,10 @@ class TraceCall:
         self._seconds = self._seconds or time.monotonic() - self._missed_at
 
     def save(self, trace: Any, content: bytes, graphs: Sequence[SharedGraph | None]) -> None:
-        """`graphs` has the forward graph and any backward graph, or None for one not shared."""
+        """Shares a finished trace, or counts why it cannot be shared.
+
+        `graphs` has the forward graph and any backward graph, or None for one not shared.
+        """
         assert self._request and self._unless_saved
         self._unless_saved.detach()
         try:
@@ -125,7 +131,7 @@ class TraceCall:
         return self._entries.find(self._request)
 
     def _prepare(self, trace: Any) -> bool:
-        """Gives False if one of its graphs has been evicted or purged."""
+        """Readies a trace and loads its graphs. Gives False if one has been evicted or purged."""
         assert self._served
         protect_saved_tensors(trace)
         self._graphs = {}
@@ -136,7 +142,11 @@ class TraceCall:
         return True
 
     def _link_to(self, graph: SharedGraph | None, forward: SharedGraph | None) -> Any:
-        """A hit on the trace asks nothing about its graphs, so its key must imply theirs."""
+        """Gives the request by which a trace leads to a graph.
+
+        Raises CannotCache. A hit on the trace asks nothing about its graphs, so its key must imply
+        theirs.
+        """
         assert self._request
         if not (graph and forward):
             raise CannotCache(InductorReason.UNSHARED_GRAPH, "it has no entry")

@@ -19,7 +19,10 @@ _BACK_END = "OutputGraph.call_user_compiler"  # among Dynamo's timers
 
 
 def time_compiles(cache: Cache, undo: contextlib.ExitStack) -> None:
-    """A callback would be simpler, but `torch._dynamo.reset` removes those."""
+    """Notes the wait for each of Dynamo's compiles.
+
+    A callback would be simpler, but `torch._dynamo.reset` removes those.
+    """
     from torch._dynamo.callback import CompilationCallbackHandler
 
     wrap(
@@ -28,7 +31,10 @@ def time_compiles(cache: Cache, undo: contextlib.ExitStack) -> None:
 
 
 def time_tuning(cache: Cache, undo: contextlib.ExitStack) -> None:
-    """Inductor tunes a kernel at its first launch, when the compile of its graph is over."""
+    """Notes the wait for each of Inductor's tunings.
+
+    Inductor tunes a kernel at its first launch, when the compile of its graph is over.
+    """
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     def tune(stock: Any, *given: Any, **named: Any) -> Any:

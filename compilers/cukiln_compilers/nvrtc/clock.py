@@ -11,7 +11,10 @@ _MAX_PARTS = 4
 
 
 def may_read_the_clock(texts: Sequence[str]) -> bool:
-    """By name, or by one that `##` puts together. A toolkit's macro may hold the `##`."""
+    """Says whether the texts name a macro of the clock, or could paste its name together with `##`.
+
+    A toolkit's macro may hold the `##`.
+    """
     if any(name in text for text in texts for name in _NAMES):
         return True
     return _can_spell_a_name(texts) and _can_spell_a_name([_COMMENT.sub(r"\1 ", t) for t in texts])

@@ -40,7 +40,7 @@ def compile_nvrtc(
     name_expressions: Sequence[str],
     options: CompileOptions,
 ) -> Served:
-    """Raises NvrtcError with the log."""
+    """Compiles CUDA C++ through the cache. Raises NvrtcError with the log."""
     as_given = _validated(source, given, dict(headers or {}), name_expressions, options)
 
     def directly() -> Served:
@@ -79,7 +79,7 @@ class _NvrtcCompilation(Compilation):
         return served.because(NvrtcReason.CLOCK if self._reads_the_clock else None)
 
     def request(self, selection: Selection) -> NvrtcRequest:
-        """It carries a copy of every file that NVRTC may include."""
+        """Makes a request that carries a copy of every file that NVRTC may include."""
         if self._has_failed:
             raise CannotCache(NvrtcReason.OWN_FILES, "it failed, and the log must have real paths")
         as_given, flags = self._as_given, parse_flags(self._as_given.extra)
@@ -142,14 +142,17 @@ def _validated(
 
 
 def _in_place(as_given: NvrtcRequest) -> NvrtcRequest:
-    """It carries no file, and searches the real folders in the same order as a shared one."""
+    """Gives a request that carries no file, and searches the real folders in the same order."""
     flags = parse_flags(as_given.extra)
     folders = [f"--include-path={folder}" for folder in flags.folders]
     return as_given._replace(extra=folders + flags.others)
 
 
 def _refuse_tile_kernels(request: NvrtcRequest) -> None:
-    """NVRTC's output has the last word, but a stored entry may lack its tile kernels."""
+    """Raises NvrtcError if the source plainly has a tile kernel.
+
+    NVRTC's output has the last word, but a stored entry may lack its tile kernels.
+    """
     if enables_tiles(request.extra) and re.search(
         r"^\s*(extern \S+\s+)?__tile_global__", request.source, re.M
     ):

@@ -53,7 +53,7 @@ def read_directives(text: str) -> Directives:
 
 
 def with_lines_joined(text: str) -> list[str]:
-    """Each way in which the preprocessor might join the continued lines."""
+    """Gives the text in each way in which the preprocessor might join its continued lines."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     is_ambiguous = "??/" in text or "\\ " in text or "\\\t" in text
     patterns = _CONTINUATIONS if is_ambiguous else _CONTINUATIONS[-1:]
@@ -61,7 +61,7 @@ def with_lines_joined(text: str) -> list[str]:
 
 
 def _directives_in(text: str) -> Iterator[tuple[str, int]]:
-    """The word of each, and where the word ends."""
+    """Yields the word of each directive, and the position at which that word ends."""
     for found in _DIRECTIVE.finditer(text):
         before = text[text.rfind("\n", 0, found.start()) + 1 : found.start()].rstrip(" \t\f\v")
         if not before or before.endswith("*/"):

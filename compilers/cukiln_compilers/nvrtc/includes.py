@@ -62,7 +62,10 @@ def gather(
     flags: Flags,
     toolkit_includes: Callable[[], Index | None],
 ) -> Gathered:
-    """Raises CannotCache. `headers` are those that were given as text, by name."""
+    """Copies the files that the source could include, or raises CannotCache.
+
+    `headers` are those that were given as text, by name.
+    """
     if flags.with_own_files:
         raise cannot_travel(f"the flag {flags.with_own_files[0]} may use this machine's files")
     search = _Search(flags, headers)
@@ -146,7 +149,10 @@ class _Search:
             self._choices[own_folder and own_folder.location].update(filter(None, (beside, first)))
 
     def finish(self, toolkit_includes: Callable[[], Index | None]) -> None:
-        """Each new file may bring includes, and definitions that change what others include."""
+        """Scans the files that have been found until no more turn up.
+
+        Each new file may bring includes, and definitions that change what others include.
+        """
         toolkit_headers: set[str] = set()
         scanned = 0
         while self._unscanned or scanned != len(self._scanned):
@@ -245,7 +251,7 @@ class _Search:
                     raise cannot_travel(f"{first} and {location} are one file")
 
     def _readable(self) -> set[str]:
-        """The files that NVRTC could read: one that an earlier folder always hides is not."""
+        """Gives the files that NVRTC could read: one that an earlier folder always hides is not."""
         texts = [*self._definitions, *(file.text for file in self.files.values())]
         if self._walked or any(
             "_next" in each for text in texts for each in with_lines_joined(text)
@@ -260,14 +266,17 @@ class _Search:
 
 
 def _require_absent_everywhere(path: str) -> None:
-    """A worker's NVRTC can reach only its own folder, and its toolkit's `include`."""
+    """Raises CannotCache unless an absolute path is absent both here and on any worker.
+
+    A worker's NVRTC can reach only its own folder, and its toolkit's `include`.
+    """
     steps = os.path.normpath(path).strip("/").split("/")
     if status(path) or "include" in steps or steps[0] == "proc":
         raise cannot_travel(f"{path} is included by its absolute path")
 
 
 def _location_of(folder: str) -> str:
-    """The path as it is spelt, unless a `..` follows a link."""
+    """Gives the path as it is spelt, unless a `..` follows a link."""
     plain = os.path.normpath(folder)
     is_misleading = is_folder(folder) and _inode_of(plain) != _inode_of(folder)
     return os.path.realpath(folder, strict=True) if is_misleading else plain

@@ -12,7 +12,10 @@ HEADER_FOLDERS = ("", "cccl")
 
 
 def find_nvrtc() -> Toolkit | None:
-    """From pip, else from CUDA_HOME or /usr/local/cuda. `cuda_home` is the toolkit's root."""
+    """Finds NVRTC in pip's packages, or else in CUDA_HOME or /usr/local/cuda.
+
+    `cuda_home` is the toolkit's root.
+    """
     roots = [os.path.join(folder, WHEEL_ROOT) for folder in import_path()]
     roots += filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
     return next(filter(None, map(nvrtc_in, roots)), None)

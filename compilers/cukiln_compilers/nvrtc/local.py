@@ -20,7 +20,10 @@ from cukiln_core.values import canonical_json
 def run_nvrtc(
     toolkit: Toolkit, request: NvrtcRequest, is_cancelled: IsCancelled | None
 ) -> Assembled:
-    """The request's flags may name this machine's own files, by absolute paths."""
+    """Compiles a request with this machine's NVRTC.
+
+    Raises Failure. The request's flags may name this machine's own files, by absolute paths.
+    """
     ours = [os.path.dirname(package.__path__[0]) for package in (cukiln_compilers, cukiln_core)]
     python_path = os.pathsep.join([*map(absolute, filter(None, import_path())), *ours])
     with tempfile.TemporaryDirectory(prefix="cukiln-") as folder:

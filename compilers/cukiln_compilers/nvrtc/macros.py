@@ -18,7 +18,7 @@ _COMMENT_OR_TOKEN = re.compile(
 )
 _HEAD = re.compile(r"(?:\s|/\*.*?\*/)*([\w$\x80-\xff]+)(?:\(([^)]*)\))?", re.DOTALL)
 _QUESTIONS = ("__has_include", "__has_include_next")
-# `##` can put a question together, and one of two parts is then this long.
+# `##` can paste `__has_include` together, and one of two parts is then at least this long.
 _PART_LENGTH = 5
 _PART_OF_A_QUESTION = re.compile(
     "|".join(
@@ -55,7 +55,7 @@ class _Undecided(Exception):
 
 
 def may_ask_about_headers(texts: Iterable[str]) -> bool:
-    """A quick look, which spares most sources the work of reading their macros."""
+    """Says quickly whether the texts may use `__has_include`, before any macro is read."""
     return bool(_PART_OF_A_QUESTION.search("\n".join(texts)))
 
 
@@ -70,12 +70,12 @@ class Macros:
         self._steps = 0
 
     def included_by(self, operand: str) -> Iterator[HeaderName]:
-        """`operand` is what follows `#include`."""
+        """Yields each name that `operand`, which is what follows `#include`, may expand to."""
         for tokens in self._expansions(operand):
             yield from self._header_names(tokens)
 
     def asked_about_by(self, condition: str) -> Iterator[HeaderName]:
-        """The names that a `__has_include` could get through macros, in what follows `#if`."""
+        """Yields the names that `__has_include` could get through macros in this `#if`."""
         words = _tokenize(condition)
         if not any(self._may_ask(word, words[at + 1 :]) for at, word in enumerate(words)):
             return
@@ -122,7 +122,10 @@ class Macros:
         )
 
     def _paths_in_macros(self) -> Iterator[HeaderName]:
-        """A macro of the toolkit's may paste the name of any other together, and so call it."""
+        """Yields the paths in any macro's body that leave the include folders.
+
+        A macro of the toolkit's may paste the name of any other together, and so call it.
+        """
         for macro in itertools.chain.from_iterable(self._macros.values()):
             for path in _LEAVES_THE_FOLDERS.findall("".join(macro.body)):
                 yield HeaderName(path, is_exact=False)

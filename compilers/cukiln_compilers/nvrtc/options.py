@@ -20,7 +20,10 @@ _SAME_SETTING = {"arch": re.compile("(-arch|--gpu-architecture).*"), "std": re.c
 
 @dataclass(frozen=True)
 class NvrtcOptions:
-    """Each is passed only when set: `--gpu-architecture=`, `--std=`, and `extra` as given."""
+    """NVRTC's own options.
+
+    Each is passed only when set: `--gpu-architecture=`, `--std=`, and `extra` as given.
+    """
 
     arch: str | None = None
     std: str | None = None

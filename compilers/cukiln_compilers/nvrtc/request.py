@@ -15,7 +15,7 @@ _ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
 class NvrtcRequest(NamedTuple):
-    """Its assembly names NVRTC with the toolkit's headers; its target may be empty."""
+    """A request whose assembly names NVRTC with the toolkit's headers. Its target may be empty."""
 
     assembly: Assembly
     source: str

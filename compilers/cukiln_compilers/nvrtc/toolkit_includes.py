@@ -37,7 +37,10 @@ def index_toolkit(toolkit: Toolkit) -> Index:
 
 
 def names_searched_for(index: Index, included: Iterable[str], visited: set[str]) -> Iterator[str]:
-    """By the toolkit headers that these names can reach, other than those already `visited`."""
+    """Yields the names that the toolkit's headers search for, from `included` on.
+
+    Headers that are already `visited` are skipped.
+    """
     waiting = [header for name in included for header in _candidates(name)]
     while waiting:
         if (header := waiting.pop()) in index and header not in visited:

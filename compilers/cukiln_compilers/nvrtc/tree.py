@@ -20,12 +20,15 @@ _WORKING: _Parts = tuple(WORKING_FOLDER.split("/"))
 
 
 def cannot_travel(detail: str) -> CannotCache:
-    """The files that would travel may not give the same result as the real folders."""
+    """Gives the obstacle for files whose copy may not act as the real folders do."""
     return CannotCache(NvrtcReason.OWN_FILES, detail)
 
 
 class Probe(NamedTuple):
-    """NVRTC may look for `name` in `folder`. Locations are absolute, and hold no `..`."""
+    """One lookup of a file.
+
+    NVRTC may look for `name` in `folder`. Locations are absolute, and hold no `..`.
+    """
 
     folder: str | None  # None for the working folder
     name: str
@@ -33,7 +36,10 @@ class Probe(NamedTuple):
 
 
 class Tree:
-    """Its names keep every `..` working, and do not say where the project is checked out."""
+    """The layout of the copy.
+
+    Its names keep every `..` working, and do not say where the project is checked out.
+    """
 
     def __init__(
         self, folders: list[str], files: Iterable[str], root_of: Callable[[str], str]

@@ -70,7 +70,7 @@ def assemble_unchecked(
 
 
 def describe_assembler(toolkit: Toolkit) -> dict[str, Json]:
-    """Its members of a Toolchain."""
+    """Gives the assembler's members of a Toolchain."""
     listed = ask(toolkit, "--list-versions")
     return {
         "assembler_version": ask(toolkit, "--version"),
@@ -114,7 +114,7 @@ def with_real_paths(log: str, real_paths: Mapping[str, str]) -> str:
 
 
 def _quoted(path: str) -> str:
-    """As MLIR prints a string: hex escapes for the quote and for all but printable ASCII."""
+    """Quotes a path as MLIR does, in hex for the quote and for all but printable ASCII."""
     plain = set(range(32, 127)) - {ord('"')}
     escaped = (chr(b) if b in plain else f"\\{b:02X}" for b in path.replace("\\", "\\\\").encode())
     return f'"{"".join(escaped)}"'

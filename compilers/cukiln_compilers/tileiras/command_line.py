@@ -1,4 +1,4 @@
-"""Reads tileiras's command line. Anything that is not understood in full is not understood."""
+"""Reads tileiras's command line. It refuses one that it understands only in part."""
 
 import contextlib
 import json
@@ -34,7 +34,7 @@ class Command(NamedTuple):
     remarks_file: str | None
 
     def read_input(self) -> bytes:
-        """Raises NotUnderstood."""
+        """Gives the input's bytecode. Raises NotUnderstood."""
         bytecode = b""
         # Only a regular file can be read a second time, by the real assembler.
         if os.path.isfile(self.input):
@@ -55,7 +55,7 @@ class Command(NamedTuple):
 
 
 class NotUnderstood(Exception):
-    """Says why, for a machine that has no real assembler to leave it to."""
+    """The call is left to the real assembler. The text says why, for a machine that has none."""
 
 
 def is_probe(bytecode: bytes) -> bool:

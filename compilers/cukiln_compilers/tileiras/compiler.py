@@ -66,7 +66,10 @@ class Assembler(Compiler[BytecodeRequest]):
         return Fault(TileirasReason.PICKING_SCRIPT, toolkit.picker) if toolkit.picker else None
 
     def packages_of_version(self, version: str) -> list[str]:
-        """Its companions are of the same release, and are published no later."""
+        """Gives pip's requirements for this version of tileiras.
+
+        Its companions are of the same release, and are published no later.
+        """
         (own, *companions), release = self.packages, ".".join(version.split(".")[:2])
         exact, most = (f"{release}.*", "") if version == release else (version, f",<={version}")
         return [f"{own}=={exact}", *(f"{name}=={release}.*{most}" for name in companions)]
@@ -104,7 +107,10 @@ class Assembler(Compiler[BytecodeRequest]):
         check_cubin_entry(entry)
 
     def toolchain_of(self, request: BytecodeRequest) -> Toolchain:
-        """A machine with no tileiras must know which version of bytecode to write."""
+        """Adds the request's version of bytecode.
+
+        A machine with no tileiras must know which version of bytecode to write.
+        """
         version = ".".join(map(str, request.bytecode[_BYTECODE_VERSION]))
         known = super().toolchain_of(request)
         return known._replace(bytecode_version=version, listed_versions=f"{version}\n")

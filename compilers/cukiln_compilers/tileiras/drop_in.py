@@ -100,7 +100,10 @@ class DropIn:
         return retry(serve, is_transient, seconds=OUTAGE_SECONDS, pause=_PAUSE_SECONDS)
 
     def _answer_probe(self, command: Command, bytecode: bytes) -> int:
-        """A frontend assembles an empty module to learn whether its version is known."""
+        """Answers a probe without compiling.
+
+        A frontend assembles an empty module to learn whether its version is known.
+        """
         self._become_the_real_one()
         command._replace(remarks_file=None).write_output(b"", b"")
         known_versions = self._toolchain().listed_versions.split()

@@ -27,7 +27,7 @@ _MIN_COMPILER = 8 << 20
 
 
 def find_toolkit() -> Toolkit | None:
-    """The assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile would run.
+    """Gives the assembler that CUTILE_TILEIRAS_PATH names, or else the one that cuda-tile runs.
 
     Our own drop-in is passed over, wherever it is met.
     """
@@ -40,7 +40,7 @@ def find_toolkit() -> Toolkit | None:
 
 
 def find_callers_toolkit() -> Toolkit | None:
-    """The assembler that the drop-in's caller would have run without it."""
+    """Gives the assembler that the drop-in's caller would have run without it."""
     if named := os.environ.get(REAL_VARIABLE, "").strip():
         if not is_program(named) or is_drop_in(named):
             raise ConfigurationError(
@@ -70,7 +70,7 @@ def named_program() -> str | None:
 
 
 def is_drop_in(program: str) -> bool:
-    """Whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
+    """Says whether it is `cukiln-tileiras` under any name, or a script that leads to it."""
     files: list[str] = []
     if status(program) and _script_of(program) is not None:
         _collect(program, None, files)
@@ -95,7 +95,10 @@ def _first_real(programs: Iterable[str]) -> str | None:
 
 
 def _pip_program() -> str | None:
-    """cuda-tile takes pip's assembler only if its three packages are of one release."""
+    """Gives the path of pip's tileiras, or None.
+
+    cuda-tile takes pip's assembler only if its three packages are of one release.
+    """
     for folder in import_path():
         program = absolute(os.path.join(folder, WHEEL_ROOT, "bin/tileiras"))
         if _first_real([program]):

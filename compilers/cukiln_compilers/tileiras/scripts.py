@@ -37,7 +37,10 @@ class Launch(NamedTuple):
 
 
 def launch_in(script: str) -> Launch | None:
-    """`script` is what follows `#!`. None unless it always gives its arguments to one program."""
+    """Gives the one program that always gets a script's arguments, or None.
+
+    `script` follows `#!`.
+    """
     interpreter, _, body = script.partition("\n")
     try:
         words = [*_words(body)]
@@ -76,7 +79,7 @@ def launch_in(script: str) -> Launch | None:
 
 
 def _deciding_words(command: list[str]) -> Iterator[str]:
-    """All but `exec`, and the files that only take its messages or its lock."""
+    """Yields a command's words, less `exec` and the files that take its messages or its lock."""
     words = iter(command)
     for word in words:
         if redirection := _REDIRECTION.fullmatch(word):
@@ -102,7 +105,7 @@ def _parse_launch(command: tuple[str, ...], values: dict[str, str | None]) -> La
 
 
 def _literal(word: str, values: dict[str, str | None]) -> str | None:
-    """None if it depends on more than the script's own text."""
+    """Expands a word, or gives None if it depends on more than the script's own text."""
     word = _VARIABLE.sub(lambda found: values.get(found[1] or found[2]) or found[0], word)
     is_a_search_path = re.match(r"(LD_LIBRARY_)?PATH=", word)
     rest = _SEARCH_PATHS.sub("", word) if is_a_search_path else word

@@ -31,7 +31,7 @@ class SweepListener(Protocol):
 
     @property
     def may_store_timings(self) -> bool:
-        """Whether Triton's own cache may keep them."""
+        """Says whether Triton's own cache may keep them."""
 
     def bench(self, launch: Launch, config: Any, stock: Callable[[], Any]) -> Any:
         """Runs `stock`, which is Triton's `_bench` for the config."""
@@ -40,10 +40,10 @@ class SweepListener(Protocol):
         """Answers the timer that `bench` has reached."""
 
     def end_config(self, config: Any, times: Any) -> None:
-        """`times` is what the tuner gets for the config, after all of the program's code."""
+        """Ends a config. `times` is what the tuner gets for it, after all of the program's code."""
 
     def skip(self) -> None:
-        """Triton's own cache had the timings."""
+        """Ends a sweep whose timings were in Triton's own cache."""
 
 
 # It is given the configs that a tuner will time, in order, or None if we cannot know them.
@@ -175,7 +175,10 @@ def _then_raise(configs: list[Any], error: Exception) -> Iterator[Any]:
 
 
 def _intercepted(timer: Callable[..., Any]) -> Callable[..., Any]:
-    """A record answers the timer alone, so a program's `do_bench` around it runs on every rank."""
+    """Wraps a timer so that the running sweep can answer it.
+
+    A record answers the timer alone, so a program's `do_bench` around it runs on every rank.
+    """
 
     @functools.wraps(timer)
     def measure(*given: Any, **named: Any) -> Any:
@@ -187,7 +190,10 @@ def _intercepted(timer: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _intercept_drivers_timer(undo: contextlib.ExitStack) -> None:
-    """Triton's drivers use a timer of `triton.testing`, but one from elsewhere may have its own."""
+    """Wraps the timer of a driver that is not Triton's.
+
+    Triton's drivers use a timer of `triton.testing`, but one from elsewhere may have its own.
+    """
     with contextlib.suppress(AttributeError, RuntimeError):  # there is no driver, or it is frozen
         active = driver.active
         stock = active.get_benchmarker

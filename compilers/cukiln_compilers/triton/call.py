@@ -78,7 +78,10 @@ class CompileCall:
         return self._found is not None
 
     def files(self, key: str) -> KernelFiles:
-        """`key` is Triton's own hash of the kernel."""
+        """Gives the stand-in for Triton's cache manager.
+
+        `key` is Triton's own hash of the kernel.
+        """
         return KernelFiles(key, self._find_files)
 
     def count_failure(self, error: Exception) -> None:

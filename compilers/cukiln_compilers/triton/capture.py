@@ -72,7 +72,7 @@ class BackEnd:
     """All that decides one compile's stages, except for their input."""
 
     def __init__(self, hooked: Hooked, backend: Any, options: Any) -> None:
-        """Raises CannotCache."""
+        """Reads the settings. Raises CannotCache if no key can hold one of them."""
         hooked.require_unpatched(backend)
         self.variables, self.capability = keyed_variables(), backend.target.arch
         if (options.arch, backend.target.warp_size) != (f"sm{self.capability}", WARP_SIZE):
@@ -120,7 +120,7 @@ class BackEnd:
     def request(
         self, language: Any, stages: list[str], module: Any, files: "FileNamer"
     ) -> TritonRequest:
-        """It names no compiler yet. Raises CannotCache."""
+        """Makes a request that names no compiler yet. Raises CannotCache."""
         if not isinstance(module, ir.module):
             raise CannotCache(TritonReason.TRITON_SETTING, "it starts from LLVM IR or PTX")
         named: set[str] = set()
@@ -163,7 +163,10 @@ class FileNamer:
         return self._by_path[path]
 
     def with_renamed_modules(self, ir: str) -> str:
-        """The symbol of a function that a kernel calls holds the name of its module."""
+        """Gives Inductor's modules their shared names in the IR.
+
+        The symbol of a function that a kernel calls holds the name of its module.
+        """
         for own, shared in self._modules.items():
             ir = ir.replace(own, shared)
         return ir
@@ -230,7 +233,7 @@ def keyed_options(parsed: Any) -> dict[str, Json]:
 
 
 def _usual_ptxas(capability: int) -> str:
-    """The one that a worker chooses."""
+    """Gives the one that a worker chooses."""
     first_with_newer = 90 if triton.__version__.startswith("3.9.") else 100
     return install.ASSEMBLERS[capability >= first_with_newer]
 
@@ -241,7 +244,10 @@ def _is_the_wheels(path: str, name: str) -> bool:
 
 
 def is_a_binary(program: str) -> bool:
-    """A bare name is none, since Triton would leave it to `PATH`."""
+    """Says whether a path leads to an ELF file.
+
+    A bare name is none, since Triton would leave it to `PATH`.
+    """
     if os.sep not in program:
         return False
     with open(program, "rb") as file:

@@ -36,7 +36,7 @@ class RunningSweep(Protocol):
         """Gives `send` the source, options and IR of each, the first time that it is called."""
 
 
-# It is set while this thread times a config.
+# This is set while the thread times a config.
 running_sweep: ContextVar[RunningSweep | None] = ContextVar("running sweep", default=None)
 
 
@@ -131,12 +131,18 @@ class _IrCompilation(Compilation):
 
 
 class _WithOwnPtxas(_IrCompilation):
-    """No worker can make its cubin, but one can make its PTX, as can a bundle."""
+    """A compile whose ptxas is not the wheel's.
+
+    No worker can make its cubin, but one can make its PTX, as can a bundle.
+    """
 
     _ptx: Served | None = None
 
     def before_fallback(self, selection: Selection, fault: Fault) -> StrEnum | None:
-        """If the cache is at fault, the request for the PTX will say so."""
+        """Fetches the PTX, and counts the compile here as no fault.
+
+        If the cache is at fault, the request for the PTX will say so.
+        """
         self._serve_ptx()  # here, since `run` may hold a lock that this too could need
         return TritonReason.OWN_PTXAS
 
@@ -152,7 +158,10 @@ class _WithOwnPtxas(_IrCompilation):
         return Made({**ptx.outputs, "cubin": cubin}, ptx.log)
 
     def with_outcome_of_ptx(self, served: Served) -> Served:
-        """A client that may not upload always assembles, so it counts what became of the PTX."""
+        """Gives a fallback the outcome of its request for the PTX.
+
+        A client that may not upload always assembles, so it counts what became of the PTX.
+        """
         if not (self._ptx and served.outcome == "fallback"):
             return served
         reason = self._ptx.reason or served.reason

@@ -152,7 +152,10 @@ class Triton(Compiler[TritonRequest]):
         raise ConfigurationError(_OWN_RELEASE)
 
     def with_change(self, request: TritonRequest, change: Change) -> TritonRequest:
-        """Only the client's frontend could write the new IR. This rebuilds what was evicted."""
+        """Leaves the request as it is, which rebuilds what was evicted.
+
+        Only the client's frontend could write the new IR.
+        """
         return request
 
     def facts(self, request: TritonRequest) -> dict[str, str]:
@@ -179,7 +182,10 @@ COMPILER = TRITON = Triton()
 
 
 class TritonFrontend(ClientCompiler[TritonSourceRequest]):
-    """Its entry holds the IR, and in its details the next request's `files` and Triton's key."""
+    """The stage that makes Triton's IR.
+
+    Its entry holds the IR, and in its details the next request's `files` and Triton's key.
+    """
 
     stage, route, program = "triton-frontend", "triton-source", "Triton's frontend"
     own_title = TRITON.title

@@ -73,7 +73,7 @@ class _Foreign(Exception):
 
 
 def code_parts(code: CodeType) -> tuple[Any, ...]:
-    """All that decides what the code does, without its file and its lines."""
+    """Gives all that decides what the code does, without its file and its lines."""
     arguments = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_varnames
     names = code.co_names, code.co_freevars
     return code.co_code, code.co_exceptiontable, arguments, names, _constant(code.co_consts)
@@ -135,7 +135,7 @@ class _Scan:
         return module in self._modules or module.startswith("triton._C.")
 
     def _members(self, namespace: Any) -> list[tuple[str, Any]]:
-        """Leaves out data such as `__slotnames__`, which Python adds whenever it likes."""
+        """Gives a namespace's members, less data that Python adds, such as `__slotnames__`."""
         return [
             (name, value)
             for name, value in self._watch.members(namespace).items()

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _latest_call: "ContextVar[CompileCall | None]" = ContextVar("latest compile", default=None)
 # The frontend runs after those three, and may compile another kernel, so this is a second one.
 _latest_miss: "ContextVar[CompileCall | None]" = ContextVar("latest miss", default=None)
-# The parts of a `Hooked`, for as long as NVIDIA's back end is hooked.
+# This holds the parts of a `Hooked`, for as long as NVIDIA's back end is hooked.
 attached: list[tuple[Cache, Imported, object]] = []
 
 
@@ -131,7 +131,10 @@ def _replace_cache(
         return call.files(key) if call else stock_manager(key)
 
     def filter_traceback(stock: Callable[[BaseException], None], error: BaseException) -> None:
-        """Triton calls it when its frontend has failed, and then for each error in the chain."""
+        """Counts a failure of the frontend.
+
+        Triton calls it when its frontend has failed, and then for each error in the chain.
+        """
         if (call := _latest_miss.get()) and isinstance(error, Exception):
             _latest_miss.set(None)
             call.count_failure(error)

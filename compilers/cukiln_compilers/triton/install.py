@@ -23,7 +23,10 @@ class Imported(NamedTuple):
 
     @property
     def unloaded_files(self) -> list[str]:
-        """A compile reads these anew. An edit to any other no longer reaches this process."""
+        """Gives the files that a compile reads anew.
+
+        An edit to any other no longer reaches this process.
+        """
         return [os.path.join(self.toolkit.program, name) for name in (*ASSEMBLERS, LIBDEVICE)]
 
 
@@ -33,7 +36,10 @@ def find_triton() -> Toolkit | None:
 
 
 def triton_at(package: str) -> Toolkit | None:
-    """None unless it is a whole wheel of a supported release. Its `program` is the folder."""
+    """Gives the Triton in this folder, or None unless it is a whole wheel of a supported release.
+
+    Its `program` is the folder.
+    """
     package = os.path.normpath(absolute(package))
     binaries = [os.path.join(package, name) for name in (_LIBRARY, *ASSEMBLERS, LIBDEVICE)]
     if not (all(map(status, binaries)) and is_supported(version_of(package))):

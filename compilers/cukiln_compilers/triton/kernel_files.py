@@ -26,7 +26,7 @@ _LOADS_CUBINS_BY_NAME = "torch._inductor"
 
 
 class KernelFiles:
-    """It has the methods of Triton's CacheManager that `triton.compile` calls."""
+    """Has the methods of Triton's CacheManager that `triton.compile` calls."""
 
     def __init__(
         self, key: str, find: Callable[["KernelFiles", str], dict[str, str] | None]
@@ -41,7 +41,7 @@ class KernelFiles:
         return self._find(self, metadata_file.removesuffix(".json"))
 
     def put_group(self, metadata_file: str, group: Mapping[str, str]) -> None:
-        """Leaves the index out."""
+        """Does nothing, so that Triton's own cache never finds the kernel."""
 
     def get_file(self, name: str) -> str | None:
         return self._paths.get(name)
@@ -92,7 +92,10 @@ def replace_cubin(folder: str, stem: str, cubin: bytes) -> None:
 
 
 def _index_of(folder: str, stem: str) -> str:
-    """A run without cuKiln may have left one. It names the cubin too, so it must go first."""
+    """Gives the path of Triton's index of a kernel's files.
+
+    A run without cuKiln may have left one. It names the cubin too, so it must go first.
+    """
     return os.path.join(folder, f"{_INDEX_PREFIX}{stem}.json")
 
 

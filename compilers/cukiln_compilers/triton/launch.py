@@ -42,7 +42,10 @@ class Launch(NamedTuple):
 
     @property
     def around_timer(self) -> list[Any]:
-        """The program's functions through which each timing passes. They may check its output."""
+        """Gives the program's functions through which each timing passes.
+
+        They may check its output.
+        """
         return [each for each in (self.tuner._do_bench, self.wrapper) if each]
 
     def by_name(self, named: dict[str, Any]) -> dict[str, Any]:
@@ -50,13 +53,13 @@ class Launch(NamedTuple):
         return dict(zip(self.tuner.arg_names, self.args, strict=False)) | named
 
     def is_known(self) -> bool:
-        """Whether only Triton's own code lies between the tuner and the kernel."""
+        """Says whether only Triton's own code lies between the tuner and the kernel."""
         layers = self._layers()
         is_kernel = isinstance(layers[-1], triton.JITFunction)
         return is_kernel and all(is_tritons(layer.run) for layer in layers)
 
     def has_hook(self, config: Any) -> bool:
-        """Whether a hook of the program's runs first, and so may change what is compiled."""
+        """Says whether a hook of the program's runs first, and so may change what is compiled."""
         are_tritons = all(
             is_tritons(hook) or getattr(hook, "__module__", None) == _SAME_HOOKS_MODULE
             for hook in (self.tuner.pre_hook, self.tuner.post_hook)
@@ -77,7 +80,10 @@ class Launch(NamedTuple):
         tuner.post_hook(every_argument, exception=None)
 
     def specialize(self, config: Any) -> Specialization:
-        """Of the program's code, only pure heuristics run. Raises what the launch would."""
+        """Works out what the launch would compile for a config.
+
+        Of the program's code, only pure heuristics run. Raises what the launch would.
+        """
         *heuristics, function = self._layers()
         named = self.meta | config.all_kwargs()
         for layer in heuristics:
@@ -116,7 +122,10 @@ class Launch(NamedTuple):
 
 
 def is_tritons(function: Any, name: str | None = None) -> bool:
-    """Whether a function or its code is Triton's. Its file tells, since a wrapper copies names."""
+    """Says whether a function or its code is Triton's.
+
+    Its file tells, since a wrapper copies names.
+    """
     code = getattr(function, "__code__", function)
     is_in_triton = str(getattr(code, "co_filename", "")).startswith(FOLDER)
     return is_in_triton and name in (None, code.co_name)

@@ -33,12 +33,15 @@ def without_locations(ir: str) -> str:
 
 
 def has_unnamed_places(ir: str) -> bool:
-    """The text does not say where a loop's variables are from. They get their place in the text."""
+    """Says whether the IR has a loop.
+
+    The text does not say where a loop's variables are from. They get their place in the text.
+    """
     return "scf.for" in ir or "scf.while" in ir
 
 
 def shows_the_text(ptx: str, ir: str) -> bool:
-    """Whether such a place has reached the PTX."""
+    """Says whether such a place has reached the PTX."""
     if not has_unnamed_places(ir):
         return False
     unnamed = (
@@ -53,7 +56,10 @@ def shows_the_text(ptx: str, ir: str) -> bool:
 
 
 def with_pinned_files(ptx: str, files: Mapping[str, Sequence[int]]) -> str:
-    """Else ptxas would write into the cubin the time and size of whatever has such a name here."""
+    """Gives each source file in the PTX a fixed time and size.
+
+    Otherwise ptxas would write into the cubin those of whatever has such a name here.
+    """
 
     def pin(directive: re.Match[str]) -> str:
         time, size = files.get(directive[2], _ANY_TIME_AND_SIZE)

@@ -22,12 +22,12 @@ WARP_SIZE = 32
 
 
 def looks_at_files(capability: int) -> bool:
-    """Whether ptxas writes each source file's time and size into the cubin."""
+    """Says whether ptxas writes each source file's time and size into the cubin."""
     return version_numbers(get_ptxas(capability).version) < [13, 4]
 
 
 def require_unpatched() -> None:
-    """For a worker, whose Python may run a patch as it starts. Exits with the patch's name."""
+    """Exits with the name of any patch, since a worker's Python may run one as it starts."""
     backend = CUDABackend(GPUTarget("cuda", 90, WARP_SIZE))
     if patch := next(find_patches(backend, CUDABackend.add_stages), None):
         sys.exit(f"{patch} is patched")
@@ -57,7 +57,10 @@ class Lowering:
         self._texts: dict[str, str] = {}
 
     def to_ptx(self, is_cancelled: IsCancelled | None) -> None:
-        """After Cancelled, another call goes on where this one stopped."""
+        """Runs every stage before the cubin.
+
+        After Cancelled, another call goes on where this one stopped.
+        """
         for name in self._request.stages:
             if is_cancelled and is_cancelled():
                 raise Cancelled
@@ -66,7 +69,7 @@ class Lowering:
                 self._texts[name] = str(self._made)
 
     def finish(self, is_cancelled: IsCancelled | None = None) -> Assembled:
-        """The extras hold each stage's text, and the metadata."""
+        """Runs the remaining stages. The extras hold each stage's text, and the metadata."""
         self.to_ptx(is_cancelled)
         cubin = assemble(self._request, self._made) if "cubin" in self._request.stages else b""
         extras = {"stages": self._texts, "metadata": self._metadata}

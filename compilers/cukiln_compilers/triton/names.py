@@ -54,7 +54,7 @@ class _Walk:
         self.obstacle = ""
 
     def block(self, statements: list[ast.stmt], assigned: set[str]) -> None:
-        """What a branch or a loop assigns does not count after it."""
+        """Reads a block's statements. What a branch or a loop assigns does not count after it."""
         for statement in statements:
             if isinstance(statement, _UNFOLLOWED_NODES):
                 self.obstacle = type(statement).__name__

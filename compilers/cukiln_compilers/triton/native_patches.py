@@ -20,7 +20,10 @@ _CONSTANT_PREFIX = "OPTIMIZE_"
 
 
 def replaced_in(module: Any, path: str, watch: Watch) -> Iterator[str]:
-    """`path` is the dotted name that the module should have."""
+    """Yields each member of a native module that is not libtriton's own.
+
+    `path` is the dotted name that the module should have.
+    """
     if type(module) is not ModuleType or module.__name__ != path:
         yield path
         return

@@ -57,14 +57,17 @@ def _changed_code(hook: object) -> Rescanned[list[str]]:
 
 @functools.cache
 def variables_named_in_the_back_end() -> frozenset[str]:
-    """None in a release. An edited back end may read these, and no worker has them."""
+    """Gives the texts in the back end's code that look like environment variables.
+
+    A release has none. An edited back end may read them, and no worker has them.
+    """
     texts = (each for code in _code_on_disk().values() for each in code.co_consts)
     return frozenset(t for t in texts if type(t) is str and re.fullmatch(r"[A-Z][A-Z0-9_]{2,}", t))
 
 
 @functools.cache
 def _code_on_disk() -> dict[str, CodeType]:
-    """By qualified name."""
+    """Gives the code that the back end's file holds, by qualified name."""
     found, waiting = {}, [compiler.__loader__.get_code(compiler.__name__)]
     while waiting:
         code = waiting.pop()
@@ -112,7 +115,7 @@ def _is_as_on_disk(value: Any, name: str, watch: Watch) -> bool:
 
 
 def _is_imported(value: Any) -> bool:
-    """Whether it is a class, a function or a type's name from Triton or from Python."""
+    """Says whether it is a class, a function or a type's name from Triton or from Python."""
     if isinstance(value, functools.partial):
         return _is_imported(value.func)
     if isinstance(value, FunctionType):

@@ -28,7 +28,7 @@ def require_pure(function: Any) -> None:
 
 
 def _is_pure(function: Any, callers: tuple[Any, ...]) -> bool:
-    """Whether it changes nothing, and reaches only constants and pure functions."""
+    """Says whether it changes nothing, and reaches only constants and pure functions."""
     if isinstance(function, ConstexprFunction):
         function = function.fn
     if _is_library(function) or any(function is caller for caller in callers):
@@ -46,7 +46,7 @@ def _is_pure(function: Any, callers: tuple[Any, ...]) -> bool:
 
 
 def is_hashed_whole(kernel: Any, callers: tuple[Any, ...] = ()) -> bool:
-    """False if it reads what Triton's hash of it leaves out, such as a module's attribute."""
+    """Says whether Triton's hash covers all that a kernel reads. It misses a module's attribute."""
     if any(kernel is caller for caller in callers):
         return True
     return all(
@@ -84,7 +84,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_library(value: Any) -> bool:
-    """Whether it is a module, class, function or type of Triton's, or a pure one of Python's."""
+    """Says whether it is Triton's module, class, function or type, or a pure one of Python's."""
     if isinstance(value, ModuleType):
         return value.__name__.partition(".")[0] in _PACKAGES
     if isinstance(value, triton.language.dtype):

@@ -64,7 +64,7 @@ _MEMBERS_OF_A_NAMED_TUPLE = frozenset(
 
 
 class Reach:
-    """Each method may raise CannotCache."""
+    """Describes all that one kernel can read. Each method may raise CannotCache."""
 
     def __init__(self, frontend: Frontend, name_file: Callable[[str], str], memo: Memo) -> None:
         self._frontend, self._name_file, self._memo = frontend, name_file, memo
@@ -156,7 +156,7 @@ class Reach:
         return [*lines.values()]
 
     def _is_one_of_a_kind(self, value: Any) -> bool:
-        """Whether no other object has the same description, so that the key decides an `is`."""
+        """Says whether no other object has its description, so that the key decides an `is`."""
         return type(value) in (type(None), bool, *_MEMBERS) or id(value) in self._frontend.names
 
     def _describe(self, value: Any, name: str, depth: int) -> str:
@@ -223,7 +223,7 @@ def _name_if_pure(value: Any) -> str | None:
 
 
 def _is_named_tuple_class(kind: Any) -> bool:
-    """Whether it is one with no method or constant of the program's."""
+    """Says whether it is one with no method or constant of the program's."""
     if not (type(kind) is type and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")):
         return False
     members = vars(kind)

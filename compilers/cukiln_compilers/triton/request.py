@@ -21,7 +21,10 @@ _SHOWN_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ptx_options
 
 
 class TritonRequest(NamedTuple):
-    """Its assembly names the whole Triton. Its mode only repeats what `variables` say."""
+    """A request whose assembly names the whole Triton.
+
+    Its mode only repeats what `variables` say.
+    """
 
     assembly: Assembly
     language: Language

@@ -35,7 +35,7 @@ class SourceQuery(Query):
         return with_assembly(self._captured, compiler=self.back_end.identity_in(selection))
 
     def has_foreseen(self, made: TritonRequest) -> bool:
-        """Whether the frontend, which has just `made` this, read only what is in our request."""
+        """Says whether the frontend read only what is in our request, when it `made` this."""
         captured, has_new_files = self._captured, self.files.count > self._named_files
         with contextlib.suppress(CannotCache):
             is_same = made == captured.with_ir(made.ir, made.files) and self._capture() == captured

@@ -103,7 +103,10 @@ class TritonSweep:
             self._sweep.report()
 
     def preview_later_configs(self, send: Callable[[Any, Any, Any], None]) -> None:
-        """An error here is no loss: Triton runs the same steps when the config's turn comes."""
+        """Sends the IR of each later config ahead.
+
+        An error here is no loss: Triton runs the same steps when the config's turn comes.
+        """
         needs_only_winner = self._winner is not None
         if self._has_previewed or needs_only_winner or not self._is_known or not self._launch:
             return
@@ -165,7 +168,7 @@ class TritonSweep:
             self._sweep.give_up(error)
 
     def _is_as_measured(self, times: Any) -> bool:
-        """Whether the tuner has got `times` from one call of the timer, unchanged."""
+        """Says whether the tuner has got `times` from one call of the timer, unchanged."""
         if len(self._results) != self._position + 1:
             return False
         is_failed = isinstance(measured := self._results[-1], FailedConfig)

@@ -117,7 +117,7 @@ def can_run(launch: Launch, config: Any) -> bool:
 
 
 def is_transient(error: Exception) -> bool:
-    """Whether a config's failure may be that of one machine or one moment."""
+    """Says whether a config's failure may be that of one machine or one moment."""
     return isinstance(error, PTXASError) and not re.search(_PTXAS_REFUSALS, str(error))
 
 
@@ -155,7 +155,7 @@ def times_of(record: TuningRecord) -> dict[int, Times]:
 
 
 def error_of(failure: FailedConfig) -> Exception:
-    """An error of the class that the config raised, for a `do_bench` that catches it."""
+    """Gives an error of the class that the config raised, for a `do_bench` that catches it."""
     error: Exception = OutOfResources(0, 0, failure.message)
     if failure.error == CompileTimeAssertionFailure.__name__:
         error = CompileTimeAssertionFailure(None, None, failure.message)
@@ -173,7 +173,10 @@ def _describe_config(config: Any, specialization: Specialization) -> list[Any]:
 def _digests_of_ir(
     specializations: Sequence[Specialization], hooked: Hooked
 ) -> list[tuple[int, str]]:
-    """A frontend is slow, so it stops at the first config if Triton's hash covers the others."""
+    """Gives the position and the digest of each config's IR.
+
+    A frontend is slow, so it stops at the first config if Triton's hash covers the others.
+    """
     digests, is_one_enough = [], is_hashed_whole(specializations[0].source.fn)
     for position, each in enumerate(specializations):
         if module := _stored_ir(each, hooked) or ir_of(each):

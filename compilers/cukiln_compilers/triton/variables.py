@@ -16,7 +16,7 @@ KEYED = frozenset(
     }
 )
 MODE_VARIABLES = ("DISABLE_PTXAS_OPT", "TRITON_DISABLE_LINE_INFO")
-# Not in Triton's own list, or not in that of every release.
+# These keep a compile local too, though Triton's own list lacks them in some or all releases.
 LOCAL = (
     *NOT_KEYED["assembler"],
     *("DUMP_KNOBS_TO_FILE", "TRITON_REPRODUCER_PATH"),

@@ -81,7 +81,10 @@ def _large_request(
 
 
 def _is_heavy(body: bytearray) -> bool:
-    """Each error in a bad one holds a copy of all its values."""
+    """Says whether a body is too large, or has too many values, to validate on the event loop.
+
+    Each error in a bad one holds a copy of all its values.
+    """
     return len(body) > MAX_BYTES_ON_A_LOOP or sum(map(body.count, b",[{")) > _MAX_VALUES_ON_A_LOOP
 
 
@@ -92,7 +95,7 @@ async def _receive_json(http: Request) -> bytearray:
 async def _receive(
     http: Request, media_type: str, limit: int, on_progress: Callable[[], None]
 ) -> bytearray:
-    # A page can post a form or plain text to any address, but our types only with our leave.
+    # A page can post a form or plain text to any address, but our types only if we allow it.
     if http.headers.get("content-type", "").partition(";")[0].strip() != media_type:
         raise HTTPException(415, f"the Content-Type must be {media_type}")
     if int(http.headers.get("content-length", 0)) > limit:
@@ -141,6 +144,6 @@ async def _ask_a_child(body: bytearray, module: str, *arguments: str) -> tuple[J
 
 
 def documented(model: type[BaseModel]) -> dict[str, Any]:
-    """The OpenAPI text for a body that `read_body` reads."""
+    """Gives the OpenAPI text for a body that `read_body` reads."""
     schema = {"$ref": f"#/components/schemas/{model.__name__}"}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -100,7 +100,10 @@ class CompileCall:
         return False
 
     async def _try_to_lease(self) -> _Step | None:
-        """Gives None if it is for a worker after all."""
+        """Tries to give the caller the lease.
+
+        Gives None if the request is for a worker after all.
+        """
         cache, leases, key = self._components.cache, self._components.leases, self._key
         with contextlib.suppress(RedisError):
             if not (lease := await leases.take(key)):
@@ -141,7 +144,11 @@ class CompileCall:
         return waiter
 
     async def _first_stage_to_build(self) -> Request:
-        """A stage that only clients run must be stored, and workers may then run the next."""
+        """Gives the first request that a worker could run.
+
+        Raises CacheError if there is none. A stage that only clients run must be stored, and
+        workers may then run the next.
+        """
         if (compiler := compiler_of(self._request)).has_workers:
             return self._request
         first = await read_entry(self._components.cache.shared, self._key)
@@ -182,7 +189,10 @@ class CompileCall:
         return b""
 
     async def _wait_for_flight(self, waiter: Waiter) -> AsyncIterator[bytes]:
-        """Passing the timeout ends this wait, and not the job."""
+        """Yields heartbeats, and then the flight's result.
+
+        Passing the timeout ends this wait, and not the job.
+        """
         flight, last_spoke, timeout = waiter.flight, time.monotonic(), self._options.timeout
         step = _TIMEOUT_STEP_SECONDS if timeout else HEARTBEAT_SECONDS
         while not (await asyncio.wait([flight.task], timeout=step))[0]:

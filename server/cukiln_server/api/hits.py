@@ -21,7 +21,7 @@ _LOOKUP = re.compile(f"{ENTRIES_PATH}({KEY_PATTERN})")
 
 
 class ServeHits:
-    """Goes behind the guards."""
+    """Answers a lookup that hits, and passes on all else. The guards come before it."""
 
     def __init__(self, app: ASGIApp, components: Components) -> None:
         self._app = app
@@ -41,7 +41,10 @@ class ServeHits:
 def count_result(
     components: Components, scope: Scope, key: str, miss: Miss | None, seconds_before: float = 0
 ) -> None:
-    """Without a `miss` it is a hit. `seconds_before` is what the client had already waited."""
+    """Counts an answered request.
+
+    Without a `miss` it is a hit. `seconds_before` is what the client had already waited.
+    """
     seconds, label = seconds_before + time.monotonic() - scope[ARRIVAL], job_label_of(scope)
     outcome, is_a_use = cast(Outcome, miss.outcome if miss else "hit"), adds_uses(components, scope)
     components.write_buffer.count_result(outcome, label, key, seconds, is_a_use, miss)
@@ -50,7 +53,10 @@ def count_result(
 
 
 def adds_uses(components: Components, scope: Scope) -> bool:
-    """Uses decide what is exported and prewarmed, so a reader adds none but to its own labels."""
+    """Says whether this caller's requests count as uses.
+
+    Uses decide what is exported and prewarmed, so a reader adds none but to its own labels.
+    """
     if (token := scope["user"]).job_prefix:
         components.write_buffer.distrust(job_label_of(scope))
     return bool(token.job_prefix or token.role != "read")

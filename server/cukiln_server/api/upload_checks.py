@@ -74,7 +74,10 @@ def _check_last_stage(request: Any, entry: OutputEntry) -> None:
 
 
 def _check_next_stage(request: Request, entry: IntermediateEntry) -> None:
-    """A worker may be given that request, so it must be one that a client could have sent."""
+    """Checks the request that a frontend's entry leads to.
+
+    A worker may be given that request, so it must be one that a client could have sent.
+    """
     too_large = f"the next stage's request is over the limit of {MAX_REQUEST_BYTES // MIB} MiB"
     _require(len(entry.content) <= MAX_REQUEST_BYTES, too_large)
     try:
@@ -99,7 +102,7 @@ def _require(holds: bool, problem: str) -> None:
 
 
 def _answer(compiler: Compiler[Any], writer: str) -> bytes:
-    """The stamped entry follows the request."""
+    """Checks the upload on standard input. Gives the described request and the stamped entry."""
     members = validation.validated(
         compiler.request_model(), sys.stdin.buffer.readline()
     ).model_dump()

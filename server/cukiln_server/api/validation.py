@@ -28,7 +28,7 @@ _OUTLINE_CHARACTERS, _OUTLINE_MEMBERS, _OUTLINE_DEPTH = 1024, 16, 3
 
 
 def validated(model: type[_Body], body: bytes | bytearray) -> _Body:
-    """Raises ConfigurationError, with one line."""
+    """Parses a body. Raises ConfigurationError, with one line."""
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

@@ -28,7 +28,7 @@ class Guards:
         await (self._refusal(scope) or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
-        """None for a request that may go on. Its token is then `user`."""
+        """Gives the refusal, or None for a request that may go on. Its token is then `user`."""
         headers, path = headers_of(scope), scope["path"]
         # Where tokens are required, a proxy on this machine may pass on any Host.
         is_private, is_page = not self._token_cache.is_required, path in self._page_paths

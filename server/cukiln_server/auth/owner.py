@@ -28,7 +28,10 @@ def is_from_owner(scope: Scope) -> bool:
 
 
 def require_known_owners(listener: socket.socket) -> None:
-    """Where the kernel does not name a socket's user, the owner would be refused too."""
+    """Raises ConfigurationError unless the kernel names our own listener's user.
+
+    Where the kernel does not name a socket's user, the owner would be refused too.
+    """
     if listener_owner(listener.getsockname()) != os.geteuid():
         raise ConfigurationError(
             "this system does not say which user a connection is from, so a server needs "

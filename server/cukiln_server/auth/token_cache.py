@@ -62,14 +62,14 @@ def require_role(http: Request, least: Role) -> None:
 
 
 def require_trusted(http: Request, least: Role) -> None:
-    """For what reaches beyond the caller's own job labels."""
+    """Requires the role and a trusted token, for what reaches beyond the caller's job labels."""
     require_role(http, least)
     if http.user.job_prefix:
         raise HTTPException(403, "an untrusted token may not do this")
 
 
 def is_operator(http: Request) -> bool:
-    """An admin; or the owner, who alone reaches a server that requires no tokens."""
+    """Says whether the caller is an admin, or the owner of a server that requires no tokens."""
     least: Role = "admin" if http.app.state.token_cache.is_required else "compile"
     return has_role(http.user, least) and not http.user.job_prefix
 
@@ -88,13 +88,16 @@ def require_writer(http: Request) -> str:
 
 
 def needs_no_worker(http: Request) -> bool:
-    """Whether uploads alone make this a working cache. A server's own worker must still run."""
+    """Says whether uploads alone make this a working cache.
+
+    A server's own worker must still run.
+    """
     state = http.app.state
     return not state.components.settings.workers and bool(state.token_cache.has_an_uploader)
 
 
 def require_unrevoked(http: Request) -> None:
-    """For a slow request, which could otherwise outlast its token and the purge that follows."""
+    """Checks the token again, since a slow request could outlast it and the purge that follows."""
     if http.app.state.token_cache.identify(http.headers.get("authorization", "")) != http.user:
         raise HTTPException(401, "the token has expired or been revoked")
 

@@ -41,7 +41,10 @@ _FACTS = [
 
 
 def search(connection: sa.Connection, view: View) -> Row:
-    """A search covers all time. A kernel compiled from source is listed once, by its source."""
+    """Gives a page of recorded requests.
+
+    A search covers all time. A kernel compiled from source is listed once, by its source.
+    """
     query = sa.select(*_FACTS).where(*view.matching(_requests, but=("job",)))
     if "job" in view.filters:
         query = query.where(_requests.key.in_(keys_used_by(view.filters["job"])))
@@ -123,7 +126,7 @@ def _facts(connection: sa.Connection, key: Any) -> dict[str, str]:
 
 
 def _by_name(text: str) -> sa.ColumnElement[bool]:
-    """Part of a name, or a whole mode, target, route or compiler."""
+    """Matches part of a name, or a whole mode, target, route or compiler."""
     # The limit keeps the comparison outside, where it is made once for each name.
     names = sa.select(_requests.names).distinct().limit(2**31 - 1).subquery().c.names
     found = _requests.names.in_(sa.select(names).where(names.contains(text, autoescape=True)))

@@ -42,7 +42,7 @@ def overview(connection: sa.Connection, view: View) -> Row:
 
 
 def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
-    """The busiest values first, or with `sort` those with the most of that figure."""
+    """Gives the busiest values first, or with `sort` those with the most of that figure."""
     requests = sa.func.sum(sum((_usage[outcome] for outcome in OUTCOMES), sa.literal(0)))
     sort = sa.func.sum(_usage[by]) if (by := view.more.get("sort", "")) in FIGURES else requests
     value = _usage[facet]
@@ -61,7 +61,7 @@ def breakdown(connection: sa.Connection, view: View, facet: str) -> Row:
 
 
 def _chosen(view: View, columns: Any, *grouped_by: str) -> list[sa.ColumnElement[bool]]:
-    """At the coarsest grain that can tell apart what is asked."""
+    """Gives the view's conditions, at the coarsest grain that can tell apart what is asked."""
     apart = {*view.filters, *grouped_by} & {"job", "kernel"}
     needs_both = len(apart) == 2 or (columns is _counts and "kernel" in apart)
     grain = "both" if needs_both else min(apart, default="neither")
@@ -76,7 +76,10 @@ def _figures(sums: Row) -> Row:
 
 
 def _counted(connection: sa.Connection, view: View) -> tuple[dict[Any, Any], Counter[str]]:
-    """Each sort of wait's buckets by minute, and under None for the whole period; and reasons."""
+    """Gives the buckets of each sort of wait by minute, and the count of each reason.
+
+    The buckets of the whole period are under None.
+    """
     named = _counts["minute", "kind", "name"]
     query: Any = sa.select(*named, sa.func.sum(_counts["count"])).where(*_chosen(view, _counts))
     waits: dict[int | None, dict[str, Counter[float]]] = defaultdict(lambda: defaultdict(Counter))

@@ -48,7 +48,7 @@ def failures(connection: sa.Connection, view: View) -> Row:
 
 
 def runs(connection: sa.Connection, view: View) -> Row:
-    """Those that ended in or after the period, and began before its end."""
+    """Gives a page of the runs that ended in or after the period, and began before its end."""
     facets, wanted = tables.program_run_facets.c, dict(view.filters)
     query = sa.select(*program_runs.FACTS).where(
         _runs.started_at < 60.0 * view.end, _runs.started_at + _runs.seconds >= 60.0 * view.first
@@ -69,7 +69,10 @@ def runs(connection: sa.Connection, view: View) -> Row:
 
 
 def tuning_records(connection: sa.Connection, view: View) -> Row:
-    """A record names no frontend, target or mode, so those filters do not apply."""
+    """Gives a page of tuning records.
+
+    A record names no frontend, target or mode, so those filters do not apply.
+    """
     records, uses = tables.tuning_records.c, tables.uses.c
     used = sa.select(sa.func.sum(uses["count"])).where(uses.key == records.key).scalar_subquery()
     query = sa.select(tables.tuning_records, sa.cast(used, sa.BigInteger).label("uses"))
@@ -88,7 +91,10 @@ def tuning_records(connection: sa.Connection, view: View) -> Row:
 
 
 def keep_recorded_keys(connection: sa.Connection, rows: list[Row], may_see_keys: bool) -> None:
-    """A key opens its entry, and a link to one that was never stored would lead nowhere."""
+    """Clears each row's key, unless it is recorded and the caller may see keys.
+
+    A key opens its entry, and a link to one that was never stored would lead nowhere.
+    """
     recorded = last_stages(connection, [row["key"] for row in rows if row["key"] and may_see_keys])
     for row in rows:
         row["key"] = row["key"] if row["key"] in recorded else None

@@ -57,7 +57,10 @@ def _probe_of(part: str, settings: ServiceSettings) -> str:
 
 
 def _without_options(variable: str) -> str:
-    """Those after the `?` are for our own libraries, and the tools would refuse them."""
+    """Gives a shell's word for a variable's URL without its options.
+
+    Those after the `?` are for our own libraries, and the tools would refuse them.
+    """
     return f'"${{{variable}%%[?]*}}"'
 
 
@@ -70,5 +73,5 @@ def _worker_command(settings: ServiceSettings) -> str:
 
 
 def _is_embedded(url: str) -> bool:
-    """Any other URL may hold a password."""
+    """Says whether the URL is that of an embedded Redis. Any other URL may hold a password."""
     return url.startswith("unix:///") and "/sockets-" in url and "?" not in url

@@ -34,7 +34,10 @@ def _add_reasons(connection: sa.Connection, run: Row, with_source: bool) -> None
 
 
 def _add_logs(connection: sa.Connection, run: Row) -> None:
-    """A run holds no log of its own, so that a purge of the source has only one place to erase."""
+    """Gives each failed compile its log.
+
+    A run holds no log of its own, so that a purge of the source has only one place to erase.
+    """
     if not (failed := [each for each in run["compiles"] if each["outcome"] == "failed"]):
         return
     query = tables.failures.select().where(
@@ -50,7 +53,10 @@ def _add_logs(connection: sa.Connection, run: Row) -> None:
 
 
 def _compared(previous: Row | None, run: Row) -> Row | None:
-    """Its `changes` are None if either record is cut, since a kernel may only seem to be absent."""
+    """Describes the previous run, and how this one differs.
+
+    Its `changes` are None if either record is cut, since a kernel may only seem to be absent.
+    """
     if not previous:
         return None
     is_whole = _is_whole(previous) and _is_whole(run)
@@ -65,7 +71,7 @@ def _is_whole(run: Row) -> bool:
 
 
 def _changes(before: list[Row], after: list[Row]) -> list[Row]:
-    """For each kernel that two runs did not use alike."""
+    """Says what has changed for each kernel that two runs did not use alike."""
     old, new = _by_kernel(before), _by_kernel(after)
     changes = []
     for kernel in sorted(old.keys() | new.keys()):

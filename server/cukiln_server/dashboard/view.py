@@ -37,7 +37,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, query: Mapping[str, str], size: int = 50) -> "View":
-        """Raises ConfigurationError."""
+        """Parses a query. Raises ConfigurationError."""
         if (period := query.get("period", "day")) not in PERIODS:
             raise ConfigurationError(f"The period must be one of {', '.join(PERIODS)}.")
         if any("\0" in text or len(text) > _MAX_TEXT for text in query.values()):
@@ -56,12 +56,15 @@ class View(NamedTuple):
         return (seconds >= 60.0 * self.first) & (seconds < 60.0 * self.end)
 
     def matching(self, columns: Any, but: tuple[str, ...] = ()) -> list[sa.ColumnElement[bool]]:
-        """The filters, on a table that has a column for each."""
+        """Gives the filters as conditions, on a table that has a column for each."""
         wanted = ((facet, value) for facet, value in self.filters.items() if facet not in but)
         return [has_value(_column(columns, facet), facet, value) for facet, value in wanted]
 
     def page(self, connection: sa.Connection, query: Any, *order: Any) -> Row:
-        """Counting stops just over MAX_COUNTED, or at the end of a later page."""
+        """Gives one page of a query's rows, and their total.
+
+        Counting stops just over MAX_COUNTED, or at the end of a later page.
+        """
         most = max(MAX_COUNTED, self.offset + self.size) + 1
         ones = query.with_only_columns(sa.literal_column("1"), maintain_column_froms=True)
         total = connection.scalar(
@@ -75,7 +78,10 @@ class View(NamedTuple):
 
 
 def has_value(column: Any, facet: str, value: str) -> sa.ColumnElement[bool]:
-    """A toolchain is shown by the start of its identity, so that is enough."""
+    """Gives the condition that a facet has this value.
+
+    A toolchain is shown by the start of its identity, so that is enough.
+    """
     is_a_start = facet == "toolchain" and re.fullmatch("[0-9a-f]{8,63}", value)
     return begins(column, value) if is_a_start else column == value
 

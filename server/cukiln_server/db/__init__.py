@@ -1,1 +1,1 @@
-"""The SQL record. All but the write buffer blocks, so call it from a thread."""
+"""The SQL record. All of it but the write buffer blocks, so call it from a thread."""

@@ -1,4 +1,4 @@
-"""Writes batches to the SQL record, and runs queries. All of this package blocks but the buffer."""
+"""Writes batches to the SQL record, and runs queries. Every method blocks."""
 
 import functools
 import time

@@ -14,7 +14,7 @@ _POSTGRES_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepal
 
 
 def open_engine(location: Path | str) -> sa.Engine:
-    """`location` is a SQLite file or a postgresql:// URL."""
+    """Opens the database, and migrates it. `location` is a SQLite file or a postgresql:// URL."""
     try:
         engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
     except ConfigurationError:  # it is a ValueError too, and already names its cause
@@ -34,7 +34,10 @@ def open_engine(location: Path | str) -> sa.Engine:
 
 
 def require_writable(engine: sa.Engine) -> None:
-    """A replica, or a role with too few rights, passes the migrations if none is due."""
+    """Raises ConfigurationError unless the database takes our writes.
+
+    A replica, or a role with too few rights, passes the migrations if none is due.
+    """
     try:
         with engine.begin() as connection:
             connection.execute(tables.requests.delete().where(sa.false()))
@@ -62,7 +65,7 @@ def _sqlite(path: Path) -> sa.Engine:
     # sqlite3 would leave DDL outside transactions, and a killed migration half done.
     sa.event.listen(engine, "begin", _begin)
     sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA journal_mode=WAL"))
-    # Or the source that a purge has erased would stay readable in the file's free pages.
+    # Otherwise source that a purge has erased would stay readable in the file's free pages.
     sa.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA secure_delete=ON"))
     return engine
 

@@ -36,7 +36,10 @@ class MissReasons:
     def explain(
         self, key: str, asked_at: float, job: str, job_prefix: str | None, mode_set_by: str
     ) -> tuple[Difference, str | None] | None:
-        """Also gives the key that it was compared with. None if the request is not recorded."""
+        """Gives the reason, and the key that it was compared with.
+
+        Gives None for an unrecorded request.
+        """
         own = self._connection.execute(tables.requests.select().where(_requests.key == key)).first()
         if not own:
             return None
@@ -56,7 +59,7 @@ class MissReasons:
     def _candidates(
         self, own: Any, asked_at: float, job: str, job_prefix: str | None
     ) -> Iterator[list[str]]:
-        """Gives those of the job's previous run, then of the job, then of all jobs.
+        """Yields keys to compare with: of the job's previous run, of the job, and of all jobs.
 
         A request of a later group may be nearer, and say nothing of what this job has changed.
         """
@@ -104,5 +107,8 @@ def _differences(old: Request, new: Request, releases: dict[str, str]) -> list[D
 
 
 def _distance(found: list[Difference]) -> int:
-    """Other code is further than another setting, and moved lines are nearest of all."""
+    """Weighs the differences between two requests.
+
+    Other code is further than another setting, and moved lines are nearest of all.
+    """
     return sum({"lines": 1, "source": 5}.get(kind, 2) for kind, _ in found)

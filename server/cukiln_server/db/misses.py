@@ -39,7 +39,10 @@ class Miss(NamedTuple):
 
 
 def add_misses(connection: sa.Connection, misses: Sequence[Miss], purged: Collection[str]) -> None:
-    """Call it once their requests have been written. Those that are alike share a row."""
+    """Records each miss with its reason.
+
+    Call it once their requests have been written. Those that are alike share a row.
+    """
     reasons, rows = MissReasons(connection, purged), dict[object, Row]()
     for miss in misses:
         # Two compiles of one key have a reason each.
@@ -72,7 +75,7 @@ def newest(
     limit: int,
     job_prefix: str | None,
 ) -> Row:
-    """The newest misses that match, and the constants among them that keep changing."""
+    """Gives the newest misses that match, and the constants among them that keep changing."""
     query = tables.misses.select().where(tables.under_prefix(_misses.job, job_prefix))
     query = query.order_by(_misses.created_at.desc(), _misses.id.desc())
     if key_starts:
@@ -100,14 +103,14 @@ def of_run(connection: sa.Connection, run: Row) -> dict[str, Row]:
 
 
 def churn_among(connection: sa.Connection, misses: Any) -> list[Row]:
-    """The constants that keep changing, among the first of these misses."""
+    """Gives the constants that keep changing, among the first of these misses."""
     query = misses.with_only_columns(*_misses["kernel", "reason", "key"])
     query = query.where(_misses.kind == "constant").limit(_CHURN_WINDOW)
     return churn_of(tables.rows_of(connection, query))
 
 
 def churn_of(misses: Sequence[Row]) -> list[Row]:
-    """Each must be of the kind `constant`."""
+    """Finds the constants that keep changing, among misses that are all of the kind `constant`."""
     by_key = {each["key"]: (each["kernel"], each["reason"].split("`")[1]) for each in misses}
     return [
         {"kernel": name, "constant": constant, "compiles": compiles}
@@ -127,7 +130,10 @@ def with_diffs(connection: sa.Connection, misses: list[Row]) -> list[Row]:
 
 
 def _is_an_edit(old: Request, new: Request) -> bool:
-    """If only constants changed, the reason says more than the lines of an IR would."""
+    """Says whether a diff of the two requests is worth showing.
+
+    If only constants changed, the reason says more than the lines of an IR would.
+    """
     with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
         kinds = {each.kind for each in compiler_of(new).differences(old, new)}
         return "source" in kinds or "constant" not in kinds

@@ -44,7 +44,10 @@ def find_run(connection: sa.Connection, run_id: str) -> Row | None:
 
 
 def previous_run(connection: sa.Connection, run: Row) -> Row | None:
-    """Of the same job, and if possible of the same program. A trusted run follows only such."""
+    """Gives the job's run before this one, if possible of the same program.
+
+    Only a trusted run counts as the one before a trusted run.
+    """
     is_earlier = (_runs.job == run["job"]) & (_runs.started_at < run["started_at"])
     is_earlier &= _runs.is_trusted if run["is_trusted"] else sa.true()
     same_program = _whole(connection, is_earlier & (_runs.program == run["program"]))

@@ -34,7 +34,7 @@ def purges_after(connection: sa.Connection, number: int) -> list[Purge]:
 
 
 def purges_after_epoch(connection: sa.Connection, epoch: str) -> list[Purge]:
-    """Those of the last day, if the log does not have this epoch."""
+    """Gives the purges after an epoch, or those of the last day if the log does not have it."""
     number = connection.scalar(sa.select(purges.c.number).where(purges.c.epoch == epoch))
     is_old = purges.c.created_at < time.time() - _KEPT_SECONDS
     last_old = sa.select(sa.func.max(purges.c.number)).where(is_old)
@@ -42,6 +42,6 @@ def purges_after_epoch(connection: sa.Connection, epoch: str) -> list[Purge]:
 
 
 def forget_purges(connection: sa.Connection, before_number: int) -> None:
-    """Only old ones, which every running server has read."""
+    """Deletes the purges before this number that are old enough for every server to have read."""
     is_old = purges.c.created_at < time.time() - _KEPT_SECONDS
     connection.execute(purges.delete().where(purges.c.number < before_number, is_old))

@@ -32,7 +32,10 @@ class RequestKeys(NamedTuple):
 
 
 def request_row(request: Request, own: Entry, entry: OutputEntry, now: float) -> Row:
-    """`own` is the entry of the request's own stage, and `entry` that of its last."""
+    """Makes a request's row.
+
+    `own` is the entry of the request's own stage, and `entry` that of its last.
+    """
     names = compiler_of(request).kernel_names(request)
     return {
         **request.assembly._replace(host="").to_json(),  # the body holds the host
@@ -60,18 +63,18 @@ def body_of(request: Request) -> bytes:
 
 
 def request_of(row: Any) -> Request:
-    """From a row that has `route` and `body`."""
+    """Parses the request of a row that has `route` and `body`."""
     return REQUEST_CLASSES[row.route].from_json(json.loads(zlib.decompress(row.body)))
 
 
 def small_request_of(row: Any) -> Request | None:
-    """None for one whose parsing would hold the interpreter, and with it every hit."""
+    """Parses a row's request, or gives None if it is so large that it would hold up hits."""
     (inflater := zlib.decompressobj()).decompress(row.body, 2 * MAX_BYTES_ON_A_LOOP)
     return request_of(row) if inflater.eof else None
 
 
 def last_stages(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, Key]:
-    """The key of each recorded request's output entry."""
+    """Gives the key of each recorded request's output entry."""
     query = sa.select(_requests.key, _requests.bytecode_key)
     chunks = (query.where(_requests.key.in_(chunk)) for chunk in tables.in_chunks(keys))
     return {key: last for chunk in chunks for key, last in connection.execute(chunk)}
@@ -83,7 +86,7 @@ def find_request(connection: sa.Connection, key: str) -> Request | None:
 
 
 def find_requests(connection: sa.Connection, keys: Sequence[Key]) -> list[Request]:
-    """Those that are recorded and small, in the order of their keys."""
+    """Gives the requests that are recorded and small, in the order of their keys."""
     query = sa.select(_requests.key, _requests.route, _requests.body)
     found = {
         row.key: small_request_of(row)
@@ -94,13 +97,16 @@ def find_requests(connection: sa.Connection, keys: Sequence[Key]) -> list[Reques
 
 
 def keys_of_kernel(connection: sa.Connection, request: Request) -> set[Key]:
-    """Those of the newest requests that have its name and route."""
+    """Gives the keys of the newest requests that have this one's name and route."""
     query = sa.select(_requests.key).filter_by(kernel=_name_of(request), route=request.route)
     return set(connection.scalars(query.order_by(_requests.created_at.desc()).limit(MAX_LISTED)))
 
 
 def most_used(connection: sa.Connection, job_label: str | None, limit: int) -> list[Row]:
-    """Leaves out a second stage whose first is among them, since the two are one kernel."""
+    """Lists the most used requests, of one job or of all.
+
+    Leaves out a second stage whose first is among them, since the two are one kernel.
+    """
 
     def is_counted(uses: Any) -> Any:
         return ~uses.is_untrusted if job_label is None else uses.job == job_label
@@ -137,7 +143,10 @@ def with_keys(connection: sa.Connection, keys: Sequence[Key]) -> list[RequestKey
 
 
 def matching(connection: sa.Connection, wanted: PurgeBody) -> list[RequestKeys]:
-    """Ignores the writer, which only the entries themselves can tell for sure."""
+    """Gives the requests that a purge selects.
+
+    Ignores the writer, which only the entries themselves can tell for sure.
+    """
     query = _KEYS.where(*purge_conditions(wanted, _requests, _requests.assembler))
     if wanted.older_than is not None:
         moment = time.time() - wanted.older_than
@@ -189,7 +198,7 @@ def uploads_by_writer(connection: sa.Connection, *conditions: Any) -> dict[str, 
 
 
 def mark_purged(connection: sa.Connection, keys: Sequence[Key]) -> None:
-    """Also each request that leads to one of these entries."""
+    """Marks these requests as purged, and each that leads to one of their entries."""
     for chunk in tables.in_chunks(sorted(keys)):
         is_purged = _requests.key.in_(chunk) | _requests.bytecode_key.in_(chunk)
         connection.execute(tables.requests.update().where(is_purged).values(purged_at=time.time()))
@@ -201,7 +210,10 @@ def is_second_stage() -> sa.ColumnElement[bool]:
 
 
 def shuffled(connection: sa.Connection, routes: list[str], limit: int) -> list[RequestKeys]:
-    """Leaves out second stages, which are verified with their first."""
+    """Draws recorded requests at random.
+
+    Leaves out second stages, which are verified with their first.
+    """
     query = _KEYS.where(_requests.route.in_(routes), ~is_second_stage())
     query = query.order_by(sa.func.random()).limit(limit)
     return [RequestKeys(*row) for row in connection.execute(query)]

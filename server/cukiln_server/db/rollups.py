@@ -32,7 +32,7 @@ class Totals(NamedTuple):
         return self.counts.get(("waited", outcome), 0) / MICROSECONDS
 
     def latencies(self) -> dict[str, dict[float, int]]:
-        """For each outcome, the number of requests in each bucket."""
+        """Gives the number of requests in each bucket, for each outcome."""
         found: dict[str, dict[float, int]] = {}
         for name, count in sorted(self.named("latency").items()):
             outcome, _, bound = name.partition(":")
@@ -57,7 +57,7 @@ def totals(connection: sa.Connection) -> Totals:
 
 
 def lifetime_totals(connection: sa.Connection) -> tuple[Totals, dict[str, int]]:
-    """And the misses by kind. With all that retention has deleted, so neither ever falls."""
+    """Gives the totals and the misses by kind, which include all that retention has deleted."""
     if connection.dialect.name == "postgresql":  # or a deletion could be seen by half
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     sums, (kinds, times) = totals(connection), tables.misses.c["kind", "count"]

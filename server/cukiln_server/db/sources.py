@@ -16,14 +16,20 @@ _failures, _misses, _runs = tables.failures.c, tables.misses.c, tables.runs.c
 
 
 def unrecorded_failures(connection: sa.Connection, wanted: PurgeBody) -> list[Key]:
-    """The keys of the requests that have never given an output. Their first stage may be stored."""
+    """Gives the keys of the requests that have never given an output.
+
+    Their first stage may be stored.
+    """
     is_recorded = sa.exists().where(tables.requests.c.key == _failures.key)
     query = sa.select(_failures.key).where(*_failures_matching(wanted), ~is_recorded)
     return [*filter(None, connection.scalars(query.distinct()))]
 
 
 def erase_sources(database: Database, wanted: PurgeBody, keys: Sequence[Key]) -> None:
-    """`keys` are those of the purged entries. A request that failed has none, but has a log."""
+    """Deletes the purged requests, and every log and reason that quotes them.
+
+    `keys` are those of the purged entries. A request that failed has none, but has a log.
+    """
     with database.engine.execution_options(is_writing=True).begin() as connection:
         failed = tables.failures.delete().where(*_failures_matching(wanted))
         all_keys = {*keys, *connection.scalars(failed.returning(_failures.key))}

@@ -31,14 +31,17 @@ def add_entries(connection: sa.Connection, entries: Mapping[Key, bytes]) -> None
 
 @functools.cache
 def _upsert(dialects_insert: Any) -> Any:
-    """It is made once, since that takes longer than to run it for an upload."""
+    """Gives the statement that adds or updates an entry's row.
+
+    It is made once, since that takes longer than to run it for an upload.
+    """
     insert = dialects_insert(stored_entries)
     changed = {name: insert.excluded[name] for name in ("size", "writer", "created_at", "used_at")}
     return insert.on_conflict_do_update(index_elements=[_stored.key], set_=changed)
 
 
 def mark_used(connection: sa.Connection, keys: Sequence[Key]) -> set[Key]:
-    """Gives those that are there."""
+    """Marks entries as just used, and gives the keys that are listed."""
     found: set[Key] = set()
     for chunk in in_chunks(sorted(keys)):
         update = stored_entries.update().where(_stored.key.in_(chunk)).values(used_at=time.time())
@@ -52,7 +55,7 @@ def unlisted(connection: sa.Connection, keys: Sequence[Key]) -> list[Key]:
 
 
 def sizes_of(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, int]:
-    """Of those that are listed."""
+    """Gives the size of each of these keys that is listed."""
     query = sa.select(_stored.key, _stored.size)
     queries = (query.where(_stored.key.in_(chunk)) for chunk in in_chunks(keys))
     return {key: size for each in queries for key, size in connection.execute(each)}
@@ -68,7 +71,7 @@ def total_bytes(connection: sa.Connection) -> int:
 
 
 def least_recently_used(connection: sa.Connection, skipped: int) -> Iterable[tuple[Key, int]]:
-    """One page, each with its size."""
+    """Gives one page of the least recently used keys, each with its size."""
     query = sa.select(_stored.key, _stored.size).order_by(_stored.used_at, _stored.key)
     return [(key, size) for key, size in connection.execute(query.offset(skipped).limit(_PAGE))]
 
@@ -80,7 +83,7 @@ def oldest_and_newest(connection: sa.Connection, each: int) -> list[Key]:
 
 
 def keys_after(connection: sa.Connection, key: str, created_before: float) -> list[Key]:
-    """One page, in order."""
+    """Gives one page of the keys after this one, in order."""
     query = sa.select(_stored.key).where(_stored.key > key, _stored.created_at < created_before)
     return list(connection.scalars(query.order_by(_stored.key).limit(_PAGE)))
 
@@ -95,7 +98,7 @@ def written_by(connection: sa.Connection, writer: str) -> list[Key]:
 
 
 def reconciled_at(connection: sa.Connection, url: str) -> float:
-    """When the index was last made to match this store, or 0."""
+    """Says when the index was last made to match this store, or 0."""
     name, _, at = (read_published(connection, _RECONCILED) or b"").decode().partition(" ")
     return float(at) if name == _name_of(url) else 0
 

@@ -207,7 +207,7 @@ stored_entries = sa.Table(
 
 
 def _by_facet(name: str, *columns: sa.Column[Any]) -> sa.Table:
-    """usage.py says what a grain and a span are."""
+    """Declares a table of sums by facet. usage.py says what a grain and a span are."""
     return sa.Table(
         name,
         metadata,
@@ -287,12 +287,15 @@ def unpacked(keys: bytes) -> list[Key]:
 
 
 def in_chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
-    """For IN. Each length of list is another statement, and sqlite3 keeps 128 for a connection."""
+    """Splits keys for an IN clause.
+
+    Each length of list is another statement, and sqlite3 keeps 128 for a connection.
+    """
     return (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
 
 
 def begins(digest: sa.ColumnElement[str], start: str) -> sa.ColumnElement[bool]:
-    """A range, so that an index serves it."""
+    """Gives the condition that a digest begins so. It is a range, so that an index serves it."""
     return digest.between(start.ljust(2 * _KEY_BYTES, "0"), start.ljust(2 * _KEY_BYTES, "f"))
 
 
@@ -302,17 +305,20 @@ def under_prefix(label: sa.ColumnElement[str], prefix: str | None) -> sa.ColumnE
 
 
 def insert_for(database: sa.Connection | sa.Engine) -> Any:
-    """The `insert` that knows ON CONFLICT."""
+    """Gives the `insert` that knows ON CONFLICT."""
     return postgresql.insert if database.dialect.name == "postgresql" else sqlite.insert
 
 
 def storable(text: str) -> str:
-    """One surrogate or NUL would make Postgres refuse the whole batch."""
+    """Replaces what SQL cannot store.
+
+    One surrogate or NUL would make Postgres refuse the whole batch.
+    """
     return text.replace("\0", "?").encode(errors="replace").decode()
 
 
 def adding(database: sa.Connection | sa.Engine, table: sa.Table) -> Any:
-    """An insert that adds its figures to those of a row that is already there."""
+    """Gives an insert that adds its figures to those of a row that is already there."""
     insert = insert_for(database)(table)
     sums = {c.name: c + insert.excluded[c.name] for c in table.c if not c.primary_key}
     return insert.on_conflict_do_update(index_elements=table.primary_key, set_=sums)

@@ -24,7 +24,10 @@ class Token(NamedTuple):
 
     @property
     def is_uploader(self) -> bool:
-        """Whatever its row says, a reader or an untrusted token may not upload."""
+        """Says whether it may upload.
+
+        Whatever its row says, a reader or an untrusted token may not upload.
+        """
         return self.may_upload and self.role != "read" and not (self.job_prefix or self.max_jobs)
 
 

@@ -10,7 +10,7 @@ from cukiln_server.db.tables import insert_for, published, toolchains
 
 
 def read_toolchains(connection: sa.Connection) -> dict[str, float]:
-    """When each last was a worker's own, by its JSON."""
+    """Gives the time at which each toolchain last was a worker's own, by its JSON."""
     return {row.body: row.default_at for row in connection.execute(toolchains.select())}
 
 

@@ -24,7 +24,7 @@ def find_records(connection: sa.Connection, keys: Sequence[Key]) -> dict[Key, Js
 
 
 def used_records(connection: sa.Connection, job_label: str | None) -> dict[Key, Json]:
-    """The newest."""
+    """Gives the newest records that a job has used, or the newest of all."""
     query = (
         _BODIES if job_label is None else _BODIES.where(_records.key.in_(keys_used_by(job_label)))
     )

@@ -34,7 +34,10 @@ _Place = tuple[Any, ...]  # a grain, a span, its first minute, and the facets
 
 
 def add_usage(connection: sa.Connection, served: Served, counted: Counted) -> Counter[int]:
-    """A hit brings only its key, so the rest is looked up. Gives microseconds saved, by minute."""
+    """Adds a batch's figures to the sums.
+
+    A hit brings only its key, so the rest is looked up. Gives microseconds saved, by minute.
+    """
     known = _facets_and_costs(connection, {each[-1] for each in served} | {c[-1] for c in counted})
     figures: dict[_Place, Counter[str]] = defaultdict(Counter)
     counts, saved = Counter[_Place](), Counter[int]()
@@ -97,7 +100,10 @@ def _add(connection: sa.Connection, table: sa.Table, values: Iterator[tuple[Any,
 def _facets_and_costs(
     connection: sa.Connection, subjects: set[Subject]
 ) -> dict[Subject, tuple[Facets, int]]:
-    """A cost is the microseconds that all the stages of a recorded request took."""
+    """Gives each subject's facets and cost.
+
+    A cost is the microseconds that all the stages of a recorded request took.
+    """
     first, second = tables.requests, tables.requests.alias()
     cost = first.c.seconds + sa.func.coalesce(second.c.seconds, 0)
     is_second_stage = (second.c.key == first.c.bytecode_key) & (second.c.key != first.c.key)

@@ -32,7 +32,10 @@ class WorkingSet(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """Packed, since it waits in the write buffer."""
+    """A working set as a client reported it.
+
+    Its keys are packed, since it waits in the write buffer.
+    """
 
     owner: Owner
     variant: str
@@ -55,7 +58,7 @@ def add_working_sets(connection: sa.Connection, reported: Iterable[Reported]) ->
 def find_working_sets(
     connection: sa.Connection, owner: Owner, variant: str | None = None
 ) -> list[WorkingSet]:
-    """The likeliest first: those of the job label if it has any, and else the program's."""
+    """Gives the job label's sets if it has any, and else the program's, the likeliest first."""
     is_program = _sets.program == owner.program
     query = sa.select(_sets.entry_keys, _sets.tuning_keys).where(
         _sets.token == owner.token, sa.true() if variant is None else _sets.variant == variant
@@ -68,7 +71,10 @@ def find_working_sets(
 
 
 def _add(connection: sa.Connection, reported: Reported) -> None:
-    """A run reports its set as it grows, so one that only begins another is not kept."""
+    """Stores a working set.
+
+    A run reports its set as it grows, so one that only begins another is not kept.
+    """
     owner, variant, *lists = reported
     where, now = owner._asdict() | {"variant": variant}, time.time()
     digest = hashlib.sha256(b"".join(lists)).hexdigest()

@@ -63,7 +63,10 @@ class WriteBuffer:
         _add(self._batch.uses, (job_label, key), times)
 
     def count_served(self, outcome: Outcome, job_label: str, key: str, times: int = 1) -> None:
-        """For the breakdowns and the time saved. `key` is empty where it is not known."""
+        """Counts a request for the breakdowns and for the time saved.
+
+        `key` is empty where it is not known.
+        """
         _add(self._batch.served, (self._minute, outcome, job_label, key), times)
 
     def count_built(self, job_label: str, facets: Facets, seconds: float) -> None:
@@ -111,7 +114,10 @@ class WriteBuffer:
         worker: str = "",
         reason: str = "",
     ) -> None:
-        """With no `worker`, it happened in the program. The reason must not quote the log."""
+        """Records a compile that gave no result.
+
+        With no `worker`, it happened in the program. The reason must not quote the log.
+        """
         if len(self._batch.failures) < _MAX_HELD:
             now, place = self._clock(), worker or "the client"
             self._batch.failures.append(failure_row(facets, job_label, key, failure, worker, now))
@@ -127,11 +133,14 @@ class WriteBuffer:
         self._batch.requests.append(request_row(request, own, final, self._clock()))
 
     def record_releases(self, offered: list[Toolchain]) -> None:
-        """A miss's reason names an assembler by its release."""
+        """Records each assembler's release, by which a miss's reason names it."""
         self._batch.releases |= {each.assembler: each.assembler_release for each in offered}
 
     def record_working_set(self, reported: Reported) -> None:
-        """It is only a hint, so it is dropped when the buffer is full or SQL fails."""
+        """Records what a program has used.
+
+        It is only a hint, so it is dropped when the buffer is full or SQL fails.
+        """
         if len(self._batch.working_sets) < _MAX_WORKING_SETS:
             self._batch.working_sets.add(reported)
 

@@ -81,7 +81,7 @@ class Purges:
 
     @property
     def epoch(self) -> str:
-        """Changes with each purge. Empty before the first."""
+        """Gives a name that changes with each purge. It is empty before the first."""
         return self._announced[-1].epoch if self._announced else self._epoch_before
 
     def since(self, epoch: str) -> PurgedSince:
@@ -94,7 +94,10 @@ class Purges:
         return PurgedSince(epoch=self.epoch, digests=digests)
 
     async def purge(self, wanted: PurgeBody) -> Purged:
-        """May raise StoreError or SQLAlchemyError, and is then safe to repeat."""
+        """Removes all that meets the conditions.
+
+        May raise StoreError or SQLAlchemyError, and is then safe to repeat.
+        """
         if wanted.key and not re.fullmatch(KEY_PATTERN, wanted.key):
             wanted = wanted.model_copy(update={"key": await self._whole_key(wanted.key)})
         found, keys = await (self._of_writer(wanted) if wanted.writer else self._matching(wanted))
@@ -131,7 +134,10 @@ class Purges:
         return found, keys
 
     async def _of_writer(self, wanted: PurgeBody) -> tuple[list[RequestKeys], set[Key]]:
-        """Leaves a stage that another has written, even if one of this writer's leads to it."""
+        """Gives a writer's recorded requests, and the keys of its entries.
+
+        Leaves a stage that another has written, even if one of this writer's leads to it.
+        """
         assert wanted.writer
         recorded = await self._write_buffer.read(written_by, wanted.writer)
         keys = await keys_written_by(self._cache, wanted.writer, recorded)
@@ -154,7 +160,7 @@ class Purges:
 
     async def _delete(self, keys: set[Key], records: list[Key]) -> None:
         try:
-            # The cache first: another server that forgot before then would read the entry again.
+            # The cache comes first, or a server that has dropped its copy would read it again.
             await self._cache.delete(list(keys))
             await in_sql_thread(self._database.run, delete_records, records)
             await in_sql_thread(self._database.run, mark_purged, [*keys])

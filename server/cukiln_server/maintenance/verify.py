@@ -47,7 +47,7 @@ async def find_copies(cache: EntryCache, key: Key) -> Copies:
 async def verify(
     jobs: Jobs, cache: EntryCache, request: Request, can_build: bool
 ) -> AsyncIterator[bytes]:
-    """The lines of a compile's reply, and then a JSON list of the findings."""
+    """Yields the lines of a compile's reply, and then a JSON list of the findings."""
     task = asyncio.create_task(_findings(jobs if can_build else None, cache, request))
     try:
         while not (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[0]:
@@ -64,7 +64,10 @@ async def verify(
 
 
 async def _findings(jobs: Jobs | None, cache: EntryCache, first: Request) -> list[str]:
-    """With no `jobs` nothing is compared, and only another tier's copy can repair one."""
+    """Lists what differs and what was repaired, over both stages.
+
+    With no `jobs` nothing is compared, and only another tier's copy can repair one.
+    """
     findings: list[str] = []
     request: Request | None = first
     while request:

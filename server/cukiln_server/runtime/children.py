@@ -18,7 +18,10 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 class Child:
-    """Use it from the main thread: the kernel ties the parent's death to the starting thread."""
+    """A supervised process.
+
+    Use it from the main thread: the kernel ties the parent's death to the starting thread.
+    """
 
     def __init__(
         self,

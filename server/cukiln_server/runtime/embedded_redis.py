@@ -35,7 +35,7 @@ _EXIT_SECONDS = 5  # with nothing to save
 
 
 def find_program() -> str:
-    """From PATH, or else conda-forge's Valkey, installed once for this user."""
+    """Finds a Redis on PATH, or else installs conda-forge's Valkey once for this user."""
     for program in filter(None, map(shutil.which, ("valkey-server", "redis-server"))):
         if _is_usable(program):
             return program
@@ -60,7 +60,10 @@ def find_program() -> str:
 
 @contextlib.contextmanager
 def socket_folder(data_dir: Path) -> Iterator[Path]:
-    """Call it with the data folder locked. Not in TMPDIR, which may be removed, or be too long."""
+    """Makes a folder for the sockets.
+
+    Call it with the data folder locked. It avoids TMPDIR, which may be removed or be too long.
+    """
     for left in data_dir.glob("sockets-*"):  # by a service that was killed
         shutil.rmtree(left, ignore_errors=True)
     fits = len(os.fsencode(data_dir)) <= _MAX_FOLDER_BYTES and _PLAIN.fullmatch(str(data_dir))
@@ -70,7 +73,10 @@ def socket_folder(data_dir: Path) -> Iterator[Path]:
 
 
 def start_cache(program: str, socket: Path, data_dir: Path, max_bytes: int, lock: int) -> Child:
-    """Holds `lock` until its last save is done, so a quick restart waits for that save."""
+    """Starts the cache's Redis.
+
+    Holds `lock` until its last save is done, so a quick restart waits for that save.
+    """
     settings = {
         "dir": str(data_dir),
         "dbfilename": "entries.rdb",
@@ -118,7 +124,10 @@ def start_queue(program: str, socket: Path, data_dir: Path) -> Child:
 
 
 def _is_usable(program: str) -> bool:
-    """Whether it runs, and is recent. One that is slow or names no version is given its chance."""
+    """Says whether it runs, and is recent.
+
+    One that is slow or names no version is given its chance.
+    """
     try:
         ran = subprocess.run([program, "--version"], capture_output=True, timeout=10)
     except subprocess.TimeoutExpired:

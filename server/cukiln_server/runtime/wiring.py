@@ -112,7 +112,10 @@ async def open_components(
 
 
 async def cancel_until_done(tasks: Collection[asyncio.Task[None]]) -> None:
-    """On Python 3.11, redis-py can swallow a cancellation that meets the end of a send."""
+    """Cancels the tasks again and again, until they have ended.
+
+    On Python 3.11, redis-py can swallow a cancellation that meets the end of a send.
+    """
     while tasks:
         for task in tasks:
             task.cancel()

@@ -57,9 +57,10 @@ class JobQueue:
     async def submit(
         self, request: Request, key: Key, within: Capacity | None = None, is_trial: bool = False
     ) -> bool:
-        """False if a job for `key` was there, or if no slot is idle `within` that capacity.
+        """Queues a job.
 
-        May raise RedisError.
+        Gives False if one for `key` is there, or if no slot is idle `within` that capacity. May
+        raise RedisError.
         """
         docket = await self._docket(queue_for(request))
         # Docket's own first test, made here since waiters ask again and again and `add` is slow.
@@ -78,7 +79,7 @@ class JobQueue:
             return has_room and await self._add(docket, sent, key)
 
     async def has(self, request: Request, key: Key) -> bool:
-        """Whether its job is queued or running. May raise RedisError."""
+        """Says whether its job is queued or running. May raise RedisError."""
         return await self._is_known(await self._docket(queue_for(request)), key)
 
     async def preempt(self, request: Request, key: Key, capacity: Capacity) -> bool:
@@ -112,7 +113,7 @@ class JobQueue:
             await pipeline.execute()
 
     async def _count_yielding(self, capacity: Capacity) -> int:
-        """The running jobs, of any server, that would give up their slots to a queued one."""
+        """Gives the running jobs, of any server, that would give up their slots to a queued one."""
         (now, _), count = await self._redis.time(), 0
         for queue in capacity.queues:
             offers = self._redis.zrangebyscore(yielding_name(queue), now - _YIELDING_SECONDS, "inf")
@@ -122,13 +123,16 @@ class JobQueue:
         return count
 
     async def _is_known(self, docket: Docket, key: Key) -> bool:
-        """Whether it is queued or running."""
+        """Says whether it is queued or running."""
         name = docket.runs_key(self._task_key(key))
         is_queued, state = await self._redis.hmget(name, ["known", "state"])
         return bool(is_queued) or state == b"running"
 
     def _task_key(self, key: Key) -> str:
-        """Docket cancels a task by a message, which reaches every database of its Redis."""
+        """Gives a job's name in Docket, which holds the number of the database.
+
+        Docket cancels a task by a message, which reaches every database of its Redis.
+        """
         return f"{key}-{database}" if (database := database_of(self._redis)) else key
 
     async def _add(self, docket: Docket, sent: bytes, key: Key) -> bool:
@@ -137,7 +141,7 @@ class JobQueue:
         return execution.disposition is Disposition.SCHEDULED
 
     async def events(self) -> AsyncIterator[JobEvent]:
-        """Never ends, and misses what is said while Redis is away."""
+        """Yields job events for ever, and misses those that are sent while Redis is away."""
         while True:
             try:
                 async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
@@ -160,9 +164,15 @@ class JobQueue:
 
 
 async def count_jobs(redis: Redis, queue: str) -> int:
-    """Those queued or running: a job stays in Docket's stream until it has ended."""
+    """Counts the jobs that are queued or running.
+
+    A job stays in Docket's stream until it has ended.
+    """
     return int(await redis.xlen(f"{queue}:stream"))
 
 
 async def _runs_on_a_worker(request: bytes) -> None:
-    """Docket wants a function for each task name, even in a process that only submits."""
+    """Does nothing.
+
+    Docket wants a function for each task name, even in a process that only submits.
+    """

@@ -82,7 +82,10 @@ class Jobs:
         self._job_states: dict[Key, JobState] = {}
 
     async def run(self, request: Request, key: Key, job_state: JobState) -> Stored:
-        """One caller for each key at a time. Raises Failure."""
+        """Gives the entry that the key's job makes.
+
+        A key may have one caller at a time. Raises Failure.
+        """
         self._job_states[key] = job_state
         job_state.began_at = job_state.last_servable = self._now()
         try:

@@ -105,7 +105,10 @@ class Flights:
         self._limit = limit
 
     def has_room(self, key: Key, is_prewarm: bool, quota: Quota | None = None) -> bool:
-        """Joining is always possible. Half of the room is left to trusted launches."""
+        """Says whether a request may be taken.
+
+        Joining is always possible. Half of the room is left to trusted launches.
+        """
         flights = self._flights.values()
         if key in self._flights:
             return True

@@ -45,7 +45,10 @@ class Speculation:
         self._tasks: dict[Owner, asyncio.Task[None]] = {}
 
     def follow(self, owner: Owner, missed: Request, position: int) -> None:
-        """A later miss of the same program knows better, and takes over."""
+        """Starts compiling ahead for a program that has missed.
+
+        A later miss of the same program knows better, and takes over.
+        """
         self._tasks = {each: task for each, task in self._tasks.items() if not task.done()}
         if earlier := self._tasks.pop(owner, None):
             earlier.cancel()
@@ -64,7 +67,7 @@ class Speculation:
             logger.info("nothing more is compiled ahead: %r", error)
 
     async def _compile(self, plan: _Plan, job_label: str) -> None:
-        """In order, with no more flights at once than there are slots."""
+        """Compiles the guesses in order, with no more flights at once than there are slots."""
         running: set[asyncio.Task[object]] = set()
         for at in range(0, len(plan.rest), _KEYS_AT_ONCE):
             keys = plan.rest[at : at + _KEYS_AT_ONCE]

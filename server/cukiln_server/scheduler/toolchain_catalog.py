@@ -39,7 +39,7 @@ class ToolchainCatalog:
         return found
 
     def choose(self, frontend: str | None, required: Mapping[str, str]) -> Toolchain | None:
-        """A live one if possible, and else one whose entries may still be there."""
+        """Picks a live toolchain if possible, and else one whose entries may still be there."""
         latest = max(self._default_at.values(), default=0)
         last_in_use = self.all(default_since=max(1, latest - 2 * _TIME_STEP_SECONDS))
         lists = [self._registry.toolchains, last_in_use, self.all()]
@@ -51,7 +51,10 @@ class ToolchainCatalog:
         )
 
     async def published(self, topic: str) -> bytes | None:
-        """May raise SQLAlchemyError."""
+        """Gives what a worker has published, from Redis or else from SQL.
+
+        May raise SQLAlchemyError.
+        """
         with contextlib.suppress(RedisError):
             if content := await self._registry.published(topic):
                 return content

@@ -49,16 +49,16 @@ class WorkerRegistry:
 
     @property
     def default_toolchains(self) -> list[Toolchain]:
-        """The workers' own, without those that were added to them."""
+        """Gives the workers' own, without those that were added to them."""
         return _distinct(worker.toolchain for worker in self.workers)
 
     @property
     def installers(self) -> list[str]:
-        """The wheel tags of the workers that install on demand."""
+        """Gives the wheel tags of the workers that install on demand."""
         return sorted({worker.wheel_tag for worker in self.workers if worker.installs})
 
     def stages(self) -> dict[str, str]:
-        """Of each queue that a live worker consumes."""
+        """Gives the stage of each queue that a live worker consumes."""
         return dict(item for each in self.toolchains for item in queues_of(each).items())
 
     def slots(self, queue: str) -> int:
@@ -97,7 +97,7 @@ class WorkerRegistry:
         return next(filter(None, (each.identities.get(fingerprint) for each in self.workers)), None)
 
     async def published(self, topic: str) -> bytes | None:
-        """What a worker has published of one of its compilers. May raise RedisError."""
+        """Gives what a worker has published of one of its compilers. May raise RedisError."""
         content = await self._redis.get(published_name(topic))
         return content if isinstance(content, bytes) else None
 
@@ -113,7 +113,7 @@ class WorkerRegistry:
         self.workers, self.mismatched = workers, mismatched
 
     async def _live_heartbeats(self) -> dict[str, bytes]:
-        """Gives them by the worker's name, and deletes those that are older than a lease."""
+        """Gives the heartbeats by the worker's name, and deletes those older than a lease."""
         live = {}
         with contextlib.suppress(RedisError):
             now, _ = await self._redis.time()

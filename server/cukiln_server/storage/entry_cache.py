@@ -66,12 +66,12 @@ class EntryCache(Wrapper):
 
     @property
     def unwritten(self) -> Mapping[Key, bytes]:
-        """The entries that are on their way to the durable store."""
+        """Gives the entries that are on their way to the durable store."""
         return self._backed.writes.waiting if self._backed else {}
 
     @property
     def shared_tiers(self) -> dict[str, Store]:
-        """By the name that the manual gives each."""
+        """Gives Redis and any durable store, by the name that the manual gives each."""
         return {
             "Redis": self.redis,
             **({"the durable store": self.durable} if self.durable else {}),
@@ -84,7 +84,7 @@ class EntryCache(Wrapper):
         return found
 
     def count_uses(self, keys: Iterable[str]) -> None:
-        """Of requests that clients have answered themselves."""
+        """Notes the use of requests that clients have answered themselves."""
         self._reported.update(islice(map(Key, keys), _MAX_USED - len(self._reported)))
 
     async def add(self, new: Stored) -> Stored | None:
@@ -107,12 +107,12 @@ class EntryCache(Wrapper):
         return standing
 
     def keep(self, key: Key, entry: bytes) -> None:
-        """For one that has just been put in Redis."""
+        """Has the durable store keep an entry that has just been put in Redis."""
         if self._backed:
             self._backed.keep(key, entry)
 
     async def evict(self, keys: Sequence[Key]) -> None:
-        """This server's copies of what some server has purged."""
+        """Drops this server's copies of what some server has purged."""
         if self._backed:
             await self._backed.undo_copies(keys)
         await self.evict_from_memory(keys)
@@ -121,13 +121,19 @@ class EntryCache(Wrapper):
         await self._tiers.evict(keys)
 
     async def holds(self, keys: Sequence[Key]) -> list[bool]:
-        """Unlike `touch`, this is no use of what the durable store has."""
+        """Says which keys are stored.
+
+        Unlike `touch`, it does not mark the durable store's as used.
+        """
         others = await self.durable.query(index.unlisted, keys) if self.durable else keys
         in_redis = dict(zip(others, await self.redis.touch(others), strict=True))
         return [in_redis.get(key, True) for key in keys]
 
     async def unrecorded(self, toolchain: str, older_than: float | None) -> set[Key]:
-        """The toolchain's entries whose request is not in SQL. Redis does not know their age."""
+        """Gives the toolchain's entries whose request is not in SQL.
+
+        Redis does not know their age.
+        """
         keys: set[Key] = set()
         if self.durable:
             before = time.time() - (older_than or 0)

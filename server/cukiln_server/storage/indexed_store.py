@@ -33,7 +33,7 @@ class IndexedStore(Wrapper):
         self._objects = ObjectStore(url) if "://" in url else FolderStore(url)
         self._breaker = CircuitBreaker(self._objects)
         checked = Checksums(self._breaker)
-        # Apart, since a full store can still be read.
+        # Reads and writes are counted apart, since a full store can still be read.
         self._reads = Metrics(checked, "the durable store cannot be read")
         self._writes = Metrics(checked, "the durable store cannot be written")
         super().__init__(self._reads)
@@ -74,7 +74,7 @@ class IndexedStore(Wrapper):
         return [key in found for key in keys]
 
     async def damaged(self, keys: Sequence[Key]) -> list[Key]:
-        """Those that the index lists, and of which the store has no whole entry."""
+        """Gives the keys that the index lists, and of which the store has no whole entry."""
         lacking = [k for k, entry in zip(keys, await self.get_many(keys), strict=True) if not entry]
         return [*await self.query(index.sizes_of, lacking)] if lacking else []
 
@@ -113,7 +113,7 @@ class IndexedStore(Wrapper):
         await self._count()
 
     async def _delete_what_can_be(self, keys: Sequence[Key]) -> list[Key]:
-        """Gives those that are left."""
+        """Deletes these entries, and gives the keys that could not be deleted."""
         try:
             await self.delete(keys)
         except NotAllDeleted as failed:
@@ -154,7 +154,10 @@ class IndexedStore(Wrapper):
         return True
 
     async def _has_lost_entries(self) -> bool:
-        """Nothing rewrites the least recently used, and a power cut damages the newest."""
+        """Says whether a sample of the index has entries that are damaged or gone.
+
+        Nothing rewrites the least recently used, and a power cut damages the newest.
+        """
         return bool(await self.damaged(await self.query(index.oldest_and_newest, _SAMPLED)))
 
 

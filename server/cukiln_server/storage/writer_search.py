@@ -38,7 +38,7 @@ async def _in_the_durable_store(durable: IndexedStore, writer: str) -> set[Key]:
 
 
 async def _writers(store: Store, keys: list[Key]) -> dict[Key, str | None]:
-    """Leaves out the keys that have no whole entry."""
+    """Gives the writer of each key that has a whole entry."""
     writers: dict[Key, str | None] = {}
     for start in range(0, len(keys), _READ_AT_ONCE):
         some = keys[start : start + _READ_AT_ONCE]

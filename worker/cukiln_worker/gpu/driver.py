@@ -21,7 +21,7 @@ _LEAST_FREE_SHARE = 0.25
 
 
 class _DriverError(Exception):
-    """Its text is the name of a CUresult."""
+    """A call of the driver failed. Its text is the name of a CUresult."""
 
 
 def _list_targets() -> list[str]:

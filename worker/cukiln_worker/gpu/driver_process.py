@@ -22,7 +22,7 @@ class DriverProcess:
 
     @classmethod
     async def start(cls, *arguments: int) -> Self:
-        """May raise OSError."""
+        """Starts the child. May raise OSError."""
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "cukiln_worker.gpu.driver", *map(str, arguments)),
             env=bare_environment("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")

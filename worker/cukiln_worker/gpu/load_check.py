@@ -54,7 +54,10 @@ class Gpus:
                     await self._loader(ordinal)
 
     async def check(self, cubin: bytes, target: str, make_control: MakeControl) -> Json:
-        """None if the cubin could not be judged here. Raises Rejected."""
+        """Loads a cubin, and gives what the driver says of it, or None if it cannot be judged here.
+
+        Raises Rejected.
+        """
         if not cubin or (ordinal := self._ordinal_for(target)) is None:
             return None
         said = await self._in_time(self._load(ordinal, cubin))

@@ -1,4 +1,4 @@
-"""Counts the starts of a job that never ended, since only a worker's death leaves one behind."""
+"""Counts how often a job was begun and never ended, which only a worker's death brings about."""
 
 import contextlib
 import math

@@ -15,7 +15,10 @@ from cukiln_store.redis_checks import RedisRole, check_redis
 
 
 def with_room_for(url: str, jobs: int) -> str:
-    """redis-py's pools end at 100 connections, and each running job may hold two."""
+    """Gives the URL with a pool that is large enough for these jobs.
+
+    redis-py's pools end at 100 connections, and each running job may hold two.
+    """
     if "max_connections=" in url:
         return url
     return f"{url}{'&' if '?' in url else '?'}max_connections={100 + 2 * jobs}"
@@ -41,7 +44,10 @@ def connect(url: str, role: str, jobs: int, seconds: float = SILENCE_SECONDS) ->
 
 
 def check_settings(url: str, role: RedisRole) -> None:
-    """A Redis that is away may come back, but a wrong password or certificate stays wrong."""
+    """Raises ConfigurationError for a setting that can never work.
+
+    A Redis that is away may come back, but a wrong password or certificate stays wrong.
+    """
     limits = {"socket_timeout": HEARTBEAT_SECONDS, "socket_connect_timeout": HEARTBEAT_SECONDS}
     try:
         with BlockingRedis.from_url(url, **limits) as connection:
@@ -54,7 +60,10 @@ def check_settings(url: str, role: RedisRole) -> None:
 
 
 def _hide_from_logs(secrets: list[str]) -> None:
-    """In the record factory, which unlike a filter sees every logger and every handler."""
+    """Hides these texts in every log record.
+
+    The record factory, unlike a filter, sees every logger.
+    """
     make_record = logging.getLogRecordFactory()
 
     def hide(text: str) -> str:

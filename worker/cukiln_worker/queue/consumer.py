@@ -21,7 +21,9 @@ _SCHEDULE_SECONDS = 5
 
 
 class QueueConsumer:
-    """Each stage has a queue of its own, so a frontend job never waits behind a long assembly.
+    """Takes the jobs of one queue.
+
+    Each stage has a queue of its own, so a frontend job never waits behind a long assembly.
 
     It runs one Docket worker at a time. A retired one only finishes the jobs that it has.
     """
@@ -53,7 +55,10 @@ class QueueConsumer:
         deadline.cancel()
 
     def renew(self) -> None:
-        """After an error from Redis, Docket takes nothing until its longest job has ended."""
+        """Replaces the Docket worker.
+
+        After an error from Redis, Docket takes nothing until its longest job has ended.
+        """
         self._retired.set()
 
     def close(self) -> None:

@@ -32,7 +32,10 @@ async def keep_watching_for_mismatch(queue: Redis, lease: Lease) -> None:
 
 
 async def _has_only_other_servers(queue: Redis) -> bool:
-    """Each server listens for events on a channel whose name shows its protocol."""
+    """Says whether the queue has servers, and all of them speak another protocol.
+
+    Each server listens for events on a channel whose name shows its protocol.
+    """
     channels = {os.fsdecode(name) for name in await queue.pubsub_channels(ANY_EVENTS)}
     if events_channel(database_of(queue)) in channels:
         return False

@@ -1,4 +1,4 @@
-"""The worker's hold on one confined child, from its fork to its result."""
+"""The worker's handle on one confined child, from its fork to its result."""
 
 import asyncio
 import contextlib
@@ -23,12 +23,12 @@ HEARTBEAT = b"."
 _libc = ctypes.CDLL(None, use_errno=True)  # conda-forge's Python has no os.memfd_create
 _MFD_CLOEXEC = 1
 
-# Is told how long the child has been seen to run.
+# Such a function is told how long the child has been seen to run.
 Progress = Callable[[float], None]
 
 
 class Child:
-    """It confines itself for `setup` at once, and then waits for its one job."""
+    """A child that confines itself for `setup` at once, and then waits for its one job."""
 
     def __init__(self, fork_server: socket.socket, limits: Limits, setup: Json) -> None:
         self._limits = limits
@@ -80,7 +80,10 @@ class Child:
 
 
 async def receive(connection: socket.socket, seconds: int) -> bytes:
-    """Empty if the other end has gone. Raises TimeoutError after `seconds` of silence."""
+    """Gives the next bytes, or none if the other end has gone.
+
+    Raises TimeoutError after `seconds` of silence.
+    """
     loop, readable = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(descriptor := connection.fileno(), readable.set)
     try:
@@ -98,7 +101,7 @@ async def receive(connection: socket.socket, seconds: int) -> bytes:
 
 
 def memory_file() -> IO[bytes]:
-    """Not a path, which a child could point at one of the worker's own files."""
+    """Opens a file with no path, since a child could point a path at one of the worker's files."""
     if (descriptor := _libc.memfd_create(b"cukiln-job", _MFD_CLOEXEC)) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return open(descriptor, "w+b")

@@ -42,7 +42,7 @@ class Limits(NamedTuple):
 
 
 def confine(folder: str, allowance: Allowance, limits: Limits, missing: list[str]) -> None:
-    """Irreversibly restricts this process, with every mechanism that is not `missing`."""
+    """Restricts this process for good, with every mechanism that is not `missing`."""
     for which, most in (
         (resource.RLIMIT_AS, limits.memory_bytes),
         (resource.RLIMIT_FSIZE, _MAX_FILE),

@@ -107,7 +107,10 @@ def _supervise_child(
 
 
 def _await_end(ended: int, line: int, seconds: float) -> list[int]:
-    """Those of the two descriptors that became readable in time. Sends heartbeats meanwhile."""
+    """Gives those of the two descriptors that became readable in time.
+
+    Sends heartbeats meanwhile.
+    """
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         # A worker that is not reading must not keep us from the deadline.
@@ -120,7 +123,10 @@ def _await_end(ended: int, line: int, seconds: float) -> list[int]:
 
 
 def _await_exit_code(child: int) -> int:
-    """Negative for a signal. The child is left to be reaped."""
+    """Gives the child's exit code, which is negative for a signal.
+
+    The child is left to be reaped.
+    """
     ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
     assert ending
     return ending.si_status if ending.si_code == os.CLD_EXITED else -ending.si_status

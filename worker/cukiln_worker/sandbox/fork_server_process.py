@@ -1,4 +1,4 @@
-"""The worker's hold on one fork server: starts it, checks that it answers, and ends it."""
+"""The worker's handle on one fork server: starts it, checks that it answers, and ends it."""
 
 import asyncio
 import contextlib
@@ -89,7 +89,7 @@ class ForkServerProcess:
                 raise Error(f"it gave no answer in {_PING_SECONDS} s") from None
 
     def close(self) -> None:
-        """Running jobs go on."""
+        """Ends the fork server and its spare children. Running jobs go on."""
         self.is_ready = False
         while self._spares:
             self._spares.popitem()[1][1].close()
@@ -102,8 +102,9 @@ class ForkServerProcess:
             self._process = None
 
     async def run(self, setup: Json, job: Json, progress: Progress | None) -> tuple[Json, bytes]:
-        """Unless several jobs of the stage are running, the next one's child is made in advance.
+        """Runs a job in a child of this fork server.
 
+        Unless several jobs of the stage are running, the next one's child is made in advance.
         Forking, confining and warming a child take twice as long as a small frontend run.
         """
         stage, later = setup["stage"], asyncio.get_running_loop().call_later
@@ -136,7 +137,7 @@ class ForkServerProcess:
 
 
 def bare_environment(*also_inherited: str) -> dict[str, str]:
-    """That of the worker's children, which is built up from nothing."""
+    """Gives the environment of the worker's children, which is built up from nothing."""
     names = (*_INHERITED_VARIABLES, *also_inherited)
     inherited = {name: os.environ[name] for name in names if name in os.environ}
     return inherited | {"PATH": os.defpath, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}

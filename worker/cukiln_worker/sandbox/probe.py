@@ -15,7 +15,10 @@ from cukiln_worker.sandbox.runner import Sandbox
 
 
 async def find_escapes(sandbox: Sandbox, setup: Json) -> list[str]:
-    """What a child with this setup could do and must not. A test that cannot run fails too."""
+    """Lists what a child with this setup could do and must not.
+
+    A test that cannot run fails too.
+    """
     await sandbox.start()
     tempfile.tempdir = None  # the one that was chosen may have been removed since
     waits_for_input = [sys.executable, "-I", "-S", "-c", "open(0).read()"]

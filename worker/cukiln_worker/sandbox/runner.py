@@ -54,7 +54,10 @@ class Sandbox:
                     logger.warning("the fork server is being replaced: %s", error)
 
     def _close_unneeded(self) -> None:
-        """The files of an evicted compiler take up the disk for as long as they are loaded."""
+        """Ends the dedicated fork servers that are idle, or whose compiler has been removed.
+
+        The files of an evicted compiler take up the disk for as long as they are loaded.
+        """
         for fingerprint, each in [*self._dedicated.items()]:
             is_idle = time.monotonic() - each.used_at > _IDLE_SECONDS
             is_removed = not os.path.exists(each.only_for["toolkit"].program)

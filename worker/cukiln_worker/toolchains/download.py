@@ -40,6 +40,6 @@ def download(
 
 
 def downloaded(staging: Path) -> str:
-    """The packages, each as NAME==VERSION."""
+    """Gives the packages, each as NAME==VERSION."""
     found = (folder.stem.split("-", 1) for folder in sorted(staging.glob("wheels/*.dist-info")))
     return " ".join(f"{name.replace('_', '-')}=={version}" for name, version in found)

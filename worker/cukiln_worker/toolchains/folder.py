@@ -29,7 +29,7 @@ _UNUSABLE = (Error, OSError, ValueError)  # what looking at a damaged compiler m
 
 
 class CannotAdd(Error):
-    """Its text says why."""
+    """A compiler cannot be added. Its text says why."""
 
 
 class Added(NamedTuple):
@@ -50,12 +50,12 @@ class Added(NamedTuple):
         (self.root / _DESCRIPTION).touch()
 
     def fingerprint(self) -> str:
-        """Changes with any of its files, even one that is no part of its identity."""
+        """Hashes the stamps of all its files, even those that are no part of its identity."""
         files = [file for file in self._files() if not file.endswith(_DESCRIPTION)]
         return Toolkit("", sorted(files)).fingerprint()
 
     def is_whole(self) -> bool:
-        """Whether it still is the compiler that it is named after. It reads every file."""
+        """Says whether it still is the compiler that it is named after. It reads every file."""
         with contextlib.suppress(*_UNUSABLE):
             toolkit = COMPILERS[self.stage].find_in(str(self.root))
             can_run = all(os.access(file, os.X_OK) for file in self.root.glob("**/bin/ptxas*"))
@@ -67,7 +67,10 @@ class Added(NamedTuple):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _files(self) -> list[str]:
-        """It passes over what cannot be listed, so that a damaged one can still be evicted."""
+        """Lists its files.
+
+        It passes over what cannot be listed, so that a damaged one can still be evicted.
+        """
         return [os.path.join(at, name) for at, _, names in os.walk(self.root) for name in names]
 
 
@@ -80,7 +83,7 @@ class ToolchainFolder:
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
-        """An empty folder on the same disk. One process at a time has one."""
+        """Gives an empty folder on the same disk. One process at a time has one."""
         self._path.mkdir(parents=True, exist_ok=True)
         with (self._path / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -143,7 +146,10 @@ class ToolchainFolder:
 
 
 def _described(root: Path) -> Added | None:
-    """None if a later release has added it, or if nothing of it can be told."""
+    """Describes an added compiler.
+
+    Gives None if a later release added it, or if nothing can be told.
+    """
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
         file = root / _DESCRIPTION
         said, used = json.loads(file.read_bytes()), file.stat().st_mtime

@@ -83,7 +83,11 @@ class Installer:
 
 
 def _requirements(wanted: Install) -> tuple[str, ...]:
-    """The server has checked these too, but whoever can write to the queue is not trusted here."""
+    """Gives pip's requirements.
+
+    Raises ValueError unless they are the compiler's own packages. The server has checked these too,
+    but whoever can write to the queue is not trusted here.
+    """
     allowed, packages = COMPILERS[wanted.stage].packages, sorted(wanted.packages.items())
     if not packages or not all(
         n in allowed and re.fullmatch(VERSION_PATTERN, v) for n, v in packages

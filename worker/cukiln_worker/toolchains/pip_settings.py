@@ -19,7 +19,10 @@ _KEPT = (
 
 
 def pip_environment() -> dict[str, str]:
-    """This process's, with the kept settings as variables. Raises CannotAdd."""
+    """Gives this process's environment, with only the kept settings of pip as variables.
+
+    Raises CannotAdd.
+    """
     others = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}
     variables = {_normal(k[4:]): v for k, v in os.environ.items() if k not in others}
     kept = {
@@ -32,7 +35,7 @@ def pip_environment() -> dict[str, str]:
 
 
 def _sections() -> list[dict[str, str]]:
-    """Those that `pip install` reads. The later one wins."""
+    """Gives the sections that `pip install` reads. The later one wins."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for file in _files():
         try:
@@ -45,7 +48,7 @@ def _sections() -> list[dict[str, str]]:
 
 
 def _files() -> list[Path]:
-    """Where pip looks, in its order. The later one wins."""
+    """Lists where pip looks, in its order. The later one wins."""
     if (named := os.environ.get("PIP_CONFIG_FILE")) == os.devnull:
         return []
     shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)

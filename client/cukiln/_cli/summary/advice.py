@@ -63,7 +63,10 @@ def slowest_first(findings: list[Finding]) -> list[Finding]:
 
 
 def unsaved_seconds(events: Events, cause: str) -> float:
-    """The ranks of a job compile side by side, so their times do not add up."""
+    """Gives the most that any one process has spent on this cause.
+
+    The ranks of a job compile side by side, so their times do not add up.
+    """
     seconds = max(events.unsaved.get(cause, {}).values(), default=0)
     if seconds and cause == "graphs":  # a new machine gets their kernels without the flag
         own = waited_by_compiler(events).get(compiler_title(_TORCH_COMPILE), 0)

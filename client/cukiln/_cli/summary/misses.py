@@ -13,14 +13,17 @@ _MAX_NAMED, _MAX_NAME = 2, 40
 
 
 def every_miss(said: Json) -> list[str]:
-    """`said` is the server's account of the run's misses."""
+    """Gives a line for each distinct miss. `said` is the server's account of the run's misses."""
     lines = Counter(f"{kernel_name(miss)} missed: {miss['reason']}" for miss in said["misses"])
     counted = [f"{line} ({n} times)" if n > 1 else line for line, n in lines.items()]
     return counted + churn_lines(said["churn"])
 
 
 def main_misses(events: Events, said: Json) -> Iterator[Finding]:
-    """A kernel has the reason of its first miss, since a sweep's others differ from that."""
+    """Yields a finding for each reason of a miss, and for each constant that keeps changing.
+
+    A kernel has the reason of its first miss, since a sweep's others differ from that.
+    """
     first_reasons: dict[str, str] = {}
     names = {miss["key"]: kernel_name(miss) for miss in said["misses"]}
     for miss in said["misses"]:

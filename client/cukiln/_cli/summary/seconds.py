@@ -22,7 +22,7 @@ class Timed(Protocol):
 
 
 class Totals(NamedTuple):
-    """Of one compiler or one kernel."""
+    """The figures of one compiler or one kernel, over a whole run."""
 
     name: str
     outcomes: dict[str, int]
@@ -31,7 +31,10 @@ class Totals(NamedTuple):
 
 
 class _Gain(NamedTuple):
-    """Without cuKiln, the thread would have spent `cost` in place of `waited`."""
+    """One wait, beside what it has replaced.
+
+    Without cuKiln, the thread would have spent `cost` in place of `waited`.
+    """
 
     at: float
     waited: float
@@ -146,7 +149,10 @@ def _saved(gains: Iterable[_Gain], python_starts: Mapping[int, float]) -> float:
 
 
 def _kernels_of_hit_graphs(events: Events) -> dict[str, list[Compile]]:
-    """By the graphs' compiler. A graph's cost holds its kernels', which have rows of their own."""
+    """Gives the kernels inside the graphs that hit, by the graphs' compiler.
+
+    A graph's cost holds its kernels', which have rows of their own.
+    """
     graphs = [each for each in events.compiles if each.noun == "graph" and each.outcome in HITS]
     routes, found = {each.route for each in graphs}, defaultdict[str, set[Compile]](set)
     for span in (each for each in events.spans if each.route in routes):

@@ -88,7 +88,10 @@ class Summary:
 
 
 def _hit_rate(compiles: list[Compile], has_failed: bool) -> float | None:
-    """Leaves out what could never be a hit, and the failures that a program has expected."""
+    """Gives a run's hit rate, or None.
+
+    Leaves out what could never be a hit, and the failures that a program has expected.
+    """
     compilers = BY_FOLDER.values()
     outside = {why for each in compilers for why in each.reasons_outside_hit_rate}
     outside -= {why for each in compilers for why in each.reasons_without_upload}

@@ -34,7 +34,7 @@ class Rows:
         self._add(op, array, axis, None, "unchecked", why)
 
     def all(self) -> tuple[AxisCheck, ...]:
-        """In the order of the source, following calls."""
+        """Gives the rows in the order of the source, following calls."""
         return tuple(self._rows[key] for key in sorted(self._rows, key=lambda key: key[0]))
 
     def _add(

@@ -47,7 +47,10 @@ def define_parameters(parameters: Parameters, values: Values) -> dict[Any, Term]
 def resolve_preconditions(
     kernel: str, requires: Sequence[Term], named: dict[Any, Term]
 ) -> tuple[Term, ...]:
-    """Those that are left for the launch to verify."""
+    """Gives the preconditions that are left for the launch to verify.
+
+    Raises Refusal for a false one.
+    """
 
     def resolve(leaf: Term) -> Term:
         if leaf.value not in named:

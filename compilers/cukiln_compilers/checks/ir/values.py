@@ -37,7 +37,7 @@ def is_slicing(op: Any) -> bool:
 
 
 def type_of(var: Any) -> str | None:
-    """None for anything but an integer or boolean scalar."""
+    """Names the type of an integer or boolean scalar, and gives None for anything else."""
     kind = var.get_type()
     return _TYPES.get(kind.dtype) if getattr(kind, "shape", None) == () else None
 
@@ -54,7 +54,7 @@ class Values:
         return self._terms[var.name]
 
     def producer(self, var: Any) -> Any:
-        """The operation that made `var`, seen through assumptions. None for a parameter."""
+        """Gives the operation that made `var`, seen through assumptions. None for a parameter."""
         while (op := self._producers.get(var.name)) and op.op in _ASSUMPTIONS:
             var = op.x
         return op
@@ -88,7 +88,7 @@ class Values:
                 self.define(result, self._term_of(op, position, type))
 
     def tiling(self, view: Any) -> list[tuple[Any, int, int, int]] | None:
-        """For each index of a view: the extent's variable, the array's axis, tile size and step."""
+        """Gives the extent's variable, array axis, tile size and step of each index of a view."""
         made, kind = self.producer(view), view.get_type()
         if not (made and made.op in ("make_partition_view", "make_strided_view")):
             return None
@@ -145,7 +145,10 @@ class Values:
         return None
 
     def _python_mod(self, op: Any) -> Term | None:
-        """cuda-tile writes `a % b` as C's remainder and a correction, and only so."""
+        """Recognizes Python's `%`, and gives its term.
+
+        cuda-tile writes `a % b` as C's remainder and a correction, and only so.
+        """
         remainder = self.producer(op.y)
         if getattr(remainder, "fn", None) != "c_mod":
             return None

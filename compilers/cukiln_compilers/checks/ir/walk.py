@@ -73,7 +73,10 @@ class Walk:
         self._nested(op.else_block, _conditional(place, "inside an if", negation(condition)))
 
     def _facts_after(self, op: Any) -> list[Term]:
-        """A branch that always jumps away was not taken."""
+        """Gives the conditions that hold after an `if`.
+
+        A branch that always jumps away was not taken.
+        """
         if op.op != "ifelse":
             return []
         condition = self._values.term(op.cond)
@@ -129,7 +132,10 @@ class Walk:
 
 
 def _as_read(op: Any, index: Term) -> Term:
-    """An atomic's 64-bit index is cut to 32 bits only when the bytecode is written."""
+    """Gives the index as the device reads it.
+
+    An atomic's 64-bit index is cut to 32 bits only when the bytecode is written.
+    """
     is_cut = op.op == "tile_atomic_red_view" and index.type.endswith("64")
     return cast(index, "i32") if is_cut else index
 
@@ -139,7 +145,7 @@ def _conditional(place: Place, why: str, *facts: Term) -> Place:
 
 
 def _jump_out_of(op: Any, jumps: tuple[str, ...] = _JUMPS) -> bool:
-    """Whether a jump inside `op` leaves it for somewhere other than its end."""
+    """Says whether a jump inside `op` leaves it for somewhere other than its end."""
     if op.op in jumps:
         return True
     jumps = ("return",) if op.op == "loop" else jumps

@@ -23,7 +23,7 @@ class Site:
         self.operations: list[Any] = []
 
     def hold(self, term: Term, var: Any) -> None:
-        """From here on `term` is read from `var`."""
+        """Has later checks read `term` from `var`."""
         self._written[term] = var
 
     def require(self, condition: Term, message: str, loc: Any) -> None:

@@ -36,7 +36,7 @@ class _Check(NamedTuple):
 
 
 def hoist(goal: Goal, frames: tuple[Frame, ...]) -> tuple[Assertion, str]:
-    """The outermost assertion, and what kept it inside the next loop, if anything did."""
+    """Gives the outermost assertion, and what kept it inside the next loop, if anything did."""
     index, last = without_casts(goal.tile), last_index(goal)
     if index.type == "i32":
         last = apply("max", apply("min", last, _MAX_INDEX), -1)
@@ -55,7 +55,10 @@ def hoist(goal: Goal, frames: tuple[Frame, ...]) -> tuple[Assertion, str]:
 
 
 def last_index(goal: Goal) -> Term:
-    """Dividing the extent cannot overflow, as multiplying the index could."""
+    """Gives the greatest valid tile index.
+
+    Dividing the extent cannot overflow, as multiplying the index could.
+    """
     return apply("floordiv", apply("sub", cast(goal.extent), goal.span), goal.step)
 
 
@@ -93,7 +96,7 @@ def _condition(check: _Check, last: Term) -> Term:
 
 
 def _slope(term: Term, frame: Frame) -> Term | None:
-    """How far the term moves when the loop's variable grows by one, if that is always the same."""
+    """Gives how far the term moves as the loop's variable grows by one, if that never varies."""
     if term.type != "i32":
         return None
     if term == frame.loop.variable or _is_ready(term, frame):
@@ -112,7 +115,7 @@ def _slope(term: Term, frame: Frame) -> Term | None:
 
 
 def _is_ready(term: Term, frame: Frame) -> bool:
-    """Whether the term can be had before the loop, without a division that might be by zero."""
+    """Says whether the term can be had before the loop, with no risk of a division by zero."""
     if term in frame.visible or term.op in (CONSTANT, BLOCK, GRID):
         return True
     if term.op in ("floordiv", "cdiv", "mod") and interval_of(term.args[1], {})[0] <= 0:

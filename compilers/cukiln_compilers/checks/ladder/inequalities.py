@@ -51,7 +51,10 @@ def _add(rows: dict[_Row, int], inequality: Linear) -> bool:
 
 
 def _cheapest_unknown(rows: dict[_Row, int]) -> int:
-    """One whose coefficients are all 1 or -1 loses nothing, so those go first."""
+    """Picks the unknown to eliminate next.
+
+    One whose coefficients are all 1 or -1 loses nothing, so those go first.
+    """
     lowers: Counter[int] = Counter()
     uppers: Counter[int] = Counter()
     scaled = set()

@@ -64,7 +64,7 @@ class Prover:
         return len(unknowns) <= 2 * _MAX_UNKNOWNS and _refuted(known, splits[:max_splits])
 
     def _gather(self, form: Linear) -> tuple[list[int], list[Cases]]:
-        """The nearest unknowns, and all that bears on them. Leaving the rest out is safe."""
+        """Gives the nearest unknowns, and all that bears on them. Leaving the rest out is safe."""
         unknowns, relevant = _unknowns_in([[form]]), []
         facts = [(cases, _unknowns_in(cases)) for cases in self._facts]
         for unknown in itertools.islice(unknowns, _MAX_UNKNOWNS):  # the list grows
@@ -78,7 +78,7 @@ class Prover:
         return unknowns, relevant
 
     def _cases(self, condition: Term, truth: bool = True) -> Cases:
-        """Something that `condition == truth` implies; at the least, one empty case."""
+        """Gives something that `condition == truth` implies; at the least, one empty case."""
         op, args = condition.op, condition.args
         if op == "xor" and args[1].op == CONSTANT:
             return self._cases(args[0], truth != bool(args[1].value))
@@ -118,7 +118,7 @@ class Prover:
         return self._forms[term]
 
     def _exact_form(self, term: Term) -> Linear | None:
-        """The term's value if nothing wraps, where that is linear."""
+        """Gives the term's value if nothing wraps, where that is linear."""
         if term.op == CONSTANT:
             return combined(plus=term.value)
         if term.op == "cast":

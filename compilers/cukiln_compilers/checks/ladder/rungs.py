@@ -42,7 +42,7 @@ class Ladder:
         self.launch_checks: list[LaunchCheck] = []
 
     def decide(self, access: Access) -> Verdict:
-        """Raises Refusal for a compile error."""
+        """Gives the verdict of the first rung that decides. Raises Refusal for a compile error."""
         if self._policy.force_device_checks and not access.bounded:
             return Verdict(None, "CUTILE_FORCE_DEVICE_CHECKS is set", Assertion())
         return (
@@ -117,7 +117,7 @@ class Ladder:
         return verdict._replace(assertion=self._on_device(access)[0])
 
     def _checked_earlier(self, access: Access) -> Verdict | None:
-        """The same goal has a launch check at a point that every way here has passed."""
+        """Gives the verdict of a launch check of this goal that every way here has passed."""
         for blocks, verdict in self._launch_checked.get(access.goal, []):
             if access.place.blocks[: len(blocks)] == blocks:
                 return verdict
@@ -138,7 +138,7 @@ def _loop_of(access: Access) -> Loop | None:
 
 
 def _tiles_counted_by(count: Term) -> tuple[Term, int] | None:
-    """The extent and the step, if `count` is a number of tiles."""
+    """Gives the extent and the step, if `count` is a number of tiles."""
     # A 64-bit array's count is cut to 32 bits, which can only lower it.
     count = count.args[0] if (count.op, count.type) == ("cast", "i32") else count
     if count.op == "cdiv" and count.args[1].op == CONSTANT:

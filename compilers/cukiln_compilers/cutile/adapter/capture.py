@@ -117,7 +117,7 @@ class Describer:
         self._values = 0
 
     def functions(self) -> list[tuple[Json, Snapshot]]:
-        """The kernel and all that it can reach. Call this last."""
+        """Gives the kernel and all that it can reach. Call this last."""
         described = [self._function(reach) for reach in self.reaches]  # the list grows
         if self._makes_text and self._has_function_value:
             raise CannotCache(CutileReason.PRINTS_FUNCTION, _place_of(self.reaches[0].function))
@@ -233,7 +233,10 @@ class Describer:
     def _check_static_calls(
         self, value: Any, use: "Use", chain: tuple[str, ...], snapshot: Snapshot
     ) -> None:
-        """`chain` is the dotted name by which the text reaches `value`."""
+        """Raises CannotCache if `value` is `static_eval` or its like, with an impure argument.
+
+        `chain` is the dotted name by which the text reaches `value`.
+        """
         if isinstance(value, ModuleType):
             for name, inner in use["attributes"].items():
                 self._check_static_calls(getattr(value, name), inner, (*chain, name), snapshot)
@@ -268,7 +271,10 @@ class Describer:
 
 
 def _raised_by(what: str, error: Exception) -> CannotCache:
-    """The program's objects may raise, and the frontend may never reach them."""
+    """Gives the obstacle for an error that one of the program's objects has raised.
+
+    The program's objects may raise, and the frontend may never reach them.
+    """
     pass_on_interrupt(error)
     return CannotCache(CutileReason.UNSENDABLE_VALUE, f"{what} raises {error!r}")
 
@@ -279,7 +285,7 @@ def _place_of(function: FunctionType) -> str:
 
 
 def _is_plain_enum(kind: Any) -> bool:
-    """Only members: no mixin, method or property that the frontend could run."""
+    """Says whether an enum has only members, and no mixin, method or property to run."""
     if kind.__bases__ not in ((enum.Enum,), (enum.IntEnum,)) or type(kind) is not enum.EnumType:
         return False
     members: Any = kind.__members__.values()
@@ -296,7 +302,7 @@ def _is_plain_enum(kind: Any) -> bool:
 
 
 def _holds_a_member(value: Any) -> bool:
-    """Of an enum that a worker would have to rebuild first."""
+    """Says whether a value holds a member of an enum that a worker would have to rebuild first."""
     if type(value) in (tuple, list):
         return any(map(_holds_a_member, value))
     return isinstance(value, enum.Enum) and not library.name_of(value)

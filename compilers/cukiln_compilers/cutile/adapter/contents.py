@@ -77,7 +77,7 @@ class Contents:
         self._held = [*chain.from_iterable(self._containers)]
 
     def is_current(self) -> bool:
-        """Whether another look would find the same. This takes far less time than one."""
+        """Says whether another look would find the same. This takes far less time than one."""
         for function, code, defaults, keyword_defaults in self._functions:
             if (
                 function.__code__ is not code
@@ -90,7 +90,10 @@ class Contents:
         )
 
     def _members(self, label: str, members: Mapping[str, Any], defines: bool = True) -> None:
-        """A function in a module or a class has the name that it was defined with."""
+        """Spells out a namespace.
+
+        A function in a module or a class has the name that it was defined with.
+        """
         self._containers.append(members.values())
         members = dict(members)
         names = sorted(members.keys() - _LEFT_OUT)
@@ -210,14 +213,14 @@ class Contents:
             self._members(label, vars(kind))
 
     def _is_new(self, value: object) -> bool:
-        """If not, the words refer back to it."""
+        """Says whether the value is met for the first time. If not, the words refer back to it."""
         count = len(self._seen)
         self.words.append(number := self._seen.setdefault(id(value), count))
         return number == count
 
 
 def is_foreign(value: Any, name: object = None) -> bool:
-    """Whether it was made outside cuda-tile and Python, or in cuda-tile under another name."""
+    """Says whether it was made outside cuda-tile and Python, or in cuda-tile under another name."""
     kind = type(value)
     if kind is FunctionType:
         return _is_foreign_function(value, name)
@@ -264,14 +267,20 @@ def _is_foreign_method(value: object, name: str) -> bool:
 
 
 def _is_own_method(function: Any, name: str) -> bool:
-    """Which special members Python adds depends on its release. `__init__` holds the defaults."""
+    """Says whether cuda-tile has written this special method.
+
+    Which special members Python adds depends on its release. `__init__` holds the defaults.
+    """
     return function.__code__.co_filename.startswith(FOLDER) or (
         name == "__init__" and function.__module__.startswith(PACKAGE)
     )
 
 
 def _is_object_of_cuda_tile(value: object) -> bool:
-    """But for a thread's own state. By name, since gevent replaces `threading.local`."""
+    """Says whether it is an instance of one of cuda-tile's classes, and not a thread's own state.
+
+    That is told by name, since gevent replaces `threading.local`.
+    """
     kind = type(value)
     return kind.__module__.startswith(PACKAGE) and not any(
         base.__name__ in ("_local", "local") for base in kind.__bases__

@@ -166,7 +166,7 @@ class Uses:
                 self._note_use(chain, call, line_of(node))
 
     def _visit(self, node: Any, call: ast.Call | None = None) -> None:
-        """`call` is given for its callee."""
+        """Notes what a node reads and binds. `call` is given if the node is that call's callee."""
         if (kind := type(node)) is ast.Name:
             if type(node.ctx) is ast.Load:
                 self._reads.append(([node.id], node, call))
@@ -220,7 +220,7 @@ def line_of(node: ast.expr) -> int:
 
 
 def dotted_chain(node: ast.AST) -> list[str] | None:
-    """["a", "b", "c"] for a read of `a.b.c`."""
+    """Gives ["a", "b", "c"] for a read of `a.b.c`, and None for any other node."""
     attributes = []
     while isinstance(node, ast.Attribute):
         attributes.append(node.attr)

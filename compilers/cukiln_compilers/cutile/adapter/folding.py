@@ -27,7 +27,10 @@ _POWERS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
 
 @contextlib.contextmanager
 def noting_library_calls() -> Iterator[dict[tuple[str, ...], None]]:
-    """Each call is made once more beside the frontend's own, whose result stays as it is."""
+    """Yields a dictionary whose keys become the frontend's calls to the C library.
+
+    Each call is made once more beside the frontend's own, whose result stays as it is.
+    """
     calls: dict[tuple[str, ...], None] = {}
     stock_binary = arithmetic_ops._binary_arithmetic_tensorlike
 

@@ -144,7 +144,10 @@ def _checking(call: KernelCall, mode: CodegenMode) -> Iterator[list[Json]]:
 
 @contextlib.contextmanager
 def loads_left_in_place() -> Iterator[None]:
-    """cuda-tile lifts an invariant load out of its loop, past the guard that makes it valid."""
+    """Keeps cuda-tile from hoisting loads.
+
+    cuda-tile lifts an invariant load out of its loop, past the guard that makes it valid.
+    """
     hoist, effect = _compile.hoist_loop_invariants, vars(ops.TileLoad)["has_observable_effect"]
 
     def hoist_all_but_loads(body: Any) -> None:
@@ -160,7 +163,7 @@ def loads_left_in_place() -> Iterator[None]:
 
 @contextlib.contextmanager
 def with_switches(switches: list[str]) -> Iterator[None]:
-    """As if these variables, and no others, had been set when cuda-tile was imported."""
+    """Has cuda-tile act as if these variables, and no others, had been set at its import."""
     with contextlib.ExitStack() as swaps:
         for module in (_compile, ops):
             copies = {name: name in switches for name in SWITCHES if hasattr(module, name)}

@@ -42,7 +42,10 @@ def policy_of(kernel: Any) -> "Policy | None":
 
 
 def with_policy(kernel: Any, policy: "Policy") -> Any:
-    """The policy goes on a clone of the function, which is all that `replace_hints` keeps."""
+    """Gives a copy of the kernel that is checked by this policy.
+
+    The policy goes on a clone of the function, which is all that `replace_hints` keeps.
+    """
     function = kernel._pyfunc
     clone = FunctionType(
         function.__code__, function.__globals__, function.__name__, None, function.__closure__
@@ -57,14 +60,14 @@ def with_policy(kernel: Any, policy: "Policy") -> Any:
 
 
 def compiled_by(kernel: Any, compiler: Callable[[KernelCall], Compiled]) -> Any:
-    """A copy of `kernel`, with loaded specializations of its own, that asks `compiler` for them."""
+    """Copies `kernel`. The copy loads its own specializations, and asks `compiler` for them."""
     copy = _DelegatingKernel(kernel._pyfunc, **vars(kernel._compiler_options))
     copy.compiler = compiler
     return copy
 
 
 def call_for_launch(stream: Any, kernel: Any, args: Any) -> KernelCall:
-    """What a launch with these arguments would ask to have compiled. Nothing runs."""
+    """Gives what a launch with these arguments would ask to have compiled. Nothing runs."""
 
     def interrupt(call: KernelCall) -> Compiled:
         raise _CompileRequested(call)

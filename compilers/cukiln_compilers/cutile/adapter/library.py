@@ -49,7 +49,7 @@ _FORMATTERS = {id(each): each for each in (print, str, repr, _stub.print, _stub.
 
 
 def name_of(value: object) -> str | None:
-    """ "module:name" if `object_named` gives this very object on any machine."""
+    """Gives "module:name" if `object_named` gives this very object for it on any machine."""
     if value is getattr(sys.modules.get(_BOUNDED_MODULE), "bounded", _BOUNDED_NAME):
         return _BOUNDED_NAME
     if isinstance(value, ModuleType):
@@ -82,7 +82,7 @@ def object_named(name: str) -> Any:
 
 
 def is_stock_attribute(name: str, value: object) -> bool:
-    """False when someone has put another object under one of cuda-tile's names."""
+    """Says whether `value` is what cuda-tile itself has under this name."""
     own_name = name_of(value) or ""
     return own_name.startswith("cuda.tile") and own_name.replace(":", ".").strip(".").endswith(
         f".{name}"
@@ -100,7 +100,7 @@ def _is_stock_stub(value: object) -> bool:
 
 
 def is_plain_function(function: FunctionType) -> bool:
-    """True when the frontend does nothing with `function` but inline its text."""
+    """Says whether the frontend does nothing with `function` but inline its text."""
     inner = unwrap(function)
     marks = {name for name in vars(function) if name.startswith("_cutile_")}
     registry = getattr(sys.modules.get("cuda.tile._ir.ops"), "tile_impl_registry", None)
@@ -117,7 +117,7 @@ def is_plain_function(function: FunctionType) -> bool:
 
 
 def static_form(value: object) -> str | None:
-    """The name of the keyword-like function that `value` is, whose arguments Python evaluates."""
+    """Names the keyword-like function that `value` is, whose arguments Python evaluates."""
     for name in _STATIC_FORMS:
         if value is getattr(_stub, name):
             return name
@@ -129,13 +129,13 @@ def is_formatter(value: object) -> bool:
 
 
 def native_dtype(value: object) -> object | None:
-    """cuda-tile's own dtype for one of torch's or numpy's."""
+    """Gives cuda-tile's own dtype for one of torch's or numpy's."""
     native: object | None = _cext.foreign_dtype_object_to_native(value)
     return native
 
 
 def record_of(value: Any) -> tuple[str, dict[str, Any]] | None:
-    """The class name and fields of one of cuda-tile's descriptions of a call."""
+    """Gives the class name and fields of one of cuda-tile's descriptions of a call."""
     name = type(value).__name__
     if type(value) is ct.ByTarget:
         default = [] if value._default is UNSPECIFIED else [("default", value._default)]
@@ -155,7 +155,7 @@ def make_record(name: str, fields: dict[str, Any]) -> Any:
 
 
 def is_data(value: Any) -> bool:
-    """Whether Python itself cannot tell the value from a worker's copy of it."""
+    """Says whether Python itself cannot tell the value from a worker's copy of it."""
     if type(value) in (tuple, list):
         return all(map(is_data, value))
     if type(value) is float:

@@ -44,7 +44,7 @@ def divert_assembler(run: Callable[..., Any], undo: contextlib.ExitStack) -> Non
 
 
 def rename_files(new_names: Callable[[], FileNames | None], undo: contextlib.ExitStack) -> None:
-    """In debug info alone, and only while the compile's caller wants nothing but a cubin."""
+    """Remaps the paths in debug info, while the compile's caller wants nothing but a cubin."""
     try:
         module = importlib.import_module(COMPILE_MODULE)
         table = importlib.import_module("cuda.tile._bytecode.debug_info").DebugAttrTable
@@ -82,7 +82,7 @@ def rename_files(new_names: Callable[[], FileNames | None], undo: contextlib.Exi
 
 
 def kernel_name(bytecode_file: str) -> str:
-    """cuda-tile names its temporary file after the kernel."""
+    """Gives the kernel's name, after which cuda-tile has named its temporary file."""
     return os.path.splitext(os.path.basename(bytecode_file))[0][:-_RANDOM_CHARACTERS]
 
 

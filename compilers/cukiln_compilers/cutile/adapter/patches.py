@@ -47,7 +47,7 @@ def start_watching(memo: Memo | None = None) -> None:
 
 
 def is_file_edited(name: str) -> bool:
-    """Whether this file of cuda-tile differs now, or did when it may have been imported."""
+    """Says whether this file of cuda-tile differs now, or did when it may have been imported."""
     return name in _files.remembered or _differs(FOLDER + name)
 
 
@@ -56,7 +56,7 @@ def changes_assembly(patch: str) -> bool:
 
 
 def patched_bytecode_version(patches: list[str], temp_dir: str) -> str | None:
-    """That which a replaced probe gives."""
+    """Gives the bytecode version that the program's own probe picks, if it has one."""
     if f"{COMPILE_MODULE}.{_VERSION_PROBE}" not in patches:
         return None
     module = sys.modules[COMPILE_MODULE]
@@ -88,7 +88,7 @@ def digest_of_contents(module: str, contents: Contents) -> str:
 
 
 def reached_modules() -> dict[str, ModuleType]:
-    """Gives those of cuda-tile's that are imported, and that the frontend can reach."""
+    """Gives cuda-tile's modules that are imported, and that the frontend can reach."""
     return {
         name: module
         for name, module in sys.modules.copy().items()
@@ -98,7 +98,10 @@ def reached_modules() -> dict[str, ModuleType]:
 
 
 def _has_another_assembler() -> bool:
-    """cuda-tile keeps the one that it has found, in an object that a program can change."""
+    """Says whether cuda-tile would run another assembler than its own search finds.
+
+    cuda-tile keeps the one that it has found, in an object that a program can change.
+    """
     find = getattr(sys.modules.get(COMPILE_MODULE), "_find_compiler_bin", None)
     if not (find and type(find).__module__ == "functools" and hasattr(find, "cache_info")):
         return False
@@ -136,7 +139,10 @@ class _FileWatch:
 def _edited_among(
     paths: list[str], stamps: list[tuple[int, ...]], memo: Memo | None
 ) -> frozenset[str]:
-    """The memo spares the reading if files with these very stamps were all found to be NVIDIA's."""
+    """Names the files that differ from NVIDIA's.
+
+    The memo spares the reading if files with these very stamps were all found to be NVIDIA's.
+    """
     settled = time.time_ns() - _SETTLING_NANOSECONDS
     described = ascii([paths, stamps, _KNOWN_TEXT]).encode()
     topic = "unedited cuda-tile", hashlib.sha256(described).hexdigest()

@@ -19,7 +19,10 @@ def require_sound() -> None:
 
 
 def offered_frontend() -> str:
-    """No client asks for an edited one, so such a worker gets their bytecode instead."""
+    """Gives the version that a worker offers, which is marked if its cuda-tile is edited.
+
+    No client asks for an edited one, so such a worker gets their bytecode instead.
+    """
     from cukiln_compilers.cutile.adapter.patches import find_patches
 
     return versions.frontend_version() + ("+edited" if find_patches() else "")
@@ -32,7 +35,7 @@ def describe_toolchain(toolkit: Toolkit, identity: str) -> Toolchain:
 
 
 def describe_frontend(toolkit: Toolkit) -> dict[str, Json]:
-    """Its members of a Toolchain."""
+    """Gives the frontend's members of a Toolchain."""
     return {
         "python": versions.python_version(),
         "bytecode_version": _newest_bytecode_version(toolkit),

@@ -53,7 +53,10 @@ def is_pure(node: ast.AST, uses: Uses, bindings: dict[str, Any]) -> bool:
 
 
 def may_format(node: ast.AST) -> bool:
-    """`text % value` can spell out any object."""
+    """Says whether an expression may turn an object into text.
+
+    `text % value` can spell out any object.
+    """
     return any(isinstance(inner, ast.Mod) for inner in ast.walk(node))
 
 

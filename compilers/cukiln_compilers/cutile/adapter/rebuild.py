@@ -22,7 +22,10 @@ from cukiln_core.values import Json, float_from_bits
 
 
 def compile_source(request: SourceRequest) -> tuple[FrontendOutput, list[int]]:
-    """Also gives the indices of the functions that the frontend reached, the latest last."""
+    """Runs the frontend.
+
+    Gives its output, and the indices of the functions that it reached, the latest last.
+    """
     rebuilt = _Rebuilt(request)
     call = rebuilt.call()
     if request.checks:
@@ -116,7 +119,10 @@ class _Rebuilt(Snapshots):
 
 
 def _stand_in(name: str) -> Any:
-    """The frontend takes only a name and a signature from this; the text is the snapshot's."""
+    """Makes a function that stands for one that was sent.
+
+    The frontend takes only a name and a signature from this; the text is the snapshot's.
+    """
 
     def function(*_: object, **__: object) -> None:
         raise RuntimeError(f"{name}() was sent to be compiled, not to be called")

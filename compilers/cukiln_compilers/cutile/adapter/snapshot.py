@@ -75,7 +75,7 @@ class NoSnapshot(Exception):
 
 
 def unwrap(function: Any) -> Any:
-    """The function behind any number of @ct.function."""
+    """Gives the function behind any number of @ct.function."""
     while is_function_wrapper(function):
         function = function.__wrapped__
     return function
@@ -92,7 +92,7 @@ class Snapshots:
         self._memo = memo if _OUTLINER_STAMP else None  # a frozen program has no such file
 
     def of(self, reach: Reach) -> Snapshot:
-        """Raises NoSnapshot."""
+        """Gives a function's frozen snapshot, or takes a new one. Raises NoSnapshot."""
         if reach not in self._taken:
             self._taken[reach] = _frozen.get(reach) or self._take(unwrap(reach.function))
         return self._taken[reach]
@@ -119,7 +119,10 @@ class Snapshots:
         return Snapshot(text, inspect.getfile(function), start + 1, visible, outline)
 
     def _outline(self, lines: list[str], start: int) -> "Outline":
-        """The memo holds those of one file together, by the line that each starts at."""
+        """Gives the outline of the def that starts at this line.
+
+        The memo holds those of one file together, by the line that each starts at.
+        """
         topic = "outlines", str(_OUTLINER_STAMP), sys.version, _digest_of_file(tuple(lines))
         outlines: dict[str, Outline] = (self._memo and self._memo.metadata(*topic)) or {}
         if str(start) not in outlines:

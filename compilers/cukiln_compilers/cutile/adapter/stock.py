@@ -21,7 +21,7 @@ from cukiln_core.requests import Assembly
 
 
 def compile_as_stock(call: KernelCall, assembly: Assembly, wanted: Wanted) -> Compiled:
-    """In the assembly's mode. Raises what cuda-tile raises."""
+    """Compiles with cuda-tile alone, in the assembly's mode. Raises what cuda-tile raises."""
     mode = assembly.mode
     is_beyond_stock = assembly.memcheck or named_program() or not versions.can_select(mode)
     assembles_apart = bool(wanted.cubin and is_beyond_stock)
@@ -73,7 +73,7 @@ def call_compile_tile(
 
 
 def is_entry_point_replaced() -> bool:
-    """Whether the program has put a function of its own beneath the hook, where none calls it."""
+    """Says whether the program has put its own function beneath the hook, where none calls it."""
     return COMPILE_MODULE in sys.modules and is_foreign(_entry_point(), "compile_tile")
 
 
@@ -84,6 +84,6 @@ def _entry_point() -> Any:
 
 
 def is_verdict(error: Exception) -> bool:
-    """Whether cuda-tile has refused the kernel, as opposed to something breaking."""
+    """Says whether cuda-tile has refused the kernel, as opposed to something breaking."""
     # In its internal error the frontend wraps whatever it did not expect, which may be our fault.
     return isinstance(error, ct.TileError) and type(error) is not ct.TileInternalError

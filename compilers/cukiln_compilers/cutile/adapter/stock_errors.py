@@ -18,7 +18,10 @@ def stock_error(
     timeout: float | None,
     real_paths: Mapping[str, str],
 ) -> Exception:
-    """`real_paths` gives the user's path for each name that the bytecode's debug info uses."""
+    """Gives the exception that cuda-tile would have raised for this failure.
+
+    `real_paths` gives the user's path for each name that the bytecode's debug info uses.
+    """
     from cuda.tile._compile import _parse_tileir_stderr
 
     level = 0 if isinstance(assembly.mode, Debug) else assembly.mode.level

@@ -62,7 +62,7 @@ def bytecode_version_named(name: str) -> object:
 
 
 def empty_modules() -> Iterator[tuple[str, bytes]]:
-    """A module with no function in each bytecode version, newest first."""
+    """Yields a module with no function in each bytecode version, newest first."""
     from cuda.tile._bytecode import write_bytecode
 
     for name in SUPPORTED[frontend_version()]:
@@ -79,13 +79,13 @@ def newest_up_to(bytecode_version: str) -> str:
 
 
 def oldest_toolchain(assembler: str) -> Toolchain:
-    """What cuda-tile assumes of an assembler that passes none of its probes."""
+    """Gives what cuda-tile assumes of an assembler that passes none of its probes."""
     compilers = {"frontend": frontend_version(), "assembler": assembler}
     return Toolchain(compilers, bytecode_version=SUPPORTED[frontend_version()][-1])
 
 
 def checks_version() -> int:
-    """0 where the ladder cannot read the release's IR."""
+    """Gives the ladder's version, or 0 where it cannot read the release's IR."""
     return 0 if _IS_1_8 else CHECKS_VERSION
 
 
@@ -98,7 +98,10 @@ def require_checks() -> None:
 
 
 def default_debug_info() -> DebugInfo:
-    """Once the compile module is imported, it obeys its own copy of the setting."""
+    """Gives the debug info that cuda-tile emits unless it is told otherwise.
+
+    Once the compile module is imported, it obeys its own copy of the setting.
+    """
     from cuda.tile import _debug
 
     module = sys.modules.get(COMPILE_MODULE)
@@ -115,17 +118,20 @@ def default_debug_info() -> DebugInfo:
 
 
 def can_select(mode: CodegenMode) -> bool:
-    """Whether `compile_tile` can be told to compile in this mode."""
+    """Says whether `compile_tile` can be told to compile in this mode."""
     return not _IS_1_8 or debug_info_of(mode) == default_debug_info()
 
 
 def compile_options(debug_info: DebugInfo) -> dict[str, Any]:
-    """What `compile_tile` is told of the mode."""
+    """Gives what `compile_tile` is told of the mode."""
     return {} if _IS_1_8 else {"debug_info": debug_info}
 
 
 def bytecode_options(debug_info: DebugInfo) -> dict[str, Any]:
-    """1.8 can leave locations out just as 1.9 does, but asks for that only in a crash dump."""
+    """Gives the options with which this release writes bytecode for that debug info.
+
+    Release 1.8 can leave locations out just as 1.9 does, but asks for that only in a crash dump.
+    """
     return {"anonymize_debug_info": debug_info == "none"} if _IS_1_8 else {}
 
 

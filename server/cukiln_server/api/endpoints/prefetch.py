@@ -41,7 +41,7 @@ async def prefetch(http: fastapi.Request) -> Response:
 def _choose(
     connection: sa.Connection, owner: Owner, variant: str, held: str
 ) -> tuple[list[Key], bytes]:
-    """The keys of the entries to send, and the line of tuning records."""
+    """Gives the keys of the entries to send, and the line of tuning records."""
     sets = find_working_sets(connection, owner, variant)
     starts = {held[at : at + HELD_DIGITS] for at in range(0, len(held), HELD_DIGITS)}
 

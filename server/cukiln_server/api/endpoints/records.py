@@ -43,7 +43,7 @@ async def list_requests(
 
 
 async def _obtainable(cache: EntryCache, rows: list[Row]) -> list[Row]:
-    """Leaves out what is gone and no worker can build, and puts any second stage in its place."""
+    """Drops the rows that are gone for good, and puts a second stage in a lost first's place."""
     firsts, lost = [row for row in rows if not BY_ROUTE[row["route"]].has_workers], set()
     with contextlib.suppress(StoreError):
         for row, is_held in zip(firsts, await cache.holds([r["key"] for r in firsts]), strict=True):

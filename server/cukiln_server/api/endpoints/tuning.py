@@ -54,7 +54,10 @@ async def add_tuning(http: fastapi.Request, key: KeyInPath) -> schemas.Tuning:
 
 @contextlib.asynccontextmanager
 async def _in_time() -> AsyncIterator[None]:
-    """A program is waiting, and would take a long silence for an outage of the whole server."""
+    """Turns a slow answer from SQL into a 503.
+
+    A program is waiting, and would take a long silence for an outage of the whole server.
+    """
     try:
         async with asyncio.timeout(HEARTBEAT_SECONDS):
             yield

@@ -106,7 +106,10 @@ async def _add_last_stage(
 
 
 async def _add_piece(http: fastapi.Request, request: Request, sent: Stored) -> bool:
-    """It is recorded, so that it can be exported and purged, and counts as nothing."""
+    """Stores a piece of a large output, and says whether it is new.
+
+    It is recorded, so that it can be exported and purged, and counts as nothing.
+    """
     standing = await components_of(http).cache.add(sent)
     if standing and isinstance(standing.entry, OutputEntry):
         components_of(http).write_buffer.record_request(request, standing.entry, standing.entry)
@@ -114,7 +117,10 @@ async def _add_piece(http: fastapi.Request, request: Request, sent: Stored) -> b
 
 
 async def _add_first_stage(http: fastapi.Request, request: Request, sent: Stored) -> bool:
-    """It is no outcome and no miss, since its second stage has been counted."""
+    """Stores a frontend's entry, and says whether it is new.
+
+    It is no outcome and no miss, since its second stage has been counted.
+    """
     components = components_of(http)
     assert isinstance(sent.entry, IntermediateEntry)
     final = await read_entry(components.cache, sent.entry.next_key)
