@@ -233,6 +233,13 @@ def test_a_program_that_turns_remote_caches_off_keeps_pytorchs_local_one(torch):
     assert torch.stock(program)[0][1] == 0
 
 
+def test_a_program_that_uses_pytorchs_redis_cache_keeps_it(torch, redis_url):
+    first = torch.run(SINES, TORCHINDUCTOR_REDIS_URL=redis_url)
+    assert (first.said[0][1], first.reasons) == (1, {Why.REMOTE_CACHE_ON: 1})
+    torch.forget_graphs()
+    assert torch.run(SINES, TORCHINDUCTOR_REDIS_URL=redis_url).said[0][1] == 0
+
+
 def test_with_another_pytorch_it_stands_aside_and_says_so(torch, tmp_path):
     (package := tmp_path / "torch").mkdir()
     for each in (releases.pytorch() / "torch").iterdir():

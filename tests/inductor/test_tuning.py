@@ -1,5 +1,7 @@
 """What Inductor and Helion have timed on one machine is not timed on another."""
 
+import shutil
+
 import pytest
 
 from tests.support import releases
@@ -58,6 +60,24 @@ def test_the_result_of_a_descent_is_final_though_a_compile_worker_has_loaded_it(
         kernel.save_cache_hook(launcher.config, 10**9, found_by_coordesc=True)
     """
     assert [torch.run(program, NVML=nvml).said for _ in range(2)] == [[[False, 4]], [[True, 16]]]
+
+
+def test_a_program_that_keeps_configs_in_pytorchs_redis_cache_finds_them_there(
+    torch, nvml, redis_url
+):
+    program = """
+        import ctypes, torch._inductor.compile_fx
+        ctypes.CDLL(os.environ["NVML"])
+        kernel = load_kernel(0, "'autotune_remote_cache': True")
+        say(len(kernel.configs) == 1)
+        if kernel.save_cache_hook:
+            kernel.save_cache_hook(kernel.configs[-1], 10**9, triton_cache_hash="hash")
+    """
+    given = {"NVML": nvml, "TORCHINDUCTOR_REDIS_URL": redis_url}
+    given["TORCHINDUCTOR_CACHE_DIR"] = nvml.parent / "same place"
+    assert torch.run(program, **given).said == [False]
+    shutil.rmtree(given["TORCHINDUCTOR_CACHE_DIR"])
+    assert torch.stock(program, **given) == [True]
 
 
 def test_max_autotunes_choice_is_timed_once(torch):

@@ -34,6 +34,7 @@ class InductorReason(StrEnum):
     # PyTorch uses its own caches.
     UNKNOWN_PYTORCH = "unknown PyTorch"
     OTHER_DEVICE = "graph for another kind of device"
+    REMOTE_CACHE_ON = "the program uses PyTorch's remote cache"
     REMOTE_CACHE_OFF = "the program turned remote caches off"
     # The result is kept on this machine, or was made elsewhere too.
     NOT_UPLOADED = "made here, with no right to upload"

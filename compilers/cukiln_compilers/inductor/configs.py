@@ -41,7 +41,8 @@ class _Slot:
 def share_configs(entries: Entries, undo: contextlib.ExitStack) -> None:
     def create(stock: Any, inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
         cache = stock(inductor_meta, filename, configs_hash)
-        if cache and cache.local_cache and inductor_meta.get("autotune_remote_cache") is not False:
+        # A program that turns PyTorch's remote cache on or off has chosen where its results go.
+        if cache and cache.local_cache and inductor_meta.get("autotune_remote_cache") is None:
             kernel = inductor_meta.get(KERNEL) or _describe(inductor_meta, filename)
             if kernel:
                 inductor_meta[KERNEL] = vars(cache)[KERNEL] = kernel

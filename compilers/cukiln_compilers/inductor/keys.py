@@ -92,11 +92,12 @@ class Keys:
 
 def reason_to_stand_aside(nodes: Nodes) -> InductorReason | None:
     """Says why a graph is left to PyTorch's own caches, if it is."""
-    # A tool that does so, as vLLM does, counts on finding its graphs in the local cache later.
-    if False in (
-        config.fx_graph_remote_cache,
-        torch._functorch.config.enable_remote_autograd_cache,
-    ):
+    switches = config.fx_graph_remote_cache, torch._functorch.config.enable_remote_autograd_cache
+    # PyTorch would write to that cache all the same, and a shared graph lacks files that it needs.
+    if True in switches:
+        return InductorReason.REMOTE_CACHE_ON
+    # A tool that turns it off, as vLLM does, counts on finding its graphs in the local cache later.
+    if False in switches:
         return InductorReason.REMOTE_CACHE_OFF
     return None if machine.has_only_known_devices(nodes.devices) else InductorReason.OTHER_DEVICE
 
