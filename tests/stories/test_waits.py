@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cuda.tile as ct
+import psutil
 import pytest
 
 import cukiln
@@ -281,6 +282,24 @@ def test_a_timeout_on_a_slow_worker_is_not_believed(farm, connect, cold):
     client = connect()
     with sleeping(farm, "workers", 600), ct.compiler_timeout(1):
         assert outcomes_of(client, [cold()]) == ["fallback"]
+
+
+def test_a_job_that_ends_while_its_timeout_is_checked_here_gives_the_result(farm, connect, cold):
+    client, kernel = connect(), cold()
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as later:
+        later.enter_context(ct.compiler_timeout(5))
+        with sleeping(farm, "workers", 600):
+            compiling = pool.submit(client.compile, kernel, signature(), "sm_90")
+            wait_until(lambda: farm.running("sleep"))
+            later.enter_context(sleeping(farm, "all", 600))  # the worker's is past this
+            wait_until(lambda: any(is_our_sleep(each) for each in psutil.Process().children(True)))
+        result = compiling.result()
+    assert (result.outcome, result.cubin) == ("joined", stock(kernel))
+
+
+def is_our_sleep(process):
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline() == ["sleep", "600"] and process.parent().ppid() == os.getpid()
 
 
 def test_a_cut_reply_is_asked_for_again_and_joins_the_job(farm, connect, cold, monkeypatch):
