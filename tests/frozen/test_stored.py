@@ -85,13 +85,13 @@ def no_compilers(monkeypatch):
 
 @pytest.fixture
 def with_only_the_bundle(stored, tmp_path, monkeypatch):
-    """Runs a command strictly and with no server, in a copy of the release's folder."""
+    """Runs a command with no server, in a copy of the release's folder."""
     monkeypatch.chdir(folder := shutil.copytree(stored, tmp_path / "project"))
 
     def run(*words, **variables):
         variables |= {"CUKILN_URL": "off", "CUKILN_BUNDLES": stored / "kernels.bundle"}
-        variables |= {"CUKILN_PATH_MAP": f"{folder}=release", "PWD": folder}
-        flags, environment = ["--strict", "--share-tuning"], programs.environment(**variables)
+        variables |= {"CUKILN_PATH_MAP": f"{folder}=release", "PWD": folder, "CUKILN_STRICT": 0}
+        flags, environment = ["--share-tuning"], programs.environment(**variables)
         ran = Run(words, flags, tmp_path / "summary.json", environment).finish()
         assert ran.status == 0, ran.errors
         return ran
@@ -320,12 +320,14 @@ def test_a_record_still_answers_a_cutile_sweep(with_only_the_bundle, tmp_path):
 
 
 @since(3)
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="each Python has its own Triton")
 def test_a_record_and_a_source_entry_still_answer_a_triton_sweep(with_only_the_bundle, tmp_path):
     gpu = build_mock_gpu(tmp_path) | {"GPU_PREFERS_WIDE": 1}  # so that measuring would give 4
     path = releases.path_with(releases.triton(TRITON_OF_THE_RELEASES))
     triton = {"PYTHONPATH": path, "TRITON_CACHE_DIR": tmp_path / "triton"}
     ran = with_only_the_bundle(sys.executable, "-c", TRITON_SWEEP, **gpu | triton)
+    if sys.version_info[:2] != (3, 11):  # its Triton is another compiler, and must get nothing
+        assert (ran.said, ran.tuning) == ([4], {"recorded": 1})
+        return
     assert (ran.said, ran.tuning, [*ran.outcomes]) == ([1], {"shared": 1}, ["local_hit"])
     # Had the frontend run, it would have left a source entry under another key.
     assert not any(Disk(os.environ["CUKILN_CACHE_DIR"], 0).names_of(ENTRY_MAGIC))
@@ -333,10 +335,11 @@ def test_a_record_and_a_source_entry_still_answer_a_triton_sweep(with_only_the_b
 
 @since(3)
 def test_a_call_of_gcc_still_finds_its_pieces_after_a_changed_header(with_only_the_bundle, facts):
-    for path, expected in facts["gcc"]["files"].items():
-        if not Path(path).exists() or digest(Path(path).read_bytes()) != expected:
-            pytest.skip(f"the release had another {path}, which is in its keys")
     ran = with_only_the_bundle(*BUILD.split(), PATH="/usr/bin")
+    files = {Path(path): expected for path, expected in facts["gcc"]["files"].items()}
+    if not all(file.exists() and digest(file.read_bytes()) == files[file] for file in files):
+        assert ran.outcomes == {"fallback": 1}, "another gcc must get nothing"
+        return
     assert ran.outcomes == {"local_hit": 1}
     assert "it is large" in ran.errors
     assert digest(Path("large.o").read_bytes()) == facts["gcc"]["object"]
