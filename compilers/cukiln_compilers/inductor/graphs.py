@@ -138,10 +138,7 @@ class GraphCall:
 
 
 def load(served: Served) -> Candidate | None:
-    """Gives the rank and the process groups.
-
-    Gives None for an entry that passes its checksum, and still cannot be loaded.
-    """
+    """Unpickles a trace or a graph. Gives None if it passes its checksum and still cannot load."""
     with log.swallowing("loading a trace or a graph"):
         candidate = Candidate(*pickles.unpack(served))
         return candidate if hasattr(candidate.entry, "guards_expr") else None
