@@ -24,10 +24,12 @@ def set_up() -> None:
     installed = VENV / "installed-from.txt"
     if installed.exists() and installed.read_text() == wanted:
         return
-    print(f"Installing cuKiln and NVIDIA's compiler into {VENV} (once; about a minute)", flush=True)
+    # A script may be reading a new token from standard output.
+    note = f"Installing cuKiln and NVIDIA's compiler into {VENV} (once; about a minute)"
+    print(note, file=sys.stderr)
     venv.create(VENV, with_pip=True, symlinks=True)
     pip = [str(VENV / "bin" / "python"), "-m", "pip", "install", "--quiet", "--editable", ".[dev]"]
-    if subprocess.call(pip, cwd=ROOT) != 0:
+    if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr) != 0:
         sys.exit("kiln.py: pip could not install cuKiln; its message is above")
     installed.write_text(wanted)
 

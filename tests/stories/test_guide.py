@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -92,7 +93,7 @@ def test_a_model_server_and_a_ci_job_start_warm(machine, tmp_path):
     said = machine("server", server, CUKILN_WORKERS=1, **settings).wait_for("Ctrl-C")
     main, branches = re.findall(r"^cukiln_\S+", said, re.M)
     assert "CUKILN_TOKEN=YOUR_TOKEN" in said
-    port = re.search(r"serving at \S+:(\d+)", said)[1]
+    port = re.search(rf"serving at http://{re.escape(socket.gethostname())}:(\d+)", said)[1]
 
     def filled(script):
         script = script.replace("SERVER:8470", f"127.0.0.1:{port}")

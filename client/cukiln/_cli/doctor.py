@@ -29,9 +29,9 @@ def execute(arguments: argparse.Namespace) -> int:
     problems = 0
     for topic, seen, fix, is_a_note in _examine(arguments):
         verdict = "ok" if not fix else "note" if is_a_note else "FIX"
-        print(f"{verdict:<4} {topic:<12} {printable(seen)}", flush=True)
+        print(f"{verdict:<4} {topic:<13} {printable(seen)}", flush=True)
         if fix:
-            print(f"{'':<17} {fix}")
+            print(f"{'':<18} {fix}")
         problems += verdict == "FIX"
     return 1 if problems else 0
 

@@ -3,7 +3,9 @@
 import argparse
 import glob
 import os
+import re
 import shlex
+import socket
 import stat
 import sys
 from importlib.util import find_spec
@@ -77,6 +79,8 @@ def _worker_command(arguments: argparse.Namespace, requires_tokens: bool) -> lis
 def _greet(
     url: str, requires_tokens: bool, arguments: argparse.Namespace, redis: dict[str, str]
 ) -> None:
+    # No other machine could reach the address that stands for all of this one's.
+    url = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", url)
     cukiln = os.environ.get("_CUKILN_COMMAND", "cukiln")
     client = cukiln if url == f"http://127.0.0.1:{DEFAULT_PORT}" else f"CUKILN_URL={url} {cukiln}"
     if requires_tokens:
