@@ -7,17 +7,11 @@ import sys
 
 import pytest
 
-from tests.support import programs
 from tests.support.kernels import filling
+from tests.support.runs import command
 from tests.support.service import CUKILN
 
 EXPORT = "from tests.support.kernels import *; export(load({!r}).kernel)"
-
-
-def cukiln(*arguments, **variables):
-    return subprocess.run(
-        [*CUKILN, *arguments], env=programs.environment(**variables), capture_output=True, text=True
-    )
 
 
 def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
@@ -26,8 +20,8 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
         f"{child}; import subprocess, sys; subprocess.check_call([sys.executable, '-c', {child!r}])"
     )
     with online.expect_runs(frontend=1, assembler=1):
-        first = cukiln("run", "--", sys.executable, "-c", parent)
-        second = cukiln("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
+        first = command("run", "--", sys.executable, "-c", parent)
+        second = command("run", "--", sys.executable, "-c", child, CUKILN_CACHE_DIR=new_cache())
     assert first.returncode == 0
     assert first.stderr.startswith("cuKiln: 2 kernels: 1 local hit, 1 compiled\n")
     said = r"cuKiln: 1 kernel: 1 hit\n  cuTile  waited .* s\n  http\S+/#/runs/\w+\n"
@@ -39,14 +33,14 @@ def test_run_serves_a_program_and_its_python_children(online, write, new_cache):
 )
 def test_run_works_for_a_program_that_uses_cukiln_before_cuda_tile(online, write, first):
     code = f"import cukiln; {first}; " + EXPORT.format(write(filling()).__file__)
-    assert cukiln("run", "--", sys.executable, "-c", code).stderr.startswith(
+    assert command("run", "--", sys.executable, "-c", code).stderr.startswith(
         "cuKiln: 1 kernel: 1 compiled\n"
     )
 
 
 def test_run_falls_back_unless_it_is_strict(write):
-    command = ["--", sys.executable, "-c", EXPORT.format(write(filling()).__file__)]
-    strict, lenient = cukiln("run", "--strict", *command), cukiln("run", *command)
+    program = ["--", sys.executable, "-c", EXPORT.format(write(filling()).__file__)]
+    strict, lenient = command("run", "--strict", *program), command("run", *program)
     assert strict.returncode == 1
     assert "CacheError: server away" in strict.stderr
     assert lenient.returncode == 0
@@ -57,15 +51,15 @@ def test_run_falls_back_unless_it_is_strict(write):
 def test_run_leaves_other_programs_as_they_are(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('own sitecustomize', flush=True)")
     code = "import sys; print('cuda.tile' in sys.modules, sys.argv[1:]); sys.exit(7)"
-    ran = cukiln("run", "--", sys.executable, "-c", code, "--strict", "a b", PYTHONPATH=tmp_path)
+    ran = command("run", "--", sys.executable, "-c", code, "--strict", "a b", PYTHONPATH=tmp_path)
     assert ran.returncode == 7
     assert ran.stdout.splitlines()[-2:] == ["own sitecustomize", "False ['--strict', 'a b']"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_run_passes_signals_on(number):
-    command = [*CUKILN, "run", "--", "sh", "-c", "echo; exec sleep 60"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as running:
+    words = [*CUKILN, "run", "--", "sh", "-c", "echo; exec sleep 60"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as running:
         running.stdout.readline()
         running.send_signal(number)
         assert running.wait(20) == 128 + number
@@ -83,15 +77,15 @@ def test_run_passes_signals_on(number):
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(arguments, variables, status, said):
-    ran = cukiln(*arguments, **variables)
+    ran = command(*arguments, **variables)
     assert (ran.returncode, said in ran.stderr, "Traceback" in ran.stderr) == (status, True, False)
 
 
 @pytest.mark.quick
 def test_stats_prints_what_the_server_says(online):
-    stats = json.loads(cukiln("stats", "--json").stdout)
+    stats = json.loads(command("stats", "--json").stdout)
     assert stats == online.stats()
-    text = cukiln("stats").stdout
+    text = command("stats").stdout
     assert f"assembler runs  {stats['assembler_runs']}\n" in text
     assert ", confined" in text
 
@@ -129,12 +123,12 @@ def test_run_counts_a_program_that_gives_up_root(online, write):
     """
     assert (
         "cuKiln: 2 kernels"
-        in cukiln("run", "--", sys.executable, "-c", code, CUKILN_STRICT=0).stderr
+        in command("run", "--", sys.executable, "-c", code, CUKILN_STRICT=0).stderr
     )
 
 
 def test_run_writes_its_summary_through_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with subprocess.Popen(["cat", pipe], stdout=subprocess.PIPE) as reader:
-        assert cukiln("run", "--json", pipe, "--", "true").returncode == 0
+        assert command("run", "--json", pipe, "--", "true").returncode == 0
         assert json.load(reader.stdout)["hit_rate"] is None

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-import subprocess
 import time
 
 import psutil
@@ -10,10 +9,10 @@ import pytest
 
 from cukiln_core.entries import decode_entry, encode_entry
 from cukiln_core.jobs import entry_name
-from tests.support import programs
 from tests.support.entries import ASSEMBLY, cubin_entry
 from tests.support.kernels import signature, stock
-from tests.support.service import CUKILN, Service, wait_until
+from tests.support.runs import command
+from tests.support.service import Service, wait_until
 
 KEYS = [f"{number:02x}" * 32 for number in range(1, 201)]
 
@@ -40,11 +39,6 @@ def add(service, key):
     with service.redis() as cache:
         cache.set(entry_name(key), made_up(key))
     assert is_hit(service, key)
-
-
-def cukiln(service, *words):
-    environment = programs.environment(CUKILN_URL=service.url)
-    return subprocess.run([*CUKILN, *words], env=environment, capture_output=True, text=True)
 
 
 def test_nothing_is_compiled_again_when_redis_is_lost_or_frozen(tmp_path, new_client, cold):
@@ -148,15 +142,15 @@ def test_verify_and_purge_reach_the_store(tmp_path, new_client, cold):
     with Service(tmp_path, "--workers=1") as service:
         key = new_client(service.url).compile(kernel := cold(), signature(), "sm_90").key
         wait_until(lambda: len(stored(service)) == 2)
-        assert cukiln(service, "verify").returncode == 0
+        assert command("verify", CUKILN_URL=service.url).returncode == 0
         [(cubin_key, file)] = (each for each in stored(service).items() if each[0] != key)
         wrong = decode_entry(file.read_bytes(), cubin_key)._replace(
             outputs={"cubin": stock(cold())}
         )
         file.write_bytes(encode_entry(wrong))
-        verified = cukiln(service, "verify")
+        verified = command("verify", CUKILN_URL=service.url)
         assert (verified.returncode, key in verified.stdout + verified.stderr) == (1, True)
-        cukiln(service, "purge", "--key", key).check_returncode()
+        command("purge", "--key", key, CUKILN_URL=service.url).check_returncode()
         assert not stored(service)
         again = new_client(service.url).compile(kernel, signature(), "sm_90")
         assert (again.outcome, again.cubin) == ("compiled", stock(kernel))
@@ -170,9 +164,11 @@ def test_purging_a_toolchain_finds_entries_that_have_no_record(tmp_path, store):
             wait_until(lambda: service.sql("SELECT 1 FROM stored_entries"))
             cache.flushall()
         cache.set(entry_name(KEYS[1]), made_up(KEYS[1]))
-        cukiln(service, "purge", "--toolchain", "b" * 8).check_returncode()
+        command("purge", "--toolchain", "b" * 8, CUKILN_URL=service.url).check_returncode()
         assert cache.exists(entry_name(KEYS[1]))
-        cukiln(service, "purge", "--toolchain", ASSEMBLY.compiler[:8]).check_returncode()
+        command(
+            "purge", "--toolchain", ASSEMBLY.compiler[:8], CUKILN_URL=service.url
+        ).check_returncode()
         assert not (is_hit(service, KEYS[0]) or is_hit(service, KEYS[1]) or stored(service))
 
 
@@ -192,9 +188,7 @@ def test_the_stores_credentials_reach_no_other_process(tmp_path):
     ["--store-url=ftp://x", "--store-url=s3://me:secret@bucket", "--store-gb=0", "--store-gb=x"],
 )
 def test_a_bad_setting_is_refused_at_once(tmp_path, flag):
-    ran = subprocess.run(
-        [*CUKILN, "serve", f"--data-dir={tmp_path}", flag], capture_output=True, text=True
-    )
+    ran = command("serve", f"--data-dir={tmp_path}", flag)
     assert (ran.returncode, flag.partition("=")[0] in ran.stderr) == (2, True)
     assert "secret" not in ran.stderr
 

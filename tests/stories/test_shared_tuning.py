@@ -3,15 +3,14 @@
 import contextlib
 import json
 import sqlite3
-import subprocess
 
 import pytest
 
 from cukiln_core.requests import digest_of_key
-from tests.support import programs
 from tests.support.assemblers import wrapper
 from tests.support.network import Relay
-from tests.support.service import CUKILN, Service, wait_until
+from tests.support.runs import output_of
+from tests.support.service import Service, wait_until
 from tests.support.tuning import Tuner, build_mock_gpu
 
 OTHER_TIMINGS = {"GPU_PREFERS_WIDE": 1}
@@ -25,11 +24,6 @@ def gpu(tmp_path_factory):
 @pytest.fixture
 def tuner(online, gpu, tmp_path, new_cache):
     return Tuner(tmp_path, new_cache, gpu)
-
-
-def cukiln(*words, **variables):
-    command = [*CUKILN, *map(str, words)]
-    return subprocess.check_output(command, env=programs.environment(**variables), text=True)
 
 
 def newest_key(service):
@@ -241,9 +235,9 @@ def test_a_record_made_in_an_outage_is_offered_later_and_gives_way(tuner, new_ca
 def test_a_purge_removes_records(tuner, online):
     tuner.run()
     key = newest_key(online)
-    assert "tuning records  1" in cukiln("purge", "--key", key, "--dry-run")
+    assert "tuning records  1" in output_of("purge", "--key", key, "--dry-run")
     assert tuner.run().outcome == "shared"
-    assert "tuning records" in cukiln("purge", "--kernel", "kernel")
+    assert "tuning records" in output_of("purge", "--kernel", "kernel")
     assert online.http.get(f"/v1/tuning/{key}").json() == {"record": None}
     assert tuner.run(**OTHER_TIMINGS).best == 64
 
@@ -252,13 +246,13 @@ def test_bundles_carry_records(tuner, online, tmp_path, new_cache):
     recorded, exported, cache = tmp_path / "run.bundle", tmp_path / "job.bundle", new_cache()
     tuner.run(CUKILN_JOB=tmp_path.name)
     tuner.run("--export", recorded)
-    assert "tuning records  1" in cukiln("export", exported, "--job", tmp_path.name)
-    cukiln("import", exported, CUKILN_CACHE_DIR=cache)
+    assert "tuning records  1" in output_of("export", exported, "--job", tmp_path.name)
+    output_of("import", exported, CUKILN_CACHE_DIR=cache)
     for source in ({"CUKILN_BUNDLES": recorded}, {"CUKILN_CACHE_DIR": cache}):
         offline = tuner.run(CUKILN_URL="off", **source, **OTHER_TIMINGS)
         assert (offline.outcome, offline.best) == ("shared", 16)
-    cukiln("purge", "--key", newest_key(online))
-    cukiln("import", recorded, "--server")
+    output_of("purge", "--key", newest_key(online))
+    output_of("import", recorded, "--server")
     assert tuner.run(**OTHER_TIMINGS).best == 16
 
 
@@ -285,7 +279,7 @@ def test_records_are_prefetched_with_the_winners_alone(tuner, online, tmp_path):
 def test_a_read_token_takes_records_and_cannot_write_one(gpu, tmp_path, new_cache, monkeypatch):
     data = f"--data-dir={tmp_path / 'data'}"
     tokens = {
-        r: cukiln("token", "create", r, "--role", r, data).strip() for r in ("read", "compile")
+        r: output_of("token", "create", r, "--role", r, data).strip() for r in ("read", "compile")
     }
     with Service(tmp_path / "data", "--workers=1", "--require-tokens") as service:
         monkeypatch.setenv("CUKILN_URL", service.url)

@@ -1,15 +1,13 @@
 import json
-import subprocess
 import sys
 import uuid
 
 import pytest
 
 import cukiln
-from tests.support import programs
 from tests.support.kernels import signature
 from tests.support.requests import last_line, source_request, toolchain_of
-from tests.support.service import CUKILN
+from tests.support.runs import command, output_of
 
 SOURCE = """
 import cuda.tile as ct
@@ -35,12 +33,6 @@ def name():
 @pytest.fixture
 def source(name):
     return SOURCE.format(name=name, salt=uuid.uuid4().int % 10**9)
-
-
-def command(*words):
-    return subprocess.run(
-        [*CUKILN, *words], env=programs.environment(), capture_output=True, text=True, check=True
-    )
 
 
 def reasons(service, name):
@@ -99,11 +91,11 @@ def test_a_changing_constant_argument_is_flagged(online, new_client, write, name
         result = client.compile(
             kernel, KernelSignature(parameters, plain.calling_convention), "sm_90"
         )
-    said = command("why", "--job", name).stdout
+    said = output_of("why", "--job", name)
     assert f"{name}: constant `STEP` 4 → 5" in said
     assert f"{name} was compiled 5 more times for the changing constant `STEP`" in said
-    assert command("why", name).stdout == said
-    [miss] = json.loads(command("why", result.key, "--json").stdout)["misses"]
+    assert output_of("why", name) == said
+    [miss] = json.loads(output_of("why", result.key, "--json"))["misses"]
     assert (miss["kind"], miss["job"]) == ("constant", name)
 
 
@@ -114,6 +106,7 @@ def test_the_summary_calls_a_nameless_kernel_by_its_key(online, write, source):
         "print(cukiln.Client().compile_tileir(made, 'sm_90').key)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
+    assert ran.returncode == 0, ran.stderr
     assert f" s  {ran.stdout[:12]} missed: first seen\n" in ran.stderr
 
 
@@ -122,6 +115,7 @@ def test_the_summary_of_run_gives_the_reason(online, write, name, source):
         f"from tests.support.kernels import *; export(load({write(source).__file__!r}).kernel)"
     )
     ran = command("run", "--", sys.executable, "-c", program)
+    assert ran.returncode == 0, ran.stderr
     first, _its_seconds, cause, link = ran.stderr.splitlines()
     assert first == "cuKiln: 1 kernel: 1 compiled"
     assert cause.endswith(f" s  {name} missed: first seen")

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -12,10 +11,11 @@ from playwright.sync_api import expect
 from cukiln_core.entries import CachedResult
 from cukiln_core.protocol import JOB_HEADER
 from cukiln_core.requests import key_of
-from tests.support import programs, warm
+from tests.support import warm
 from tests.support.farm import SERVERS, Farm, free_ports, nginx
 from tests.support.kernels import filling, load
 from tests.support.requests import last_line, source_request, toolchain_of
+from tests.support.runs import command
 from tests.support.service import CUKILN, Service, wait_until
 
 HOSTILE = '<img src=x onerror="document.title=1"></td>'
@@ -106,12 +106,7 @@ def run_program(site, source, path, **variables):
     """Under `cukiln run`. Gives the link that it printed, and all that it said."""
     path.write_text(source)
     code = f"from tests.support.kernels import *; launch_compile(load({str(path)!r}).kernel)"
-    ran = subprocess.run(
-        [*CUKILN, "run", "--", sys.executable, "-c", code],
-        env=programs.environment(CUKILN_URL=site.url, **variables),
-        capture_output=True,
-        text=True,
-    )
+    ran = command("run", "--", sys.executable, "-c", code, CUKILN_URL=site.url, **variables)
     links = re.findall(r"http\S+/#/runs/\w+", ran.stderr)
     return links[0] if links else None, ran.stderr
 

@@ -42,7 +42,7 @@ def with_cuda_tile(driver=None):
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     variables = _FIRST_VARIABLES | {"CUDA_TILE_TEMP_DIR": folder}
     variables |= {"LD_LIBRARY_PATH": str(driver)} if driver else {}
-    return warm.Parent("import cuda.tile.tune, cuda.tile._compile", variables)
+    return warm.Parent("import cuda.tile.tune, cuda.tile._compile, h11", variables)
 
 
 def start(code, python=sys.executable, **variables):

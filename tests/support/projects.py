@@ -1,10 +1,9 @@
 """A project with a `src` folder, its wheel, and a program that uses its kernel."""
 
 import re
-import subprocess
 import sys
 
-from tests.support import programs
+from tests.support import programs, warm
 from tests.support.kernels import HEADER, new_number
 from tests.support.releases import pip_with_our_backend
 from tests.support.service import CUKILN
@@ -62,7 +61,7 @@ def run(*path, code=PROGRAM, flags=(), arguments=(), python=sys.executable, **va
     command = command if flags is None else [*CUKILN, "run", *flags, "--", *command]
     environment = programs.environment(**variables)
     environment["PYTHONPATH"] = ":".join([*map(str, path), environment["PYTHONPATH"]])
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+    return warm.run(command, env=environment)
 
 
 def run_stock(*path, **variables):

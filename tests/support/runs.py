@@ -4,23 +4,27 @@ import json
 import re
 import subprocess
 
-from tests.support import programs
+from tests.support import programs, warm
 from tests.support.service import CUKILN
 
 
 def command(*words, **variables):
     """Runs any command of cuKiln's to its end."""
-    environment = programs.environment(**variables)
-    return subprocess.run(
-        [*CUKILN, *map(str, words)], env=environment, capture_output=True, text=True
-    )
+    return warm.run([*CUKILN, *words], env=programs.environment(**variables))
+
+
+def output_of(*words, **variables):
+    """Gives what a command that must succeed has printed."""
+    ran = command(*words, **variables)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout
 
 
 class Run:
     def __init__(self, command, flags, summary, environment):
         self._summary = summary
-        self.process = subprocess.Popen(
-            [*CUKILN, "run", "--json", *map(str, [summary, *flags, "--", *command])],
+        self.process = warm.popen(
+            [*CUKILN, "run", "--json", summary, *flags, "--", *command],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from tests.support import programs
+from tests.support import programs, warm
 from tests.support.kernels import new_number
 from tests.support.service import CUKILN
 
@@ -76,7 +76,7 @@ class Tuner:
         files["log"].touch()
         own = {"CUKILN_CACHE_DIR": self._new_cache(), "GPU_LOG": files["log"]}
         command = ["run", "--json", files["summary"], *flags, "--", *self._python]
-        process = subprocess.Popen(
+        process = warm.popen(
             [*CUKILN, *command, self._folder / "tune.py"],
             env=programs.environment(**self._variables | own | variables),
             stdout=subprocess.PIPE,

@@ -1,6 +1,6 @@
 """Both ends of tests/support/warm.py: the parent that forks, and a child's proxy.
 
-    warm_parent.py parent SOCKET CODE    runs CODE, and then forks a child for each proxy
+    warm_parent.py parent SOCKET ENDING CODE runs CODE, and then forks a child for each proxy
     warm_parent.py proxy SOCKET FD WORD...   stands for `python WORD...`, and writes its pid to FD
 
 The proxy starts often, so this file imports little.
@@ -46,7 +46,7 @@ def _be_the_parent(address, code):
         listener.bind(address)
         listener.listen(64)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
-        print("ready", flush=True)
+        print("ready", *{name.partition(".")[0] for name in sys.modules}, flush=True)
         while listener in select.select([listener, 0], [], [])[0]:
             connection, _ = listener.accept()
             if not os.fork():
@@ -98,7 +98,23 @@ def _run_as_python_would(*words):
             runpy.run_path(script, run_name="__main__")
 
 
+def _serve(address, ending, code):
+    import atexit
+    import gc
+
+    def end_without_freeing():
+        """Freeing PyTorch or Triton would copy most of the parent's pages, one fault at a time."""
+        if has_succeeded and ending == "quick":
+            gc.collect()  # closes the program's files
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    has_succeeded = False
+    atexit.register(end_without_freeing)  # first, so that it runs after every other handler
+    _run_as_python_would(*_be_the_parent(address, code))
+    has_succeeded = True
+
+
 if __name__ == "__main__":
-    if sys.argv[1] == "proxy":
-        _be_the_proxy(*sys.argv[2:])
-    _run_as_python_would(*_be_the_parent(*sys.argv[2:]))
+    (_be_the_proxy if sys.argv[1] == "proxy" else _serve)(*sys.argv[2:])

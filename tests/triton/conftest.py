@@ -13,7 +13,7 @@ from tests.support.tuning import build_mock_gpu
 _PRELUDE = "from tests.support.with_triton import *\n"
 # Triton's key takes half a second, since it hashes all of libtriton.
 _IMPORT_TRITON = """
-import triton, triton.backends.nvidia.compiler, triton.runtime.cache
+import h11, unittest.mock, triton, triton.backends.nvidia.compiler, triton.runtime.cache
 triton.runtime.cache.triton_key()
 """
 _READ_AT_START = {"LD_PRELOAD", "PTXAS_OPTIONS", "PYTHONPATH", "TRITON_DEBUG", "TRITON_INTERPRET"}
@@ -23,7 +23,7 @@ _READ_AT_START = {"LD_PRELOAD", "PTXAS_OPTIONS", "PYTHONPATH", "TRITON_DEBUG", "
 def _parent_with_triton(driver):
     given = {"PYTHONPATH": releases.path_with(releases.triton())}
     given |= {"LD_LIBRARY_PATH": driver} if driver else {}
-    return warm.Parent(_IMPORT_TRITON, programs.environment(**given))
+    return warm.Parent(_IMPORT_TRITON, programs.environment(**given), ends_quickly=True)
 
 
 def _python_for(variables):

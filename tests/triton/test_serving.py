@@ -12,18 +12,12 @@ from cukiln_compilers.triton.request import TritonRequest
 from cukiln_core.jobs import entry_name
 from tests.support import programs, releases
 from tests.support.network import Relay, unused_url
+from tests.support.runs import output_of
 from tests.support.service import CUKILN, Service, wait_until
 
 
 def building(path):
     return f"say(digest(build(load({str(path)!r}))))"
-
-
-def cukiln(service, *words):
-    command = [*CUKILN, *map(str, words)]
-    return subprocess.check_output(
-        command, env=programs.environment(CUKILN_URL=service.url), text=True
-    )
 
 
 @pytest.mark.usefixtures("real_paths")
@@ -281,7 +275,7 @@ def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
         farm.stored_file(key).unlink()
     with farm.redis() as cache:
         assert cache.delete(*map(entry_name, keys)) == 3
-    cukiln(farm, "prewarm", "--job", tmp_path.name)
+    output_of("prewarm", "--job", tmp_path.name, CUKILN_URL=farm.url)
     for key in keys:
         verdict = farm.http.post(f"/v1/requests/{key}/verify", json={}).text
         assert verdict.endswith("\n[]"), verdict
@@ -292,7 +286,9 @@ def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
     assert again.outcomes == {"hit": 3}
     asked_singly = [key for key in keys if f"/v1/entries/{key}" in "".join(relay.paths())]
     assert "/v1/prefetch" in relay.paths() and len(asked_singly) < len(keys)
-    cukiln(farm, "export", exported := tmp_path / "job.bundle", "--job", tmp_path.name)
+    output_of(
+        "export", exported := tmp_path / "job.bundle", "--job", tmp_path.name, CUKILN_URL=farm.url
+    )
     for bundle in (recorded, exported):
         offline = triton.run(code, CUKILN_URL="off", CUKILN_BUNDLES=bundle)
         assert offline.outcomes == {"local_hit": 3}
@@ -305,7 +301,9 @@ def test_a_worker_installs_the_clients_triton_on_demand(triton, tmp_path):
     with Service(tmp_path / "data", "--workers=1", "--install-toolchains=on") as service:
         given = {"CUKILN_URL": service.url, "CUKILN_FRONTENDS": "triton", "CUKILN_UPLOAD": 0}
         assert triton.run(building(triton.kernel()), **given).outcomes == {"compiled": 1}
-        listed = cukiln(service, "toolchain", "list", "--data-dir", service.data_dir)
+        listed = output_of(
+            "toolchain", "list", "--data-dir", service.data_dir, CUKILN_URL=service.url
+        )
     assert f"on demand  triton=={releases.TRITON}" in listed
     shutil.rmtree(service.data_dir / "toolchains")
 

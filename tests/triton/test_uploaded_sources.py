@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.stories.test_ci import command
 from tests.support import network
+from tests.support.runs import command
 from tests.support.service import Service, wait_until
 from tests.triton.conftest import Programs
 
