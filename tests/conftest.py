@@ -1,6 +1,7 @@
 import atexit
 import compileall
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 import redis
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 # Before cuda-tile is imported: the developer's own settings must not reach a test or its children.
 for _name in list(os.environ):
@@ -64,6 +66,30 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for folder in _IMPORTED_BY_CHILDREN:
             compileall.compile_dir(programs.ROOT / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the bytecode of the rewritten tests, and the garbage collector away from imports."""
+    gc.disable()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)
+        try:
+            return (yield)
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
+class _TorchOnOneWorker(LoadFileScheduling):
+    """Each worker with one of these files would have to warm a PyTorch of its own."""
+
+    def _split_scope(self, nodeid):
+        return "inductor" if nodeid.startswith("tests/inductor/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _TorchOnOneWorker(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 def pytest_collection_modifyitems(config, items):

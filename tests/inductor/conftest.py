@@ -1,14 +1,21 @@
 import pytest
 
 from tests.support import programs, releases, warm
+from tests.support.local_caches import without_entries
 from tests.support.torch_programs import Programs
 
-# What any first compile imports and hashes. Inductor's own threads would not outlive a fork.
+# What any first compile imports, hashes and prepares. Inductor's threads would not outlive a fork.
 _GET_READY = """
 import torch._inductor.compile_fx, torch._inductor.codegen.cpp, torch._inductor.codegen.triton
 import torch._dynamo.backends.debugging, torch._inductor.codecache as codecache
 from torch._inductor.fx_passes import fuse_attention, mkldnn_fusion, pad_mm
 codecache.torch_key(), codecache.CacheBase.get_system()
+import h11, redis, torch._inductor.choices
+with torch._inductor.config.patch(fx_graph_cache=False):
+    torch.compile(torch.atan)(torch.ones(4))
+torch._dynamo.reset()
+torch._inductor.decomposition.fast_random_decomps.cache_clear()
+torch._dynamo.utils.counters.clear()
 """
 # Without vector instructions, a C++ kernel compiles in a fraction of the time.
 _QUICK_KERNELS = {"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_VEC_ISA_OK": "0"}
@@ -23,7 +30,21 @@ def _parent_with_torch(tmp_path_factory):
         "TORCHINDUCTOR_COMPILE_THREADS": 1,
         "TMPDIR": folder,
     }
-    return warm.Parent(_GET_READY, programs.environment(**shared)).python(), shared
+    parent = warm.Parent(_GET_READY, programs.environment(**shared), ends_quickly=True)
+    return parent.python(), shared
+
+
+@pytest.fixture(scope="session")
+def cache_that_knows_the_compilers(_parent_with_torch, tmp_path_factory):
+    """Here `new_cache` copies this one, which spares each program the hashing of PyTorch."""
+    cache, folder = tmp_path_factory.mktemp("cache"), tmp_path_factory.mktemp("first")
+    first = Programs(*_parent_with_torch, folder, lambda: cache, "off")
+    first.run(
+        "say_first(torch.atan)\nload_kernel(0).precompile(True)",
+        CUKILN_JOB="first",
+        CUKILN_STRICT=0,
+    )
+    return without_entries(cache)
 
 
 @pytest.fixture
