@@ -74,7 +74,7 @@ def _fall_back(
     # A job goes on after its waiter's timeout, and may end before the compile here times out too.
     late_fetch = fetch if fault.failure and fault.failure.kind == "timeout" else None
     if late_fetch:
-        late_fetch.rejoin()
+        late_fetch.keep_looking()
     open_fetch = racing_fetch or late_fetch
 
     def is_made_elsewhere() -> bool:

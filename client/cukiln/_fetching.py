@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from cukiln._faults import Waiting, tolerable_server_seconds
 from cukiln._session import Session
+from cukiln._tasks import start_thread
 from cukiln._transport.api import Api, Grant, Hit, Progress
 from cukiln._uploads import Lease
 from cukiln_compilers.framework import Query, Selection, Served
@@ -23,6 +24,7 @@ _FAIR_START_SECONDS = 0.5
 _AT_ONCE_SECONDS = 0.05
 # A lease that is not released lapses soon anyway.
 _RELEASE_SECONDS = 1.0
+_POLL_SECONDS = 0.2
 _WHILE_QUEUED = {"queued": "no worker has begun", "refused": "the server has no room for it"}
 
 
@@ -115,10 +117,21 @@ class Fetch:
         self._budget.pay_back(cached)
         return self._keep(Hit(cached, "hit"))
 
-    def rejoin(self) -> None:
-        """Waits in the background for a job that has outlived the timeout. See `has_won`."""
-        self._timeout = self.lease_wanted = None
-        self.task = self._session.link.task(self._look_up_or_compile).start()
+    def keep_looking(self) -> None:
+        """Looks in the background for the entry of a job that has outlived the timeout.
+
+        A second request to compile would start the job again if it had failed meanwhile.
+        """
+
+        def poll(api: Api) -> Hit | Lease | Fault:
+            while not self._is_abandoned:
+                if cached := api.look_up(self._keys[0]):
+                    return Hit(cached, "compiled")
+                time.sleep(_POLL_SECONDS)
+            return self._out_of_time()
+
+        self.task = self._session.link.task(poll)
+        start_thread(self.task.run)  # with no thread to spare, the job simply never wins
 
     def has_won(self) -> bool:
         return self.task.wait(0) and isinstance(self.task.result(), Hit)

@@ -294,7 +294,7 @@ def test_a_job_that_ends_while_its_timeout_is_checked_here_gives_the_result(farm
             later.enter_context(sleeping(farm, "all", 600))  # the worker's is past this
             wait_until(lambda: any(is_our_sleep(each) for each in psutil.Process().children(True)))
         result = compiling.result()
-    assert (result.outcome, result.cubin) == ("joined", stock(kernel))
+    assert (result.outcome, result.cubin) == ("compiled", stock(kernel))
 
 
 def is_our_sleep(process):
