@@ -240,6 +240,11 @@ def test_a_program_that_uses_pytorchs_redis_cache_keeps_it(torch, redis_url):
     assert torch.run(SINES, TORCHINDUCTOR_REDIS_URL=redis_url).said[0][1] == 0
 
 
+def test_a_graph_does_not_carry_its_choice_of_a_remote_cache_to_others(torch):
+    first = torch.run("config.autotune_remote_cache = True\n" + SINES)
+    assert (first.reasons, "compiled" in first.outcomes) == ({Why.REMOTE_CACHE_ON: 1}, False)
+
+
 def test_with_another_pytorch_it_stands_aside_and_says_so(torch, tmp_path):
     (package := tmp_path / "torch").mkdir()
     for each in (releases.pytorch() / "torch").iterdir():

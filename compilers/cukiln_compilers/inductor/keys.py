@@ -92,7 +92,13 @@ class Keys:
 
 def reason_to_stand_aside(nodes: Nodes) -> InductorReason | None:
     """Says why a graph is left to PyTorch's own caches, if it is."""
-    switches = config.fx_graph_remote_cache, torch._functorch.config.enable_remote_autograd_cache
+    switches = (
+        config.fx_graph_remote_cache,
+        torch._functorch.config.enable_remote_autograd_cache,
+        # No key holds these two, and yet they are written into a graph's kernels.
+        config.autotune_remote_cache,
+        config.bundled_autotune_remote_cache,
+    )
     # PyTorch would write to that cache all the same, and a shared graph lacks files that it needs.
     if True in switches:
         return InductorReason.REMOTE_CACHE_ON
