@@ -3,6 +3,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+# A tab then starts no process, and finds Plotly compiled already.
+_ONE_RENDERER = ["--renderer-process-limit=1", "--disable-site-isolation-trials"]
+
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
@@ -14,6 +17,7 @@ def browser(tmp_path_factory):
         yield playwright.chromium.launch_persistent_context(
             tmp_path_factory.mktemp("profile"),
             executable_path=program,
+            args=_ONE_RENDERER,
             timezone_id="Asia/Tokyo",
             locale="en-US",
         )
