@@ -10,10 +10,20 @@ from tests.support.network import Relay
 
 OTHER_TIMINGS = {"GPU_PREFERS_WIDE": 1}
 PROGRAM = """
-import warnings
+import time, warnings
+
+def launched(metadata, _):
+    # With a place to meet, no rank ends its sweep before another has begun its own.
+    if meeting := os.environ.get("MEETING"):
+        open(f"{meeting}/{os.getpid()}", "w").close()
+        deadline = time.monotonic() + 60
+        while len(os.listdir(meeting)) < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+    return metadata.num_warps
 
 warnings.simplefilter("always", ResourceWarning)
-use_mock_gpu(events := [])
+use_mock_gpu(events := [], launched)
 configs = [triton.Config({"SIZE": 16 * warps}, warps) for warps in (4, 1, 2, 16, 8)]
 if "HOOKED" in os.environ:
     configs[1].pre_hook = lambda _: events.append("hook")
@@ -94,8 +104,9 @@ def test_a_winner_that_cannot_run_here_is_a_miss(start):
     assert share(start)[:2] == ("shared", 4)
 
 
-def test_ranks_that_measure_differently_pick_the_same_config(start):
-    ranks = [start("--share-tuning", **timings) for timings in ({}, OTHER_TIMINGS) * 2]
+def test_ranks_that_measure_differently_pick_the_same_config(start, tmp_path_factory):
+    meeting = {"MEETING": tmp_path_factory.mktemp("meeting")}
+    ranks = [start("--share-tuning", **meeting | timings) for timings in ({}, OTHER_TIMINGS) * 2]
     runs = [finish() for finish in ranks]
     assert len({run.said[0][0] for run in runs}) == 1
     assert sum("recorded" in run.summary["tuning"] for run in runs) > 1
