@@ -39,8 +39,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# These run first, so that no long file is left to run alone at the end.
-_WITH_LONG_FILES = ("cc", "dashboard", "farm", "inductor", "stories", "triton")
+# These run first and in this order, so that no long file is left to run alone at the end.
+_WITH_LONG_FILES = ("inductor", "cc", "dashboard", "farm", "triton", "stories")
 _IMPORTED_BY_CHILDREN = (
     *("client", "compilers", "core", "migrations", "server", "store", "worker"),
     *("benchmarks", "examples", "tests/support"),
@@ -93,7 +93,8 @@ def pytest_xdist_make_scheduler(config, log):
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: item.path.parent.name not in _WITH_LONG_FILES)
+    turns = {folder: turn for turn, folder in enumerate(_WITH_LONG_FILES)}
+    items.sort(key=lambda item: turns.get(item.path.parent.name, len(turns)))
     if not (config.getoption("--all") or config.args_source is config.ArgsSource.ARGS):
         config.hook.pytest_deselected(items=[i for i in items if not i.get_closest_marker("quick")])
         items[:] = [item for item in items if item.get_closest_marker("quick")]

@@ -13,6 +13,7 @@ codecache.torch_key(), codecache.CacheBase.get_system()
 import h11, redis, torch._inductor.choices
 with torch._inductor.config.patch(fx_graph_cache=False):
     torch.compile(torch.atan)(torch.ones(4))
+# A program may still add a decomposition, and it counts only its own compiles.
 torch._dynamo.reset()
 torch._inductor.decomposition.fast_random_decomps.cache_clear()
 torch._dynamo.utils.counters.clear()

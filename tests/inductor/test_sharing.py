@@ -42,9 +42,10 @@ def new_entries(service):
     return lambda: wait_until(lambda: len(found := entries_of(service, before)) == 2 and found)
 
 
-def test_a_new_machine_trains_and_infers_as_stock_does_without_inductor(torch):
-    stock = torch.stock(TRAINING)
-    first, second = (torch.run(TRAINING + "say(compiles())") for _ in range(2))
+def test_a_new_machine_trains_and_infers_as_stock_does_without_inductor(torch, tmp_path):
+    stock, program = torch.stock(TRAINING), TRAINING + "say(compiles())"
+    # The second has yet to hash PyTorch.
+    first, second = torch.run(program), torch.run(program, CUKILN_CACHE_DIR=tmp_path / "empty")
     assert (first.said, second.said) == ([*stock, 5], [*stock, 0])
     assert (first.outcomes, second.outcomes) == ({"compiled": 8}, {"hit": 8})
     assert "cuKiln: 5 graphs, 3 traces: 8 hit" in second.errors
@@ -200,12 +201,13 @@ def test_a_trace_that_waits_for_its_backward_pass_in_vain_is_counted(torch):
     assert (ran.outcomes, ran.reasons) == ({"compiled": 1, "fallback": 1}, {Why.NEVER_SAVED: 1})
 
 
-def test_a_new_machine_prefetches_the_graphs_that_the_program_used(torch, service):
+def test_a_new_machine_prefetches_the_graphs_that_the_program_used(torch, service, tmp_path):
     program = SINES + "time.sleep(1)\n" + SINES.replace("sin", "cos")
     torch.run(program)
     service.stats()
     with network.Relay(service.port) as relay:
-        assert torch.run(program, CUKILN_URL=relay.url).outcomes == {"hit": 4}
+        ran = torch.run(program, CUKILN_URL=relay.url, CUKILN_CACHE_DIR=tmp_path / "empty")
+    assert ran.outcomes == {"hit": 4}
     assert sum("/compile/" in path for path in relay.paths()) <= 2, relay.paths()
 
 

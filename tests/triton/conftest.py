@@ -1,4 +1,5 @@
 import functools
+import shutil
 import sys
 import textwrap
 
@@ -6,6 +7,7 @@ import pytest
 
 from tests.support import programs, releases, warm
 from tests.support.kernels import new_number
+from tests.support.local_caches import without_entries
 from tests.support.runs import Run
 from tests.support.service import Service
 from tests.support.tuning import build_mock_gpu
@@ -68,6 +70,16 @@ class Programs:
         ran = self.start(code, *flags, **variables)()
         assert ran.status == status, ran.errors
         return ran
+
+
+@pytest.fixture(scope="session")
+def cache_that_knows_the_compilers(cache_that_knows_the_compilers, tmp_path_factory):
+    """Here `new_cache` copies this one, which also spares each program the hashing of Triton."""
+    folder = tmp_path_factory.mktemp("first")
+    cache = shutil.copytree(cache_that_knows_the_compilers, folder / "cache")
+    first = Programs(folder, lambda: cache, "off")
+    first.run(f"build(load({first.kernel()!r}))", CUKILN_JOB="first", CUKILN_STRICT=0)
+    return without_entries(cache)
 
 
 @pytest.fixture(scope="module")

@@ -61,9 +61,9 @@ def test_results_are_stocks_for_every_language_target_and_mode(triton, farm, tmp
     assert ran.reasons == {"Triton kernel keyed by its IR": 1}
 
 
-def test_the_examples_miss_and_then_hit_locally_and_on_a_new_machine(triton, new_cache):
+def test_the_examples_miss_and_then_hit_locally_and_on_a_new_machine(triton, tmp_path):
     code = "runpy.run_module('examples.with_triton', run_name='__main__')"
-    machine = {"CUKILN_CACHE_DIR": new_cache(), "CUDA_VISIBLE_DEVICES": ""}
+    machine = {"CUKILN_CACHE_DIR": tmp_path / "empty", "CUDA_VISIBLE_DEVICES": ""}
     runs = [triton.run(code, **given) for given in (machine, machine, {})]
     assert [run.outcomes for run in runs] == [{"compiled": 5}, {"local_hit": 5}, {"hit": 5}]
 
@@ -282,7 +282,8 @@ def test_why_prefetch_prewarm_verify_and_bundles(triton, farm, tmp_path):
         assert farm.http.get(f"/v1/dashboard/entries/{key}").json()["contents"]["registers"] > 0
     recorded = tmp_path / "run.bundle"
     with Relay(farm.port) as relay:
-        again = triton.run(code, "--export", recorded, CUKILN_URL=relay.url, **job)
+        has_yet_to_hash = {"CUKILN_URL": relay.url, "CUKILN_CACHE_DIR": tmp_path / "empty"}
+        again = triton.run(code, "--export", recorded, **has_yet_to_hash, **job)
     assert again.outcomes == {"hit": 3}
     asked_singly = [key for key in keys if f"/v1/entries/{key}" in "".join(relay.paths())]
     assert "/v1/prefetch" in relay.paths() and len(asked_singly) < len(keys)

@@ -51,7 +51,7 @@ def test_eight_machines_compile_each_kernel_once(start, tmp_path):
     assert len({*map(digests_of, runs)}) == 1
     assert sorted((tmp_path / "runs").read_text().split()) == ["1", "2", "4"]
     assert sum((Counter(run.outcomes) for run in runs), Counter())["compiled"] == 3
-    reader = start(CUKILN_UPLOAD=0)()
+    reader = start(CUKILN_UPLOAD=0, CUKILN_CACHE_DIR=tmp_path / "empty")()
     assert (reader.outcomes, digests_of(reader)) == ({"hit": 3}, digests_of(runs[0]))
 
 
