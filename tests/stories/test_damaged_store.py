@@ -19,10 +19,10 @@ from cukiln_store.folder_store import FolderStore
 from cukiln_store.known_purges import EPOCH_NAME
 from cukiln_store.store import StoreError
 from tests.stories.test_durable_store import KEYS, made_up
-from tests.stories.test_durable_store import cukiln as command
 from tests.support.assemblers import wrapper
 from tests.support.nvrtc import storing
 from tests.support.requests import last_line, source_request, toolchain_of
+from tests.support.runs import command
 from tests.support.service import Service, wait_until
 
 
@@ -89,12 +89,16 @@ def test_verify_names_and_repairs_every_kind_of_damage(own, build):
     in_both.write_bytes(b"")
     with own.redis() as cache:
         cache.mset({entry_name(file.name): b"damaged" for file in (in_redis, in_both)})
-        ran = command(own, "verify")
+        ran = command("verify", CUKILN_URL=own.url)
         assert cache.get(entry_name(in_redis.name)) == contents[-2]
     assert ran.returncode == 1 and ran.stdout.split()[-2:] == ["repaired", str(len(files))]
     assert all(file.name in ran.stderr for file in files)
     assert all(map(holds, files[:-1], contents))
-    assert command(own, "verify").stdout.split()[:3] == ["Verified", "identical", str(len(files))]
+    assert command("verify", CUKILN_URL=own.url).stdout.split()[:3] == [
+        "Verified",
+        "identical",
+        str(len(files)),
+    ]
 
 
 def test_a_hit_from_redis_has_the_damaged_file_behind_it_repaired(own, build):
@@ -130,14 +134,14 @@ def test_a_purge_can_erase_the_source_and_the_logs_that_quote_it(own, build):
         cache.save()
     assert b"confidential" in (own.data_dir / "entries.rdb").read_bytes()
     for flags in ([], ["--source", "--dry-run"]):
-        command(own, "purge", "--older-than=0s", *flags).check_returncode()
+        command("purge", "--older-than=0s", *flags, CUKILN_URL=own.url).check_returncode()
         assert own.http.get(f"/v1/requests/{key}").status_code == 200
     with contextlib.closing(sqlite3.connect(own.data_dir / "cukiln.sqlite")) as database, database:
         database.execute("INSERT INTO runs VALUES ('trial', '', 'nvrtc', '', 0, 'confidential', 1)")
-    command(own, "purge", "--source", "--key", "0" * 64).check_returncode()
+    command("purge", "--source", "--key", "0" * 64, CUKILN_URL=own.url).check_returncode()
     assert own.sql("SELECT 1 FROM failures") and own.sql("SELECT 1 FROM requests")
 
-    command(own, "purge", "--source", "--older-than=0s").check_returncode()
+    command("purge", "--source", "--older-than=0s", CUKILN_URL=own.url).check_returncode()
     assert own.http.get(f"/v1/requests/{key}").status_code == 404
     assert not own.sql("SELECT 1 FROM misses")
     wait_until((own.data_dir / "entries.rdb").exists)
@@ -152,7 +156,9 @@ def test_a_source_whose_assembler_failed_is_erased_too(tmp_path, cold):
         said, _ = last_line(own.http.post("/v1/compile/source", json=request.to_json()))
         assert "confidential" in said["failure"]["log"]
         file = own.stored_file(key_of(request))
-        command(own, "purge", "--source", "--kernel", request.kernel).check_returncode()
+        command(
+            "purge", "--source", "--kernel", request.kernel, CUKILN_URL=own.url
+        ).check_returncode()
         assert not file.exists()
         assert b"confidential" not in (own.data_dir / "cukiln.sqlite").read_bytes()
         assert own.sql("SELECT failure FROM runs WHERE failure > ''") == [("the log was purged",)]
