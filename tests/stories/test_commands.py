@@ -110,6 +110,6 @@ def test_doctor_knows_which_labels_a_token_may_use(tmp_path):
         assert doctor("fork", "fork/1") == doctor("reader", "") == (0, "")
         assert doctor("fork", "main") == (
             1,
-            "FIX  job label    with this token, CUKILN_JOB must begin with fork/ (HTTP 403)",
+            "FIX  job label     with this token, CUKILN_JOB must begin with fork/ (HTTP 403)",
         )
         assert "export and prewarm will miss them" in doctor("reader", "main")[1]
