@@ -32,22 +32,26 @@ def rule_of_gcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony:
     names, text, column = [*map(quoted, prerequisites)], "", 0
     for number, name in enumerate([*targets, *names]):
         if column:
-            if column + len(name) > _GCCS_COLUMNS:
+            if column + _width(name) > _GCCS_COLUMNS:
                 text, column = text + " \\\n", 0
             text, column = text + " ", column + 1
         name += ":" * (number == len(targets) - 1)
-        text, column = text + name, column + len(name)
+        text, column = text + name, column + _width(name)
     return text + "\n" + "".join(f"{name}:\n" for name in names[1:] if has_phony)
 
 
 def rule_of_clang(targets: Sequence[str], prerequisites: Sequence[str], has_phony: bool) -> str:
-    names, text = [*map(quoted, prerequisites)], " ".join(targets) + ":"
-    column = len(text)
-    for name in names:
-        if column + len(name) + 3 > _CLANGS_COLUMNS:
+    text, column = targets[0], _width(targets[0])
+    for name in targets[1:]:
+        if column + _width(name) + 2 > _CLANGS_COLUMNS:
+            text, column = text + " \\\n ", 1
+        text, column = f"{text} {name}", column + _width(name) + 1
+    text, column = text + ":", column + 1
+    for name in prerequisites:  # clang measures a name before it quotes it
+        if column + _width(name) + 3 > _CLANGS_COLUMNS:
             text, column = text + " \\\n ", 2
-        text, column = f"{text} {name}", column + len(name) + 1
-    return text + "\n" + "".join(f"{name}:\n" for name in names[1:] if has_phony)
+        text, column = f"{text} {quoted(name)}", column + _width(name) + 1
+    return text + "\n" + "".join(f"{quoted(name)}:\n" for name in prerequisites[1:] if has_phony)
 
 
 def rule_of_nvcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony: bool) -> str:
@@ -58,6 +62,10 @@ def rule_of_nvcc(targets: Sequence[str], prerequisites: Sequence[str], has_phony
 
 def quoted(name: str) -> str:
     return name.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
+
+
+def _width(name: str) -> int:
+    return len(os.fsencode(name))
 
 
 def _text_of(path: str) -> str:
