@@ -292,14 +292,18 @@ def test_a_job_that_ends_while_its_timeout_is_checked_here_gives_the_result(farm
             compiling = pool.submit(client.compile, kernel, signature(), "sm_90")
             wait_until(lambda: farm.running("sleep"))
             later.enter_context(sleeping(farm, "all", 600))  # the worker's is past this
-            wait_until(lambda: any(is_our_sleep(each) for each in psutil.Process().children(True)))
+            wait_until(own_assemblers_sleeps)
+            later.callback(own_assemblers_sleeps()[0].kill)  # it outlives the script that began it
         result = compiling.result()
     assert (result.outcome, result.cubin) == ("compiled", stock(kernel))
 
 
-def is_our_sleep(process):
-    with contextlib.suppress(psutil.Error):
-        return process.cmdline() == ["sleep", "600"] and process.parent().ppid() == os.getpid()
+def own_assemblers_sleeps():
+    def is_one(process):
+        with contextlib.suppress(psutil.Error):
+            return process.cmdline() == ["sleep", "600"] and process.parent().ppid() == os.getpid()
+
+    return [*filter(is_one, psutil.Process().children(recursive=True))]
 
 
 def test_a_cut_reply_is_asked_for_again_and_joins_the_job(farm, connect, cold, monkeypatch):
