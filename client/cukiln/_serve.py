@@ -55,7 +55,7 @@ def begin(session: Session, compilation: Compilation, is_early: bool = False) ->
     session.working_set.recognize(compilation.label)
     for selection in session.toolchains.select_in_bundles(compilation.selector):
         attempt = Attempt(session, compilation, selection)
-        found = attempt.lookup and attempt.lookup.found
+        found = attempt.lookup and attempt.lookup.look()
         if found and not compilation.objection_to(found.cached):
             return attempt
     return Attempt(session, compilation, session.toolchains.select(compilation.selector), is_early)
@@ -99,10 +99,7 @@ class Attempt:
             require_shareable(selection)
             self._source = self._source_request()
             request = self._source or compilation.request(selection)
-            if is_early:  # a tuning record may yet make it needless to look
-                self.lookup = Lookup(session, compilation, selection, request)
-            else:
-                self.lookup = self._look_up(request, may_lease=not self._source)
+            self.lookup = self._new_lookup(request, may_lease=not (self._source or is_early))
         except CannotCache as obstacle:
             # The exception itself would keep its callers' frames alive, and so their tensors.
             self._obstacle = Fault(obstacle.reason, obstacle.detail)
@@ -120,10 +117,10 @@ class Attempt:
                 except CannotCache as obstacle:
                     return self._compile_uncached(Fault(obstacle.reason, obstacle.detail))
                 if self._is_worth_asking_again(answer):
-                    self.lookup = self._look_up(request)
+                    self.lookup = self._new_lookup(request)
                     answer = self._wait()
             elif self._could_take_a_lease(answer):
-                self.lookup = self._look_up(request)
+                self.lookup = self._new_lookup(request)
                 answer = self._wait()
 
             if not isinstance(answer, Served):
@@ -143,11 +140,9 @@ class Attempt:
             self._reason = obstacle.reason
             return None
 
-    def _look_up(self, request: Request, may_lease: bool = True) -> "Lookup":
+    def _new_lookup(self, request: Request, may_lease: bool = True) -> "Lookup":
         wanted = self._lease_wanted(request) if may_lease else None
-        lookup = Lookup(self._session, self._compilation, self.selection, request, wanted)
-        lookup.look()
-        return lookup
+        return Lookup(self._session, self._compilation, self.selection, request, wanted)
 
     def _lease_wanted(self, request: Request) -> LeaseWanted | None:
         if not (self._session.settings.uploads and self.selection.own and is_shared(request)):
@@ -163,6 +158,7 @@ class Attempt:
 
     def _wait(self) -> "Served | Lease | Fault":
         assert self.lookup
+        self.lookup.look()
         fetch = self.lookup.fetch
         if fetch and fetch.lease_wanted == "always" and self._session.has_just_missed:
             fetch.task.start()
@@ -215,7 +211,10 @@ class Attempt:
 
 
 class Lookup:
-    """Looks for a request's entry on this machine first, and on the server when it must."""
+    """Looks for a request's entry on this machine first, and on the server when it must.
+
+    It does nothing before `look`, since a tuning record may make a sweep's lookups needless.
+    """
 
     def __init__(
         self,
